@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -19,10 +17,7 @@ func init() {
 }
 
 func runCommand() *cobra.Command {
-	var (
-		options           lab.Options
-		profile, settings string
-	)
+	var host hostFlags
 	cmd := &cobra.Command{
 		Use:   "run [flags] [-- command]",
 		Short: "Run a command, or a shell, on a host that has the simulated port mlx0",
@@ -33,31 +28,14 @@ func runCommand() *cobra.Command {
 		Example: "  mlx5sim run\n  mlx5sim run --profile old -- ibv_devinfo -v\n" +
 			`  mlx5sim run --profile vf --card '{"VF": {"Trust": true}}'`,
 		RunE: func(_ *cobra.Command, args []string) error {
-			options.Card.Profile = control.Profile(profile)
-			decoder := json.NewDecoder(strings.NewReader(settings))
-			decoder.DisallowUnknownFields()
-			if err := decoder.Decode(&options.Card); err != nil {
-				return usageError{fmt.Errorf("--card: %w", err)}
+			if err := host.check(); err != nil {
+				return err
 			}
-			if rest := strings.TrimSpace(settings[decoder.InputOffset():]); rest != "" {
-				return usageError{fmt.Errorf("--card: %q follows the object: put all settings into one", rest)}
-			}
-			if _, err := options.Card.Resolve(); err != nil {
-				return usageError{err}
-			}
-			if options.MTU < 1280 || options.MTU > 9978 {
-				return usageError{fmt.Errorf("--mtu %d: use 1280 to 9978", options.MTU)}
-			}
-			return runOnHost(options, args)
+			return runOnHost(host.Options, args)
 		},
 	}
-	flags := cmd.Flags()
-	flags.SetInterspersed(false)
-	flags.StringVar(&profile, "profile", string(control.Current), fmt.Sprintf("the card, one of %v", control.Profiles()))
-	flags.IntVar(&options.MTU, "mtu", 1500, "the MTU of mlx0 and wire0")
-	flags.BoolVar(&options.Card.FastWire, "fast-wire", false, "pass TCP to and from the far end in 64 KiB frames, for benchmarks")
-	flags.BoolVar(&options.Quiet, "quiet-links", false, "give mlx0 and wire0 no addresses")
-	flags.StringVar(&settings, "card", "{}", "further settings of the card, in `JSON`")
+	host.register(cmd.Flags())
+	cmd.Flags().BoolVar(&host.Card.FastWire, "fast-wire", false, "pass TCP to and from the far end in 64 KiB frames, for benchmarks")
 	return cmd
 }
 
@@ -70,24 +48,16 @@ func runOnHost(options lab.Options, command []string) error {
 	if err != nil {
 		return err
 	}
-	if len(command) == 0 {
-		command = []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh")}
-		fmt.Fprintf(os.Stderr, "This host has the simulated port %s. Try `ibv_devinfo`, `mlx5sim far ping %s` or `mlx5sim status`; exit ends it.\n",
-			control.HostLink, lab.HostIP)
-	}
+	command = commandOrShell(command)
 	status, runErr := lab.RunInForeground(l.Host.Command(command[0], command[1:]...))
 	violations, err := l.TakeViolations()
-	for _, v := range violations {
-		fmt.Fprintln(os.Stderr, "mlx5sim: violation:", v)
-		status = max(status, 1)
-	}
-	return cmp.Or[error](errors.Join(runErr, err, l.Close()), exitStatus(status))
+	return verdict(status, violations, errors.Join(runErr, err, l.Close()))
 }
 
 func farCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "far [command]",
-		Short:   "Inside `mlx5sim run`: run a command, or a shell, at the far end of the cable",
+		Short:   "Inside `run` or `vm`: run a command, or a shell, at the far end of the cable",
 		Example: "  mlx5sim far ping -c 3 " + lab.HostIP + "\n  mlx5sim far tcpdump -ni " + control.FarLink,
 		RunE: func(_ *cobra.Command, args []string) error {
 			l, err := lab.Attach()
@@ -107,7 +77,7 @@ func farCommand() *cobra.Command {
 func statusCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "status",
-		Short: "Inside `mlx5sim run`: print the card's counters, rules and violations as JSON",
+		Short: "Inside `run` or `vm`: print the card's counters, rules and violations as JSON",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			l, err := lab.Attach()

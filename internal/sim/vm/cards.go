@@ -1,0 +1,130 @@
+package vm
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/vm/session"
+)
+
+// MaxCards is how many cards a guest can have.
+const MaxCards = 2
+
+// controlLimit bounds one control call.
+const controlLimit = time.Minute
+
+var cables = [MaxCards]session.Cable{
+	{HostLink: control.HostLink, HostMAC: control.HostMAC, FarLink: control.FarLink, FarMAC: control.FarMAC},
+	{HostLink: control.SecondLink, HostMAC: control.SecondMAC, FarLink: "wire1", FarMAC: "02:00:00:00:00:04"},
+}
+
+// card is a running PCI function.
+type card struct {
+	function io.Closer
+	dir      control.Dir
+}
+
+type cards []card
+
+func plugCards(m *machine, options Options, dir string) (cards, error) {
+	var plugged cards
+	for index := range options.Cards {
+		c, err := plugCard(m, options.Card, index, control.Dir(filepath.Join(dir, strconv.Itoa(index))))
+		if err != nil {
+			_, _ = plugged.unplug()
+			return nil, fmt.Errorf("start the card of %s: %w", cables[index].HostLink, err)
+		}
+		plugged = append(plugged, c)
+	}
+	return plugged, nil
+}
+
+// plugCard puts a card into a slot of its own. Its cable is a socket pair that
+// leads back into the guest, to a virtio link. That link has no offloads and no
+// filters, so the far end's kernel checks every frame as it was on the cable.
+func plugCard(m *machine, config control.Config, index int, dir control.Dir) (card, error) {
+	if err := os.Mkdir(string(dir), 0o700); err != nil {
+		return card{}, err
+	}
+	port, err := m.port(session.ControlPort + strconv.Itoa(index))
+	if err != nil {
+		return card{}, err
+	}
+	cable, farEnd, err := m.socketPair(unix.SOCK_DGRAM)
+	if err != nil {
+		return card{}, err
+	}
+	socket := filepath.Join(string(dir), "vfio")
+	slot := fmt.Sprintf("slot%d", index)
+	device, err := json.Marshal(map[string]any{"driver": "vfio-user-pci", "bus": slot, "socket": map[string]string{"type": "unix", "path": socket}})
+	if err != nil {
+		return card{}, err
+	}
+	m.add("-device", fmt.Sprintf("pcie-root-port,id=%s,chassis=%d", slot, index+1), "-device", string(device))
+	m.add("-netdev", fmt.Sprintf("dgram,id=cable%d,local.type=fd,local.str=%d", index, farEnd))
+	m.add("-device", fmt.Sprintf("virtio-net-pci,netdev=cable%d,mac=%s,romfile=,ctrl_rx=off,ctrl_rx_extra=off,ctrl_vlan=off,rx_queue_size=1024", index, cables[index].FarMAC))
+	function, err := startFunction(config, index, dir, socket, cable)
+	if err != nil {
+		return card{}, err
+	}
+	go answerControl(port, dir)
+	return card{function, dir}, nil
+}
+
+func startFunction(control.Config, int, control.Dir, string, *os.File) (io.Closer, error) {
+	return nil, errors.New("this build has no PCI card")
+}
+
+// answerControl passes the guest's control calls to the card, and the answers back.
+func answerControl(port net.Conn, dir control.Dir) {
+	for calls := bufio.NewReader(port); ; {
+		call, err := calls.ReadBytes('\n')
+		if err != nil {
+			return
+		}
+		answer, err := askCard(dir, call)
+		if err != nil {
+			// The caller takes a line that is no answer for an error.
+			answer = fmt.Appendf(nil, "%q\n", err.Error())
+		}
+		if _, err := port.Write(answer); err != nil {
+			return
+		}
+	}
+}
+
+func askCard(dir control.Dir, call []byte) ([]byte, error) {
+	conn, err := net.Dial("unix", dir.Socket())
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	if err := conn.SetDeadline(time.Now().Add(controlLimit)); err != nil {
+		return nil, err
+	}
+	if _, err := conn.Write(call); err != nil {
+		return nil, err
+	}
+	return bufio.NewReader(conn).ReadBytes('\n')
+}
+
+// unplug stops the cards, and returns the violations that nobody has taken.
+func (plugged cards) unplug() (violations []control.Violation, err error) {
+	for _, c := range plugged {
+		seen, takeErr := control.Client{Dir: c.dir}.TakeViolations()
+		violations = append(violations, seen...)
+		err = errors.Join(err, takeErr, c.function.Close())
+	}
+	return violations, err
+}
