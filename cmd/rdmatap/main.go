@@ -46,7 +46,7 @@ func run(args []string, stdout, stderr io.Writer) int {
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}
-	for line := range strings.Lines(err.Error()) {
+	for line := range strings.Lines(withCures(err)) {
 		fmt.Fprintln(stderr, "rdmatap:", printable(strings.TrimSuffix(line, "\n")))
 	}
 	if _, ok := errors.AsType[usageError](err); ok {

@@ -70,7 +70,7 @@ func (o upOptions) run(command *cobra.Command) error {
 	o.bridge.Logger = newLogger(command.ErrOrStderr(), o.logLevel, o.logJSON)
 	err := runDaemon(ctx, o, ready)
 	if err != nil && o.logJSON {
-		o.bridge.Logger.Error("failed", zap.Error(err))
+		o.bridge.Logger.Error("failed", zap.String("error", withCures(err)))
 		return exitStatus(exitFailure)
 	}
 	return err
