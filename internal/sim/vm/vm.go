@@ -33,7 +33,9 @@ type Options struct {
 	Kernel string
 	// KernelArguments are added to its command line.
 	KernelArguments string
-	CPUs            int
+	// QEMUArguments are added to the emulator's, as for a disk.
+	QEMUArguments []string
+	CPUs          int
 	// Systemd makes systemd the first process, with no services but udev and the journal.
 	Systemd bool
 	// Console, if set, gets the whole console.
@@ -83,6 +85,7 @@ func Run(options Options, command []string) (Result, error) {
 	}
 	m := newMachine(found.qemu, options.CPUs)
 	defer m.close()
+	m.add(options.QEMUArguments...)
 	if err := prepareBoot(m, found, options, job.Dir, dir); err != nil {
 		return Result{}, err
 	}

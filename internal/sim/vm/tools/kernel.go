@@ -84,7 +84,7 @@ func fetchKernel(ctx context.Context, suites []string, tree, scratch string, add
 	if err != nil {
 		return err
 	}
-	parts = slices.DeleteFunc(parts, func(name string) bool { return !hasAnyPrefix(name, "linux-binary-", "linux-modules-") })
+	parts = slices.DeleteFunc(parts, func(name string) bool { return !hasAnyPrefix(name, "linux-base-", "linux-binary-", "linux-modules-") })
 	packages, err := debian.download(ctx, append(names, parts...)...)
 	if err != nil {
 		return err
@@ -116,9 +116,9 @@ func isUselessInGuest(name string) bool {
 	case hasAnyPrefix(module, "drivers/net/wireless/", "drivers/infiniband/ulp/"):
 		return true
 	case hasAnyPrefix(module, "drivers/"):
-		return !hasAnyPrefix(strings.TrimPrefix(module, "drivers/"), "net/", "infiniband/", "virtio/", "char/virtio", "pci/", "ptp/", "pps/", "dpll/", "vhost/")
+		return !hasAnyPrefix(strings.TrimPrefix(module, "drivers/"), "net/", "infiniband/", "virtio/", "char/virtio", "block/virtio", "block/loop", "pci/", "ptp/", "pps/", "dpll/", "vhost/")
 	case hasAnyPrefix(module, "fs/"):
-		return !hasAnyPrefix(strings.TrimPrefix(module, "fs/"), "9p/", "netfs/", "fscache/", "overlayfs/", "configfs/", "autofs/", "fuse/")
+		return !hasAnyPrefix(strings.TrimPrefix(module, "fs/"), "9p/", "netfs/", "fscache/", "overlayfs/", "configfs/", "autofs/", "ext4/", "jbd2/", "mbcache")
 	}
 	return hasAnyPrefix(module, "sound/")
 }

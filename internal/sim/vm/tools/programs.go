@@ -70,17 +70,7 @@ func (s Store) Busybox(ctx context.Context) (string, error) {
 	if path, err := exec.LookPath("busybox"); err == nil && isStatic(path) {
 		return path, nil
 	}
-	dir, err := s.provide(ctx, "busybox", func(ctx context.Context, tree, scratch string) error {
-		debian, err := openSuites(ctx, scratch, "trixie")
-		if err != nil {
-			return err
-		}
-		packages, err := debian.download(ctx, "busybox-static")
-		if err != nil {
-			return err
-		}
-		return unpack(ctx, packages, tree, isDocumentation)
-	})
+	dir, err := s.Unpack(ctx, "busybox", []string{"trixie"}, "busybox-static")
 	if err != nil {
 		return "", fmt.Errorf("install a static busybox (the package busybox-static), since it cannot be unpacked: %w", err)
 	}

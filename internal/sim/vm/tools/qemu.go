@@ -21,17 +21,7 @@ func (s Store) QEMU(ctx context.Context) (QEMU, error) {
 	if path, err := exec.LookPath(qemuProgram); err == nil && hasVFIOUser(ctx, path) {
 		return QEMU{Args: []string{path}}, nil
 	}
-	dir, err := s.provide(ctx, "qemu", func(ctx context.Context, tree, scratch string) error {
-		debian, err := openSuites(ctx, scratch, "trixie", "trixie-backports")
-		if err != nil {
-			return err
-		}
-		packages, err := debian.downloadWithDependencies(ctx, "qemu-system-x86")
-		if err != nil {
-			return err
-		}
-		return unpack(ctx, packages, tree, func(name string) bool { return !hasAnyPrefix(name, "usr/") || isDocumentation(name) })
-	})
+	dir, err := s.Unpack(ctx, "qemu", []string{"trixie", "trixie-backports"}, "qemu-system-x86")
 	if err != nil {
 		return QEMU{}, fmt.Errorf("install %s 10.1 or later (the package qemu-system-x86), since it cannot be unpacked: %w", qemuProgram, err)
 	}

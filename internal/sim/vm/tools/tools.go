@@ -44,6 +44,22 @@ func DefaultDir(executable string) (string, error) {
 	return filepath.Join(cache, "mlx5sim"), nil
 }
 
+// Unpack returns the folder of that name. If it is missing, it is made of the
+// newest packages of those suites, and all that they depend on.
+func (s Store) Unpack(ctx context.Context, name string, suites []string, packages ...string) (string, error) {
+	return s.provide(ctx, name, func(ctx context.Context, tree, scratch string) error {
+		debian, err := openSuites(ctx, scratch, suites...)
+		if err != nil {
+			return err
+		}
+		files, err := debian.downloadWithDependencies(ctx, packages...)
+		if err != nil {
+			return err
+		}
+		return unpack(ctx, files, tree, isDocumentation)
+	})
+}
+
 // provide returns the folder of that name. If it is missing, fill makes it
 // under another name, so that an interrupted fetch leaves no half of a tool.
 func (s Store) provide(ctx context.Context, name string, fill func(ctx context.Context, tree, scratch string) error) (string, error) {
