@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rdmatap/rdmatap/internal/sim/card"
 	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/uverbs"
 )
 
 // The hidden subcommands: the processes of a lab.
@@ -36,7 +36,7 @@ func runCard(encoded string) error {
 	if err := json.Unmarshal([]byte(encoded), &setup); err != nil {
 		return fmt.Errorf("read the setup: %w", err)
 	}
-	c, err := card.Start(setup)
+	c, err := uverbs.Start(setup)
 	if err != nil {
 		return err
 	}

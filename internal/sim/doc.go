@@ -1,7 +1,9 @@
 // Package sim holds the tests that prove the simulated card with programs that
 // run on real ones. The simulator itself is in the packages below it:
 //
-//	card     the model of the card and its kernel driver
+//	nic      the card, in the terms of its firmware
+//	uverbs   the fast front end, which stands in for the kernel
+//	tap      the links at both ends of the cable
 //	packet   the card's parser, checksums, segmenter and hash
 //	shim     the library that leads libibverbs to the card
 //	control  configuration, counters, rules, violations and faults

@@ -13,7 +13,7 @@ func TestImportsNothingOfTheDriver(t *testing.T) {
 	if err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
-	if !strings.Contains(string(output), module+"internal/sim/card\n") {
+	if !strings.Contains(string(output), module+"internal/sim/nic\n") {
 		t.Fatalf("the list lacks the card itself:\n%s", output)
 	}
 	for line := range strings.Lines(string(output)) {

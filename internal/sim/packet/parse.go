@@ -12,8 +12,8 @@ const (
 
 	TypeIPv4 = 0x0800
 	TypeIPv6 = 0x86dd
-	typeCTag = 0x8100
-	typeSTag = 0x88a8
+	TypeCTag = 0x8100
+	TypeSTag = 0x88a8
 
 	TCP = 6
 	UDP = 17
@@ -54,9 +54,9 @@ func Parse(frame []byte) (h Headers) {
 		return h
 	}
 	h.EtherType, h.L3 = be.Uint16(frame[12:]), EthernetHeader
-	for (h.EtherType == typeCTag || h.EtherType == typeSTag) && h.Tags < 2 && len(frame) >= h.L3+TagBytes {
+	for (h.EtherType == TypeCTag || h.EtherType == TypeSTag) && h.Tags < 2 && len(frame) >= h.L3+TagBytes {
 		if h.Tags == 0 {
-			h.CTag, h.TCI = h.EtherType == typeCTag, be.Uint16(frame[h.L3:])
+			h.CTag, h.TCI = h.EtherType == TypeCTag, be.Uint16(frame[h.L3:])
 		}
 		h.EtherType = be.Uint16(frame[h.L3+2:])
 		h.L3 += TagBytes

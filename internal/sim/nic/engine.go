@@ -1,0 +1,199 @@
+package nic
+
+import (
+	"encoding/binary"
+	"fmt"
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/internal/sim/packet"
+	"github.com/rdmatap/rdmatap/internal/sim/tap"
+)
+
+const (
+	// FrameBudget is the most frames that one source moves before the next has
+	// its turn, and wqeBudget the most WQEs.
+	FrameBudget = 256
+	wqeBudget   = 32
+
+	// After work the engine spins (on the fast wire only), then naps, and then
+	// sleeps until a frame or a doorbell wakes it.
+	spinTime                = 20 * time.Microsecond
+	awakeTime               = time.Millisecond
+	shortestNap, longestNap = 40 * time.Microsecond, 4 * time.Millisecond
+	auditInterval           = 500 * time.Millisecond
+)
+
+// Poller is a front end that has work for the engine's thread, because nothing
+// tells it of a doorbell.
+type Poller interface {
+	// Descriptors appends those that should wake the engine.
+	Descriptors(fds []unix.PollFd) []unix.PollFd
+	// Poll does what is waiting, and reports whether more may follow at once. The
+	// descriptors have the results of the last wait. Before the first there are none.
+	Poll(fds []unix.PollFd, now time.Time) (worked bool)
+	// Audit is called about twice a second.
+	Audit(now time.Time)
+	// PrepareToSleep makes doorbells wake the engine. It reports whether it had to
+	// change anything, and whether some doorbell cannot do that.
+	PrepareToSleep() (changed, deaf bool)
+}
+
+// engine is the state of the thread that moves frames.
+type engine struct {
+	wakeFD                          int
+	lastWork, awakeUntil, nextAudit time.Time
+	// The engine visits only queues that have work: sending have WQEs waiting,
+	// compressing have a run under way, and watched may have to interrupt.
+	sending              []*SQ
+	compressing, watched []*CQ
+	ingress              ingress
+
+	// What was looked up last.
+	lastKey      *Key
+	lastHashKey  [packet.KeyBytes]byte
+	lastToeplitz *packet.Toeplitz
+
+	// Scratch space, so that no frame costs an allocation.
+	route      route
+	match      Match
+	segmenter  packet.Segmenter
+	sendWQE    [maxSegments * SegmentBytes]byte
+	receiveWQE [MaxReceiveWQE]byte
+	lostCQE    [cqeBytes]byte
+	buffers    [maxSegments]buffer
+	parts      [tap.MaxParts][]byte
+	virtio     [virtioBytes]byte
+	sentRunt   [packet.MinFrame]byte
+	gathered   [MaxLSOPayload + maxLSOHeader]byte
+	reshaped   [MaxFrame + fcsBytes]byte
+}
+
+func (c *Card) openEngine() (err error) {
+	c.wakeFD, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return fmt.Errorf("create the card's wake-up descriptor: %w", err)
+	}
+	return nil
+}
+
+// Wake has the engine take a turn. It needs no lock.
+func (c *Card) Wake() {
+	var one [8]byte
+	binary.NativeEndian.PutUint64(one[:], 1)
+	_, _ = unix.Write(c.wakeFD, one[:])
+}
+
+// StayAwake keeps the engine taking turns until a given time.
+func (c *Card) StayAwake(until time.Time) {
+	if until.After(c.awakeUntil) {
+		c.awakeUntil = until
+	}
+}
+
+// ExpectWork has the engine take turns in quick succession, as it does after work.
+func (c *Card) ExpectWork(now time.Time, within time.Duration) {
+	c.lastWork = now
+	c.StayAwake(now.Add(within))
+}
+
+// The places in the engine's poll set. The poller's descriptors follow.
+const (
+	pollWake = iota
+	pollWire
+	pollOwn
+)
+
+func (c *Card) run(poller Poller) {
+	runtime.LockOSThread()
+	// The default slack of 50 us would double the length of a nap.
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 1000, 0, 0, 0)
+	fds := make([]unix.PollFd, pollOwn)
+	var timeout unix.Timespec
+	for {
+		c.Lock()
+		wait := c.turn(poller, fds)
+		fds = fds[:pollOwn]
+		fds[pollWake] = unix.PollFd{Fd: int32(c.wakeFD), Events: unix.POLLIN}
+		fds[pollWire] = unix.PollFd{Fd: -1, Events: unix.POLLIN}
+		if c.listensToWire() {
+			fds[pollWire].Fd = int32(c.port.wire.FD)
+		}
+		if poller != nil {
+			fds = poller.Descriptors(fds)
+		}
+		c.Unlock()
+		timeout = unix.NsecToTimespec(int64(wait))
+		_, _ = unix.Ppoll(fds, &timeout, nil)
+	}
+}
+
+// turn does all that is waiting and returns how long to wait for more.
+func (c *Card) turn(poller Poller, fds []unix.PollFd) time.Duration {
+	now := time.Now()
+	if fds[pollWake].Revents != 0 {
+		var count [8]byte
+		_, _ = unix.Read(c.wakeFD, count[:])
+	}
+	worked := c.serveWire(fds[pollWire].Revents != 0, now)
+	c.flushRuns()
+	c.interruptAll(now)
+	if poller != nil && poller.Poll(fds[pollOwn:], now) {
+		worked = true
+	}
+	if c.serveSendQueues() {
+		worked = true
+	}
+	if now.After(c.nextAudit) {
+		c.nextAudit = now.Add(auditInterval)
+		c.audit(now)
+		if poller != nil {
+			poller.Audit(now)
+		}
+	}
+	c.flushRuns()
+	now = time.Now()
+	c.interruptAll(now)
+	if worked {
+		c.ExpectWork(now, awakeTime)
+		return 0
+	}
+	return c.rest(poller, now)
+}
+
+// audit looks for doorbells that never came, and does what no doorbell announces.
+func (c *Card) audit(now time.Time) {
+	for q := range c.sendQueues {
+		c.auditDoorbell(q, now)
+	}
+	for q := range c.failedRQs {
+		c.flushReceives(q)
+	}
+	for cq := range c.completionQueues {
+		c.watch(cq)
+	}
+}
+
+func (c *Card) rest(poller Poller, now time.Time) time.Duration {
+	idle := now.Sub(c.lastWork)
+	if c.Config.FastWire && idle < spinTime {
+		return 0
+	}
+	c.Counters.Wakeups++
+	nap := min(max(idle/8, shortestNap), longestNap)
+	if now.Before(c.awakeUntil) || c.ingress.waiting() {
+		return nap
+	}
+	if poller != nil {
+		switch changed, deaf := poller.PrepareToSleep(); {
+		case changed:
+			// A doorbell may have come just before the change.
+			return 0
+		case deaf:
+			return nap
+		}
+	}
+	return max(c.nextAudit.Sub(now), 0)
+}

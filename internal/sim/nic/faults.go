@@ -1,0 +1,165 @@
+package nic
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/internal/sim/control"
+)
+
+// Owner is who answers for an object: a process, or a user ID of the firmware.
+type Owner struct {
+	PID int
+	// Dead keeps the card away from the owner's memory.
+	Dead bool
+	// Excused says that what goes wrong from now on is not the owner's mistake.
+	Excused bool
+	// Spared keeps away the injected faults that name no queue.
+	Spared bool
+	// Held, if set, reports whether the owner is stopped, and so cannot be blamed
+	// for a step that it has not finished.
+	Held func() bool
+}
+
+// Violate records an owner's mistake.
+func (c *Card) Violate(o *Owner, kind control.ViolationKind, format string, args ...any) {
+	if o.Excused {
+		return
+	}
+	for i := range c.violations {
+		if v := &c.violations[i]; v.Kind == kind && v.PID == o.PID {
+			v.Count++
+			return
+		}
+	}
+	c.violations = append(c.violations, control.Violation{Kind: kind, PID: o.PID, Detail: fmt.Sprintf(format, args...), Count: 1})
+}
+
+// fault is the state of one injectable fault.
+type fault struct {
+	armed bool
+	// queue is 0 for any.
+	queue control.QueueNumber
+	since time.Time
+}
+
+func (c *Card) armed(f control.Fault, o *Owner, queue control.QueueNumber) bool {
+	state := &c.faults[f]
+	return state.armed && (state.queue == 0 && !o.Spared || state.queue != 0 && state.queue == queue)
+}
+
+func (c *Card) strikes(f control.Fault, o *Owner, queue control.QueueNumber) bool {
+	if !c.armed(f, o, queue) {
+		return false
+	}
+	c.faults[f].armed = f.Lasts()
+	c.Counters.Faults[f]++
+	return true
+}
+
+// Strikes reports whether f happens now to this queue, or with 0 to something
+// that is no queue, and counts it.
+func (c *Card) Strikes(f control.Fault, queue control.QueueNumber) bool {
+	return c.strikes(f, &Owner{}, queue)
+}
+
+func (c *Card) inject(f control.Fault, queue control.QueueNumber) error {
+	switch f {
+	case control.SendCQError, control.QPFatal:
+		q := c.busiestSQ(queue)
+		if q == nil {
+			return errors.New("no such send queue is ready")
+		}
+		if f == control.SendCQError {
+			c.failCQ(q.CQ)
+		} else {
+			c.SetSQState(q, Failed)
+			notify(q.OnFatal)
+		}
+	case control.ReceiveCQError, control.WQFatal:
+		q := c.busiestRQ(queue)
+		if q == nil {
+			return errors.New("no such receive queue is ready")
+		}
+		if f == control.ReceiveCQError {
+			c.failCQ(q.CQ)
+		} else {
+			c.SetRQState(q, Failed)
+			notify(q.OnFatal)
+		}
+	case control.HoldWire:
+		c.faults[f].armed = true
+	default:
+		c.faults[f] = fault{armed: true, queue: queue, since: time.Now()}
+		return nil
+	}
+	c.Counters.Faults[f]++
+	return nil
+}
+
+func (c *Card) clear(f control.Fault) {
+	c.faults[f] = fault{}
+	c.nextAudit = time.Time{}
+	if f == control.SendStall {
+		for q := range c.sendQueues {
+			q.stalled = false
+			c.schedule(q)
+		}
+	}
+}
+
+func notify(callback func()) {
+	if callback != nil {
+		callback()
+	}
+}
+
+// meant reports whether a fault for the queue wanted, or for any, may strike this one.
+func meant(wanted, number control.QueueNumber, o *Owner) bool {
+	return !o.Dead && (wanted == number || wanted == 0 && !o.Spared)
+}
+
+// busiestSQ returns the working queue of that number, or for 0 the oldest of
+// those that have done the most.
+func (c *Card) busiestSQ(number control.QueueNumber) (chosen *SQ) {
+	for _, q := range c.liveSQs() {
+		if meant(number, q.Number, q.Owner) && q.state == Ready && !q.CQ.failed && (chosen == nil || q.Requests > chosen.Requests) {
+			chosen = q
+		}
+	}
+	return chosen
+}
+
+// busiestRQ is busiestSQ for receive queues. It passes over those never used.
+func (c *Card) busiestRQ(number control.QueueNumber) (chosen *RQ) {
+	for _, q := range c.liveRQs() {
+		if meant(number, q.Number, q.Owner) && q.state == Ready && !q.CQ.failed && (q.posted() > 0 || q.Frames > 0) &&
+			(chosen == nil || q.Frames > chosen.Frames) {
+			chosen = q
+		}
+	}
+	return chosen
+}
+
+// CountCommand counts a command that the front end has received.
+func (c *Card) CountCommand(name string) {
+	c.Counters.Commands++
+	c.Counters.CommandsByName[name]++
+}
+
+// InjectedFailure returns the error that a test wants this command to fail with, or 0.
+func (c *Card) InjectedFailure(name string) unix.Errno {
+	f := &c.failure
+	if f.Nth == 0 || f.Name != "" && f.Name != name {
+		return 0
+	}
+	f.Nth--
+	if f.Nth > 0 {
+		return 0
+	}
+	c.Counters.FailedCommand = name
+	return f.Errno
+}

@@ -1,0 +1,174 @@
+package nic
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/packet"
+)
+
+// maxLSOHeader is MLX5_MAX_TSO_HEADER in DPDK.
+const maxLSOHeader = 192
+
+// gather copies a frame together. It returns nil if the client is dying.
+func (c *Card) gather(out *outgoing) []byte {
+	frame := append(c.gathered[:0], out.inline...)
+	for i := range out.buffers {
+		var ok bool
+		frame, ok = out.buffers[i].appendTo(frame)
+		if !ok {
+			return nil
+		}
+	}
+	if out.tag != 0 {
+		var tag [packet.TagBytes]byte
+		be.PutUint32(tag[:], out.tag)
+		frame = slices.Insert(frame, tagAt, tag[:]...)
+	}
+	return frame
+}
+
+// leaves reports whether count frames, the largest of size bytes, get as far as
+// the switch.
+func (c *Card) leaves(q *SQ, size int, count uint64) bool {
+	switch {
+	case q.NoLink:
+		c.Counters.Port.DroppedLinkDown += count
+		return false
+	case size <= c.port.MTU+frameOverhead, c.Config.Lenient.OversizeSends && size <= MaxFrame:
+		return true
+	case size > c.port.recentMTU()+frameOverhead:
+		c.Reject(q, 0, control.OversizeSend, "a frame of %d bytes on a port with an MTU of %d", size, c.port.MTU)
+	}
+	c.Counters.Port.DroppedOversize += count
+	return false
+}
+
+// offloadable reports whether the card's parser gets to a frame's TCP or UDP header.
+func (c *Card) offloadable(h *packet.Headers) bool {
+	return h.HasPorts() && (c.Config.Lenient.DeepParse || h.Tags < 2 && (h.Version == 4 || !h.Options))
+}
+
+func (c *Card) sendFrame(q *SQ, out *outgoing, flags byte) Syndrome {
+	if out.size < packet.EthernetHeader {
+		return c.Reject(q, SyndromeLength, control.BadWQE, "a frame of %d bytes", out.size)
+	}
+	if out.tag != 0 {
+		out.size += packet.TagBytes
+	}
+	q.Frames++
+	q.Bytes += uint64(out.size)
+	if out.size < packet.MinFrame {
+		q.Runts++
+	}
+	if !c.leaves(q, out.size, 1) {
+		return 0
+	}
+	frame := c.gather(out)
+	if frame == nil {
+		return SyndromeProtection
+	}
+	if flags != 0 {
+		h := packet.Parse(frame)
+		if flags&checksumL3 != 0 {
+			h.SetL3Checksum(frame)
+		}
+		if flags&checksumL4 != 0 && c.offloadable(&h) && h.Summable() {
+			h.SetL4Checksum(frame)
+			if c.strikes(control.WrongSendChecksum, q.Owner, q.Number) {
+				frame[h.ChecksumOffset()] ^= 0x55
+			}
+		}
+	}
+	c.transmit(frame, q)
+	return 0
+}
+
+func (c *Card) sendLarge(q *SQ, out *outgoing, flags byte, mss int) Syndrome {
+	h, payload := packet.Parse(out.inline), out.size-len(out.inline)
+	switch {
+	case h.Proto != packet.TCP || h.Payload != len(out.inline):
+		return c.Reject(q, SyndromeOperation, control.BadLSO, "the %d inline bytes are not exactly the headers up to the end of TCP's", len(out.inline))
+	case !c.offloadable(&h) || h.Payload > maxLSOHeader:
+		return c.Reject(q, SyndromeOperation, control.BadLSO, "a fragment, two tags, extension headers or over %d bytes of headers", maxLSOHeader)
+	case mss == 0 || payload == 0 || payload > MaxLSOPayload:
+		return c.Reject(q, SyndromeLength, control.BadLSO, "%d bytes of payload with an MSS of %d", payload, mss)
+	case flags&checksumL4 == 0 || h.Version == 4 && flags&checksumL3 == 0:
+		return c.Reject(q, SyndromeOperation, control.BadLSO, "checksum flags %#x", flags)
+	}
+	segments := uint64((payload + mss - 1) / mss)
+	q.LSORequests++
+	q.Frames += segments
+	q.Bytes += uint64(payload) + segments*uint64(h.Payload)
+	if !c.leaves(q, h.Payload+min(mss, payload), segments) {
+		return 0
+	}
+	if c.Config.FastWire && out.size-h.L3 <= 0xffff && !c.armed(control.WrongLSO, q.Owner, q.Number) {
+		switch c.switchFrame(out.inline, segments) {
+		case egress{}:
+			return 0
+		case egress{wire: true}:
+			return c.sendWhole(out, h, mss, segments)
+		}
+	}
+	frame := c.gather(out)
+	if frame == nil {
+		return SyndromeProtection
+	}
+	c.segmenter.Start(frame, h, mss, c.Config.Lenient.ClearsCWR)
+	for first := true; ; first = false {
+		segment := c.segmenter.Next()
+		if segment == nil {
+			return 0
+		}
+		if !first && c.strikes(control.WrongLSO, q.Owner, q.Number) {
+			segment[h.Payload] ^= 0x55
+			c.segmenter.Headers.SetL4Checksum(segment)
+		}
+		c.transmit(segment, q)
+	}
+}
+
+// The layout of struct virtio_net_hdr, which starts each frame on the fast wire.
+const (
+	virtioBytes          = 10
+	virtioFlags          = 0
+	virtioGSOType        = 1
+	virtioHeaderSize     = 2
+	virtioGSOSize        = 4
+	virtioChecksumStart  = 6
+	virtioChecksumOffset = 8
+)
+
+// sendWhole passes a checked LSO request to the far kernel as one frame.
+func (c *Card) sendWhole(out *outgoing, h packet.Headers, mss int, segments uint64) Syndrome {
+	h.End = out.size
+	h.SetLength(out.inline)
+	be.PutUint16(out.inline[h.ChecksumOffset():], h.PseudoSum(out.inline))
+	virtio, put := c.virtio[:], binary.NativeEndian.PutUint16
+	virtio[virtioFlags], virtio[virtioGSOType] = unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, unix.VIRTIO_NET_HDR_GSO_TCPV4
+	if h.Version == 6 {
+		virtio[virtioGSOType] = unix.VIRTIO_NET_HDR_GSO_TCPV6
+	}
+	put(virtio[virtioHeaderSize:], uint16(h.Payload))
+	put(virtio[virtioGSOSize:], uint16(mss))
+	put(virtio[virtioChecksumStart:], uint16(h.L4))
+	put(virtio[virtioChecksumOffset:], uint16(h.ChecksumOffset()-h.L4))
+
+	parts := append(c.parts[:0], virtio, out.inline)
+	for i := range out.buffers {
+		if out.buffers[i].bytes == nil {
+			parts = append(parts[:1], c.gather(out))
+			if parts[1] == nil {
+				return SyndromeProtection
+			}
+			break
+		}
+		parts = append(parts, out.buffers[i].bytes)
+	}
+	c.CountWrite(&c.Counters.Port.ToWire, segments, c.port.wire.Write(parts...))
+	return 0
+}

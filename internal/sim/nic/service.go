@@ -1,0 +1,123 @@
+package nic
+
+import (
+	"fmt"
+	"net"
+	"net/rpc"
+	"net/rpc/jsonrpc"
+	"os"
+	"time"
+
+	"github.com/rdmatap/rdmatap/internal/sim/control"
+)
+
+// Service answers those calls of control.Client that are alike for all front
+// ends. A front end embeds it, and adds the rest. Its methods take the lock.
+type Service struct{ Card *Card }
+
+// Serve offers the methods of a struct that embeds Service on the control socket.
+func Serve(dir control.Dir, service any) error {
+	server := rpc.NewServer()
+	if err := server.RegisterName(control.Service, service); err != nil {
+		return err
+	}
+	path := dir.Socket()
+	// A killed simulator leaves its socket behind.
+	_ = os.Remove(path)
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		return fmt.Errorf("create the control socket: %w", err)
+	}
+	go func() {
+		for {
+			if conn, err := listener.Accept(); err == nil {
+				go server.ServeCodec(jsonrpc.NewServerCodec(conn))
+			} else {
+				time.Sleep(10 * time.Millisecond)
+			}
+		}
+	}()
+	return os.Chmod(path, 0o600)
+}
+
+// Counters answers control.Client.Counters.
+func (s Service) Counters(_ control.None, counters *control.Counters) error {
+	lost := s.Card.port.wire.Lost(s.Card.port.farLinks)
+	s.Card.Lock()
+	defer s.Card.Unlock()
+	*counters = s.Card.snapshot()
+	counters.Port.Lost += lost
+	return nil
+}
+
+// Rules answers control.Client.Rules.
+func (s Service) Rules(_ control.None, rules *[]control.Rule) error {
+	s.Card.Lock()
+	defer s.Card.Unlock()
+	*rules = append(*rules, s.Card.front.Rules()...)
+	return nil
+}
+
+// Violations answers control.Client.Violations and TakeViolations.
+func (s Service) Violations(take bool, violations *[]control.Violation) error {
+	s.Card.Lock()
+	defer s.Card.Unlock()
+	*violations = append(*violations, s.Card.violations...)
+	if take {
+		s.Card.violations = nil
+	}
+	return nil
+}
+
+// Inject answers control.Client.InjectOn.
+func (s Service) Inject(in control.Injection, _ *control.None) error {
+	if in.Fault < 0 || in.Fault >= control.FaultCount {
+		return fmt.Errorf("there is no %v", in.Fault)
+	}
+	s.Card.Lock()
+	defer s.Card.Release()
+	return s.Card.inject(in.Fault, in.Queue)
+}
+
+// Clear answers control.Client.Clear.
+func (s Service) Clear(in control.Injection, _ *control.None) error {
+	if in.Fault < 0 || in.Fault >= control.FaultCount {
+		return fmt.Errorf("there is no %v", in.Fault)
+	}
+	s.Card.Lock()
+	defer s.Card.Release()
+	s.Card.clear(in.Fault)
+	return nil
+}
+
+// FailCommand answers control.Client.FailNamedCommand.
+func (s Service) FailCommand(failure control.CommandFailure, _ *control.None) error {
+	s.Card.Lock()
+	defer s.Card.Unlock()
+	known := failure.Name == "" || s.Card.front.HasCommand(failure.Name)
+	if !known || failure.Nth < 0 || failure.Nth > 0 && failure.Errno == 0 {
+		return fmt.Errorf("cannot fail command %q number %d with errno %d", failure.Name, failure.Nth, int(failure.Errno))
+	}
+	s.Card.failure, s.Card.Counters.FailedCommand = failure, ""
+	return nil
+}
+
+// SetCable answers control.Client.SetCable.
+func (s Service) SetCable(plugged bool, _ *control.None) error {
+	s.Card.Lock()
+	s.Card.port.unplugged.Store(!plugged)
+	s.Card.SetPort(s.Card.Port())
+	s.Card.Unlock()
+	return s.Card.front.CableChanged()
+}
+
+// SetVF answers control.Client.SetVF.
+func (s Service) SetVF(settings control.VFSettings, _ *control.None) error {
+	s.Card.Lock()
+	defer s.Card.Release()
+	if s.Card.Config.Profile != control.VF {
+		return fmt.Errorf("the card's profile is %q, not %q", s.Card.Config.Profile, control.VF)
+	}
+	s.Card.Config.VF = settings
+	return nil
+}

@@ -1,0 +1,164 @@
+package uverbs
+
+// #include <rdma/ib_user_verbs.h>
+// #include <rdma/mlx5-abi.h>
+import "C"
+
+import (
+	"encoding/binary"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/internal/sim/control"
+)
+
+// request is one command of the write ABI (ib_uverbs_write in Linux), and its answer.
+type request struct {
+	*client
+	name     string
+	extended bool
+	// core and driver are the two parts of the command. In a plain command core
+	// holds both until the handler says where it ends.
+	core, driver []byte
+	// coreRoom and driverRoom are the sizes offered for the answer's two parts.
+	coreRoom, driverRoom int
+	answer               []byte
+	file                 *os.File
+}
+
+type command struct {
+	name string
+	run  func(*Device, *request) unix.Errno
+}
+
+const extended = C.IB_USER_VERBS_CMD_FLAG_EXTENDED
+
+var commands = map[uint32]command{
+	C.IB_USER_VERBS_CMD_GET_CONTEXT:         {"GET_CONTEXT", (*Device).getContext},
+	C.IB_USER_VERBS_CMD_QUERY_DEVICE:        {"QUERY_DEVICE", (*Device).queryDevice},
+	C.IB_USER_VERBS_CMD_QUERY_PORT:          {"QUERY_PORT", (*Device).queryPort},
+	C.IB_USER_VERBS_CMD_ALLOC_PD:            {"ALLOC_PD", (*Device).allocPD},
+	C.IB_USER_VERBS_CMD_DEALLOC_PD:          {"DEALLOC_PD", (*Device).deallocPD},
+	C.IB_USER_VERBS_CMD_REG_MR:              {"REG_MR", (*Device).registerMR},
+	C.IB_USER_VERBS_CMD_DEREG_MR:            {"DEREG_MR", (*Device).deregisterMR},
+	C.IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL: {"CREATE_COMP_CHANNEL", (*Device).createChannel},
+	C.IB_USER_VERBS_CMD_CREATE_CQ:           {"CREATE_CQ", (*Device).createCQ},
+	C.IB_USER_VERBS_CMD_DESTROY_CQ:          {"DESTROY_CQ", (*Device).destroyCQ},
+	C.IB_USER_VERBS_CMD_CREATE_QP:           {"CREATE_QP", (*Device).createQP},
+	C.IB_USER_VERBS_CMD_QUERY_QP:            {"QUERY_QP", (*Device).queryQP},
+	C.IB_USER_VERBS_CMD_MODIFY_QP:           {"MODIFY_QP", (*Device).modifyQP},
+	C.IB_USER_VERBS_CMD_DESTROY_QP:          {"DESTROY_QP", (*Device).destroyQP},
+
+	extended | C.IB_USER_VERBS_EX_CMD_QUERY_DEVICE:        {"QUERY_DEVICE", (*Device).queryDevice},
+	extended | C.IB_USER_VERBS_EX_CMD_CREATE_CQ:           {"CREATE_CQ", (*Device).createCQ},
+	extended | C.IB_USER_VERBS_EX_CMD_MODIFY_CQ:           {"MODIFY_CQ", (*Device).modifyCQ},
+	extended | C.IB_USER_VERBS_EX_CMD_CREATE_QP:           {"CREATE_QP", (*Device).createQP},
+	extended | C.IB_USER_VERBS_EX_CMD_CREATE_FLOW:         {"CREATE_FLOW", (*Device).createFlow},
+	extended | C.IB_USER_VERBS_EX_CMD_DESTROY_FLOW:        {"DESTROY_FLOW", (*Device).destroyFlow},
+	extended | C.IB_USER_VERBS_EX_CMD_CREATE_WQ:           {"CREATE_WQ", (*Device).createWQ},
+	extended | C.IB_USER_VERBS_EX_CMD_MODIFY_WQ:           {"MODIFY_WQ", (*Device).modifyWQ},
+	extended | C.IB_USER_VERBS_EX_CMD_DESTROY_WQ:          {"DESTROY_WQ", (*Device).destroyWQ},
+	extended | C.IB_USER_VERBS_EX_CMD_CREATE_RWQ_IND_TBL:  {"CREATE_RWQ_IND_TBL", (*Device).createTable},
+	extended | C.IB_USER_VERBS_EX_CMD_DESTROY_RWQ_IND_TBL: {"DESTROY_RWQ_IND_TBL", (*Device).destroyTable},
+}
+
+// execute runs one command, with the lock held.
+func (d *Device) execute(cl *client, message []byte) reply {
+	const headerSize, extendedSize = C.sizeof_struct_ib_uverbs_cmd_hdr, C.sizeof_struct_ib_uverbs_ex_cmd_hdr
+	header := decode[C.struct_ib_uverbs_cmd_hdr](message)
+	cmd, known := commands[uint32(header.command)]
+	if !known || len(message) < headerSize {
+		return reply{errno: unix.EOPNOTSUPP}
+	}
+	r := &request{client: cl, name: cmd.name, extended: header.command&extended != 0, core: message[headerSize:]}
+	var address uint64
+	if r.extended {
+		more := decode[C.struct_ib_uverbs_ex_cmd_hdr](r.core)
+		coreSize := int(header.in_words) * 8
+		if len(r.core) != extendedSize+coreSize+int(more.provider_in_words)*8 {
+			return reply{errno: unix.EINVAL}
+		}
+		r.core, r.driver = r.core[extendedSize:][:coreSize], r.core[extendedSize+coreSize:]
+		r.coreRoom, r.driverRoom, address = int(header.out_words)*8, int(more.provider_out_words)*8, uint64(more.response)
+	} else if header.out_words > 0 && len(r.core) >= 8 {
+		r.coreRoom, address = int(header.out_words)*4, binary.NativeEndian.Uint64(r.core)
+	}
+	if r.name == "GET_CONTEXT" && asksForDevX(r) {
+		// libmlx5 then asks again without it; that is the command to count.
+		return reply{errno: unix.EOPNOTSUPP}
+	}
+	d.card.CountCommand(r.name)
+	errno := d.admit(r)
+	if errno == 0 {
+		errno = cmd.run(d, r)
+	}
+	if errno != 0 {
+		d.card.Counters.Refused++
+		return reply{errno: errno}
+	}
+	return reply{address: address, body: r.answer, file: r.file}
+}
+
+// admit decides whether a command is run at all.
+func (d *Device) admit(r *request) unix.Errno {
+	destroys := strings.HasPrefix(r.name, "DE")
+	if r.Dead && (!destroys || !d.card.Config.Lenient.DestroyAfterRemoval) {
+		return unix.EIO
+	}
+	if (r.uar == nil) != (r.name == "GET_CONTEXT") {
+		return unix.EINVAL
+	}
+	errno := d.card.InjectedFailure(r.name)
+	if errno != 0 && destroys {
+		r.Excused = true
+	}
+	return errno
+}
+
+// HasCommand implements nic.FrontEnd.
+func (d *Device) HasCommand(name string) bool {
+	for _, cmd := range commands {
+		if cmd.name == name {
+			return true
+		}
+	}
+	return false
+}
+
+// arguments decodes the core part of a command.
+func arguments[T any](r *request) *T {
+	if size := sizeOf[T](); !r.extended && len(r.core) > size {
+		r.core, r.driver = r.core[:size], r.core[size:]
+	}
+	return decode[T](r.core)
+}
+
+// respond sets the answer. Either part is cut to the room offered for it.
+func (r *request) respond(core, driver []byte) unix.Errno {
+	if !r.extended {
+		r.coreRoom, r.driverRoom = min(r.coreRoom, len(core)), max(r.coreRoom-len(core), 0)
+	}
+	r.answer = make([]byte, r.coreRoom+min(r.driverRoom, len(driver)))
+	copy(r.answer[:r.coreRoom], core)
+	copy(r.answer[r.coreRoom:], driver)
+	return 0
+}
+
+// refuse fails a command that a correct client would not have sent.
+func (d *Device) refuse(r *request, errno unix.Errno, kind control.ViolationKind, format string, args ...any) unix.Errno {
+	d.card.Violate(&r.Owner, kind, r.name+": "+format, args...)
+	return errno
+}
+
+func (d *Device) unknownHandle(r *request) unix.Errno {
+	return d.refuse(r, unix.EINVAL, control.BadCommand, "it names an object that this context does not have")
+}
+
+func asksForDevX(r *request) bool {
+	arguments[C.struct_ib_uverbs_get_context](r)
+	return decode[C.struct_mlx5_ib_alloc_ucontext_req_v2](r.driver).flags&C.MLX5_IB_ALLOC_UCTX_DEVX != 0
+}
+
+func isPowerOfTwo(n uint32) bool { return n != 0 && n&(n-1) == 0 }

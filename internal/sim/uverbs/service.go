@@ -1,0 +1,97 @@
+package uverbs
+
+import (
+	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/nic"
+)
+
+// service answers control.Client, which documents each call.
+type service struct {
+	nic.Service
+	d *Device
+}
+
+func (s service) Counters(none control.None, counters *control.Counters) error {
+	var lost uint64
+	s.d.plug.Lock()
+	for _, n := range s.d.netdevs {
+		lost += n.Lost(s.d.links)
+	}
+	s.d.plug.Unlock()
+	err := s.Service.Counters(none, counters)
+	counters.Port.Lost += lost
+	return err
+}
+
+func (s service) SetSpeed(speed control.Speed, _ *control.None) error {
+	if err := speed.Validate(); err != nil {
+		return err
+	}
+	s.d.plug.Lock()
+	defer s.d.plug.Unlock()
+	for _, n := range s.d.netdevs {
+		if err := n.setSpeed(speed); err != nil {
+			return err
+		}
+	}
+	s.Card.Lock()
+	defer s.Card.Release()
+	s.Card.Config.Speed = speed
+	if s.Card.Port().Up {
+		s.d.raisePortEvent(eventPortActive)
+	}
+	return nil
+}
+
+func (s service) DeviceFatal(_ control.None, _ *control.None) error {
+	s.Card.Lock()
+	defer s.Card.Release()
+	s.d.failContexts()
+	return nil
+}
+
+func (s service) RemoveDevice(_ control.None, _ *control.None) error { return s.d.removeDevice() }
+
+func (s service) RestoreDevice(number int, _ *control.None) error { return s.d.insertDevice(number) }
+
+// Count implements nic.FrontEnd.
+func (d *Device) Count(counters *control.Counters) {
+	// Whoever reads the counters may compare them with sysfs next.
+	if d.card.OutOfBuffer != d.shownOutOfBuffer {
+		d.showStatistics()
+	}
+	for _, p := range d.processes {
+		counters.PinnedBytes += p.pinned
+	}
+	for _, cl := range d.clients {
+		cl.countObjects(&counters.Objects)
+	}
+}
+
+func (cl *client) countObjects(o *control.Objects) {
+	if cl.uar == nil {
+		return
+	}
+	cl.pruneChannels()
+	o.Contexts++
+	o.PDs += len(cl.pds)
+	o.MRs += len(cl.mrs)
+	o.Channels += len(cl.channels)
+	o.CQs += len(cl.cqs)
+	o.WQs += len(cl.wqs)
+	o.Tables += len(cl.tables)
+	o.Flows += len(cl.flows)
+	for _, qp := range cl.qps {
+		if qp.table != nil {
+			o.RSSQPs++
+		} else {
+			o.RawQPs++
+		}
+		if qp.selfLoopback() {
+			o.SelfLoopbackQPs++
+		}
+		if qp.tir.Tunnel {
+			o.TunnelQPs++
+		}
+	}
+}
