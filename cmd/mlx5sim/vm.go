@@ -58,7 +58,7 @@ func vmCommand() *cobra.Command {
 	flags.StringVar(&options.Kernel, "kernel", tools.DefaultKernel, fmt.Sprintf("one of Debian's kernels %v, or the path of a vmlinuz", tools.KernelNames()))
 	flags.StringVar(&options.KernelArguments, "append", "", "further `arguments` for the kernel")
 	flags.StringArrayVar(&options.QEMUArguments, "qemu", nil, "one further `argument` for QEMU; repeatable")
-	flags.IntVar(&options.Cards, "cards", 0, "how many cards; the second is mlx1, and its far end wire1")
+	flags.IntVar(&options.Cards, "cards", 1, "how many cards; the second is mlx1, and its far end wire1")
 	flags.IntVar(&options.CPUs, "cpus", 2, "how many virtual CPUs")
 	flags.BoolVar(&options.Systemd, "systemd", false, "boot systemd, with no services but udev and the journal")
 	flags.StringVar(&console, "console", "", "write the guest's whole console to this `file`")

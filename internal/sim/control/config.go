@@ -71,6 +71,9 @@ type Config struct {
 	// NoVerbsModule also leaves out class/infiniband_verbs, as when ib_uverbs
 	// is not loaded.
 	NoVerbsModule bool
+	// NoRoCE and NoDevX are firmware without these. Only the PCI front end has
+	// either to begin with.
+	NoRoCE, NoDevX bool
 	// NUMANode is what sysfs reports for the card.
 	NUMANode int
 

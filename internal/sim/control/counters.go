@@ -41,6 +41,8 @@ type Counters struct {
 
 	// PortUp and LoopbackOn are the present states.
 	PortUp, LoopbackOn bool
+
+	Firmware Firmware `json:",omitzero"`
 }
 
 // PortCounters follow frames through the port.

@@ -77,7 +77,16 @@ type Card struct {
 
 // New makes a card, and the far end of its cable. The port is down until SetPort.
 func New(setup control.Setup, front FrontEnd) (*Card, error) {
-	config, err := setup.Card.Resolve()
+	wire, err := openTAPWire(setup)
+	if err != nil {
+		return nil, err
+	}
+	return NewOnWire(setup.Card, wire, front)
+}
+
+// NewOnWire makes a card on a cable that exists.
+func NewOnWire(config control.Config, wire Wire, front FrontEnd) (*Card, error) {
+	config, err := config.Resolve()
 	if err != nil {
 		return nil, err
 	}
@@ -88,10 +97,8 @@ func New(setup control.Setup, front FrontEnd) (*Card, error) {
 	}
 	c.Counters.RunLengths, c.Counters.CommandsByName = map[int]uint64{}, map[string]uint64{}
 	c.Counters.Faults = map[control.Fault]uint64{}
+	c.port.wire, c.port.failed = wire, make(chan error, 1)
 	if err := c.openEngine(); err != nil {
-		return nil, err
-	}
-	if err := c.openPort(setup); err != nil {
 		return nil, err
 	}
 	return c, nil
@@ -100,7 +107,16 @@ func New(setup control.Setup, front FrontEnd) (*Card, error) {
 // Start sets the card running. The poller may be nil. It needs no lock.
 func (c *Card) Start(poller Poller) {
 	go c.followCable()
-	go c.run(poller)
+	c.running.Go(func() { c.run(poller) })
+}
+
+// Close stops the engine. It needs no lock. The Wire stays open.
+func (c *Card) Close() {
+	c.Lock()
+	c.closed = true
+	c.Release()
+	c.running.Wait()
+	_ = c.wakeFile.Close()
 }
 
 // Release drops the lock after a change, and has the engine look at it.

@@ -3,7 +3,9 @@ package nic
 import (
 	"encoding/binary"
 	"fmt"
+	"os"
 	"runtime"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -43,6 +45,11 @@ type Poller interface {
 
 // engine is the state of the thread that moves frames.
 type engine struct {
+	running sync.WaitGroup
+	closed  bool
+
+	// wakeFile owns wakeFD, so that a Wake after Close reaches no other file.
+	wakeFile                        *os.File
 	wakeFD                          int
 	lastWork, awakeUntil, nextAudit time.Time
 	// The engine visits only queues that have work: sending have WQEs waiting,
@@ -76,6 +83,7 @@ func (c *Card) openEngine() (err error) {
 	if err != nil {
 		return fmt.Errorf("create the card's wake-up descriptor: %w", err)
 	}
+	c.wakeFile = os.NewFile(uintptr(c.wakeFD), "wake")
 	return nil
 }
 
@@ -83,7 +91,7 @@ func (c *Card) openEngine() (err error) {
 func (c *Card) Wake() {
 	var one [8]byte
 	binary.NativeEndian.PutUint64(one[:], 1)
-	_, _ = unix.Write(c.wakeFD, one[:])
+	_, _ = c.wakeFile.Write(one[:])
 }
 
 // StayAwake keeps the engine taking turns until a given time.
@@ -114,12 +122,16 @@ func (c *Card) run(poller Poller) {
 	var timeout unix.Timespec
 	for {
 		c.Lock()
+		if c.closed {
+			c.Unlock()
+			return
+		}
 		wait := c.turn(poller, fds)
 		fds = fds[:pollOwn]
 		fds[pollWake] = unix.PollFd{Fd: int32(c.wakeFD), Events: unix.POLLIN}
 		fds[pollWire] = unix.PollFd{Fd: -1, Events: unix.POLLIN}
 		if c.listensToWire() {
-			fds[pollWire].Fd = int32(c.port.wire.FD)
+			fds[pollWire].Fd = int32(c.port.wire.Descriptor())
 		}
 		if poller != nil {
 			fds = poller.Descriptors(fds)

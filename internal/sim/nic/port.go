@@ -1,18 +1,10 @@
 package nic
 
 import (
-	"errors"
-	"fmt"
-	"runtime"
 	"sync/atomic"
 	"time"
 
-	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
-
-	"github.com/rdmatap/rdmatap/internal/sim/control"
-	"github.com/rdmatap/rdmatap/internal/sim/tap"
 )
 
 // mtuPatience is how long a client may go on sending at an MTU that was lowered.
@@ -30,6 +22,28 @@ type Port struct {
 	Address MAC
 }
 
+// Wire is the card's end of its cable. No method but Follow may block.
+type Wire interface {
+	// Descriptor is readable while a frame waits.
+	Descriptor() int
+	// Read returns the next frame in buffer, or nil.
+	Read(buffer []byte) []byte
+	// Write sends the parts, none of them empty, as one frame.
+	Write(parts ...[]byte) unix.Errno
+	// SetCarrier shows the far end whether there is a link.
+	SetCarrier(on bool)
+
+	// The rest is called without the card's lock.
+
+	// FarEndUp reports whether the far end wants a link.
+	FarEndUp() bool
+	// Follow calls changed whenever FarEndUp may have changed. It returns at once
+	// if that never happens, and otherwise only on an error.
+	Follow(changed func() error) error
+	// Lost counts the frames that were lost on their way to Read.
+	Lost() uint64
+}
+
 // port is the physical port and its cable.
 type port struct {
 	Port
@@ -37,9 +51,7 @@ type port struct {
 	formerMTU   int
 	formerUntil time.Time
 
-	wire      *tap.Link
-	farLinks  *netlink.Handle
-	farEvents tap.Events
+	wire      Wire
 	unplugged atomic.Bool
 	failed    chan error
 }
@@ -66,52 +78,11 @@ func (c *Card) SetPort(next Port) {
 
 // Cable reports whether the cable is plugged in and its far end is up. It needs no lock.
 func (c *Card) Cable() bool {
-	_, farUp := tap.Attributes(c.port.farLinks, c.port.wire.Index)
-	return farUp && !c.port.unplugged.Load()
-}
-
-// openPort creates the far end of the cable.
-func (c *Card) openPort(setup control.Setup) error {
-	p := &c.port
-	p.failed = make(chan error, 1)
-	far, err := netns.GetFromPath(setup.FarNamespace)
-	if err != nil {
-		return fmt.Errorf("open the far namespace: %w", err)
-	}
-	defer far.Close()
-	p.farLinks, err = netlink.NewHandleAt(far, unix.NETLINK_ROUTE)
-	if err != nil {
-		return fmt.Errorf("open netlink in the far namespace: %w", err)
-	}
-	err = inNamespace(far, func() (err error) {
-		p.wire, err = tap.Open(p.farLinks, tap.Setup{
-			Name: control.FarLink, MAC: control.FarMAC, Addresses: setup.FarAddrs, MTU: setup.MTU, NoIPv6: setup.NoIPv6,
-			Persistent: true, Offloads: c.Config.FastWire,
-		})
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	p.farEvents, err = tap.Subscribe(far)
-	return err
+	return c.port.wire.FarEndUp() && !c.port.unplugged.Load()
 }
 
 func (c *Card) followCable() {
-	isWire := func(index int) bool { return index == c.port.wire.Index }
-	c.Fail(c.port.farEvents.Follow(isWire, c.front.CableChanged))
-}
-
-func inNamespace(namespace netns.NsHandle, f func() error) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	home, err := netns.Get()
-	if err != nil {
-		return err
+	if err := c.port.wire.Follow(c.front.CableChanged); err != nil {
+		c.Fail(err)
 	}
-	defer home.Close()
-	if err := netns.Set(namespace); err != nil {
-		return fmt.Errorf("enter the far namespace: %w", err)
-	}
-	return errors.Join(f(), netns.Set(home))
 }

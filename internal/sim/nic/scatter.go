@@ -11,6 +11,9 @@ const (
 	// A striding CQE's byte count: filler, strides consumed, length.
 	fillerBit    = 1 << 31
 	stridesShift = 16
+	// startPadding, in a segment's byte count, lets the card write before the
+	// buffer, from the start of its cache line. mlx5e sets it. The model never does.
+	startPadding = 1 << 31
 )
 
 var endPadding = bytes.Repeat([]byte{0xee}, cacheLine)
@@ -28,6 +31,7 @@ func (q *RQ) padAfter(b *buffer, offset int) {
 func (c *Card) fillList(q *RQ, list []byte, offset int, data []byte) (used int, why Syndrome) {
 	for ; len(list) > 0; list = list[SegmentBytes:] {
 		s := readSegment(list)
+		s.count &^= startPadding
 		if s.key == EndOfListKey || s.count == 0 && c.Config.Lenient.AnyKeyEndsList {
 			break
 		}

@@ -57,6 +57,10 @@ func (c *Card) fetch(q *SQ) (wqe []byte, blocks uint16) {
 
 func (c *Card) executeNext(q *SQ) {
 	wqe, blocks := c.fetch(q)
+	if q.hasSignal && q.signalled == q.consumed {
+		wqe[wqeFlags] |= wantsCQE
+		q.hasSignal = false
+	}
 	left := q.known - q.consumed
 	done := completion{counter: q.consumed, title: title{userIndex: q.UserIndex, queue: uint32(wqe[wqeOpcode])<<24 | uint32(q.Number)}}
 	switch {
@@ -114,9 +118,11 @@ func (c *Card) executeWQE(q *SQ, wqe []byte, whole bool) Syndrome {
 		return c.Reject(q, SyndromeOperation, control.BadWQE, "a size of %d segments", size)
 	case !whole:
 		return c.Reject(q, SyndromeOperation, control.BadRecord, "its %d segments run past the doorbell record", size)
-	case q.Extension != nil && opcode != opcodeNOP && opcode != opcodeSend && opcode != opcodeLSO && opcode != opcodeMultiPacket:
+	case q.Extension != nil && opcode != opcodeNOP && (q.NoFrames || opcode != opcodeSend && opcode != opcodeLSO && opcode != opcodeMultiPacket):
 		q.Requests++
 		return q.Extension(wqe)
+	case q.NoFrames && opcode != opcodeNOP:
+		return c.Reject(q, SyndromeOperation, control.BadWQE, "this queue has no opcode %#x", opcode)
 	case be.Uint32(wqe[wqeImmediate:]) != 0 || wqe[0] != 0:
 		return c.Reject(q, SyndromeOperation, control.BadWQE, "the opmod and immediate fields are not zero")
 	}

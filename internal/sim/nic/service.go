@@ -1,7 +1,9 @@
 package nic
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/rpc"
 	"net/rpc/jsonrpc"
@@ -15,34 +17,38 @@ import (
 // ends. A front end embeds it, and adds the rest. Its methods take the lock.
 type Service struct{ Card *Card }
 
-// Serve offers the methods of a struct that embeds Service on the control socket.
-func Serve(dir control.Dir, service any) error {
+// Serve offers the methods of a struct that embeds Service on the control socket,
+// until the result is closed.
+func Serve(dir control.Dir, service any) (io.Closer, error) {
 	server := rpc.NewServer()
 	if err := server.RegisterName(control.Service, service); err != nil {
-		return err
+		return nil, err
 	}
 	path := dir.Socket()
 	// A killed simulator leaves its socket behind.
 	_ = os.Remove(path)
 	listener, err := net.Listen("unix", path)
 	if err != nil {
-		return fmt.Errorf("create the control socket: %w", err)
+		return nil, fmt.Errorf("create the control socket: %w", err)
 	}
 	go func() {
 		for {
-			if conn, err := listener.Accept(); err == nil {
+			switch conn, err := listener.Accept(); {
+			case err == nil:
 				go server.ServeCodec(jsonrpc.NewServerCodec(conn))
-			} else {
+			case errors.Is(err, net.ErrClosed):
+				return
+			default:
 				time.Sleep(10 * time.Millisecond)
 			}
 		}
 	}()
-	return os.Chmod(path, 0o600)
+	return listener, os.Chmod(path, 0o600)
 }
 
 // Counters answers control.Client.Counters.
 func (s Service) Counters(_ control.None, counters *control.Counters) error {
-	lost := s.Card.port.wire.Lost(s.Card.port.farLinks)
+	lost := s.Card.port.wire.Lost()
 	s.Card.Lock()
 	defer s.Card.Unlock()
 	*counters = s.Card.snapshot()

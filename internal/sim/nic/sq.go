@@ -37,6 +37,8 @@ type SQ struct {
 	Unready string
 	// Extension, if set, executes the WQEs whose opcode is not one of Ethernet's.
 	Extension func(wqe []byte) Syndrome
+	// NoFrames hands all opcodes but NOP to Extension: the queue is not for Ethernet.
+	NoFrames bool
 	// OnFatal, if set, reports a failure that no CQE announces.
 	OnFatal func()
 	control.SendCounters
@@ -50,6 +52,9 @@ type SQ struct {
 	// doorbells, which a front end may see out of order.
 	lastHead uint64
 	rung     [2]uint64
+	// signalled is the index of a WQE that gets a CQE without asking, if hasSignal.
+	signalled uint16
+	hasSignal bool
 	// suspicion is what the audit found amiss, since suspected.
 	suspicion suspicion
 	suspected time.Time
@@ -71,6 +76,10 @@ func (c *Card) RemoveSQ(q *SQ) {
 
 // State returns the queue's state.
 func (q *SQ) State() State { return q.state }
+
+// Signal has the WQE at index completed even if it does not ask for that in the
+// ring. The copy of a WQE that follows a doorbell (BlueFlame) may ask instead.
+func (q *SQ) Signal(index uint16) { q.signalled, q.hasSignal = index, true }
 
 // SetSQState changes the state of a queue. Reset empties its ring.
 func (c *Card) SetSQState(q *SQ, next State) {

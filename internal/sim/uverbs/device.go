@@ -63,7 +63,8 @@ func Start(setup control.Setup) (*Device, error) {
 		return nil, err
 	}
 	d.card.Start(d)
-	return d, nic.Serve(setup.Dir, service{nic.Service{Card: d.card}, d})
+	_, err = nic.Serve(setup.Dir, service{nic.Service{Card: d.card}, d})
+	return d, err
 }
 
 func (d *Device) nextSerial() uint32 {

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/pci"
 	"github.com/rdmatap/rdmatap/internal/sim/vm/session"
 )
 
@@ -65,6 +66,7 @@ func plugCard(m *machine, config control.Config, index int, dir control.Dir) (ca
 	if err != nil {
 		return card{}, err
 	}
+	defer cable.Close()
 	socket := filepath.Join(string(dir), "vfio")
 	slot := fmt.Sprintf("slot%d", index)
 	device, err := json.Marshal(map[string]any{"driver": "vfio-user-pci", "bus": slot, "socket": map[string]string{"type": "unix", "path": socket}})
@@ -74,16 +76,16 @@ func plugCard(m *machine, config control.Config, index int, dir control.Dir) (ca
 	m.add("-device", fmt.Sprintf("pcie-root-port,id=%s,chassis=%d", slot, index+1), "-device", string(device))
 	m.add("-netdev", fmt.Sprintf("dgram,id=cable%d,local.type=fd,local.str=%d", index, farEnd))
 	m.add("-device", fmt.Sprintf("virtio-net-pci,netdev=cable%d,mac=%s,romfile=,ctrl_rx=off,ctrl_rx_extra=off,ctrl_vlan=off,rx_queue_size=1024", index, cables[index].FarMAC))
-	function, err := startFunction(config, index, dir, socket, cable)
+	address, err := net.ParseMAC(cables[index].HostMAC)
+	if err != nil {
+		return card{}, err
+	}
+	function, err := pci.Start(pci.Setup{Card: config, MAC: address, Dir: dir, Socket: socket, Cable: cable})
 	if err != nil {
 		return card{}, err
 	}
 	go answerControl(port, dir)
 	return card{function, dir}, nil
-}
-
-func startFunction(control.Config, int, control.Dir, string, *os.File) (io.Closer, error) {
-	return nil, errors.New("this build has no PCI card")
 }
 
 // answerControl passes the guest's control calls to the card, and the answers back.
