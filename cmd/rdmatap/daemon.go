@@ -15,8 +15,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/rdmatap/rdmatap/bridge"
-	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/doctor"
+	control "github.com/rdmatap/rdmatap/internal/instance/legacy"
 	"github.com/rdmatap/rdmatap/internal/metrics"
 	"github.com/rdmatap/rdmatap/mlx5"
 )

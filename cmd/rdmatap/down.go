@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rdmatap/rdmatap/internal/control"
+	control "github.com/rdmatap/rdmatap/internal/instance/legacy"
 	"github.com/rdmatap/rdmatap/internal/quote"
 	"github.com/rdmatap/rdmatap/internal/tap"
 )

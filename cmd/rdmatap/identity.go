@@ -6,7 +6,7 @@ import (
 	"regexp"
 
 	"github.com/rdmatap/rdmatap/bridge"
-	"github.com/rdmatap/rdmatap/internal/control"
+	control "github.com/rdmatap/rdmatap/internal/instance/legacy"
 	"github.com/rdmatap/rdmatap/internal/quote"
 	"github.com/rdmatap/rdmatap/internal/tap"
 	"github.com/rdmatap/rdmatap/mlx5"

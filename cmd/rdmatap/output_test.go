@@ -11,7 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/rdmatap/rdmatap/bridge"
-	"github.com/rdmatap/rdmatap/internal/control"
+	control "github.com/rdmatap/rdmatap/internal/instance/legacy"
 )
 
 func TestNamesStayText(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rdmatap/rdmatap/bridge"
-	"github.com/rdmatap/rdmatap/internal/control"
+	control "github.com/rdmatap/rdmatap/internal/instance/legacy"
 )
 
 func statsCommand() *cobra.Command {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/control"
+	control "github.com/rdmatap/rdmatap/internal/instance/legacy"
 )
 
 func TestBadUsageNamesWhatIsValid(t *testing.T) {

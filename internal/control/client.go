@@ -5,135 +5,136 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/rdmatap/rdmatap/bridge"
 )
 
-// ErrNotRunning means that no instance answers to the name.
-var ErrNotRunning = errors.New("is not running")
-
+// How long a client waits, unless its context ends sooner.
 const (
-	queryTimeout = 5 * time.Second
-	downTimeout  = 30 * time.Second
+	QueryTimeout  = 5 * time.Second
+	ChangeTimeout = 30 * time.Second
 )
 
-// Status asks an instance for its state.
-func (d Dir) Status(ctx context.Context, name string) (Status, error) {
-	return query(ctx, d, name, verbShow, func(r reply) *Status { return r.Status })
+// Call sends a request to the daemon that has the NIC request.Name: its own, or
+// else `serve`. Without a name it goes to `serve`. It tries again for as long as
+// the daemon asks it to. each, which may be nil, gets the frames of a trace.
+func (d Dir) Call(ctx context.Context, request Request, each func(frame json.RawMessage) error) (Reply, error) {
+	return Retry(ctx, func() (Reply, error) {
+		conn, err := d.Dial(request.Name)
+		if err != nil {
+			return Reply{}, err
+		}
+		defer conn.Close()
+		return Exchange(ctx, conn, request, each)
+	})
 }
 
-// Stats asks an instance for its counters.
-func (d Dir) Stats(ctx context.Context, name string) (bridge.Stats, error) {
-	return query(ctx, d, name, verbStats, func(r reply) *bridge.Stats { return r.Stats })
+// Retry repeats a call while it fails with [ErrTryAgain], until ctx is done.
+func Retry[T any](ctx context.Context, call func() (T, error)) (T, error) {
+	result, err := call()
+	for pause := 2 * time.Millisecond; errors.Is(err, ErrTryAgain); pause = min(2*pause, 100*time.Millisecond) {
+		select {
+		case <-ctx.Done():
+			return result, err
+		case <-time.After(pause):
+		}
+		result, err = call()
+	}
+	return result, err
 }
 
-func query[T Status | bridge.Stats](ctx context.Context, d Dir, name string, v verb, pick func(reply) *T) (result T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	conn, err := d.dial(name)
-	if err != nil {
-		return result, err
-	}
-	defer conn.Close()
-	last, err := exchange(ctx, conn, name, request{Verb: v}, nil)
-	if err != nil {
-		return result, err
-	}
-	if pick(last) == nil {
-		return result, fmt.Errorf("instance %q sent an empty answer", name)
-	}
-	return *pick(last), nil
-}
-
-// Trace calls each for an instance's next count frames.
-func (d Dir) Trace(ctx context.Context, name string, count int, each func(bridge.TraceRecord) error) error {
-	conn, err := d.dial(name)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	_, err = exchange(ctx, conn, name, request{Verb: verbTrace, Count: count}, each)
-	return err
-}
-
-// Down ends an instance, and waits for its process to exit.
-func (d Dir) Down(ctx context.Context, name string) error {
-	ctx, cancel := context.WithTimeout(ctx, downTimeout)
-	defer cancel()
-	conn, err := d.dial(name)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	// Where the process cannot be seen, as from another PID namespace, the reply
-	// must do: it comes after all else is released.
-	process := -1
-	if who, err := peer(conn); err == nil && int(who.Pid) != os.Getpid() {
-		if process, err = unix.PidfdOpen(int(who.Pid), 0); err == nil {
-			defer unix.Close(process)
+// Dial connects as [Dir.Call] does.
+func (d Dir) Dial(name string) (*Conn, error) {
+	if name != "" {
+		if conn, err := d.DialOwn(name); !errors.Is(err, ErrNotRunning) {
+			return conn, err
 		}
 	}
-	if _, err := exchange(ctx, conn, name, request{Verb: verbDown}, nil); err != nil || process < 0 {
-		return err
+	conn, err := d.dial(d.ServeSocket(), "")
+	if errors.Is(err, ErrNoDaemon) && name != "" {
+		return nil, NotRunning(name)
 	}
-	for ctx.Err() == nil {
-		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(process), Events: unix.POLLIN}}, 100); n > 0 {
-			return nil
-		}
-	}
-	return fmt.Errorf("instance %q has released everything, but its process is still there: %w", name, ctx.Err())
+	return conn, err
 }
 
-func (d Dir) dial(name string) (conn *net.UnixConn, err error) {
-	path, err := d.path(name, socketSuffix)
+// DialOwn connects to an instance that has a process to itself.
+func (d Dir) DialOwn(name string) (*Conn, error) {
+	path, err := d.Path(name, SocketSuffix)
 	if err != nil {
 		return nil, err
 	}
-	err = withAddress(path, func(address string) (err error) {
+	return d.dial(path, name)
+}
+
+// NotRunning is [ErrNotRunning], for a name.
+func NotRunning(name string) error { return fmt.Errorf("an instance named %q %w", name, ErrNotRunning) }
+
+func (d Dir) dial(path, name string) (*Conn, error) {
+	var conn *net.UnixConn
+	err := withAddress(path, func(address string) (err error) {
 		conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: address})
 		return err
 	})
+	absent := errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ECONNREFUSED)
 	switch {
-	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ECONNREFUSED):
-		return nil, fmt.Errorf("an instance named %q %w", name, ErrNotRunning)
+	case absent && name == "":
+		return nil, fmt.Errorf("%w in %q: start it with `systemctl start rdmatap` or `rdmatap serve --detach`", ErrNoDaemon, string(d))
+	case absent:
+		return nil, NotRunning(name)
 	case errors.Is(err, unix.EACCES):
-		return nil, fmt.Errorf("instance %q: %w: run as root, or as the user who started it", name, unix.EACCES)
+		return nil, fmt.Errorf("%s: %w: run as root, or as the user who started it", daemonOf(name), unix.EACCES)
+	case errors.Is(err, unix.EAGAIN):
+		return nil, fmt.Errorf("%s has too many clients waiting: %w", daemonOf(name), ErrTryAgain)
 	case err != nil:
-		return nil, fmt.Errorf("reach instance %q in %q: %w", name, string(d), err)
+		return nil, fmt.Errorf("reach %s in %q: %w", daemonOf(name), string(d), err)
 	}
-	return conn, nil
+	return &Conn{UnixConn: conn}, nil
 }
 
-func exchange(ctx context.Context, conn *net.UnixConn, name string, asked request, each func(bridge.TraceRecord) error) (reply, error) {
+func daemonOf(name string) string {
+	if name == "" {
+		return "`rdmatap serve`"
+	}
+	return fmt.Sprintf("instance %q", name)
+}
+
+// Exchange sends a request on a new connection, and returns the last reply.
+func Exchange(ctx context.Context, conn *Conn, request Request, each func(frame json.RawMessage) error) (Reply, error) {
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
-	err := json.NewEncoder(conn).Encode(asked)
-	for decoder := json.NewDecoder(conn); err == nil; {
-		var r reply
-		switch err = decoder.Decode(&r); {
+	daemon := daemonOf(request.Name)
+	// A daemon that refuses a request may close early. Its reply says why.
+	err := Send(conn, request)
+	if HungUp(err) {
+		err = nil
+	}
+	for err == nil {
+		var reply Reply
+		reply, err = Receive[Reply](conn)
+		switch {
 		case err != nil:
-		case r.Error != "":
-			return r, fmt.Errorf("instance %q: %s", name, r.Error)
-		case r.Frame == nil || each == nil:
-			return r, nil
+		case reply.Error != "" && (reply.Code != "" || request.Name == ""):
+			return reply, reply.Err()
+		case reply.Error != "":
+			return reply, fmt.Errorf("%s: %w", daemon, reply.Err())
+		case reply.Frame == nil || each == nil:
+			return reply, nil
 		default:
-			if err := each(*r.Frame); err != nil {
-				return r, err
+			if err := each(reply.Frame); err != nil {
+				return reply, err
 			}
 		}
 	}
 	switch {
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return reply{}, fmt.Errorf("instance %q does not answer: if its process is stopped, continue or kill it: %w", name, ctx.Err())
+		return Reply{}, fmt.Errorf("%s does not answer (%w): if its process is stopped, continue or kill it, or else %w", daemon, ctx.Err(), ErrTryAgain)
 	case ctx.Err() != nil:
-		return reply{}, ctx.Err()
-	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, unix.ECONNRESET), errors.Is(err, unix.EPIPE):
-		return reply{}, fmt.Errorf("instance %q %w any more", name, ErrNotRunning)
+		return Reply{}, ctx.Err()
+	case HungUp(err) && request.Name == "":
+		return Reply{}, fmt.Errorf("%w any more", ErrNoDaemon)
+	case HungUp(err):
+		return Reply{}, fmt.Errorf("%s %w any more", daemon, ErrNotRunning)
 	}
-	return reply{}, fmt.Errorf("talk to instance %q: %w", name, err)
+	return Reply{}, fmt.Errorf("talk to %s: %w", daemon, err)
 }

@@ -1,5 +1,5 @@
-// Package control is how commands find and talk to running instances: the run
-// directory, the lock on each name, and each instance's control socket.
+// Package control is how commands and plugins talk to running daemons: the run
+// directory, the protocol, its client and its server. It needs no cgo.
 package control
 
 import (
@@ -9,8 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -20,12 +18,8 @@ import (
 // DirVariable names the environment variable that moves the run directory.
 const DirVariable = "RDMATAP_RUN_DIR"
 
-const (
-	lockSuffix   = ".lock"
-	socketSuffix = ".sock"
-	recordSuffix = ".json"
-	draftSuffix  = ".draft"
-)
+// SocketSuffix follows an instance's name in the name of its socket.
+const SocketSuffix = ".sock"
 
 // Dir is the path of a run directory, which need not exist yet.
 type Dir string
@@ -33,43 +27,23 @@ type Dir string
 // DefaultDir is the run directory of this process.
 func DefaultDir() Dir {
 	path := cmp.Or(os.Getenv(DirVariable), "/run/rdmatap")
-	if absolute, err := filepath.Abs(path); err == nil { // a daemon leaves its working directory
+	// A daemon leaves its working directory.
+	if absolute, err := filepath.Abs(path); err == nil {
 		path = absolute
 	}
 	return Dir(path)
 }
 
-// path is the only way from a name to a file. A valid name has no slash.
-func (d Dir) path(name, suffix string) (string, error) {
+// Path is the only way from an instance's name to a file. A valid name has no slash.
+func (d Dir) Path(name, suffix string) (string, error) {
 	if err := tap.ValidateName(name); err != nil {
 		return "", err
 	}
 	return filepath.Join(string(d), name+suffix), nil
 }
 
-// Names lists the instances that are running or have left files behind, with
-// rdmatap2 before rdmatap10.
-func (d Dir) Names() ([]string, error) {
-	entries, err := os.ReadDir(string(d))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, d.explain(err)
-	}
-	var names []string
-	for _, entry := range entries {
-		suffix := filepath.Ext(entry.Name())
-		name := strings.TrimSuffix(entry.Name(), suffix)
-		if (suffix == socketSuffix || suffix == recordSuffix) && tap.ValidateName(name) == nil {
-			names = append(names, name)
-		}
-	}
-	slices.SortFunc(names, func(a, b string) int {
-		const digits = "0123456789"
-		return cmp.Or(cmp.Compare(strings.TrimRight(a, digits), strings.TrimRight(b, digits)), cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
-	})
-	return slices.Compact(names), nil
-}
+// ServeSocket is where `rdmatap serve` listens. No instance's file has that suffix.
+func (d Dir) ServeSocket() string { return filepath.Join(string(d), "serve.socket") }
 
 // Check reports whether an instance could start here. It creates nothing.
 func (d Dir) Check() error {
@@ -90,12 +64,16 @@ func (d Dir) Check() error {
 	if err == nil {
 		err = unix.Faccessat(unix.AT_FDCWD, path, unix.W_OK|unix.X_OK, unix.AT_EACCESS)
 	}
-	return d.explain(err)
+	return d.Explain(err)
 }
 
-func (d Dir) explain(err error) error {
-	if err == nil {
+// Explain adds the directory and the cure to an error from using it.
+func (d Dir) Explain(err error) error {
+	switch {
+	case err == nil:
 		return nil
+	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
+		return fmt.Errorf("run directory %q: %w (make room there, or set %s to another directory)", string(d), err, DirVariable)
 	}
 	return fmt.Errorf("run directory %q: %w (run as root, or set %s to a directory that only you can write)", string(d), err, DirVariable)
 }
@@ -112,11 +90,4 @@ func withAddress(path string, use func(address string) error) error {
 	}
 	defer unix.Close(dir)
 	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir, filepath.Base(path)))
-}
-
-func removeIfThere(path string) error {
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
 }

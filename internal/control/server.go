@@ -1,89 +1,108 @@
 package control
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"sync"
 	"time"
 
-	"github.com/rdmatap/rdmatap/bridge"
+	"golang.org/x/sys/unix"
 )
 
 // Limits of the control socket.
 const (
-	maxRequest = 1024
+	maxRequest = 64 << 10
+	// maxClients does not count traces, which last as long as their readers like.
 	maxClients = 32
 	// patience is how long a client may take to send its request, or to take a
 	// reply other than a trace's.
 	patience = 2 * time.Second
 )
 
-// Instance is what a [Server] answers for.
-type Instance interface {
-	Status() Status
-	Stats() bridge.Stats
-	Trace(ctx context.Context, count int, each func(bridge.TraceRecord) error) error
-	// Down returns once the instance has released everything.
-	Down() error
+// Handler answers a request. For a trace it first sends frames on conn, and ctx
+// is done when the reader goes away. Any ctx is done when the server closes.
+type Handler func(ctx context.Context, conn *Conn, request Request) (Reply, error)
+
+// Listen makes a control socket, in place of any that a dead process has left.
+// Clients wait in its backlog for as long as no [Server] answers.
+func Listen(path string) (*os.File, error) {
+	err := os.Remove(path)
+	var listener *net.UnixListener
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		err = withAddress(path, func(address string) (err error) {
+			listener, err = net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: address})
+			return err
+		})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open the control socket %q: %w", path, err)
+	}
+	listener.SetUnlinkOnClose(false) // The holder of the name does that.
+	defer listener.Close()
+	// Whoever connects before this is turned away by their credentials.
+	if err := os.Chmod(path, 0o600); err != nil {
+		return nil, fmt.Errorf("protect the control socket: %w", err)
+	}
+	return listener.File()
 }
 
-// Server is an instance's control socket.
+// Server answers on a control socket.
 type Server struct {
 	listener *net.UnixListener
+	handler  Handler
 	owner    uint32
 	patience time.Duration
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 }
 
-// Serve answers on the claim's socket until [Server.Close].
-func (c *Claim) Serve(instance Instance) (*Server, error) {
-	s := &Server{owner: uint32(os.Geteuid()), patience: patience}
-	return s, s.start(c.stem+socketSuffix, instance)
+// Serve answers on a socket from [Listen], which stays the caller's.
+func Serve(socket *os.File, handler Handler) (*Server, error) {
+	return serve(socket, handler, patience)
 }
 
-func (s *Server) start(path string, instance Instance) error {
-	err := removeIfThere(path)
+func serve(socket *os.File, handler Handler, patience time.Duration) (*Server, error) {
+	// Clients are told the process that listened last, and `down` waits for that one.
+	raw, err := socket.SyscallConn()
 	if err == nil {
-		err = withAddress(path, func(address string) (err error) {
-			s.listener, err = net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: address})
-			return err
-		})
+		err = raw.Control(func(fd uintptr) { _ = unix.Listen(int(fd), unix.SOMAXCONN) })
+	}
+	var listener net.Listener
+	if err == nil {
+		listener, err = net.FileListener(socket)
 	}
 	if err != nil {
-		return fmt.Errorf("open the control socket %q: %w", path, err)
+		return nil, fmt.Errorf("answer on the control socket: %w", err)
 	}
-	s.listener.SetUnlinkOnClose(false) // that is the claim's job
-	// Whoever connects before this is turned away by their credentials.
-	if err := os.Chmod(path, 0o600); err != nil {
-		s.listener.Close()
-		return fmt.Errorf("protect the control socket: %w", err)
+	unixListener, ok := listener.(*net.UnixListener)
+	if !ok {
+		listener.Close()
+		return nil, errors.New("the control socket is not a Unix socket")
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	s.stop = stop
-	s.running.Go(func() { s.accept(ctx, instance) })
-	return nil
+	s := &Server{listener: unixListener, handler: handler, owner: uint32(os.Geteuid()), patience: patience, stop: stop}
+	s.running.Go(func() { s.accept(ctx) })
+	return s, nil
 }
 
-// Close ends traces, and waits for the other replies to be sent.
+// Close stops accepting, ends traces, and waits for the other replies to be sent.
 func (s *Server) Close() {
-	s.stop()
 	s.listener.Close()
+	s.stop()
 	s.running.Wait()
 }
 
-func (s *Server) accept(ctx context.Context, instance Instance) {
+func (s *Server) accept(ctx context.Context) {
 	// Clients beyond the limit wait in the kernel's backlog.
 	slots := make(chan struct{}, maxClients)
 	for ctx.Err() == nil {
 		slots <- struct{}{}
 		conn, err := s.listener.AcceptUnix()
-		if err != nil { // closed, or out of descriptors for now
+		if err != nil { // It is closed, or out of descriptors for now.
 			<-slots
 			select {
 			case <-ctx.Done():
@@ -92,77 +111,79 @@ func (s *Server) accept(ctx context.Context, instance Instance) {
 			continue
 		}
 		s.running.Go(func() {
-			defer func() { <-slots }()
-			defer conn.Close()
-			last, err := s.answer(ctx, conn, instance)
-			if err != nil {
-				last = reply{Error: err.Error()}
-			}
-			_ = conn.SetWriteDeadline(time.Now().Add(s.farewell(ctx)))
-			_ = json.NewEncoder(conn).Encode(last) // there is nobody else to tell
+			freeSlot := sync.OnceFunc(func() { <-slots })
+			defer freeSlot()
+			s.attend(ctx, &Conn{UnixConn: conn, limit: maxRequest}, freeSlot)
 		})
 	}
 }
 
-// farewell is the time for the last reply. A stalled reader must not delay an exit.
-func (s *Server) farewell(ctx context.Context) time.Duration {
+func (s *Server) attend(ctx context.Context, conn *Conn, freeSlot func()) {
+	var reply Reply
+	request, err := s.read(ctx, conn)
+	switch {
+	case err != nil:
+	case request.Verb == VerbTrace:
+		freeSlot()
+		reply, err = s.trace(ctx, conn, request)
+	default:
+		reply, err = s.handler(ctx, conn, request)
+	}
+	if conn.kept {
+		return
+	}
+	defer conn.Close()
+	if err != nil {
+		reply = Failure(err)
+	}
+	_ = conn.SetWriteDeadline(time.Now().Add(s.timeAllowed(ctx)))
+	if err := Send(conn, reply); err != nil && reply.Undo != nil {
+		reply.Undo()
+	}
+}
+
+// timeAllowed is less once the server closes: a stalled client must not delay an exit.
+func (s *Server) timeAllowed(ctx context.Context) time.Duration {
 	if ctx.Err() != nil {
 		return s.patience / 10
 	}
 	return s.patience
 }
 
-func (s *Server) answer(ctx context.Context, conn *net.UnixConn, instance Instance) (reply, error) {
-	asked, err := s.read(ctx, conn)
-	if err != nil {
-		return reply{}, err
-	}
-	if who, err := peer(conn); err != nil || who.Uid != s.owner && who.Uid != 0 {
-		return reply{}, fmt.Errorf("permission denied: only user %d, who started this instance, and root may use it", s.owner)
-	}
-	switch asked.Verb {
-	case verbShow:
-		return reply{Status: new(instance.Status())}, nil
-	case verbStats:
-		return reply{Stats: new(instance.Stats())}, nil
-	case verbTrace:
-		return reply{}, s.trace(ctx, conn, instance, asked.Count)
-	case verbDown:
-		return reply{}, instance.Down()
-	}
-	return reply{}, fmt.Errorf("unknown request %q: this instance knows show, stats, trace and down; restart it if rdmatap was upgraded", asked.Verb)
-}
-
-func (s *Server) read(ctx context.Context, conn *net.UnixConn) (asked request, err error) {
+func (s *Server) read(ctx context.Context, conn *Conn) (Request, error) {
 	_ = conn.SetReadDeadline(time.Now().Add(s.patience))
-	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
-	line, err := bufio.NewReaderSize(conn, maxRequest).ReadSlice('\n')
-	if errors.Is(err, bufio.ErrBufferFull) {
-		return asked, fmt.Errorf("the request is longer than %d bytes", maxRequest)
-	} else if err != nil {
-		return asked, fmt.Errorf("no whole request within %v: %w", s.patience, err)
+	stop := context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now().Add(s.timeAllowed(ctx))) })
+	request, err := Receive[Request](conn)
+	stop()
+	_ = conn.SetReadDeadline(time.Time{})
+	late := errors.Is(err, os.ErrDeadlineExceeded) || HungUp(err)
+	switch {
+	case errors.Is(err, errTooLong):
+		return request, fmt.Errorf("the request is longer than %d bytes", maxRequest)
+	case late:
+		return request, fmt.Errorf("no whole request came in time (%w): %w", err, ErrTryAgain)
+	case err != nil:
+		return request, fmt.Errorf("the request is malformed: %w", err)
 	}
-	if err := json.Unmarshal(line, &asked); err != nil {
-		return asked, fmt.Errorf("the request is malformed: %w", err)
+	if who, err := conn.Peer(); err != nil || who.Uid != s.owner && who.Uid != 0 {
+		return request, fmt.Errorf("permission denied: only user %d, who started this instance, and root may use it", s.owner)
 	}
-	return asked, nil
+	return request, nil
 }
 
 // trace waits as long as the reader likes, since a pager is slow. It ends when
 // the reader goes away, even if no frame comes to show that.
-func (s *Server) trace(closing context.Context, conn *net.UnixConn, instance Instance, count int) error {
+func (s *Server) trace(closing context.Context, conn *Conn, request Request) (Reply, error) {
 	ctx, cancel := context.WithCancel(closing)
 	defer cancel()
-	_ = conn.SetReadDeadline(time.Time{})
 	s.running.Go(func() {
 		_, _ = conn.Read(make([]byte, 1))
 		cancel()
 	})
 	defer context.AfterFunc(ctx, func() { _ = conn.SetWriteDeadline(time.Now()) })()
-	encoder := json.NewEncoder(conn)
-	err := instance.Trace(ctx, count, func(frame bridge.TraceRecord) error { return encoder.Encode(reply{Frame: &frame}) })
+	reply, err := s.handler(ctx, conn, request)
 	if err != nil && closing.Err() != nil {
-		return errors.New("the instance has ended")
+		return reply, fmt.Errorf("the daemon is ending or being replaced: %w", ErrTryAgain)
 	}
-	return err
+	return reply, err
 }

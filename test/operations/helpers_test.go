@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/control"
+	control "github.com/rdmatap/rdmatap/internal/instance/legacy"
 	sim "github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/test/rig"
 )

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/control"
+	control "github.com/rdmatap/rdmatap/internal/instance/legacy"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/rig"

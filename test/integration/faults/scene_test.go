@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	instance "github.com/rdmatap/rdmatap/internal/control"
+	instance "github.com/rdmatap/rdmatap/internal/instance/legacy"
 	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
 	"github.com/rdmatap/rdmatap/test/integration/faults/fakekernel"
