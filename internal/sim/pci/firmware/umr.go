@@ -18,7 +18,7 @@ const (
 	// umrPages is the page list, or a data segment that points to it.
 	umrPages = 128
 
-	umrHasOffset, umrChecksInUse, umrChecksFree, umrInline = 0x10, 0x20, 0x40, 0x80
+	umrHasOffset, umrFailsIfInUse, umrFailsIfFree, umrInline = 0x10, 0x20, 0x40, 0x80
 
 	unitBytes = 16
 )
@@ -39,7 +39,7 @@ func (f *Firmware) executeUMR(q *nic.SQ, wqe []byte) nic.Syndrome {
 	switch {
 	case k == nil || k.pages == nil || !k.changeable:
 		return f.card.Reject(q, nic.SyndromeProtection, control.BadKey, "a UMR cannot change key %#x", number)
-	case flags&umrChecksFree != 0 && !k.Free, flags&umrChecksInUse != 0 && k.Free:
+	case flags&umrFailsIfFree != 0 && k.Free, flags&umrFailsIfInUse != 0 && !k.Free:
 		return f.card.Reject(q, nic.SyndromeProtection, control.BadKey, "a UMR with flags %#x, where key %#x has free=%t", flags, number, k.Free)
 	}
 	size, list := int(be.Uint16(wqe[umrUnits:]))*unitBytes, wqe[umrPages:]
