@@ -2,9 +2,6 @@ package offload
 
 import "slices"
 
-// Merging says which protocols may be merged.
-type Merging struct{ TCP, UDP bool }
-
 // Packet is one write to the TAP.
 type Packet struct {
 	// Pieces go to one writev. Pieces[0] starts with the virtio header. For a
@@ -125,7 +122,7 @@ func (c *Coalescer) Add(frame []byte, cardVerified bool) {
 				}
 				return
 			}
-			r.open = !endsRun(frame, l)
+			r.open, r.longest = !endsRun(frame, l), c.merging.longest(l.ipv6)
 		}
 		slot.run = newest
 	}

@@ -25,7 +25,15 @@ func FuzzSegment(f *testing.F) {
 			h, frame := p.fromTAP(mss)
 			f.Add(slices.Concat(h[:], frame), uint8(i+mss), uint16(1500), mss == 1)
 		}
-		h, frame, _ := tunnelled(p)
+		for start := range uint16(24) {
+			h, frame := p.fromTAP(0)
+			h.SetChecksumStart(start)
+			h.SetChecksumOffset(0)
+			f.Add(slices.Concat(h[:], frame), uint8(i), uint16(1500), start%3 != 0)
+		}
+		h, frame := p.fromTAP(10)
+		f.Add(slices.Concat(h[:], p.withoutLength(frame)), uint8(i), uint16(1500), false)
+		h, frame, _ = tunnelled(p)
 		f.Add(slices.Concat(h[:], frame), uint8(i), uint16(1500), false)
 	}
 	f.Fuzz(func(t *testing.T, read []byte, cardIndex uint8, mtu uint16, addTag bool) {
@@ -39,22 +47,33 @@ func FuzzSegment(f *testing.F) {
 		}
 		before := slices.Clone(frame)
 		s := NewSegmenter(allCards[int(cardIndex)%len(allCards)])
-		if s.Start(h, frame, int(mtu)) != Accepted {
+		measured, measuredBytes, verdict := Measure(h, frame, int(mtu))
+		mergeAll.Admits(h, frame)
+		LinkLocal(frame)
+		wantFrames(t, [][]byte{frame}, [][]byte{before})
+		if s.Start(h, frame, int(mtu)) != verdict || s.Segments() != measured || s.WireBytes() != measuredBytes {
+			t.Fatal("Measure and Start disagree")
+		}
+		if verdict != Accepted {
 			if s.Pending() {
 				t.Fatal("a refused frame has sends")
 			}
 			return
 		}
+		linkHeader := before[:linkHeaderLen(before)]
 
 		segments, total := 0, 0
 		for _, send := range drain(t, s, frame) {
+			if !bytes.HasPrefix(slices.Concat(send.Header, send.Payload), linkHeader) {
+				t.Fatal("the Ethernet header or a tag was changed")
+			}
 			size := len(send.Payload)
 			if send.MSS != 0 {
 				size = int(send.MSS)
 			}
 			for payload := range slices.Chunk(send.Payload, size) {
 				length := len(send.Header) + len(payload)
-				if length > int(mtu)+22 {
+				if length > int(mtu)+18 {
 					t.Fatalf("sent %d bytes at MTU %d", length, mtu)
 				}
 				segments, total = segments+1, total+length
@@ -63,10 +82,22 @@ func FuzzSegment(f *testing.F) {
 		if segments != s.Segments() || total != s.WireBytes() {
 			t.Fatalf("counted %d frames and %d bytes, sent %d and %d", s.Segments(), s.WireBytes(), segments, total)
 		}
+		if l := &s.layout; h.GSOType() != GSONone && get16(before, l.lengthField()) == 0 && l.lengthFits() {
+			l.setLengths(before, l.end)
+		}
 		if first := firstDifference(before, frame); first < len(frame)-2 && !bytes.Equal(before[first+2:], frame[first+2:]) {
 			t.Fatal("more than one checksum was written")
 		}
 	})
+}
+
+// linkHeaderLen is the length of the Ethernet header and all whole tags.
+func linkHeaderLen(frame []byte) int {
+	n := 14
+	for n+4 <= len(frame) && (string(frame[n-2:n]) == "\x81\x00" || string(frame[n-2:n]) == "\x88\xa8") {
+		n += 4
+	}
+	return n
 }
 
 func firstDifference(a, b []byte) (i int) {

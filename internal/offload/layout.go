@@ -1,6 +1,9 @@
 package offload
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"math"
+)
 
 // Ethernet (IEEE 802.3, 802.1Q).
 const (
@@ -102,20 +105,21 @@ type layout struct {
 
 // parse fills in l. Unless it returns transport, only l.ip has a meaning.
 // Precondition: frame has at least ethernetLen bytes.
-func (l *layout) parse(frame []byte) content {
-	l.ip = ethernetLen
-	etherType := get16(frame, ethernetType)
-	for isTag(etherType) && l.ip+tagLen <= len(frame) {
-		etherType = get16(frame, l.ip+2)
-		l.ip += tagLen
-	}
+func (l *layout) parse(frame []byte) content { return l.parseFrame(frame, false) }
+
+// parseFrame is parse for any frame. In a GSO frame, an IP length of 0 stands for
+// the rest of the frame. Windows guests send those, and Linux cuts them
+// (inet_gso_segment, ipv6_gso_segment).
+func (l *layout) parseFrame(frame []byte, gso bool) content {
+	var etherType uint16
+	etherType, l.ip = skipTags(frame)
 
 	var whole bool
 	switch etherType {
 	case etherTypeIPv4:
-		whole = l.parseIPv4(frame)
+		whole = l.parseIPv4(frame, gso)
 	case etherTypeIPv6:
-		whole = l.parseIPv6(frame)
+		whole = l.parseIPv6(frame, gso)
 	default:
 		return unrelated
 	}
@@ -144,12 +148,15 @@ func (l *layout) parse(frame []byte) content {
 	return transport
 }
 
-func (l *layout) parseIPv4(frame []byte) (whole bool) {
+func (l *layout) parseIPv4(frame []byte, gso bool) (whole bool) {
 	ip := frame[l.ip:]
 	if len(ip) < ipv4Len || ip[0]>>4 != 4 {
 		return false
 	}
 	headerLen, totalLen := int(ip[0]&0x0f)*4, int(get16(ip, ipv4TotalLen))
+	if totalLen == 0 && gso {
+		totalLen = len(ip)
+	}
 	l.ipv6, l.proto = false, protocol(ip[ipv4Protocol])
 	l.l4, l.end = l.ip+headerLen, l.ip+totalLen
 	return ipv4Len <= headerLen && headerLen <= totalLen && totalLen <= len(ip) &&
@@ -157,7 +164,7 @@ func (l *layout) parseIPv4(frame []byte) (whole bool) {
 }
 
 // parseIPv6 steps over the same extension headers as Linux's ipv6_gso_pull_exthdrs.
-func (l *layout) parseIPv6(frame []byte) (whole bool) {
+func (l *layout) parseIPv6(frame []byte, gso bool) (whole bool) {
 	ip := frame[l.ip:]
 	if len(ip) < ipv6Len || ip[0]>>4 != 6 {
 		return false
@@ -165,6 +172,9 @@ func (l *layout) parseIPv6(frame []byte) (whole bool) {
 	l.ipv6, l.proto = true, protocol(ip[ipv6NextHeader])
 	l.l4 = l.ip + ipv6Len
 	l.end = l.l4 + int(get16(ip, ipv6PayloadLen))
+	if l.end == l.l4 && gso {
+		l.end = len(frame)
+	}
 	if l.end > len(frame) {
 		return false
 	}
@@ -186,6 +196,22 @@ func (l *layout) extended() bool {
 		return l.l4-l.ip != ipv6Len
 	}
 	return l.l4-l.ip != ipv4Len
+}
+
+// lengthField returns the offset of the IP header's length in the frame.
+func (l *layout) lengthField() int {
+	if l.ipv6 {
+		return l.ip + ipv6PayloadLen
+	}
+	return l.ip + ipv4TotalLen
+}
+
+// lengthFits reports whether that field can hold the packet's length.
+func (l *layout) lengthFits() bool {
+	if l.ipv6 {
+		return l.end-l.ip-ipv6Len <= math.MaxUint16
+	}
+	return l.end-l.ip <= math.MaxUint16
 }
 
 // checksumField returns the offset of the TCP or UDP checksum in the frame.

@@ -28,6 +28,7 @@ type run struct {
 	first, last int    // indices of frames
 	count       int
 	length      int // of the merged frame
+	longest     int // bounds length
 	open        bool
 }
 
@@ -54,7 +55,7 @@ func endsRun(frame []byte, l *layout) bool {
 // the open run whose first frame is head. It does not look at checksums.
 func (r *run) continuedBy(head, frame []byte, l *layout) bool {
 	if l.ip != r.layout.ip || l.payload != r.layout.payload || l.proto != r.layout.proto ||
-		l.end > r.layout.end || r.length+l.end-l.payload > maxMergedLen {
+		l.end > r.layout.end || r.length+l.end-l.payload > r.longest {
 		return false
 	}
 	same := func(from, to int) bool { return sameBytes(head, frame, from, to) }
@@ -95,10 +96,7 @@ func sameBytes(a, b []byte, from, to int) bool {
 // sameLengths reports whether frame, read as laid out like head, has all the
 // lengths that continuedBy leaves to the parser.
 func (l *layout) sameLengths(head, frame []byte) bool {
-	field := l.ip + ipv4TotalLen
-	if l.ipv6 {
-		field = l.ip + ipv6PayloadLen
-	}
+	field := l.lengthField()
 	return len(frame) == len(head) && get16(frame, field) == get16(head, field) &&
 		(l.proto != protoUDP || get16(frame, l.l4+udpLength) == get16(head, l.l4+udpLength))
 }

@@ -4,12 +4,8 @@ package offload
 // headers gets near it; a frame that must be cut and has more is a BadOffload.
 const MaxHeaderLen = 512
 
-const (
-	// maxLSOHeader is MLX5_MAX_TSO_HEADER in DPDK's mlx5 driver.
-	maxLSOHeader = 192
-	// maxFreeTags is how many VLAN tags do not count toward the MTU.
-	maxFreeTags = 2
-)
+// maxLSOHeader is MLX5_MAX_TSO_HEADER in DPDK's mlx5 driver.
+const maxLSOHeader = 192
 
 // Card is what the card can do for a frame. The zero value asks nothing of it.
 type Card struct {
@@ -33,21 +29,6 @@ type Send struct {
 	Checksum bool
 }
 
-// Verdict says whether a frame can be sent, or why not.
-type Verdict uint8
-
-// The verdicts of Start.
-const (
-	Accepted   Verdict = iota
-	Runt               // shorter than an Ethernet header
-	Oversize           // the frame, or one of its segments, is above the MTU
-	BadOffload         // the virtio header does not fit the frame, or asks for what we never offered
-)
-
-func (v Verdict) String() string {
-	return [...]string{"accepted", "runt", "oversize", "bad offload"}[v]
-}
-
 // method is how a frame gets to the wire.
 type method uint8
 
@@ -62,15 +43,14 @@ const (
 type Segmenter struct {
 	card Card
 
-	frame        []byte
-	layout       layout
+	frame []byte
+	request
 	method       method
 	cardChecksum bool
 	mss          int
 	seed         uint16 // sum of the pseudo-header without its length
 
-	sends, sent         int
-	segments, wireBytes int
+	sends, sent int
 
 	scratch [MaxHeaderLen]byte
 }
@@ -82,104 +62,67 @@ func NewSegmenter(card Card) *Segmenter {
 }
 
 // Start takes up a frame, and forgets what remains of the one before. It may
-// write a checksum into the frame. Only an Accepted frame leaves sends pending.
+// write a checksum, and an IP length that was left 0, into the frame. Only an
+// Accepted frame leaves sends pending.
 func (s *Segmenter) Start(h VirtioHeader, frame []byte, mtu int) Verdict {
 	s.frame = frame
-	s.sends, s.sent, s.segments, s.wireBytes = 0, 0, 0, 0
-	if len(frame) < ethernetLen {
-		return Runt
+	s.sends, s.sent = 0, 0
+	verdict := s.read(&h, frame, mtu)
+	if verdict != Accepted {
+		return verdict
 	}
-	isTransport := s.layout.parse(frame) == transport && s.layout.end == len(frame)
-	limit := ethernetLen + min(s.layout.tags(), maxFreeTags)*tagLen + mtu
-	switch {
-	case h.GSOType() == GSONone:
-		return s.startSingle(&h, isTransport, limit)
-	case isTransport && s.fitsGSO(&h):
-		return s.startGSO(&h, limit)
-	default:
-		return BadOffload
+	if h.GSOType() != GSONone {
+		s.completeHeaders(&h)
 	}
-}
-
-func (s *Segmenter) startSingle(h *VirtioHeader, isTransport bool, limit int) Verdict {
-	if len(s.frame) > limit {
-		return Oversize
+	if s.segments == 1 {
+		s.startSingle(&h)
+	} else {
+		s.startGSO(int(h.GSOSize()))
 	}
-	s.cardChecksum = false
-	if h.Flags()&NeedsChecksum != 0 {
-		start := int(h.ChecksumStart())
-		field := start + int(h.ChecksumOffset())
-		if start < ethernetLen || field+2 > len(s.frame) {
-			return BadOffload
-		}
-		s.cardChecksum = isTransport && s.namesOwnChecksum(h) && s.cardCanSum(get16(s.frame, field))
-		if !s.cardChecksum {
-			// As Linux's skb_checksum_help, whatever the protocol: the field holds
-			// the seed, and the sum runs to the end of the frame.
-			put16(s.frame, field, nonzero(^sum(s.frame[start:])))
-		}
-	}
-	s.method, s.sends, s.segments, s.wireBytes = asItIs, 1, 1, len(s.frame)
 	return Accepted
 }
 
-// fitsGSO reports whether h's request makes sense for the parsed frame.
-func (s *Segmenter) fitsGSO(h *VirtioHeader) bool {
+// completeHeaders fills in what the sender of a GSO frame may leave out.
+func (s *Segmenter) completeHeaders(h *VirtioHeader) {
 	l := &s.layout
-	if h.GSOSize() == 0 || h.Flags()&NeedsChecksum != 0 && !s.namesOwnChecksum(h) {
-		return false
+	if get16(s.frame, l.lengthField()) == 0 && l.lengthFits() {
+		l.setLengths(s.frame, l.end)
 	}
-	switch h.GSOType() {
-	case GSOTCPv4, GSOTCPv4 | GSOECN:
-		return l.proto == protoTCP && !l.ipv6
-	case GSOTCPv6, GSOTCPv6 | GSOECN:
-		return l.proto == protoTCP && l.ipv6
-	case GSOUDPL4:
-		return l.proto == protoUDP
-	default:
-		return false
-	}
-}
-
-func (s *Segmenter) startGSO(h *VirtioHeader, limit int) Verdict {
-	l, frame := &s.layout, s.frame
 	if h.Flags()&NeedsChecksum == 0 {
 		// A frame that another device merged can come without a seed. Linux's
 		// tcp4_gso_segment makes one too.
-		put16(frame, l.checksumField(), l.pseudoSum(frame, l.end))
+		put16(s.frame, l.checksumField(), l.pseudoSum(s.frame, l.end))
 		h.SetFlags(NeedsChecksum)
 		h.SetChecksumStart(uint16(l.l4))
 		h.SetChecksumOffset(uint16(l.checksumField() - l.l4))
 	}
-	s.mss = int(h.GSOSize())
-	payloadLen := l.end - l.payload
-	switch {
-	case payloadLen <= s.mss:
-		return s.startSingle(h, true, limit)
-	case l.payload+s.mss > limit:
-		return Oversize
-	case l.payload > MaxHeaderLen:
-		return BadOffload
-	}
-
-	s.segments = (payloadLen + s.mss - 1) / s.mss
-	s.wireBytes = s.segments*l.payload + payloadLen
-	seed := get16(frame, l.checksumField())
-	s.cardChecksum = s.cardCanSum(seed)
-	if s.cardChecksum && s.cardCanCut() {
-		s.method, s.sends = byLSO, 1
-		return Accepted
-	}
-	s.method, s.sends = bySoftware, s.segments
-	s.seed = add(seed, ^uint16(l.end-l.l4))
-	return Accepted
 }
 
-// namesOwnChecksum reports whether h asks for the checksum of the outermost TCP
-// or UDP header, rather than for one inside a tunnel.
-func (s *Segmenter) namesOwnChecksum(h *VirtioHeader) bool {
+func (s *Segmenter) startSingle(h *VirtioHeader) {
+	s.method, s.sends, s.cardChecksum = asItIs, 1, false
+	if h.Flags()&NeedsChecksum == 0 {
+		return
+	}
 	start := int(h.ChecksumStart())
-	return start == s.layout.l4 && start+int(h.ChecksumOffset()) == s.layout.checksumField()
+	field := start + int(h.ChecksumOffset())
+	s.cardChecksum = s.isTransport && s.namesOwnChecksum(h) && s.cardCanSum(get16(s.frame, field))
+	if !s.cardChecksum {
+		// As Linux's skb_checksum_help, whatever the protocol: the field holds
+		// the seed, and the sum runs to the end of the frame.
+		put16(s.frame, field, nonzero(^sum(s.frame[start:])))
+	}
+}
+
+func (s *Segmenter) startGSO(mss int) {
+	l := &s.layout
+	seed := get16(s.frame, l.checksumField())
+	s.mss, s.cardChecksum = mss, s.cardCanSum(seed)
+	if s.cardChecksum && s.cardCanCut() {
+		s.method, s.sends = byLSO, 1
+		return
+	}
+	s.method, s.sends = bySoftware, s.segments
+	s.seed = add(seed, ^fold(uint64(l.end-l.l4)))
 }
 
 // cardCanSum reports whether the card would find the TCP or UDP header and reach
@@ -197,7 +140,7 @@ func (s *Segmenter) cardCanSum(seed uint16) bool {
 // length (see mlx5e_udp_gso_handle_tx_skb), and Linux does not trust it with CWR.
 func (s *Segmenter) cardCanCut() bool {
 	l := &s.layout
-	return l.proto == protoTCP && s.frame[l.l4+tcpFlags]&tcpIrregular == 0 &&
+	return l.proto == protoTCP && s.frame[l.l4+tcpFlags]&tcpIrregular == 0 && l.lengthFits() &&
 		l.payload <= s.card.MaxLSOHeader && l.end-l.payload <= s.card.MaxLSOPayload
 }
 

@@ -156,7 +156,7 @@ func TestInnerChecksumOfATunnel(t *testing.T) {
 
 func TestMTU(t *testing.T) {
 	s := NewSegmenter(fullCard)
-	for tags, largest := range []int{1514, 1518, 1522, 1522} {
+	for tags, largest := range []int{1514, 1518, 1518, 1518} {
 		p := spec{vlans: make([]uint16, tags)}
 		fits := largest - p.headerLen()
 		for over, want := range []Verdict{Accepted, Oversize} {

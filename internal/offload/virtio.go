@@ -24,7 +24,7 @@ type VirtioFlags uint8
 // The VIRTIO_NET_HDR_F_ flags.
 const (
 	NeedsChecksum VirtioFlags = 1 // the checksum field holds only the sum to start from
-	DataValid     VirtioFlags = 2 // the checksum was verified
+	DataValid     VirtioFlags = 2 // the checksum was verified; a TAP ignores this in a write
 )
 
 // GSOType says how a frame is to be cut into segments.

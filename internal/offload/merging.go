@@ -1,0 +1,48 @@
+package offload
+
+import "cmp"
+
+// Merging holds the settings of a link that decide what Linux's GRO merges.
+type Merging struct {
+	// TCP needs generic-receive-offload on, and no XDP program (netif_elide_gro).
+	// UDP needs rx-udp-gro-forwarding as well (udp_gro_receive).
+	TCP, UDP bool
+	// MaxSize is gro_max_size, which a merged frame without its Ethernet header
+	// stays below (skb_gro_receive). 0 means the default.
+	MaxSize int
+	// MaxSizeIPv4 is gro_ipv4_max_size. 0 means MaxSize, as before Linux 6.3.
+	MaxSizeIPv4 int
+}
+
+// longest returns the greatest length of a merged frame.
+func (m Merging) longest(ipv6 bool) int {
+	size := m.MaxSize
+	if !ipv6 {
+		size = cmp.Or(m.MaxSizeIPv4, size)
+	}
+	if size == 0 {
+		return maxMergedLen
+	}
+	return min(ethernetLen+size-1, maxMergedLen)
+}
+
+// Admits reports whether a frame read from one TAP may be written whole to a TAP
+// with these settings: it is no GSO frame, or one that GRO could have made.
+func (m Merging) Admits(h VirtioHeader, frame []byte) bool {
+	if h.GSOType() == GSONone {
+		return true
+	}
+	var r request
+	l := &r.layout
+	if len(frame) < ethernetLen || l.parse(frame) != transport || !mergeable(frame, l, m) || len(frame) > m.longest(l.ipv6) {
+		return false
+	}
+	// Only such a frame has the seed that the kernel needs to forward it.
+	if h.Flags()&NeedsChecksum == 0 || !r.fitsGSO(&h) {
+		return false
+	}
+	if l.proto == protoUDP {
+		return l.end-l.payload <= maxUDPSegments*int(h.GSOSize())
+	}
+	return h.GSOSize() >= minTCPSegment
+}
