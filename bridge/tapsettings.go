@@ -71,12 +71,6 @@ func (b *Bridge) settleInNamespace() error {
 			return err
 		}
 	}
-	if before.namespace != 0 && before.namespace != now.namespace {
-		// Without it bursts are dropped sooner, which is no reason to keep trying.
-		if err := b.tap.TuneQueueing(); err != nil {
-			b.log.limited("cannot tune the TAP's queueing in its new namespace", zap.Error(err))
-		}
-	}
 	b.applied.place = now
 	return nil
 }

@@ -78,7 +78,7 @@ func removeLeftovers(dir control.Dir, claim *control.Claim) (found bool, err err
 	}
 	where, err := tap.ParseNamespace(left.Path)
 	if err == nil {
-		err = tap.Remove(left.Link, where)
+		err = tap.Remove(left.Link, where, 0)
 	}
 	// A TAP that the user made stays, as it does when its daemon is running.
 	if errors.Is(err, tap.ErrNotFound) || errors.Is(err, tap.ErrNameTaken) || errors.Is(err, tap.ErrBusy) && !recorded {

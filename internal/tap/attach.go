@@ -7,14 +7,18 @@ import (
 	"syscall"
 
 	"github.com/songgao/water"
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/internal/namespace"
+	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
 
 const clonePath = "/dev/net/tun"
 
 // attachFirst opens the queue that fixes the device's flags, which water cannot
-// express, and returns the device's name.
-func (d *Device) attachFirst(name string, flags interfaceFlags) (string, error) {
+// express, and returns the device's name. A new device gets index, unless that is 0.
+func (d *Device) attachFirst(name string, flags interfaceFlags, index int) (string, error) {
 	request, err := unix.NewIfreq(name)
 	if err != nil {
 		return "", err
@@ -22,6 +26,12 @@ func (d *Device) attachFirst(name string, flags interfaceFlags) (string, error) 
 	fd, err := unix.Open(clonePath, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return "", fmt.Errorf("open %s: %w (load the tun module; give a container that device)", clonePath, err)
+	}
+	if index != 0 {
+		if err := unix.IoctlSetPointerInt(fd, unix.TUNSETIFINDEX, index); err != nil {
+			unix.Close(fd)
+			return "", fmt.Errorf("choose the index: %w", err)
+		}
 	}
 	optional := d.kernel.flags(fd) & (unix.IFF_NO_CARRIER | iffBackPressure)
 	request.SetUint16(uint16(flags | optional | unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_VNET_HDR))
@@ -37,31 +47,83 @@ func (d *Device) attachFirst(name string, flags interfaceFlags) (string, error) 
 
 // attachQueues replaces the first queue with count queues from water, which
 // inherit its flags. The device is never without a queue in between.
-func (d *Device) attachQueues(name string, count int, setOwner bool) error {
+func (d *Device) attachQueues(name string, count int) error {
+	// One goes ahead, since the first queue counts toward the kernel's limit too.
+	queues, err := openQueues(name, 1, !d.created)
+	if err != nil {
+		return err
+	}
+	unix.Close(d.queues[0].fd)
+	d.queues = queues
+	queues, err = openQueues(name, count-1, !d.created)
+	d.queues = append(d.queues, queues...)
+	return err
+}
+
+// ErrFixedQueues means that a TAP cannot get more queues where it is.
+var ErrFixedQueues = errors.New("the TAP cannot get more queues")
+
+// AddQueues attaches queues until there are total, or none. The kernel uses them
+// at once. It must not be called twice at a time.
+func (d *Device) AddQueues(total int) error {
+	count := total - len(d.Queues())
+	if count <= 0 {
+		return nil
+	}
+	if total > MaxQueues {
+		return fmt.Errorf("a TAP has from 1 to %d queues, not %d", MaxQueues, total)
+	}
+	return d.set("add queues to the TAP", func(_ *rtnl.Conn, link netlink.Link) error {
+		device, ok := link.(*netlink.Tuntap)
+		if !ok || device.Flags&netlink.TUNTAP_MULTI_QUEUE == 0 {
+			return fmt.Errorf("%w: it was made without multi_queue", ErrFixedQueues)
+		}
+		if here, err := namespace.At("/proc/thread-self/ns/net"); err != nil {
+			return err
+		} else if !atHome() && here != d.pinnedID {
+			return fmt.Errorf("%w in another namespace, which they would keep alive", ErrFixedQueues)
+		}
+		queues, err := openQueues(device.Name, count, !device.NonPersist)
+		if err != nil {
+			return err
+		}
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if d.closed {
+			return errors.Join(os.ErrClosed, closeQueues(queues))
+		}
+		d.queues = append(d.queues, queues...)
+		return nil
+	})
+}
+
+// openQueues attaches count further queues to a TAP, or none.
+func openQueues(name string, count int, persistent bool) ([]*Queue, error) {
 	config := water.Config{DeviceType: water.TAP}
 	// water sets or clears persistence with every queue.
-	config.Name, config.MultiQueue, config.Persist = name, true, !d.created
-	if setOwner {
-		config.Permissions = &water.DevicePermissions{Owner: uint(os.Geteuid()), Group: uint(os.Getegid())}
-	}
+	config.Name, config.MultiQueue, config.Persist = name, true, persistent
+	var queues []*Queue
 	for i := range count {
 		fd, err := openQueue(config)
+		if err == nil {
+			queues = append(queues, &Queue{fd: fd})
+			err = checkInherited(fd)
+		}
 		if err != nil {
-			return fmt.Errorf("attach queue %d: %w", i, err)
-		}
-		if i == 0 {
-			unix.Close(d.queues[0].fd)
-			d.queues = nil
-		}
-		d.queues = append(d.queues, &Queue{fd: fd})
-		// After a rename, the name would have led to a new device without our flags.
-		if _, flags, err := identify(fd); err != nil {
-			return err
-		} else if flags&unix.IFF_VNET_HDR == 0 {
-			return errRaced
+			return nil, errors.Join(fmt.Errorf("attach queue %d: %w", i, err), closeQueues(queues))
 		}
 	}
-	return nil
+	return queues, nil
+}
+
+// checkInherited notices that a name led to a new device without our flags, as it
+// does after a rename. That device is left to go with its queue.
+func checkInherited(fd int) error {
+	_, flags, err := identify(fd)
+	if err == nil && flags&unix.IFF_VNET_HDR == 0 {
+		return errors.Join(errRaced, unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 0))
+	}
+	return err
 }
 
 // openQueue returns a non-blocking descriptor outside Go's poller, which would
@@ -78,6 +140,10 @@ func openQueue(config water.Config) (fd int, err error) {
 	if !ok {
 		return -1, errors.New("water returned no file")
 	}
+	return duplicate(file)
+}
+
+func duplicate(file *os.File) (fd int, err error) {
 	raw, err := file.SyscallConn()
 	if err != nil {
 		return -1, err

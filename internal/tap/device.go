@@ -4,7 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -19,21 +22,42 @@ import (
 // SetPersist and Locate need CAP_SYS_ADMIN, and fail with namespace.ErrNoEntry.
 type Device struct {
 	kernel        kernel
-	queues        []*Queue
-	features      Features
 	created, ours bool
 	pinnedPath    string
 	pinnedID      namespace.ID
 
-	mu     sync.RWMutex
-	closed bool
+	// announcements counts the calls of Announce.
+	announcements atomic.Uint64
+	// Harden sets these: whether prefix events are heard, for which link, and
+	// whether the routes that they made have been put behind the host's.
+	hearsPrefixes, routesYield atomic.Bool
+	homeIndex                  atomic.Int32
+
+	// closing is closed to end the background goroutines.
+	closing    chan struct{}
+	background sync.WaitGroup
+
+	mu       sync.RWMutex
+	queues   []*Queue
+	features Features
+	closed   bool
 }
 
+func newDevice(kernel kernel) *Device { return &Device{kernel: kernel, closing: make(chan struct{})} }
+
 // Queues returns the queues, which are valid until Close.
-func (d *Device) Queues() []*Queue { return d.queues }
+func (d *Device) Queues() []*Queue {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return slices.Clone(d.queues)
+}
 
 // Features reports what the kernel granted.
-func (d *Device) Features() Features { return d.features }
+func (d *Device) Features() Features {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.features
+}
 
 // Created reports whether Open made the TAP rather than adopted it.
 func (d *Device) Created() bool { return d.created }
@@ -45,8 +69,9 @@ func (d *Device) Ours() bool { return d.ours }
 // Device then keeps alive. The caller must poll NameGone, and Close when it is.
 func (d *Device) Pinned() bool { return d.pinnedPath != "" }
 
-// NameGone reports whether the name of a Pinned namespace has been deleted or
-// given to another.
+// NameGone reports whether the name, path or process id of a Pinned namespace
+// no longer leads to it. A reused process id cannot mislead: while the namespace
+// is pinned, no other gets its identity.
 func (d *Device) NameGone() bool {
 	if !d.Pinned() {
 		return false
@@ -142,23 +167,62 @@ func (d *Device) checkStillAt(place *os.File, name string) error {
 	return errors.Join(errBefore, errNow)
 }
 
+// atHome reports whether the calling thread is in the process's own namespace.
+func atHome() bool {
+	here, err := namespace.At("/proc/thread-self/ns/net")
+	home, homeErr := namespace.Home()
+	return err == nil && homeErr == nil && here == home
+}
+
+// inBackground starts work, which Close waits for, unless Close has begun.
+func (d *Device) inBackground(work func()) (started bool) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if d.closed {
+		return false
+	}
+	d.background.Go(work)
+	return true
+}
+
+// pause sleeps, and returns false as soon as Close begins.
+func (d *Device) pause(duration time.Duration) bool {
+	select {
+	case <-d.closing:
+		return false
+	case <-time.After(duration):
+		return true
+	}
+}
+
 // Close closes the queues, which nobody may be using any more. That deletes the
 // TAP unless it is persistent.
 func (d *Device) Close() error {
-	if !d.ours && d.features.Checksum {
+	if !d.ours && d.Features().Checksum {
 		// The user's next program may not expect 64 KiB frames without checksums.
 		if _, err := d.setOffloads(0); err != nil {
 			_ = d.control("turn offloads off", func(fd int) error { return d.kernel.setOffload(fd, 0) })
 		}
 	}
+	return d.Release()
+}
+
+// Release is Close for a TAP whose queues another Device has too. It changes
+// nothing on the TAP.
+func (d *Device) Release() error {
+	defer d.background.Wait()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.closed {
 		return nil
 	}
 	d.closed = true
-	var err error
-	for _, queue := range d.queues {
+	close(d.closing)
+	return closeQueues(d.queues)
+}
+
+func closeQueues(queues []*Queue) (err error) {
+	for _, queue := range queues {
 		err = errors.Join(err, unix.Close(queue.fd))
 		queue.fd = -1
 	}

@@ -15,18 +15,19 @@ import (
 const HeaderSize = 10
 
 // Features is what the kernel granted. The offloads are false unless
-// Config.Offload asked for them; `ethtool -K` may keep the kernel from using them.
+// Config.Offload asked for them; `ethtool -K` may keep the kernel from using them:
+// see OffloadsInUse.
 type Features struct {
 	// Checksum: frames may be read with their checksum left to fill in.
-	Checksum bool
+	Checksum bool `json:"checksum"`
 	// TSO: TCP frames of up to 64 KiB may be read, over IPv4 and IPv6.
-	TSO bool
+	TSO bool `json:"tso"`
 	// USO: the same for UDP, and such frames may be written (Linux 6.2).
-	USO bool
+	USO bool `json:"uso"`
 	// BackPressure: a full queue holds senders back instead of dropping.
-	BackPressure bool
+	BackPressure bool `json:"back_pressure"`
 	// NoCarrier: attaching did not raise the carrier even for a moment (Linux 6.1).
-	NoCarrier bool
+	NoCarrier bool `json:"no_carrier"`
 }
 
 // interfaceFlags are the IFF_ flags of TUNSETIFF.
@@ -72,24 +73,73 @@ func (d *Device) prepare(offload bool) error {
 	if err := unix.IoctlSetPointerInt(d.queues[0].fd, unix.TUNSETVNETHDRSZ, HeaderSize); err != nil {
 		return fmt.Errorf("set the virtio header's size: %w", err)
 	}
+	return d.SetOffload(offload)
+}
+
+// SetOffload says whether the kernel may leave checksums and segmentation to the
+// reader. Frames that are queued already stay as they are.
+func (d *Device) SetOffload(on bool) error {
 	choices := []offloadFlags{0}
-	if offload {
+	if on {
 		choices = []offloadFlags{offloadChecksum | offloadTSO | offloadUSO, offloadChecksum | offloadTSO, offloadChecksum, 0}
 	}
 	granted, err := d.setOffloads(choices...)
+	if err != nil && granted == 0 {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	d.features.Checksum = granted&offloadChecksum != 0
 	d.features.TSO = granted&offloadTSO != 0
 	d.features.USO = granted&offloadUSO != 0
 	return err
 }
 
+// OffloadsInUse returns Features less what `ethtool -K` has turned off.
+func (d *Device) OffloadsInUse() (Features, error) {
+	features := d.Features()
+	err := d.set("read the TAP's offloads", func(conn *rtnl.Conn, link netlink.Link) error {
+		state, err := conn.Offloads(link.Attrs().Name)
+		if err == nil {
+			features.Checksum = state.Active&rtnl.OffloadChecksum != 0
+			features.TSO = state.Active&(rtnl.OffloadTSO4|rtnl.OffloadTSO6) != 0
+			features.USO = state.Active&rtnl.OffloadUSO != 0
+		}
+		return err
+	})
+	return features, err
+}
+
+// forgetLastProgram makes ethtool's requests say only what the user chose.
+// TUNSETOFFLOAD sets them to what it grants, so if the two are the same, they
+// come from the last program that had the TAP open.
+func forgetLastProgram(conn *rtnl.Conn, name string) error {
+	before, err := conn.Offloads(name)
+	if err != nil || before.Requested == before.Available {
+		return err
+	}
+	// What was granted shows only while it is requested.
+	if err := conn.RequestOffloads(name, before.Available); err != nil {
+		return err
+	}
+	granted, err := conn.Offloads(name)
+	if err == nil && granted.Active == before.Requested {
+		return nil
+	}
+	return errors.Join(err, conn.RequestOffloads(name, before.Requested))
+}
+
 // setOffloads sets the first choice that the kernel knows. TUNSETOFFLOAD also
 // overwrites what the user asked of ethtool, so that is put back.
 func (d *Device) setOffloads(choices ...offloadFlags) (granted offloadFlags, err error) {
 	err = d.configure(func(conn *rtnl.Conn, link netlink.Link) error {
+		if err := forgetLastProgram(conn, link.Attrs().Name); err != nil {
+			return err
+		}
 		return conn.KeepingFeatures(link.Attrs().Name, func() error {
 			for _, flags := range choices {
-				if err := d.kernel.setOffload(d.queues[0].fd, flags); err == nil {
+				err := d.control("TUNSETOFFLOAD", func(fd int) error { return d.kernel.setOffload(fd, flags) })
+				if err == nil {
 					granted = flags
 					break
 				} else if !errors.Is(err, unix.EINVAL) {

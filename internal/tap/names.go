@@ -40,7 +40,6 @@ const namedNamespaces = "/run/netns"
 // zero value is the process's own.
 type Namespace struct {
 	given, path string
-	named       bool
 }
 
 // ParseNamespace reads a name from `ip netns`, a process id, or a path (anything
@@ -53,9 +52,10 @@ func ParseNamespace(text string) (Namespace, error) {
 	case text == "." || text == ".." || strings.ContainsRune(text, 0):
 		return Namespace{}, fmt.Errorf("%q is no network namespace: give a name from `ip netns`, a process id or a path", text)
 	case strings.Contains(text, "/"):
-		return Namespace{given: text, path: text}, nil
+		path, err := filepath.Abs(text)
+		return Namespace{given: text, path: path}, err
 	}
-	byName := Namespace{given: text, path: filepath.Join(namedNamespaces, text), named: true}
+	byName := Namespace{given: text, path: filepath.Join(namedNamespaces, text)}
 	if pid, err := strconv.ParseUint(text, 10, 31); err == nil && !exists(byName.path) {
 		return Namespace{given: text, path: fmt.Sprintf("/proc/%d/ns/net", pid)}, nil
 	}

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"os/exec"
 	"slices"
 	"strconv"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -78,35 +80,44 @@ func TestSettingsFollowTheTAP(t *testing.T) {
 	})
 }
 
-func TestReattachingElsewhereNeedsAName(t *testing.T) {
+func TestReattachingElsewhere(t *testing.T) {
 	nstest.Run(t, func() {
-		shell(t, "ip netns add a")
-		config := Config{Name: "t0", Queues: 2, Namespace: parse(t, "/run/netns/a")}
-		d := openPersistent(t, config)
-		if d.Pinned() {
-			t.Error("a new TAP pins its namespace")
-		}
-		refused(t, config, ErrBusy)
-		check(t, d.Close())
-		refused(t, config, ErrNameTaken)
-
-		config.Namespace = parse(t, "a")
-		d = mustOpen(t, config)
-		if d.Created() || !d.Pinned() || d.NameGone() {
-			t.Errorf("created %v, pinned %v, name gone %v", d.Created(), d.Pinned(), d.NameGone())
-		}
-		expect(t, "ip link", "!t0")
-		expect(t, "ip -n a -d link show t0", "numqueues 2")
-		for _, script := range []string{"ip netns del a", "ip netns add a"} {
-			if shell(t, script); !d.NameGone() {
-				t.Errorf("the name is not gone after %s", script)
+		holder := exec.Command("sleep", "infinity")
+		holder.SysProcAttr = &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNET, Pdeathsig: unix.SIGKILL}
+		check(t, holder.Start())
+		pid := strconv.Itoa(holder.Process.Pid)
+		shell(t, "ip netns add a; ip netns add b")
+		for where, endings := range map[string][]string{
+			"a":            {"ip netns del a", "ip netns add a"},
+			"/run/netns/b": {"ip netns del b", "touch /run/netns/b"},
+			pid:            {"kill " + pid},
+		} {
+			config := Config{Name: "t0", Queues: 2, Namespace: parse(t, where)}
+			d := openPersistent(t, config)
+			if d.Pinned() {
+				t.Error("a new TAP pins its namespace")
 			}
-		}
-		check(t, d.Close())
+			wantError(t, d.AddQueues(3), ErrFixedQueues)
+			refused(t, config, ErrBusy)
+			check(t, d.Close())
+			check(t, Remove("t0", config.Namespace, 0))
+			wantError(t, Remove("t0", config.Namespace, 0), ErrNotFound)
 
-		check(t, openPersistent(t, config).Close())
-		check(t, Remove("t0", config.Namespace))
-		expect(t, "ip -n a link", "!t0")
+			check(t, openPersistent(t, config).Close())
+			d = mustOpen(t, config)
+			if d.Created() || !d.Pinned() || d.NameGone() {
+				t.Errorf("%s: created %v, pinned %v, name gone %v", where, d.Created(), d.Pinned(), d.NameGone())
+			}
+			check(t, d.AddQueues(3))
+			expect(t, "ip link", "!t0")
+			expect(t, "nsenter --net="+config.Namespace.path+" ip -d link show t0", "numqueues 3", "persist on")
+			for _, script := range endings {
+				shell(t, script)
+				nstest.Eventually(t, "the name is gone after "+script, d.NameGone)
+			}
+			check(t, d.Close())
+		}
+		_ = holder.Wait()
 	})
 }
 
@@ -134,6 +145,11 @@ func TestHarden(t *testing.T) {
 			expect(t, own, "accept_ra_defrtr:1")
 			check(t, d.Harden())
 			expect(t, own, "arp_ignore:1", "arp_announce:2", "accept_ra_defrtr:0")
+		}
+		for value, want := range map[string]string{"2": "2", "8": "8", "3": "1", "0": "1"} {
+			shell(t, "echo "+value+" >/proc/sys/net/ipv4/conf/t.0/arp_ignore")
+			check(t, d.Harden())
+			expect(t, "cat /proc/sys/net/ipv4/conf/t.0/arp_ignore", want)
 		}
 		check(t, d.SetMTU(1000))
 		check(t, d.Harden()) // IPv6 is absent now.

@@ -19,12 +19,8 @@ import (
 // MaxQueues is the kernel's MAX_TAP_QUEUES.
 const MaxQueues = 256
 
-const (
-	// ownAlias marks the TAPs that this package created.
-	ownAlias = "rdmatap"
-	// transitName is the pattern for a TAP on its way to another namespace.
-	transitName = "rdmatap-new%d"
-)
+// transitName is the pattern for a TAP on its way to another namespace.
+const transitName = "rdmatap-new%d"
 
 var (
 	// ErrNameTaken means that the name belongs to a link that cannot be adopted.
@@ -46,7 +42,7 @@ type Adoption int
 const (
 	// AdoptAny suits a name that the user chose.
 	AdoptAny Adoption = iota
-	// AdoptOurs takes only a persistent TAP that this package created. To find
+	// AdoptOurs takes only a persistent TAP that has the Mark or our alias. To find
 	// the first free name, try each until the error is neither ErrNameTaken nor
 	// ErrBusy.
 	AdoptOurs
@@ -59,11 +55,16 @@ type Config struct {
 	Name string
 	// Queues is from 1 to MaxQueues. An adopted single-queue TAP gives just one.
 	Queues int
+	// SingleQueue makes a new TAP that can never have more than one queue. It is
+	// quicker to make, and takes far less of the kernel's memory.
+	SingleQueue bool
+	// Mark is put on a new TAP, and on an adopted one that is Ours.
+	Mark Mark
 	// Offload lets the kernel leave checksums and segmentation to the reader.
 	// Frames carry a virtio header either way.
 	Offload bool
-	// Namespace is where the TAP is to be. An idle TAP in another namespace is
-	// adopted only if that was given by name: see Device.Pinned.
+	// Namespace is where the TAP is to be. Adopting an idle TAP in another
+	// namespace keeps that alive: see Device.Pinned.
 	Namespace Namespace
 	Adopt     Adoption
 }
@@ -79,6 +80,12 @@ func open(config Config, kernel kernel) (*Device, error) {
 	if config.Queues < 1 || config.Queues > MaxQueues {
 		return nil, fmt.Errorf("a TAP has from 1 to %d queues, not %d", MaxQueues, config.Queues)
 	}
+	if config.SingleQueue && config.Queues != 1 {
+		return nil, fmt.Errorf("a single-queue TAP cannot have %d queues", config.Queues)
+	}
+	if config.Mark != 0 && !config.Mark.valid() {
+		return nil, fmt.Errorf("a TAP's mark is from %#x to %#x, not %#x", firstMark, lastMark, config.Mark)
+	}
 	target, err := config.Namespace.open()
 	if err != nil {
 		return nil, err
@@ -88,7 +95,7 @@ func open(config Config, kernel kernel) (*Device, error) {
 	}
 	const attempts = 8
 	for attempt := 1; ; attempt++ {
-		d := &Device{kernel: kernel}
+		d := newDevice(kernel)
 		err := d.open(config, target)
 		if err == nil {
 			return d, nil
@@ -110,18 +117,15 @@ func (d *Device) open(config Config, target *os.File) error {
 		return err
 	}
 	switch {
-	case config.Adopt == AdoptNone, config.Adopt == AdoptOurs && existing.Alias != ownAlias:
+	case config.Adopt == AdoptNone, config.Adopt == AdoptOurs && !config.Mark.owns(existing):
 		return fmt.Errorf("%w by an idle TAP: choose another name, or delete it with `ip link del`", ErrNameTaken)
-	case target != nil && !config.Namespace.named:
-		return fmt.Errorf("%w by an idle TAP in that namespace, and attaching to it would keep the namespace alive: "+
-			"name the namespace with `ip netns attach` and give that name, or delete the TAP", ErrNameTaken)
 	case target != nil:
 		d.pinnedPath = config.Namespace.path
 		if d.pinnedID, err = namespace.Of(target); err != nil {
 			return err
 		}
 	}
-	if err := namespace.Do(target, func() error { return d.adopt(existing, config.Queues) }); err != nil {
+	if err := namespace.Do(target, func() error { return d.adopt(existing, config) }); err != nil {
 		return err
 	}
 	return d.prepare(config.Offload)
@@ -172,15 +176,24 @@ func (d *Device) create(config Config, target *os.File) error {
 	if target != nil {
 		name = transitName
 	}
-	name, err := d.attachFirst(name, unix.IFF_MULTI_QUEUE|unix.IFF_TUN_EXCL)
+	flags := interfaceFlags(unix.IFF_TUN_EXCL)
+	if !config.SingleQueue {
+		flags |= unix.IFF_MULTI_QUEUE
+	}
+	name, err := d.attachFirst(name, flags, config.Mark.index())
 	if errors.Is(err, unix.EBUSY) {
 		return errRaced
 	} else if err != nil {
 		return err
 	}
 	d.created, d.ours = true, true
-	if err := d.attachQueues(name, config.Queues, true); err != nil {
+	if err := setOwner(d.queues[0].fd, config.Mark); err != nil {
 		return err
+	}
+	if !config.SingleQueue {
+		if err := d.attachQueues(name, config.Queues); err != nil {
+			return err
+		}
 	}
 	if err := d.prepare(config.Offload); err != nil {
 		return err
@@ -188,9 +201,6 @@ func (d *Device) create(config Config, target *os.File) error {
 	return d.configure(func(conn *rtnl.Conn, link netlink.Link) error {
 		if err := netlink.LinkSetAlias(link, ownAlias); err != nil {
 			return fmt.Errorf("set the alias: %w", err)
-		}
-		if err := netlink.LinkSetTxQLen(link, d.features.queueLength()); err != nil {
-			return fmt.Errorf("set the queue length: %w", err)
 		}
 		if target == nil {
 			return nil
@@ -205,22 +215,34 @@ func (d *Device) create(config Config, target *os.File) error {
 }
 
 // adopt must run in the TAP's namespace.
-func (d *Device) adopt(existing *netlink.Tuntap, queues int) error {
+func (d *Device) adopt(existing *netlink.Tuntap, config Config) error {
 	if err := d.attachAlone(existing); err != nil {
 		return err
 	}
-	d.ours = existing.Alias == ownAlias
-	if existing.Flags&netlink.TUNTAP_MULTI_QUEUE == 0 {
+	d.ours = config.Mark.owns(existing)
+	multiQueue := existing.Flags&netlink.TUNTAP_MULTI_QUEUE != 0
+	var mark Mark
+	if d.ours {
+		mark = config.Mark
+		if err := restoreQueueing(existing, mark != 0 && MarkOf(existing) == 0); err != nil {
+			return err
+		}
+	}
+	if mark != 0 || multiQueue && existing.Owner == 0 && existing.Group == 0 {
+		if err := setOwner(d.queues[0].fd, mark); err != nil {
+			return err
+		}
+	}
+	if !multiQueue {
 		return nil
 	}
-	// Old kernels let anybody add a queue to a TAP that has no owner.
-	return d.attachQueues(existing.Name, queues, existing.Owner == 0 && existing.Group == 0)
+	return d.attachQueues(existing.Name, config.Queues)
 }
 
 // attachAlone attaches one queue, then checks that it is the only one. Of any
 // processes that race here, at most one can find that it is.
 func (d *Device) attachAlone(existing *netlink.Tuntap) error {
-	_, err := d.attachFirst(existing.Name, interfaceFlags(existing.Flags&netlink.TUNTAP_MULTI_QUEUE))
+	_, err := d.attachFirst(existing.Name, interfaceFlags(existing.Flags&netlink.TUNTAP_MULTI_QUEUE), 0)
 	if errors.Is(err, unix.EBUSY) {
 		return errHeld
 	} else if err != nil {
@@ -258,9 +280,9 @@ func explain(err error) error {
 	return err
 }
 
-// Remove deletes an idle TAP that this package created. It fails with
+// Remove deletes an idle TAP that has the mark or our alias. It fails with
 // ErrNotFound, ErrBusy, or, for any other link, ErrNameTaken.
-func Remove(name string, where Namespace) error {
+func Remove(name string, where Namespace, mark Mark) error {
 	if err := ValidateName(name); err != nil {
 		return err
 	}
@@ -272,12 +294,12 @@ func Remove(name string, where Namespace) error {
 		defer target.Close()
 	}
 	existing, err := find(name, target)
-	if err == nil && existing.Alias != ownAlias {
+	if err == nil && !mark.owns(existing) {
 		err = fmt.Errorf("%w by a TAP that rdmatap did not create: delete it with `ip link del`", ErrNameTaken)
 	}
 	if err == nil {
 		// Holding the only queue keeps a daemon from starting on it meanwhile.
-		d := &Device{kernel: runningKernel}
+		d := newDevice(runningKernel)
 		if err = namespace.Do(target, func() error { return d.attachAlone(existing) }); err == nil {
 			err = d.SetPersist(false)
 		}

@@ -111,8 +111,8 @@ func TestRefusals(t *testing.T) {
 			refused(t, Config{Name: name, Queues: 1}, ErrNameTaken)
 		}
 		refused(t, Config{Name: "user0", Queues: 1, Adopt: AdoptOurs}, ErrNameTaken)
-		wantError(t, Remove("user0", Namespace{}), ErrNameTaken)
-		wantError(t, Remove("none", Namespace{}), ErrNotFound)
+		wantError(t, Remove("user0", Namespace{}, 0), ErrNameTaken)
+		wantError(t, Remove("none", Namespace{}, 0), ErrNotFound)
 		for _, queues := range []int{0, MaxQueues + 1} {
 			if _, err := Open(Config{Name: "t0", Queues: queues}); err == nil {
 				t.Errorf("%d queues were accepted", queues)
@@ -123,11 +123,11 @@ func TestRefusals(t *testing.T) {
 		check(t, d.SetUp())
 		check(t, d.SetCarrier(true))
 		refused(t, Config{Name: "t0", Queues: 2}, ErrBusy)
-		wantError(t, Remove("t0", Namespace{}), ErrBusy)
+		wantError(t, Remove("t0", Namespace{}, 0), ErrBusy)
 		expect(t, "ip -d link show t0", "LOWER_UP", "numqueues 2", "persist on")
 		check(t, d.Close())
 		refused(t, Config{Name: "t0", Queues: 1, Adopt: AdoptNone}, ErrNameTaken)
-		check(t, Remove("t0", Namespace{}))
+		check(t, Remove("t0", Namespace{}, 0))
 		expect(t, "ip link", "!t0", "user0")
 	})
 }
@@ -249,8 +249,8 @@ func TestOlderKernels(t *testing.T) {
 			want     Features
 			shows    []string
 		}{
-			{"5.10", 0, tso, Features{Checksum: true, TSO: true}, []string{"qlen 256", "tx-tcp-segmentation: on"}},
-			{"6.1", unix.IFF_NO_CARRIER, tso, Features{Checksum: true, TSO: true, NoCarrier: true}, []string{"qlen 256"}},
+			{"5.10", 0, tso, Features{Checksum: true, TSO: true}, []string{"qlen 1000", "tx-tcp-segmentation: on"}},
+			{"6.1", unix.IFF_NO_CARRIER, tso, Features{Checksum: true, TSO: true, NoCarrier: true}, []string{"qlen 1000"}},
 			{"checksum", 0, offloadChecksum, Features{Checksum: true}, []string{"tx-checksumming: on", "tx-tcp-segmentation: off"}},
 			{"bare", 0, 0, Features{}, []string{"qlen 1000", "tx-checksumming: off"}},
 		} {

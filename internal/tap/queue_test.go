@@ -124,7 +124,7 @@ func TestBurstsFitAndFloodsAreCounted(t *testing.T) {
 				}
 			}
 			read, sent := 0, 0
-			for _, frames := range []int{250, 12000} {
+			for _, frames := range []int{1000, 12000} {
 				send(frames)
 				sent += frames
 				dropped := 0
@@ -137,28 +137,11 @@ func TestBurstsFitAndFloodsAreCounted(t *testing.T) {
 					dropped = int(inQdisc + link.Attrs().Statistics.TxDropped)
 					return read+dropped == sent
 				})
-				if (dropped == 0) != (frames == 250) {
+				if (dropped == 0) != (frames == 1000) {
 					t.Errorf("%+v: %d of %d frames dropped", d.Features(), dropped, frames)
 				}
 			}
 			check(t, errors.Join(socket.Close(), d.Close()))
 		}
-	})
-}
-
-func TestQueueingSurvivesAMoveAndYieldsToTheUser(t *testing.T) {
-	nstest.Run(t, func() {
-		// A kernel that does not know the flag ignores it.
-		holding := runningKernel
-		holding.flags = func(fd int) interfaceFlags { return runningKernel.flags(fd) | iffBackPressure }
-		d, err := open(Config{Name: "t0", Queues: 2}, holding)
-		check(t, err)
-		check(t, d.SetUp())
-		shell(t, "ip netns add a; ip link set t0 netns a; ip -n a link set t0 up")
-		check(t, errors.Join(d.TuneQueueing(), d.TuneQueueing()))
-		expect(t, "ip -n a link show t0; tc -n a qdisc show dev t0", "qlen 64", "mq 7274:", "!pfifo_fast")
-		shell(t, "tc -n a qdisc replace dev t0 root handle 1: pfifo limit 7")
-		check(t, d.TuneQueueing())
-		expect(t, "tc -n a qdisc show dev t0", "limit 7p", "!mq")
 	})
 }

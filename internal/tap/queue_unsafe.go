@@ -10,16 +10,15 @@ import (
 // MaxPieces is the most pieces that one Write takes.
 const MaxPieces = 260
 
-// Queue is one queue of a TAP, owned by one goroutine. Its methods neither
-// block nor allocate. Every frame starts with HeaderSize bytes of virtio header.
+const fewPieces = 4
+
+// Queue is one queue of a TAP. Its methods neither block nor allocate, and are
+// safe for concurrent use. Every frame starts with HeaderSize bytes of virtio header.
 //
 // EAGAIN means that there is nothing to read, EIO that the TAP is down, EINVAL
 // that the kernel rejects the frame, and EBADFD that the TAP is gone; poll then
 // reports POLLERR.
-type Queue struct {
-	fd      int
-	vectors [MaxPieces]unix.Iovec
-}
+type Queue struct{ fd int }
 
 // FD returns the descriptor, for poll.
 func (q *Queue) FD() int { return q.fd }
@@ -40,13 +39,23 @@ func (q *Queue) Read(buffer []byte) (int, syscall.Errno) {
 
 // Write writes the pieces as one frame. More than MaxPieces give EMSGSIZE.
 func (q *Queue) Write(pieces [][]byte) syscall.Errno {
-	if len(pieces) > MaxPieces {
-		return unix.EMSGSIZE
+	// An array is cleared on every call, so a single frame gets a short one.
+	switch {
+	case len(pieces) <= fewPieces:
+		var vectors [fewPieces]unix.Iovec
+		return q.writev(vectors[:len(pieces)], pieces)
+	case len(pieces) <= MaxPieces:
+		var vectors [MaxPieces]unix.Iovec
+		return q.writev(vectors[:len(pieces)], pieces)
 	}
+	return unix.EMSGSIZE
+}
+
+func (q *Queue) writev(vectors []unix.Iovec, pieces [][]byte) syscall.Errno {
 	for i, piece := range pieces {
-		q.vectors[i].Base = unsafe.SliceData(piece)
-		q.vectors[i].SetLen(len(piece))
+		vectors[i].Base = unsafe.SliceData(piece)
+		vectors[i].SetLen(len(piece))
 	}
-	_, _, errno := syscall.RawSyscall(unix.SYS_WRITEV, uintptr(q.fd), uintptr(unsafe.Pointer(&q.vectors)), uintptr(len(pieces)))
+	_, _, errno := syscall.RawSyscall(unix.SYS_WRITEV, uintptr(q.fd), uintptr(unsafe.Pointer(unsafe.SliceData(vectors))), uintptr(len(vectors)))
 	return errno
 }

@@ -1,88 +1,58 @@
 package tap
 
 import (
-	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 
 	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
 
-// Queue lengths, in frames. A frame can be 64 KiB, so the kernel's default of
-// 1000 lets TCP keep its whole window waiting in the TAP.
+// A TAP keeps the kernel's default qdisc and queue length, as any NIC does. The
+// first release shortened the queue, and put a qdisc of its own in front.
 const (
-	// With back-pressure, bursts wait in the qdisc, where they still count
-	// against their socket, and TCP holds back.
-	heldQueueLength = 64
-	qdiscLength     = 1000
-	// Without it the queue must take a burst itself: 256 of the largest frames
-	// are 13 ms at 10 Gbit/s.
-	droppingQueueLength = 256
-	plainQueueLength    = 1000
+	defaultQueueLength = 1000
+
+	oldRootHandle          = 0x7274 << 16
+	oldHeldQueueLength     = 64
+	oldDroppingQueueLength = 256
 )
 
-func (f Features) queueLength() int {
-	switch {
-	case f.BackPressure:
-		return heldQueueLength
-	case f.TSO:
-		return droppingQueueLength
-	}
-	return plainQueueLength
-}
-
-// TuneQueueing gives each queue room for bursts behind its short ring. SetUp
-// does it; do it again after a move, which resets a link's qdiscs. It leaves
-// alone a TAP or a qdisc that the user made, and does nothing without
-// Features.BackPressure.
-func (d *Device) TuneQueueing() error { return d.configure(d.tuneQueueing) }
-
-func (d *Device) tuneQueueing(_ *rtnl.Conn, link netlink.Link) error {
-	if !d.ours || !d.features.BackPressure || link.Attrs().TxQLen != heldQueueLength {
-		return nil
-	}
-	if err := lengthenQdiscs(link); err != nil {
-		// A kernel without these qdiscs gets the room in the ring.
-		if fallbackErr := netlink.LinkSetTxQLen(link, droppingQueueLength); fallbackErr != nil {
-			return fmt.Errorf("set the TAP's qdiscs: %w", errors.Join(err, fallbackErr))
-		}
-	}
-	return nil
-}
-
-// lengthenQdiscs replaces the default qdiscs that are only as long as the ring.
-// Others, such as fq_codel, have limits of their own.
-func lengthenQdiscs(link netlink.Link) error {
-	const ownMajor = 0x7274 // arbitrary; tells our root from the user's
-	index, ownRoot := link.Attrs().Index, netlink.MakeHandle(ownMajor, 0)
-	root, err := rootQdisc(link)
-	if err != nil {
-		return err
-	}
-	if root.Handle == netlink.HANDLE_NONE {
-		// The children of the kernel's own root cannot be addressed.
-		attrs := netlink.QdiscAttrs{LinkIndex: index, Handle: ownRoot, Parent: netlink.HANDLE_ROOT}
-		if err := netlink.QdiscAdd(&netlink.GenericQdisc{QdiscAttrs: attrs, QdiscType: "mq"}); err != nil {
-			return err
-		}
-	} else if root.Handle != ownRoot {
+// restoreQueueing undoes that, except where the user has built on it. A length
+// counts as the first release's under its qdisc, or if the TAP was unmarked.
+func restoreQueueing(link netlink.Link, wasUnmarked bool) error {
+	length := link.Attrs().TxQLen
+	if !wasUnmarked && length != oldHeldQueueLength {
 		return nil
 	}
 	qdiscs, err := listQdiscs(link)
 	if err != nil {
-		return err
+		return fmt.Errorf("list the qdiscs: %w", err)
 	}
-	for _, qdisc := range qdiscs {
-		attrs := qdisc.Attrs()
-		major, _ := netlink.MajorMinor(attrs.Parent)
-		if major == ownMajor && attrs.Handle == netlink.HANDLE_NONE && (qdisc.Type() == "pfifo_fast" || qdisc.Type() == "pfifo") {
-			if err := rtnl.SetFIFO(index, attrs.Parent, qdiscLength); err != nil {
-				return err
-			}
+	root := slices.IndexFunc(qdiscs, func(q netlink.Qdisc) bool { return q.Type() == "mq" && q.Attrs().Handle == oldRootHandle })
+	if root >= 0 && !slices.ContainsFunc(qdiscs, isUsersChild) {
+		if err := netlink.QdiscDel(qdiscs[root]); err != nil {
+			return fmt.Errorf("remove an earlier release's qdisc: %w", err)
+		}
+	}
+	if (root >= 0 || wasUnmarked) && (length == oldHeldQueueLength || length == oldDroppingQueueLength) {
+		if err := netlink.LinkSetTxQLen(link, defaultQueueLength); err != nil {
+			return fmt.Errorf("set the queue length: %w", err)
 		}
 	}
 	return nil
+}
+
+// isUsersChild reports whether the user put a qdisc under the old root. Its own
+// children are default qdiscs, or pfifos with handles that the kernel chose.
+func isUsersChild(qdisc netlink.Qdisc) bool {
+	const firstChosenHandle = 0x8000 << 16
+	attrs := qdisc.Attrs()
+	if attrs.Parent&^0xffff != oldRootHandle || attrs.Handle == netlink.HANDLE_NONE {
+		return false
+	}
+	return qdisc.Type() != "pfifo" || attrs.Handle < firstChosenHandle
 }
 
 func listQdiscs(link netlink.Link) ([]netlink.Qdisc, error) {

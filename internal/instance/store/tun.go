@@ -11,9 +11,11 @@ import (
 	"github.com/rdmatap/rdmatap/internal/tap"
 )
 
-func markOf(netlink.Link) uint32 { return 0 }
+func markOf(link netlink.Link) uint32 { return uint32(tap.MarkOf(link)) }
 
-func tapRemove(link string, where tap.Namespace, _ uint32) error { return tap.Remove(link, where) }
+func tapRemove(link string, where tap.Namespace, mark uint32) error {
+	return tap.Remove(link, where, tap.Mark(mark))
+}
 
 // tunLinks lists a peer's TUN and TAP devices without entering it; NoPeer stands
 // for the calling thread's namespace.
