@@ -226,7 +226,7 @@ func TestFatalEventEndsOnlyOpenContexts(t *testing.T) {
 func TestSecondNetdevTakesOver(t *testing.T) {
 	sim := quietLab(t, control.Config{SecondNetdev: true, Representor: true, Port: 2})
 	dir := filepath.Join(sim.Dir.Sysfs(), "class/infiniband/mlx5_0/device/net", control.SecondLink)
-	if got := sim.Run(sim.Host, "cat", dir+"/dev_port", dir+"/phys_port_name"); got != "1\npf0vf0\n" {
+	if got := sim.Run(sim.Host, "cat", dir+"/dev_port", dir+"/phys_port_name"); got != "0\npf0vf0\n" {
 		t.Errorf("sysfs has %q", got)
 	}
 	second := sim.Frames(sim.Host, control.SecondLink)

@@ -48,7 +48,7 @@ func TestMain(m *testing.M) {
 	}
 	probePath = filepath.Join(dir, "probe")
 	status := 1
-	if output, err := exec.Command("cc", "-Wall", "-o", probePath, "testdata/probe.c", "-libverbs", "-lmlx5").CombinedOutput(); err != nil {
+	if output, err := exec.Command("cc", "-Wall", "-pthread", "-o", probePath, "testdata/probe.c", "-libverbs", "-lmlx5").CombinedOutput(); err != nil {
 		fmt.Fprintf(os.Stderr, "compile the probe: %v\n%s", err, output)
 	} else {
 		status = m.Run()

@@ -93,6 +93,31 @@ func (c Client) FailNamedCommand(name string, nth int, errno syscall.Errno) erro
 	return order(c, "FailCommand", CommandFailure{name, nth, errno})
 }
 
+// HangCommand makes every verbs command of that name, a key of
+// Counters.CommandsByName, wait without effect until ReleaseCommands. The
+// context's other commands go on. Counters.Hanging counts those that wait.
+func (c Client) HangCommand(name string) error { return order(c, "HangCommand", name) }
+
+// ReleaseCommands undoes HangCommand, and runs all commands that wait, those
+// of Config.WQFatalHangsDestroy too.
+func (c Client) ReleaseCommands() error { return order(c, "ReleaseCommands", None{}) }
+
+// Pause stands for a peer's pause frames: for that long no send queue makes
+// progress, and nothing is lost. A later call replaces it, so 0 ends it.
+func (c Client) Pause(d time.Duration) error { return order(c, "Pause", d) }
+
+// SetRxFCS stands for `ethtool -K mlx0 rx-fcs`. Off, the port writes a time
+// stamp over each frame's FCS.
+func (c Client) SetRxFCS(on bool) error { return order(c, "SetRxFCS", on) }
+
+// RenameDevice renames the verbs device, as udev or `rdma dev set` does. Its node
+// and index stay, so libibverbs keeps the name and path that it first saw.
+func (c Client) RenameDevice(name string) error { return order(c, "RenameDevice", name) }
+
+// KillFirmware is DeviceFatal without the recovery. The device stays listed, but
+// until RemoveDevice all commands fail with ENOLINK, except that destroys succeed.
+func (c Client) KillFirmware() error { return order(c, "KillFirmware", None{}) }
+
 // SetCable plugs the cable in or pulls it. Both netdevs' carriers follow, and
 // clients get a port event. Pulling and plugging is a port flap.
 func (c Client) SetCable(plugged bool) error { return order(c, "SetCable", plugged) }

@@ -3,8 +3,11 @@
 package control
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Profile names a model of card.
@@ -50,6 +53,7 @@ type Config struct {
 	Profile Profile
 	VF      VFSettings
 	Lenient Lenient
+	Limits  Limits
 
 	// Port is the verbs port behind mlx0 (default 1). Ports is how many the
 	// device has (default Port); the others are down and have no netdev.
@@ -74,6 +78,28 @@ type Config struct {
 	// NoRoCE and NoDevX are firmware without these. Only the PCI front end has
 	// either to begin with.
 	NoRoCE, NoDevX bool
+	// Switchdev gives the device a port for each VF's representor (mlx0r0 and so
+	// on), and makes mlx0's the last. Ports defaults to 3. It implies NoGIDs.
+	Switchdev bool
+	// NoGIDs leaves the GID table empty, as with RoCE off.
+	NoGIDs bool
+	// NoHWCounters leaves hw_counters out of sysfs, as in any network namespace but
+	// the device's own. RDMA netlink still has the counters.
+	NoHWCounters bool
+	// NoRDMANetlink refuses RDMA netlink sockets, as a sandbox may. libibverbs then
+	// finds the device in sysfs.
+	NoRDMANetlink bool
+	// UdevName, if set, is the name that each new device gets just after libibverbs
+	// has first listed it: the worst moment for udev's rename.
+	UdevName string
+	// WQFatalHangsDestroy never returns from destroying a WQ that has had a fatal
+	// event, as on kernels whose mlx5_ib_wq_event keeps a reference.
+	WQFatalHangsDestroy bool
+	// TrustDSCP makes a card that needs inline headers need the IP header too.
+	TrustDSCP bool
+	// TimestampOverFCS is a port that writes a time stamp over each FCS until
+	// Client.SetRxFCS switches that off.
+	TimestampOverFCS bool
 	// NUMANode is what sysfs reports for the card.
 	NUMANode int
 
@@ -101,6 +127,43 @@ type Config struct {
 	NoFlowControl bool
 	// TimedPolling does without userfaultfd, as old kernels must.
 	TimedPolling bool
+}
+
+// Limits are the most objects that all clients together may have. Creating one
+// more fails with ENOMEM. The defaults are in DefaultLimits.
+type Limits struct {
+	PDs, MRs, CQs, WQs, Tables, QPs, Flows int
+	// UnicastList is how many unicast addresses the card is told of, the netdev's
+	// own included. As in mlx5e_vport_context_update_addr_list in Linux, the rest
+	// are dropped without an error: they do not loop back, and reach a VF only if
+	// it is trusted and promiscuous.
+	UnicastList int
+}
+
+// DefaultLimits returns the limits of a profile. A VF's addresses must fit its
+// vport's list, while a physical function's are in the port's much larger L2 table.
+func DefaultLimits(profile Profile) Limits {
+	limits := Limits{PDs: 1 << 23, MRs: 1 << 24, CQs: 1 << 24, WQs: 1 << 23, Tables: 1 << 16, QPs: 1 << 18, Flows: 1 << 16, UnicastList: 1 << 14}
+	if profile == VF {
+		limits.UnicastList = 128
+	}
+	return limits
+}
+
+func (l Limits) or(d Limits) Limits {
+	return Limits{
+		PDs: cmp.Or(l.PDs, d.PDs), MRs: cmp.Or(l.MRs, d.MRs), CQs: cmp.Or(l.CQs, d.CQs), WQs: cmp.Or(l.WQs, d.WQs),
+		Tables: cmp.Or(l.Tables, d.Tables), QPs: cmp.Or(l.QPs, d.QPs), Flows: cmp.Or(l.Flows, d.Flows),
+		UnicastList: cmp.Or(l.UnicastList, d.UnicastList),
+	}
+}
+
+// ValidateDeviceName reports a name that a verbs device cannot have.
+func ValidateDeviceName(name string) error {
+	if name == "" || len(name) > 63 || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") {
+		return fmt.Errorf("device name %q: use a file name of 1 to 63 bytes", name)
+	}
+	return nil
 }
 
 // VFSettings are what the owner of the physical function allows a VF.
@@ -181,6 +244,11 @@ func (c Config) Resolve() (Config, error) {
 	if c.Loopback == "" {
 		c.Loopback = LoopbackAuto
 	}
+	c.Limits = c.Limits.or(DefaultLimits(c.Profile))
+	if c.Switchdev {
+		c.Ports = cmp.Or(c.Ports, c.Port, 3)
+		c.Port, c.NoGIDs = cmp.Or(c.Port, c.Ports), true
+	}
 	if c.Port == 0 {
 		c.Port = 1
 	}
@@ -200,6 +268,14 @@ func (c Config) Resolve() (Config, error) {
 		return c, fmt.Errorf("unknown loopback setting %q: use auto, on or off", c.Loopback)
 	case c.Port < 1 || c.Port > c.Ports || c.Ports > 8:
 		return c, fmt.Errorf("port %d of %d: ports are numbered from 1, and a device has at most 8", c.Port, c.Ports)
+	case c.Switchdev && c.Port != c.Ports:
+		return c, fmt.Errorf("port %d of %d: in switchdev mode the uplink is the last, so set only Ports", c.Port, c.Ports)
+	case min(c.Limits.PDs, c.Limits.MRs, c.Limits.CQs, c.Limits.WQs, c.Limits.Tables, c.Limits.QPs, c.Limits.Flows, c.Limits.UnicastList) < 0:
+		return c, fmt.Errorf("limits %+v: use positive numbers, or 0 for the default", c.Limits)
+	case c.UdevName != "" && c.NoRDMANetlink:
+		return c, errors.New("udev renames a device by RDMA netlink: leave out UdevName or NoRDMANetlink")
+	case c.UdevName != "" && ValidateDeviceName(c.UdevName) != nil:
+		return c, ValidateDeviceName(c.UdevName)
 	case c.MaxRun < 2 || c.MaxRun > 256:
 		return c, fmt.Errorf("longest run %d: use 2 to 256", c.MaxRun)
 	case c.VF != VFSettings{} && c.Profile != VF:

@@ -26,6 +26,10 @@ type Counters struct {
 	// such as "CREATE_FLOW". Refused counts those that failed.
 	Commands, Refused uint64
 	CommandsByName    map[string]uint64
+	// Hanging is how many commands wait for Client.ReleaseCommands.
+	Hanging int
+	// CQsByVector counts the live CQs on each completion vector of the preloaded front end.
+	CQsByVector map[int]int
 	// CompletionEvents and AsyncEvents count events handed to clients.
 	CompletionEvents, AsyncEvents uint64
 	// ModeratedEvents counts completion events that moderation held back.

@@ -10,9 +10,11 @@ const (
 	HostLink   = "mlx0"
 	SecondLink = "mlx1"
 	FarLink    = "wire0"
-	HostMAC    = "02:00:00:00:00:01"
-	FarMAC     = "02:00:00:00:00:02"
-	SecondMAC  = "02:00:00:00:00:03"
+	// RepresentorPrefix and a VF's number name its representor in switchdev mode.
+	RepresentorPrefix = "mlx0r"
+	HostMAC           = "02:00:00:00:00:01"
+	FarMAC            = "02:00:00:00:00:02"
+	SecondMAC         = "02:00:00:00:00:03"
 	// Device and PCIAddress name the verbs device.
 	Device     = "mlx5_0"
 	PCIAddress = "0000:7f:00.0"
@@ -27,6 +29,9 @@ func (d Dir) Sysfs() string { return filepath.Join(string(d), "sys") }
 // Nodes stands for /dev/infiniband. Changing the mode of uverbs0 in it, or
 // removing it, has the effect it would have on the device node.
 func (d Dir) Nodes() string { return filepath.Join(string(d), "dev") }
+
+// Netlink stands for the kernel's end of RDMA netlink sockets.
+func (d Dir) Netlink() string { return filepath.Join(string(d), "netlink") }
 
 // Socket is the control socket.
 func (d Dir) Socket() string { return filepath.Join(string(d), "control") }

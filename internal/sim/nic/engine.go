@@ -52,6 +52,8 @@ type engine struct {
 	wakeFile                        *os.File
 	wakeFD                          int
 	lastWork, awakeUntil, nextAudit time.Time
+	// pausedUntil is when the peer lets the port send again, or zero.
+	pausedUntil time.Time
 	// The engine visits only queues that have work: sending have WQEs waiting,
 	// compressing have a run under way, and watched may have to interrupt.
 	sending              []*SQ
@@ -93,6 +95,9 @@ func (c *Card) Wake() {
 	binary.NativeEndian.PutUint64(one[:], 1)
 	_, _ = c.wakeFile.Write(one[:])
 }
+
+// Paused reports whether a peer's pause frames keep the port from sending.
+func (c *Card) Paused() bool { return !c.pausedUntil.IsZero() }
 
 // StayAwake keeps the engine taking turns until a given time.
 func (c *Card) StayAwake(until time.Time) {
@@ -149,6 +154,9 @@ func (c *Card) turn(poller Poller, fds []unix.PollFd) time.Duration {
 		var count [8]byte
 		_, _ = unix.Read(c.wakeFD, count[:])
 	}
+	if now.After(c.pausedUntil) {
+		c.pausedUntil = time.Time{}
+	}
 	worked := c.serveWire(fds[pollWire].Revents != 0, now)
 	c.flushRuns()
 	c.interruptAll(now)
@@ -195,7 +203,7 @@ func (c *Card) rest(poller Poller, now time.Time) time.Duration {
 	}
 	c.Counters.Wakeups++
 	nap := min(max(idle/8, shortestNap), longestNap)
-	if now.Before(c.awakeUntil) || c.ingress.waiting() {
+	if now.Before(c.awakeUntil) || c.ingress.waiting() || c.Paused() {
 		return nap
 	}
 	if poller != nil {

@@ -52,6 +52,22 @@ func (c *Card) offloadable(h *packet.Headers) bool {
 	return h.HasPorts() && (c.Config.Lenient.DeepParse || h.Tags < 2 && (h.Version == 4 || !h.Options))
 }
 
+// inlineForDSCP returns how much of a frame must be inline for the card to find
+// its DSCP (mlx5e_params_calc_trust_tx_min_inline_mode in Linux).
+func (c *Card) inlineForDSCP(frame []byte) int {
+	const ipv6Header = 40
+	if !c.Config.TrustDSCP || c.Features.MinInline == 0 {
+		return 0
+	}
+	switch h := packet.Parse(frame); h.Version {
+	case 4:
+		return h.L4
+	case 6:
+		return h.L3 + ipv6Header
+	}
+	return 0
+}
+
 func (c *Card) sendFrame(q *SQ, out *outgoing, flags byte) Syndrome {
 	if out.size < packet.EthernetHeader {
 		return c.Reject(q, SyndromeLength, control.BadWQE, "a frame of %d bytes", out.size)
@@ -70,6 +86,9 @@ func (c *Card) sendFrame(q *SQ, out *outgoing, flags byte) Syndrome {
 	frame := c.gather(out)
 	if frame == nil {
 		return SyndromeProtection
+	}
+	if needed := c.inlineForDSCP(frame); len(out.inline) < needed {
+		return c.Reject(q, SyndromeOperation, control.ShortInline, "%d inline bytes, and under DSCP trust this card needs %d", len(out.inline), needed)
 	}
 	if flags != 0 {
 		h := packet.Parse(frame)

@@ -3,6 +3,7 @@ package nic
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"time"
 
 	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/packet"
@@ -105,7 +106,12 @@ func (c *Card) reshape(q *RQ, a *arrival, done *completion) []byte {
 	}
 	frame = append(frame, rest...)
 	if q.ScatterFCS {
-		frame = binary.LittleEndian.AppendUint32(frame, crc32.ChecksumIEEE(a.frame))
+		fcs := crc32.ChecksumIEEE(a.frame)
+		if c.Config.TimestampOverFCS {
+			// See mlx5e_set_rx_port_ts in Linux.
+			fcs = uint32(time.Now().UnixNano())
+		}
+		frame = binary.LittleEndian.AppendUint32(frame, fcs)
 	}
 	return frame
 }

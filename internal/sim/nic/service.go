@@ -108,6 +108,22 @@ func (s Service) FailCommand(failure control.CommandFailure, _ *control.None) er
 	return nil
 }
 
+// Pause answers control.Client.Pause.
+func (s Service) Pause(duration time.Duration, _ *control.None) error {
+	s.Card.Lock()
+	defer s.Card.Release()
+	s.Card.pausedUntil = time.Now().Add(duration)
+	return nil
+}
+
+// SetRxFCS answers control.Client.SetRxFCS.
+func (s Service) SetRxFCS(on bool, _ *control.None) error {
+	s.Card.Lock()
+	defer s.Card.Unlock()
+	s.Card.Config.TimestampOverFCS = !on
+	return nil
+}
+
 // SetCable answers control.Client.SetCable.
 func (s Service) SetCable(plugged bool, _ *control.None) error {
 	s.Card.Lock()

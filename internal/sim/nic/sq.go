@@ -148,6 +148,10 @@ func (c *Card) serveSendQueues() (worked bool) {
 
 // execute does up to budget WQEs, and reports whether there were any.
 func (c *Card) execute(q *SQ, budget int) (worked bool) {
+	// A queue with an Extension is the kernel's own, and its work needs no wire.
+	if c.Paused() && q.state == Ready && q.Extension == nil {
+		return false
+	}
 	for ; budget > 0 && q.hasWork(); budget-- {
 		if q.state == Ready && c.strikes(control.SendStall, q.Owner, q.Number) {
 			q.stalled = true

@@ -77,6 +77,9 @@ const (
 	// Reply ends a Command. Its bytes go to address A, and the number of the
 	// descriptor that it carries, if any, over their first word.
 	Reply
+	// Wait ends a Command without running it. The shim lets other threads use the
+	// device, waits for the end of the pipe that it carries, and sends the Command again.
+	Wait
 )
 
 // Header starts each message: struct header in shim.c.

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <infiniband/mlx5dv.h>
 #include <poll.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -178,6 +179,25 @@ static int close_receiver(void)
 	return ibv_destroy_qp(receiver) || ibv_destroy_rwq_ind_table(table) || ibv_destroy_wq(wq) || ibv_destroy_cq(receive_cq);
 }
 
+static pthread_t closer;
+
+static void *run_closer(void *unused) { return (void *)(intptr_t)close_receiver(); }
+
+static int join_closer(void)
+{
+	void *result;
+
+	return pthread_join(closer, &result) || result;
+}
+
+/* Lists the devices anew, and says whether the path of the first exists. */
+static int path_exists(void)
+{
+	struct ibv_device **list = ibv_get_device_list(NULL);
+
+	return list && *list && !access((*list)->ibdev_path, F_OK);
+}
+
 static struct ibv_cq *compressing_cq(void)
 {
 	struct mlx5dv_cq_init_attr dv = { .comp_mask = MLX5DV_CQ_INIT_ATTR_MASK_COMPRESSED_CQE, .cqe_comp_res_format = MLX5DV_CQE_RES_FORMAT_HASH };
@@ -221,6 +241,10 @@ static void obey(const char *command, unsigned long a, unsigned long b)
 	ON("destroy-pd", ibv_dealloc_pd(pd))
 	ON("destroy-receiver", ibv_destroy_qp(receiver))
 	ON("close-receiver", close_receiver())
+	ON("start-closing", pthread_create(&closer, NULL, run_closer, NULL))
+	ON("end-closing", join_closer())
+	ON("path-exists", path_exists())
+	ON("cq", outcome(ibv_create_cq(context, 7, NULL, NULL, 0)))
 	DO("sender", open_sender(a ? compressing_cq() : send_cq))
 	DO("sent", complete(send_cq))
 	DO("received", complete(receive_cq))

@@ -37,21 +37,24 @@ type client struct {
 	faults int
 	async  *eventPipe
 
-	pds      map[handle]*protectionDomain
-	mrs      map[handle]*memoryRegion
-	channels []*eventPipe
-	cqs      map[handle]*completionQueue
-	wqs      map[handle]*receiveQueue
-	tables   map[handle]*indirectionTable
-	qps      map[handle]*queuePair
-	flows    map[handle]*flow
+	pds    map[handle]*protectionDomain
+	mrs    map[handle]*memoryRegion
+	cqs    map[handle]*completionQueue
+	wqs    map[handle]*receiveQueue
+	tables map[handle]*indirectionTable
+	qps    map[handle]*queuePair
+	flows  map[handle]*flow
+	// channels are known by the inode of their pipe. They are pruned once there are pruneAt.
+	channels map[uint64]*eventPipe
+	pruneAt  int
 	// recordPages are the pages of doorbell records, by address.
 	recordPages map[uint64]*recordPage
 }
 
-func (d *Device) accept(node *net.UnixListener) {
+// accept serves each connection on a goroutine of its own.
+func accept(listener *net.UnixListener, serve func(*net.UnixConn)) {
 	for {
-		conn, err := node.AcceptUnix()
+		conn, err := listener.AcceptUnix()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -59,7 +62,7 @@ func (d *Device) accept(node *net.UnixListener) {
 			time.Sleep(10 * time.Millisecond)
 			continue
 		}
-		go d.serve(conn)
+		go serve(conn)
 	}
 }
 
@@ -80,7 +83,7 @@ func (d *Device) serve(conn *net.UnixConn) {
 		conn: conn, faults: -1,
 		pds: map[handle]*protectionDomain{}, mrs: map[handle]*memoryRegion{}, cqs: map[handle]*completionQueue{},
 		wqs: map[handle]*receiveQueue{}, tables: map[handle]*indirectionTable{}, qps: map[handle]*queuePair{},
-		flows: map[handle]*flow{}, recordPages: map[uint64]*recordPage{},
+		flows: map[handle]*flow{}, recordPages: map[uint64]*recordPage{}, channels: map[uint64]*eventPipe{},
 	}
 	pid := peerPID(conn)
 	d.card.Lock()
@@ -117,6 +120,8 @@ type reply struct {
 	body    []byte
 	// file is passed to the client, and closed here.
 	file *os.File
+	// wait says that the command hangs until file ends.
+	wait bool
 }
 
 func (d *Device) handle(cl *client, header *shim.Header, body, rights []byte) (reply, bool) {
@@ -140,6 +145,9 @@ func (cl *client) reply(r reply) error {
 		rights = unix.UnixRights(int(r.file.Fd()))
 	}
 	header := shim.Header{Op: shim.Reply, Errno: int32(r.errno), A: r.address}
+	if r.wait {
+		header.Op = shim.Wait
+	}
 	_, _, err := cl.conn.WriteMsgUnix(slices.Concat(bytesOf(&header), r.body), rights, nil)
 	return err
 }

@@ -26,6 +26,8 @@ type request struct {
 	coreRoom, driverRoom int
 	answer               []byte
 	file                 *os.File
+	// hangs says that the command was not run, and that file is the pipe to wait on.
+	hangs bool
 }
 
 type command struct {
@@ -91,20 +93,28 @@ func (d *Device) execute(cl *client, message []byte) reply {
 	}
 	d.card.CountCommand(r.name)
 	errno := d.admit(r)
-	if errno == 0 {
+	switch {
+	case errno != 0:
+	case d.hangs.names[r.name]:
+		errno = d.hang(r)
+	default:
 		errno = cmd.run(d, r)
 	}
 	if errno != 0 {
 		d.card.Counters.Refused++
 		return reply{errno: errno}
 	}
-	return reply{address: address, body: r.answer, file: r.file}
+	return reply{address: address, body: r.answer, file: r.file, wait: r.hangs}
 }
 
 // admit decides whether a command is run at all.
 func (d *Device) admit(r *request) unix.Errno {
 	destroys := strings.HasPrefix(r.name, "DE")
-	if r.Dead && (!destroys || !d.card.Config.Lenient.DestroyAfterRemoval) {
+	switch {
+	case d.firmwareDead && !destroys:
+		// mlx5_internal_err_ret_value in Linux, which also lets destroys succeed.
+		return unix.ENOLINK
+	case r.Dead && (!destroys || !d.firmwareDead && !d.card.Config.Lenient.DestroyAfterRemoval):
 		return unix.EIO
 	}
 	if (r.uar == nil) != (r.name == "GET_CONTEXT") {
@@ -114,7 +124,38 @@ func (d *Device) admit(r *request) unix.Errno {
 	if errno != 0 && destroys {
 		r.Excused = true
 	}
+	if errno == 0 && d.atLimit(r.name) {
+		return unix.ENOMEM
+	}
 	return errno
+}
+
+// atLimit reports whether the card has no room for what a command would create.
+func (d *Device) atLimit(name string) bool {
+	var pds, mrs, cqs, wqs, tables, qps, flows int
+	for _, cl := range d.clients {
+		if !cl.Dead {
+			pds, mrs, cqs, wqs = pds+len(cl.pds), mrs+len(cl.mrs), cqs+len(cl.cqs), wqs+len(cl.wqs)
+			tables, qps, flows = tables+len(cl.tables), qps+len(cl.qps), flows+len(cl.flows)
+		}
+	}
+	switch limits := &d.card.Config.Limits; name {
+	case "ALLOC_PD":
+		return pds >= limits.PDs
+	case "REG_MR":
+		return mrs >= limits.MRs
+	case "CREATE_CQ":
+		return cqs >= limits.CQs
+	case "CREATE_WQ":
+		return wqs >= limits.WQs
+	case "CREATE_RWQ_IND_TBL":
+		return tables >= limits.Tables
+	case "CREATE_QP":
+		return qps >= limits.QPs
+	case "CREATE_FLOW":
+		return flows >= limits.Flows
+	}
+	return false
 }
 
 // HasCommand implements nic.FrontEnd.

@@ -24,6 +24,7 @@ type completionQueue struct {
 	ring       *region
 	record     record
 	users      int
+	vector     int
 
 	channel                       *eventPipe
 	completionEvents, asyncEvents eventCount
@@ -42,12 +43,14 @@ func (cq *completionQueue) sendEvent() bool {
 }
 
 func (d *Device) createChannel(r *request) unix.Errno {
-	r.pruneChannels()
+	if len(r.channels) >= r.pruneAt {
+		r.pruneChannels()
+	}
 	channel, file, errno := newEventPipe(completionEventBytes)
 	if errno != 0 {
 		return errno
 	}
-	r.channels, r.file = append(r.channels, channel), file
+	r.channels[channel.inode], r.file = channel, file
 	return r.respond(bytesOf(&C.struct_ib_uverbs_create_comp_channel_resp{}), nil)
 }
 
@@ -63,7 +66,7 @@ func (d *Device) createCQ(r *request) unix.Errno {
 	if args.cqe > maxCQEs || args.comp_vector >= completionVectors || driver.cqe_size != 64 && driver.cqe_size != 128 {
 		return d.refuse(r, unix.EINVAL, control.BadCommand, "%d entries of %d bytes on vector %d", args.cqe, driver.cqe_size, args.comp_vector)
 	}
-	cq := &completionQueue{client: r.client, userHandle: uint64(args.user_handle), CQ: nic.CQ{
+	cq := &completionQueue{client: r.client, vector: int(args.comp_vector), userHandle: uint64(args.user_handle), CQ: nic.CQ{
 		Owner: &r.Owner, Size: 1 << bits.Len32(uint32(args.cqe)), SlotBytes: uint32(driver.cqe_size),
 		MayOverrun: args.flags&C.IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN != 0, ArmsByRecord: true,
 	}}

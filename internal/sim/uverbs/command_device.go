@@ -15,7 +15,9 @@ import (
 
 // The limits that the card reports, and enforces.
 const (
-	maxWQEs           = 32768
+	maxWQEs = 32768
+	// maxQPRequests is max_qp_wr. It limits nothing: rings may have maxWQEs entries.
+	maxQPRequests     = maxWQEs
 	maxCQEs           = 1<<22 - 1
 	completionVectors = 4
 	maxModeration     = 1<<12 - 1
@@ -61,22 +63,23 @@ func (d *Device) getContext(r *request) unix.Errno {
 func (d *Device) queryDevice(r *request) unix.Errno {
 	const flags = C.IBV_DEVICE_PORT_ACTIVE_EVENT | C.IBV_DEVICE_SYS_IMAGE_GUID | C.IBV_DEVICE_RAW_IP_CSUM | C.IBV_DEVICE_MANAGED_FLOW_STEERING
 	f, guid := d.card.Features, C.__be64(binary.NativeEndian.Uint64(nodeGUID[:]))
+	limits := &d.card.Config.Limits
 	var core C.struct_ib_uverbs_ex_query_device_resp
 	core.base = C.struct_ib_uverbs_query_device_resp{
 		fw_ver:    C.__u64(f.Firmware[0])<<32 | C.__u64(f.Firmware[1])<<16 | C.__u64(f.Firmware[2]),
 		node_guid: guid, sys_image_guid: guid, max_mr_size: 1<<64 - 1, page_size_cap: 1<<64 - 4096,
 		vendor_id: 0x2c9, vendor_part_id: C.__u32(f.PartID), device_cap_flags: flags,
-		max_qp: 1 << 18, max_qp_wr: maxWQEs, max_sge: 30, max_sge_rd: 30, max_cq: 1 << 24, max_cqe: maxCQEs,
-		max_mr: 1 << 24, max_pd: 1 << 23, max_pkeys: 128, phys_port_cnt: C.__u8(d.card.Config.Ports),
+		max_qp: C.__u32(limits.QPs), max_qp_wr: maxQPRequests, max_sge: 30, max_sge_rd: 30, max_cq: C.__u32(limits.CQs), max_cqe: maxCQEs,
+		max_mr: C.__u32(limits.MRs), max_pd: C.__u32(limits.PDs), max_pkeys: 128, phys_port_cnt: C.__u8(d.card.Config.Ports),
 	}
 	if !r.extended {
 		return r.respond(bytesOf(&core.base), nil)
 	}
 	core.response_length = C.__u32(min(sizeOf[C.struct_ib_uverbs_ex_query_device_resp](), r.coreRoom))
-	core.device_cap_flags_ex, core.max_wq_type_rq, core.raw_packet_caps = flags, 1<<23, C.IBV_RAW_PACKET_CAP_IP_CSUM
+	core.device_cap_flags_ex, core.max_wq_type_rq, core.raw_packet_caps = flags, C.__u32(limits.WQs), C.IBV_RAW_PACKET_CAP_IP_CSUM
 	if f.MaxTable != 0 {
 		core.rss_caps = C.struct_ib_uverbs_rss_caps{
-			supported_qpts: rawPacketOnly, max_rwq_indirection_tables: 1 << 16, max_rwq_indirection_table_size: C.__u32(f.MaxTable),
+			supported_qpts: rawPacketOnly, max_rwq_indirection_tables: C.__u32(limits.Tables), max_rwq_indirection_table_size: C.__u32(f.MaxTable),
 		}
 	}
 	driver := C.struct_mlx5_ib_query_device_resp{
@@ -121,23 +124,34 @@ func (d *Device) miniFormats() nic.MiniFormat {
 	return nic.MiniHash | nic.MiniChecksum | nic.MiniStrideIndex
 }
 
+// portState returns a port's enum ibv_port_state, and its physical state.
+func (d *Device) portState(number int) (state, physical uint8) {
+	const physicalDisabled, physicalLinkUp = 3, 5
+	// A representor's port is active, so nothing warns a client that has picked it.
+	if number == d.card.Config.Port && d.card.Port().Up || number != d.card.Config.Port && d.card.Config.Switchdev {
+		return C.IBV_PORT_ACTIVE, physicalLinkUp
+	}
+	return C.IBV_PORT_DOWN, physicalDisabled
+}
+
 func (d *Device) queryPort(r *request) unix.Errno {
-	const physicalDisabled, physicalLinkUp, roceHeaders = 3, 5, 96
+	const roceHeaders = 96
 	number := int(arguments[C.struct_ib_uverbs_query_port](r).port_num)
 	if number < 1 || number > d.card.Config.Ports {
 		return unix.EINVAL
 	}
+	state, physical := d.portState(number)
 	width, rate := d.card.Config.Speed.Codes()
 	answer := C.struct_ib_uverbs_query_port_resp{
-		max_msg_sz: 1 << 30, gid_tbl_len: 1, pkey_tbl_len: 1, state: C.IBV_PORT_DOWN, phys_state: physicalDisabled,
+		max_msg_sz: 1 << 30, gid_tbl_len: 1, pkey_tbl_len: 1, state: C.__u8(state), phys_state: C.__u8(physical),
 		max_mtu: C.IBV_MTU_4096, active_mtu: C.IBV_MTU_256, active_width: C.__u8(width), active_speed: C.__u8(rate),
 		link_layer: C.IBV_LINK_LAYER_ETHERNET,
 	}
 	for answer.active_mtu < C.IBV_MTU_4096 && 256<<answer.active_mtu <= d.card.Port().MTU-roceHeaders {
 		answer.active_mtu++
 	}
-	if number == d.card.Config.Port && d.card.Port().Up {
-		answer.state, answer.phys_state = C.IBV_PORT_ACTIVE, physicalLinkUp
+	if d.card.Config.NoGIDs {
+		answer.gid_tbl_len = 0
 	}
 	if d.card.Config.InfiniBand {
 		answer.link_layer = C.IBV_LINK_LAYER_INFINIBAND

@@ -27,6 +27,8 @@ type receiveQueue struct {
 	// askedState is the state that the client last set.
 	askedState  nic.State
 	asyncEvents eventCount
+	// referenceLeaked keeps a destroy from returning.
+	referenceLeaked bool
 }
 
 // indirectionTable spreads frames over receive queues.
@@ -45,7 +47,7 @@ func (d *Device) createWQ(r *request) unix.Errno {
 	}
 	q.RQ = nic.RQ{
 		Number: control.QueueNumber(d.nextSerial()), UserIndex: uint32(driver.user_index),
-		OnFatal: func() { q.asyncEvents += d.raise(q.client, eventWQFatal, q.userHandle) },
+		OnFatal: func() { d.raiseWQFatal(q) },
 		Count:   uint32(driver.rq_wqe_count), WQEBytes: 1 << driver.rq_wqe_shift,
 		StripVLAN:  args.create_flags&C.IBV_WQ_FLAGS_CVLAN_STRIPPING != 0,
 		ScatterFCS: args.create_flags&C.IBV_WQ_FLAGS_SCATTER_FCS != 0,
@@ -79,6 +81,11 @@ func (d *Device) createWQ(r *request) unix.Errno {
 		wq_handle:       C.__u32(q.Number), wqn: C.__u32(q.Number), max_wr: args.max_wr, max_sge: args.max_sge,
 	}
 	return r.respond(bytesOf(&core), bytesOf(&C.struct_mlx5_ib_create_wq_resp{response_length: C.sizeof_struct_mlx5_ib_create_wq_resp}))
+}
+
+func (d *Device) raiseWQFatal(q *receiveQueue) {
+	q.asyncEvents += d.raise(q.client, eventWQFatal, q.userHandle)
+	q.referenceLeaked = d.card.Config.WQFatalHangsDestroy
 }
 
 func (d *Device) openReceiveQueue(r *request, q *receiveQueue, ring, record uint64) (errno unix.Errno) {
@@ -135,6 +142,9 @@ func (d *Device) destroyWQ(r *request) unix.Errno {
 	}
 	if q.users > 0 {
 		return d.refuse(r, unix.EBUSY, control.DestroyOrder, "WQ %#x is still in an indirection table", q.Number)
+	}
+	if q.referenceLeaked {
+		return d.hang(r)
 	}
 	delete(r.wqs, h)
 	d.freeReceiveQueue(q)

@@ -32,6 +32,16 @@ type Device struct {
 	node      *net.UnixListener
 	clients   map[*nic.Owner]*client
 	processes map[int]*process
+	// index is the device's in RDMA netlink, or 0 without one. Unlike its name and
+	// its node's number, it is never used again.
+	index uint32
+	// number is the N of uverbsN.
+	number int
+	// awaitsUdev is set until the device has been given Config.UdevName.
+	awaitsUdev bool
+	// firmwareDead is set from KillFirmware until the device is removed.
+	firmwareDead bool
+	hangs        hangs
 	// serial numbers all objects.
 	serial uint32
 	// selfLoopbackQPs and domains decide whether local loopback is on.
@@ -62,6 +72,9 @@ func Start(setup control.Setup) (*Device, error) {
 	if err := d.insertDevice(setup.DeviceNumber); err != nil {
 		return nil, err
 	}
+	if err := d.serveNetlink(); err != nil {
+		return nil, err
+	}
 	d.card.Start(d)
 	_, err = nic.Serve(setup.Dir, service{nic.Service{Card: d.card}, d})
 	return d, err
@@ -74,6 +87,9 @@ func (d *Device) nextSerial() uint32 {
 
 // Failed delivers the error that keeps the card from going on.
 func (d *Device) Failed() <-chan error { return d.card.Failed() }
+
+// firstIndex keeps a device's index from passing for a netdev's.
+const firstIndex = 1000
 
 // insertDevice creates the netdevs and the verbs device mlx5_<number>.
 func (d *Device) insertDevice(number int) error {
@@ -109,10 +125,12 @@ func (d *Device) insertDevice(number int) error {
 		return fmt.Errorf("create the device node: %w", err)
 	}
 	d.card.Lock()
-	d.node = node
+	// Each new netdev has a new index, even after a restart of the simulator.
+	d.index = firstIndex + uint32(d.netdevs[0].Index)
+	d.node, d.number, d.awaitsUdev = node, number, config.UdevName != ""
 	d.card.OutOfBuffer, d.shownOutOfBuffer = 0, 0 // as the new sysfs says
 	d.card.Unlock()
-	go d.accept(node)
+	go accept(node, d.serve)
 	// As the udev rules of rdma-core have it.
 	return os.Chmod(path, 0o666)
 }
@@ -130,6 +148,7 @@ func (d *Device) removeDevice() error {
 		d.node.Close()
 		d.node = nil
 	}
+	d.index, d.firmwareDead = 0, false
 	d.failContexts()
 	for _, cl := range d.clients {
 		cl.closeEvents()

@@ -7,6 +7,7 @@ import "C"
 import (
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 
@@ -116,19 +117,24 @@ func (cl *client) closeEvents() {
 	for _, channel := range cl.channels {
 		channel.close()
 	}
-	cl.channels = nil
+	clear(cl.channels)
 }
 
 // pruneChannels forgets the channels that the client has closed, which is all
 // that ibv_destroy_comp_channel does.
 func (cl *client) pruneChannels() {
-	cl.channels = slices.DeleteFunc(cl.channels, func(channel *eventPipe) bool {
-		fds := []unix.PollFd{{Fd: int32(channel.fd)}}
-		if _, err := unix.Poll(fds, 0); err == nil && fds[0].Revents&unix.POLLERR != 0 {
-			channel.close()
-		}
-		return channel.fd < 0
-	})
+	maps.DeleteFunc(cl.channels, func(_ uint64, channel *eventPipe) bool { return channel.closeIfAbandoned() })
+	// Waiting until their number has doubled keeps the cost of a new one constant.
+	cl.pruneAt = 2 * len(cl.channels)
+}
+
+// closeIfAbandoned closes a pipe that nobody reads any more, and reports whether it is closed.
+func (p *eventPipe) closeIfAbandoned() bool {
+	fds := []unix.PollFd{{Fd: int32(p.fd)}}
+	if _, err := unix.Poll(fds, 0); err == nil && fds[0].Revents&unix.POLLERR != 0 {
+		p.close()
+	}
+	return p.fd < 0
 }
 
 // channel finds a channel by the client's descriptor.
@@ -137,10 +143,5 @@ func (cl *client) channel(fd int) *eventPipe {
 	if unix.Stat(fmt.Sprintf("/proc/%d/fd/%d", cl.process.pid, fd), &status) != nil {
 		return nil
 	}
-	for _, channel := range cl.channels {
-		if channel.inode == status.Ino {
-			return channel
-		}
-	}
-	return nil
+	return cl.channels[status.Ino]
 }

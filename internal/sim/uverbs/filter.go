@@ -1,12 +1,14 @@
 package uverbs
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmatap/rdmatap/internal/sim/control"
@@ -21,6 +23,7 @@ const (
 	freshForMiss   = time.Millisecond
 	freshForHit    = 20 * time.Millisecond
 	freshForOthers = 500 * time.Millisecond
+	shortList      = 64
 )
 
 var broadcast = nic.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
@@ -31,46 +34,68 @@ type addressFilter struct {
 	name  string
 	read  time.Time
 
-	listed                    []nic.MAC
+	// wanted holds the netdev's lists, and listed those of them that fit the card's.
+	wanted, listed            map[nic.MAC]bool
 	promiscuous, allMulticast bool
 }
 
 func (f *addressFilter) expire() { f.read = time.Time{} }
 
-func (f *addressFilter) refresh(links *netlink.Handle, fresh time.Duration) {
-	if time.Since(f.read) < fresh {
+// refresh reads the lists again if they are older than fresh. A long list may be
+// older in proportion, so that reading takes the same share of the card's time.
+func (d *Device) refresh(fresh time.Duration) {
+	f := &d.filter
+	if time.Since(f.read) < fresh*time.Duration(1+len(f.wanted)/shortList) {
 		return
 	}
-	entries, err := links.NeighList(f.index, unix.AF_BRIDGE)
-	attrs, _ := tap.Attributes(links, f.index)
+	addresses, err := listAddresses(f.index)
+	attrs, _ := tap.Attributes(d.links, f.index)
 	if err != nil || attrs == nil {
 		return
 	}
-	f.listed, f.read = f.listed[:0], time.Now()
-	promiscuity, hasUnicast := attrs.Promisc, false
-	for _, entry := range entries {
-		if entry.Flags&unix.NTF_SELF != 0 && len(entry.HardwareAddr) == len(nic.MAC{}) {
-			f.listed = append(f.listed, nic.MAC(entry.HardwareAddr))
-			hasUnicast = hasUnicast || !packet.IsMulticast(entry.HardwareAddr)
+	f.wanted, f.listed, f.read = map[nic.MAC]bool{}, map[nic.MAC]bool{}, time.Now()
+	// mlx5e fills the card's list in the order of its hash table, which goes by the
+	// last byte (mlx5e_hash_l2). The netdev's own address has the first place.
+	slices.SortStableFunc(addresses, func(a, b nic.MAC) int { return cmp.Compare(a[5], b[5]) })
+	unicast := 0
+	for _, address := range addresses {
+		if !packet.IsMulticast(address[:]) {
+			unicast++
 		}
+		f.wanted[address] = true
+		f.listed[address] = packet.IsMulticast(address[:]) || unicast < d.card.Config.Limits.UnicastList
 	}
 	// Unlike a card, a TAP has no unicast filter: the kernel makes it promiscuous
 	// once for its whole list.
-	if hasUnicast {
-		promiscuity--
-	}
+	promiscuity := attrs.Promisc - min(unicast, 1)
 	// Netlink's flags hide what packet sockets have asked for; those in sysfs do not.
 	flags, _ := strconv.ParseUint(strings.TrimSpace(readNetdevFile(f.name, "flags")), 0, 32)
 	f.promiscuous, f.allMulticast = promiscuity > 0, flags&unix.IFF_ALLMULTI != 0
+}
+
+// listAddresses returns a link's unicast and multicast lists. A request that
+// starts with an ifinfomsg has the kernel leave all other links out (rtnl_fdb_dump).
+func listAddresses(index int) (addresses []nic.MAC, err error) {
+	request, link := nl.NewNetlinkRequest(unix.RTM_GETNEIGH, unix.NLM_F_DUMP), nl.NewIfInfomsg(unix.AF_BRIDGE)
+	link.Index = int32(index)
+	request.AddData(link)
+	messages, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWNEIGH)
+	for _, message := range messages {
+		entry, err := netlink.NeighDeserialize(message)
+		if err == nil && entry.LinkIndex == index && entry.Flags&unix.NTF_SELF != 0 && len(entry.HardwareAddr) == len(nic.MAC{}) {
+			addresses = append(addresses, nic.MAC(entry.HardwareAddr))
+		}
+	}
+	return addresses, err
 }
 
 // decide applies a test to lists that are fresh enough for its answer.
 func (d *Device) decide(accepts func(*addressFilter) bool) bool {
 	f := &d.filter
 	if accepts(f) {
-		f.refresh(d.links, freshForHit)
+		d.refresh(freshForHit)
 	} else {
-		f.refresh(d.links, freshForMiss)
+		d.refresh(freshForMiss)
 	}
 	return accepts(f)
 }
@@ -82,7 +107,7 @@ func (d *Device) alwaysReceives(address nic.MAC) bool {
 // netdevWants reports whether the kernel netdev's own tables take a frame.
 func (d *Device) netdevWants(frame []byte) bool {
 	return d.alwaysReceives(nic.MAC(frame)) || d.decide(func(f *addressFilter) bool {
-		return f.promiscuous || f.allMulticast && packet.IsMulticast(frame) || slices.Contains(f.listed, nic.MAC(frame))
+		return f.promiscuous || f.allMulticast && packet.IsMulticast(frame) || f.wanted[nic.MAC(frame)]
 	})
 }
 
@@ -94,7 +119,7 @@ func (d *Device) Accepts(frame []byte) bool {
 		return true
 	}
 	return (multicast || !vf.OwnMACOnly) && d.decide(func(f *addressFilter) bool {
-		return vf.Trust && (f.promiscuous || f.allMulticast && multicast) || slices.Contains(f.listed, nic.MAC(frame))
+		return vf.Trust && (f.promiscuous || f.allMulticast && multicast) || f.listed[nic.MAC(frame)]
 	})
 }
 
@@ -114,9 +139,9 @@ func (d *Device) IsLocal(address nic.MAC) bool {
 		return false
 	}
 	f, fresh := &d.filter, freshForOthers
-	if named && !slices.Contains(f.listed, address) {
+	if named && !f.wanted[address] {
 		fresh = freshForMiss
 	}
-	f.refresh(d.links, fresh)
-	return slices.Contains(f.listed, address)
+	d.refresh(fresh)
+	return f.listed[address]
 }

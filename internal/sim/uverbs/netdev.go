@@ -31,7 +31,9 @@ type host struct {
 	netdevs []*netdev
 	// active is the netdev that receives, or nil.
 	active *netdev
-	filter addressFilter
+	// representors are those of switchdev mode, in the order of their ports. They carry nothing.
+	representors []*netdev
+	filter       addressFilter
 }
 
 // openHost starts to follow the links of this namespace.
@@ -51,7 +53,7 @@ func (d *Device) openHost() (err error) {
 func (d *Device) isNetdev(index int) bool {
 	d.plug.Lock()
 	defer d.plug.Unlock()
-	return slices.ContainsFunc(d.netdevs, func(n *netdev) bool { return n.Index == index })
+	return slices.ContainsFunc(slices.Concat(d.netdevs, d.representors), func(n *netdev) bool { return n.Index == index })
 }
 
 // CableChanged implements nic.FrontEnd.
@@ -80,13 +82,25 @@ func (d *Device) createNetdevs() error {
 			return err
 		}
 	}
+	return d.createRepresentors()
+}
+
+func (d *Device) createRepresentors() error {
+	for vf := 0; d.card.Config.Switchdev && vf < d.card.Config.Ports-1; vf++ {
+		name := fmt.Sprint(control.RepresentorPrefix, vf)
+		link, err := tap.Open(d.links, tap.Setup{Name: name, MAC: fmt.Sprintf("02:00:00:00:01:%02x", vf), NoIPv6: true})
+		if err != nil {
+			return err
+		}
+		d.representors = append(d.representors, &netdev{link, name})
+	}
 	return nil
 }
 
 func (d *Device) deleteNetdevs() {
 	d.card.Lock()
-	netdevs, port := d.netdevs, d.card.Port()
-	d.netdevs, d.active, port.Up = nil, nil, false
+	netdevs, port := slices.Concat(d.netdevs, d.representors), d.card.Port()
+	d.netdevs, d.representors, d.active, port.Up = nil, nil, nil, false
 	d.card.SetPort(port)
 	d.card.Release()
 	for _, n := range netdevs {
@@ -102,20 +116,25 @@ func (d *Device) followLinks() error {
 	var (
 		active *netdev
 		main   *netlink.LinkAttrs
-		names  []string
+		listed []sysfsNetdev
 	)
-	for _, n := range d.netdevs {
+	for i, n := range d.netdevs {
 		attrs, up := tap.Attributes(d.links, n.Index)
 		if attrs == nil {
 			continue
 		}
-		n.name, names = attrs.Name, append(names, attrs.Name)
+		n.name, listed = attrs.Name, append(listed, sysfsNetdev{attrs.Name, d.portName(i)})
 		if up && active == nil {
 			active, main = n, attrs
 		}
 		main = cmp.Or(main, attrs)
 	}
-	if err := d.sysfs.setNetdevs(names, d.gidNetdev(main)); err != nil {
+	for vf, n := range d.representors {
+		if attrs, _ := tap.Attributes(d.links, n.Index); attrs != nil {
+			listed = append(listed, sysfsNetdev{attrs.Name, fmt.Sprint("pf0vf", vf)})
+		}
+	}
+	if err := d.sysfs.setNetdevs(listed, d.gidNetdev(main)); err != nil {
 		return fmt.Errorf("name the netdev in sysfs: %w", err)
 	}
 	cable := d.card.Cable()
@@ -144,6 +163,17 @@ func (d *Device) followLinks() error {
 		d.raisePortEvent(eventPortError)
 	}
 	return nil
+}
+
+// portName returns the phys_port_name of one of the port's netdevs. A VF has none.
+func (d *Device) portName(position int) string {
+	switch {
+	case d.card.Config.Representor:
+		return "pf0vf0"
+	case d.card.Config.Profile == control.VF:
+		return ""
+	}
+	return fmt.Sprint("p", position)
 }
 
 // gidNetdev names the netdev of the port's GID, which for a hardware bond is the bond.

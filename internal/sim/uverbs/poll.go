@@ -37,7 +37,9 @@ func (p *poller) openPoller() (err error) {
 func (d *Device) Descriptors(fds []unix.PollFd) []unix.PollFd {
 	fds = append(fds, unix.PollFd{Fd: int32(d.faults), Events: unix.POLLIN})
 	for _, netdev := range d.netdevs {
-		fds = append(fds, unix.PollFd{Fd: int32(netdev.FD), Events: unix.POLLIN})
+		if !d.card.Paused() {
+			fds = append(fds, unix.PollFd{Fd: int32(netdev.FD), Events: unix.POLLIN})
+		}
 	}
 	return fds
 }

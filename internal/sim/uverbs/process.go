@@ -25,6 +25,8 @@ func (s span) pages() span {
 	return span{s.start &^ (pageSize - 1), (s.end + pageSize - 1) &^ (pageSize - 1)}
 }
 
+func (s span) overlaps(other span) bool { return s.start < other.end && other.start < s.end }
+
 // without returns what is left of spans once cut is taken out.
 func without(spans []span, cut span) (rest []span) {
 	for _, s := range spans {
@@ -81,40 +83,6 @@ func (pid addressSpace) Read(address uint64, b []byte) bool {
 
 func (pid addressSpace) Write(address uint64, b []byte) bool {
 	return remoteCopy(int(pid), address, b, true)
-}
-
-// mapping is a line of /proc/PID/maps, cut to the range asked for.
-type mapping struct {
-	span
-	offset, inode          uint64
-	writable, shared, ours bool
-}
-
-// mappings returns what covers s in the process.
-func (p *process) mappings(s span) []mapping {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", p.pid))
-	var found []mapping
-	for line := range strings.Lines(string(text)) {
-		first, rest, _ := strings.Cut(line, "-")
-		last, rest, _ := strings.Cut(rest, " ")
-		start, _ := strconv.ParseUint(first, 16, 64)
-		end, _ := strconv.ParseUint(last, 16, 64)
-		// The file is read in pieces while it may change, so lines can repeat.
-		if len(found) > 0 {
-			s.start = found[len(found)-1].end
-		}
-		if end <= s.start || start >= s.end || s.size() == 0 {
-			continue
-		}
-		fields := strings.Fields(rest)
-		m := mapping{span: span{max(start, s.start), min(end, s.end)}, writable: fields[0][1] == 'w', shared: fields[0][3] == 's'}
-		m.offset, _ = strconv.ParseUint(fields[1], 16, 64)
-		m.offset += m.start - start
-		m.inode, _ = strconv.ParseUint(fields[3], 10, 64)
-		m.ours = strings.Contains(rest, "/memfd:"+shim.MemfdName)
-		found = append(found, m)
-	}
-	return found
 }
 
 // file opens the file behind a shared mapping, if the process still has it open.
@@ -210,7 +178,9 @@ func (p *process) detach(cl *client, r *region) {
 	p.regions = slices.DeleteFunc(p.regions, func(other *region) bool { return other == r })
 	free := []span{r.pages()}
 	for _, other := range p.regions {
-		free = without(free, other.pages())
+		if other.pages().overlaps(r.pages()) {
+			free = without(free, other.pages())
+		}
 	}
 	for _, s := range free {
 		unused := []span{s}

@@ -1,6 +1,8 @@
 package uverbs
 
 import (
+	"fmt"
+
 	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 )
@@ -50,6 +52,39 @@ func (s service) DeviceFatal(_ control.None, _ *control.None) error {
 	return nil
 }
 
+func (s service) KillFirmware(_ control.None, _ *control.None) error {
+	s.Card.Lock()
+	defer s.Card.Release()
+	if s.d.node == nil {
+		return errNoDevice
+	}
+	s.d.firmwareDead = true
+	s.d.failContexts()
+	return nil
+}
+
+func (s service) HangCommand(name string, _ *control.None) error {
+	if !s.d.HasCommand(name) {
+		return fmt.Errorf("there is no command %q", name)
+	}
+	s.Card.Lock()
+	defer s.Card.Unlock()
+	if s.d.hangs.names == nil {
+		s.d.hangs.names = map[string]bool{}
+	}
+	s.d.hangs.names[name] = true
+	return nil
+}
+
+func (s service) ReleaseCommands(_ control.None, _ *control.None) error {
+	s.Card.Lock()
+	defer s.Card.Unlock()
+	s.d.releaseCommands()
+	return nil
+}
+
+func (s service) RenameDevice(name string, _ *control.None) error { return s.d.sysfs.rename(name) }
+
 func (s service) RemoveDevice(_ control.None, _ *control.None) error { return s.d.removeDevice() }
 
 func (s service) RestoreDevice(number int, _ *control.None) error { return s.d.insertDevice(number) }
@@ -60,11 +95,15 @@ func (d *Device) Count(counters *control.Counters) {
 	if d.card.OutOfBuffer != d.shownOutOfBuffer {
 		d.showStatistics()
 	}
+	counters.Hanging, counters.CQsByVector = d.countHanging(), map[int]int{}
 	for _, p := range d.processes {
 		counters.PinnedBytes += p.pinned
 	}
 	for _, cl := range d.clients {
 		cl.countObjects(&counters.Objects)
+		for _, cq := range cl.cqs {
+			counters.CQsByVector[cq.vector]++
+		}
 	}
 }
 

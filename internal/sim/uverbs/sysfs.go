@@ -19,13 +19,20 @@ type sysfs struct {
 
 	mu sync.Mutex
 	// These directories are relative to root. They are empty without a device.
-	device, node, port string
-	config             control.Config
-	netdevs            []string
-	gidNetdev          string
+	device, node string
+	config       control.Config
+	netdevs      []sysfsNetdev
+	gidNetdev    string
 }
 
-const pciDir = "bus/pci/devices/" + control.PCIAddress
+const (
+	pciDir      = "bus/pci/devices/" + control.PCIAddress
+	deviceClass = "class/infiniband"
+
+	nodeMajor, firstNodeMinor = 231, 192
+)
+
+var errNoDevice = errors.New("there is no verbs device")
 
 func (s *sysfs) present() bool {
 	s.mu.Lock()
@@ -65,8 +72,7 @@ func (s *sysfs) create(config control.Config, f nic.Features, number int) error 
 	}
 	name := fmt.Sprintf("mlx5_%d", number)
 	s.config, s.netdevs, s.gidNetdev = config, nil, ""
-	s.device, s.node = "class/infiniband/"+name, fmt.Sprintf("class/infiniband_verbs/uverbs%d", number)
-	s.port = fmt.Sprintf("%s/ports/%d", s.device, config.Port)
+	s.device, s.node = filepath.Join(deviceClass, name), fmt.Sprintf("class/infiniband_verbs/uverbs%d", number)
 	guid := fmt.Sprintf("%x:%x:%x:%x", nodeGUID[0:2], nodeGUID[2:4], nodeGUID[4:6], nodeGUID[6:8])
 	err := errors.Join(
 		s.write(pciDir, map[string]string{
@@ -80,7 +86,7 @@ func (s *sysfs) create(config control.Config, f nic.Features, number int) error 
 		os.Symlink("../../../pci", filepath.Join(s.root, pciDir, "subsystem")),
 		s.write(s.device, map[string]string{
 			"node_type": "1: CA", "node_guid": guid, "sys_image_guid": guid, "board_id": "MLX5SIM", "hca_type": fmt.Sprintf("MT%d", f.PartID),
-			"fw_ver": fmt.Sprintf("%d.%d.%04d", f.Firmware[0], f.Firmware[1], f.Firmware[2]),
+			"fw_ver": firmwareVersion(f),
 		}),
 		os.Symlink("../../../"+pciDir, filepath.Join(s.root, s.device, "device")),
 	)
@@ -93,14 +99,22 @@ func (s *sysfs) create(config control.Config, f nic.Features, number int) error 
 		layer = "InfiniBand"
 	}
 	for port := 1; port <= config.Ports; port++ {
-		err = errors.Join(err, s.write(fmt.Sprintf("%s/ports/%d", s.device, port), map[string]string{
-			"link_layer": layer, "gids/0": "fe80:0000:0000:0000:" + guid, "gid_attrs/types/0": "IB/RoCE v1",
-			"gid_attrs/ndevs/0": "", "hw_counters/out_of_buffer": "0",
-		}))
+		files := map[string]string{"link_layer": layer}
+		if !config.NoGIDs {
+			files["gids/0"], files["gid_attrs/types/0"], files["gid_attrs/ndevs/0"] = "fe80:0000:0000:0000:"+guid, "IB/RoCE v1", ""
+		}
+		if !config.NoHWCounters {
+			files["hw_counters/out_of_buffer"] = "0"
+		}
+		err = errors.Join(err, s.write(s.portDir(port), files))
 	}
 	return errors.Join(err,
-		s.write(s.node, map[string]string{"ibdev": name, "dev": fmt.Sprintf("231:%d", 192+number), "abi_version": "1"}),
+		s.write(s.node, map[string]string{"ibdev": name, "dev": fmt.Sprintf("%d:%d", nodeMajor, firstNodeMinor+number), "abi_version": "1"}),
 		os.Symlink("../../../"+pciDir, filepath.Join(s.root, s.node, "device")))
+}
+
+func firmwareVersion(f nic.Features) string {
+	return fmt.Sprintf("%d.%d.%04d", f.Firmware[0], f.Firmware[1], f.Firmware[2])
 }
 
 func (s *sysfs) remove() (err error) {
@@ -111,46 +125,88 @@ func (s *sysfs) remove() (err error) {
 			err = errors.Join(err, os.RemoveAll(filepath.Join(s.root, dir)))
 		}
 	}
-	s.device, s.node, s.port = "", "", ""
+	s.device, s.node = "", ""
 	return err
 }
 
-// setNetdevs follows the names of the port's netdevs.
-func (s *sysfs) setNetdevs(names []string, gidNetdev string) (err error) {
+// name returns the verbs device's, and that of its node.
+func (s *sysfs) name() (device, node string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return filepath.Base(s.device), filepath.Base(s.node)
+}
+
+// rename is ib_device_rename in Linux. The node's directory stays as it is, time
+// stamps included, so libibverbs takes it for the device that it knows.
+func (s *sysfs) rename(name string) error {
+	if err := control.ValidateDeviceName(name); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	renamed := filepath.Join(deviceClass, name)
+	switch s.device {
+	case "":
+		return errNoDevice
+	case renamed:
+		return nil
+	}
+	if err := os.Rename(filepath.Join(s.root, s.device), filepath.Join(s.root, renamed)); err != nil {
+		return err
+	}
+	s.device = renamed
+	// Replacing the file would change its directory's time. One write of whole
+	// lines leaves a reader with a first line that is the old name or the new.
+	ibdev, err := os.OpenFile(filepath.Join(s.root, s.node, "ibdev"), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	size, err := ibdev.WriteString(name + "\n")
+	return errors.Join(err, ibdev.Truncate(int64(size)), ibdev.Close())
+}
+
+func (s *sysfs) portDir(port int) string { return fmt.Sprintf("%s/ports/%d", s.device, port) }
+
+// sysfsNetdev is a netdev of the card's PCI function.
+type sysfsNetdev struct{ name, portName string }
+
+// setNetdevs follows the names of the function's netdevs.
+func (s *sysfs) setNetdevs(netdevs []sysfsNetdev, gidNetdev string) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.device == "" {
 		return nil
 	}
-	for i, name := range names {
-		if slices.Contains(s.netdevs, name) {
+	for _, n := range netdevs {
+		if slices.Contains(s.netdevs, n) {
 			continue
 		}
-		files := map[string]string{"dev_port": fmt.Sprint(s.config.Port - 1)}
-		switch {
-		case s.config.Representor:
-			files["phys_port_name"], files["phys_switch_id"] = "pf0vf0", fmt.Sprintf("%x", nodeGUID)
-		case s.config.Profile != control.VF:
-			files["phys_port_name"] = fmt.Sprintf("p%d", i)
+		// mlx5 never sets dev_port, whatever the verbs port is.
+		files := map[string]string{"dev_port": "0"}
+		if n.portName != "" {
+			files["phys_port_name"] = n.portName
 		}
-		err = errors.Join(err, s.write(pciDir+"/net/"+name, files))
+		if s.config.Representor || s.config.Switchdev {
+			files["phys_switch_id"] = fmt.Sprintf("%x", nodeGUID)
+		}
+		err = errors.Join(err, s.write(pciDir+"/net/"+n.name, files))
 	}
-	for _, name := range s.netdevs {
-		if !slices.Contains(names, name) {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(s.root, pciDir, "net", name)))
+	for _, old := range s.netdevs {
+		if !slices.ContainsFunc(netdevs, func(n sysfsNetdev) bool { return n.name == old.name }) {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(s.root, pciDir, "net", old.name)))
 		}
 	}
-	if gidNetdev != s.gidNetdev {
-		err = errors.Join(err, s.replace(s.port+"/gid_attrs/ndevs/0", gidNetdev))
+	if gidNetdev != s.gidNetdev && !s.config.NoGIDs {
+		err = errors.Join(err, s.replace(s.portDir(s.config.Port)+"/gid_attrs/ndevs/0", gidNetdev))
 	}
-	s.netdevs, s.gidNetdev = names, gidNetdev
+	s.netdevs, s.gidNetdev = netdevs, gidNetdev
 	return err
 }
 
 func (s *sysfs) setOutOfBuffer(count uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.device != "" {
-		_ = s.replace(s.port+"/hw_counters/out_of_buffer", fmt.Sprint(count))
+	if s.device != "" && !s.config.NoHWCounters {
+		_ = s.replace(s.portDir(s.config.Port)+"/hw_counters/out_of_buffer", fmt.Sprint(count))
 	}
 }

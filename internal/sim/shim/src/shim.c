@@ -1,7 +1,8 @@
 /*
  * Preloaded into a verbs program, this library makes /dev/infiniband/uverbsN a
  * connection to mlx5sim. It knows nothing of verbs or of the card: it passes
- * writes and mmaps on, and shares the pages that the simulator asks for.
+ * writes and mmaps on, and shares the pages that the simulator asks for. An RDMA
+ * netlink socket becomes a connection too.
  * shim.go describes the messages.
  */
 #undef _FORTIFY_SOURCE
@@ -26,8 +27,10 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum op { HELLO, COMMAND, MAP, MAPPED, DONE, SHARE, UNSHARE, REPLY };
+enum op { HELLO, COMMAND, MAP, MAPPED, DONE, SHARE, UNSHARE, REPLY, WAIT };
 enum { UVERBS_MAJOR = 231, UVERBS_MINOR = 192, MAX_DEVICES = 256, MAX_REPLY = 2048, USER_MODE_ONLY = 1 };
+/* The number of a "device" that is an RDMA netlink socket. */
+enum { NETLINK = -2 };
 
 struct header {
 	uint32_t op;
@@ -65,15 +68,18 @@ static int is_open(const struct device *d)
 	return same;
 }
 
-static struct device *find_device(int fd)
+static struct device *find(int fd, int netlink)
 {
 	int count = __atomic_load_n(&device_count, __ATOMIC_ACQUIRE);
 
 	for (int i = 0; i < count; i++)
-		if (devices[i].fd == fd && is_open(&devices[i]))
+		if (devices[i].fd == fd && (devices[i].number == NETLINK) == netlink && is_open(&devices[i]))
 			return &devices[i];
 	return NULL;
 }
+
+static struct device *find_device(int fd) { return find(fd, 0); }
+static int is_netlink(int fd) { return find(fd, 1) != NULL; }
 
 static int remember_device(int fd, int number)
 {
@@ -208,7 +214,7 @@ static int exchange(struct device *d, struct header request, const void *body, s
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
 	pthread_mutex_lock(&d->exchange);
 	result = send_message(d->fd, request, body, size, -1);
-	while (!result && !(result = receive_message(d->fd, r)) && r->header.op != REPLY) {
+	while (!result && !(result = receive_message(d->fd, r)) && r->header.op != REPLY && r->header.op != WAIT) {
 		int error = (r->header.op == SHARE ? share : unshare_pages)((char *)(uintptr_t)r->header.a, r->header.b);
 
 		result = send_message(d->fd, (struct header){ DONE, error }, NULL, 0, -1);
@@ -218,11 +224,21 @@ static int exchange(struct device *d, struct header request, const void *body, s
 	return !result && r->header.error ? fail(r->header.error) : result;
 }
 
-static int open_device(const struct sockaddr_un *address, int number)
+/* As a system call would, the wait keeps the device open whoever closes it. */
+static void wait_in_command(int device, int pipe)
 {
-	struct ucred peer;
-	socklen_t size = sizeof(peer);
-	int fd = syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), faults, result;
+	int reference = fcntl(device, F_DUPFD_CLOEXEC, 0);
+	char none;
+
+	while (read(pipe, &none, 1) < 0 && errno == EINTR)
+		;
+	close(pipe);
+	close(reference);
+}
+
+static int connect_to(const struct sockaddr_un *address, int flags, int number)
+{
+	int fd = syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | flags, 0), result;
 
 	if (fd < 0)
 		return -1;
@@ -230,11 +246,22 @@ static int open_device(const struct sockaddr_un *address, int number)
 		result = connect(fd, (const struct sockaddr *)address, sizeof(*address));
 	while (result && errno == EINTR);
 	if (result || remember_device(fd, number)) {
-		int error = errno == ECONNREFUSED ? ENXIO : errno;
+		int error = errno;
 
 		close(fd);
 		return fail(error);
 	}
+	return fd;
+}
+
+static int open_device(const struct sockaddr_un *address, int number)
+{
+	struct ucred peer;
+	socklen_t size = sizeof(peer);
+	int fd = connect_to(address, SOCK_CLOEXEC, number), faults;
+
+	if (fd < 0)
+		return fail(errno == ECONNREFUSED ? ENXIO : errno);
 	/* Under Yama, the simulator may reach unshared buffers only by invitation. */
 	if (!getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size))
 		prctl(PR_SET_PTRACER, (unsigned long)peer.pid, 0UL, 0UL, 0UL);
@@ -276,8 +303,15 @@ ssize_t write(int fd, const void *body, size_t size)
 			next = dlsym(RTLD_NEXT, "write");
 		return next(fd, body, size);
 	}
-	if (exchange(d, (struct header){ COMMAND }, body, size, &r))
-		return -1;
+	for (;;) {
+		if (exchange(d, (struct header){ COMMAND }, body, size, &r))
+			return -1;
+		if (r.header.op != WAIT)
+			break;
+		wait_in_command(fd, r.fd);
+		if (find_device(fd) != d)
+			return fail(EIO);
+	}
 	if (r.fd >= 0)
 		memcpy(r.body, &r.fd, sizeof(int));
 	if (r.size)
@@ -316,12 +350,60 @@ int ioctl(int fd, unsigned long request, ...)
 	return find_device(fd) ? fail(ENOTTY) : syscall(SYS_ioctl, fd, request, argument);
 }
 
-/* Without RDMA netlink, libibverbs finds devices in sysfs and sees no real one. */
+/* The machine's own RDMA netlink is never used, so no real device is seen. */
 int socket(int domain, int type, int protocol)
 {
-	if (domain == AF_NETLINK && protocol == NETLINK_RDMA)
+	struct sockaddr_un address = { AF_UNIX };
+	const char *dir;
+	int fd;
+
+	if (domain != AF_NETLINK || protocol != NETLINK_RDMA)
+		return syscall(SYS_socket, domain, type, protocol);
+	if (!(dir = getenv("MLX5SIM_DIR")))
 		return fail(EPROTONOSUPPORT);
-	return syscall(SYS_socket, domain, type, protocol);
+	snprintf(address.sun_path, sizeof(address.sun_path), "%s/netlink", dir);
+	fd = connect_to(&address, type & SOCK_CLOEXEC, NETLINK);
+	if (fd < 0)
+		return fail(errno == EMFILE ? EMFILE : EPROTONOSUPPORT);
+	if (type & SOCK_NONBLOCK)
+		fcntl(fd, F_SETFL, O_NONBLOCK);
+	return fd;
+}
+
+/* Netlink libraries check the addresses of both ends. Here both are port 0. */
+static void netlink_address(void *address, socklen_t *size, socklen_t room)
+{
+	struct sockaddr_nl netlink = { AF_NETLINK };
+
+	memcpy(address, &netlink, room < sizeof(netlink) ? room : sizeof(netlink));
+	*size = sizeof(netlink);
+}
+
+int bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
+{
+	return is_netlink(fd) ? 0 : syscall(SYS_bind, fd, address.__sockaddr__, size);
+}
+
+int getsockname(int fd, __SOCKADDR_ARG address, socklen_t *size)
+{
+	if (!is_netlink(fd))
+		return syscall(SYS_getsockname, fd, address.__sockaddr__, size);
+	netlink_address(address.__sockaddr__, size, *size);
+	return 0;
+}
+
+ssize_t recvmsg(int fd, struct msghdr *message, int flags)
+{
+	static ssize_t (*next)(int, struct msghdr *, int);
+	socklen_t room = message->msg_namelen;
+	ssize_t size;
+
+	if (!next)
+		next = dlsym(RTLD_NEXT, "recvmsg");
+	size = next(fd, message, flags);
+	if (size >= 0 && message->msg_name && is_netlink(fd))
+		netlink_address(message->msg_name, &message->msg_namelen, room);
+	return size;
 }
 
 static int as_node(int result, struct stat *st, int number)
