@@ -17,24 +17,26 @@ const (
 	moderationPeriod = 3 * time.Microsecond
 )
 
-// own makes an object the port's to close, if it was made.
-func own[T io.Closer](p *Port, object T, err error) (T, error) {
-	if err == nil {
-		p.undo = append(p.undo, object.Close)
-	}
-	return object, err
-}
-
 // build makes the buffers, the queues and what the rules will point at.
 func (p *Port) build() error {
 	if err := p.registerBuffers(); err != nil {
 		return err
 	}
+	p.vectors = p.device.vectors().choose(p.plan.Queues, p.plan.config.CPUs)
+	for range p.plan.Queues {
+		channel, err := p.device.context.NewChannel()
+		if _, err = own(&p.objects, channel, err); err != nil {
+			return err
+		}
+		p.queues = append(p.queues, &Queue{channel: channel})
+	}
 	// Every send queue comes first. On firmware without tis_tir_td_order a
 	// receiver is spared only the frames of senders that are older than it
 	// (mlx5e_refresh_tirs in Linux).
-	if err := p.buildSenders(); err != nil {
-		return err
+	if !p.plan.config.receiveOnly {
+		if err := p.buildSenders(); err != nil {
+			return err
+		}
 	}
 	var receivers []receiveQueue
 	for i, q := range p.queues {
@@ -44,24 +46,18 @@ func (p *Port) build() error {
 		}
 		receivers = append(receivers, queue)
 	}
-	if err := p.buildTargets(receivers); err != nil {
-		return err
-	}
-	events, err := watchEvents(p.context)
-	p.events, err = own(p, events, err)
-	return err
+	return p.buildTargets(receivers)
 }
 
+// registerBuffers allows relaxed ordering, as mlx5e and DPDK do. The buffers hold
+// only frames, which are read after their completions. The rings are registered
+// by the kernel, and the card's writes to them stay in order.
 func (p *Port) registerBuffers() (err error) {
-	if p.buffers, err = mapBuffers(p.plan.Queues*p.plan.queueBytes(), p.location.numaNode()); err != nil {
+	if p.buffers, err = mapBuffers(p.plan.Queues*p.plan.queueBytes(), p.device.location.device.function.numaNode()); err != nil {
 		return err
 	}
-	pd, err := p.context.NewPD()
-	if p.pd, err = own(p, pd, err); err != nil {
-		return err
-	}
-	region, err := p.pd.Register(p.buffers)
-	if _, err = own(p, region, err); err != nil {
+	region, err := p.device.pd.RegisterRelaxed(p.buffers)
+	if _, err = own(&p.objects, region, err); err != nil {
 		return err
 	}
 	p.key = region.Key()
@@ -75,31 +71,37 @@ func (p *Port) share(i int) (receive, payload, headers []byte) {
 	return receive, all[:p.plan.payloadBytes()], all[p.plan.payloadBytes():][:p.plan.headerBytes()]
 }
 
+// ownQueue makes a queue the port's to close, and its failure the port's.
+func ownQueue[T interface {
+	io.Closer
+	Handle() verbs.Handle
+}](p *Port, queue T, err error) (T, error) {
+	if err == nil {
+		p.device.events.assign(queue.Handle(), p.health)
+	}
+	return own(&p.objects, queue, err)
+}
+
 func (p *Port) newCQ(config verbs.CQConfig) (*verbs.CQ, error) {
-	cq, err := p.context.NewCQ(config)
-	return own(p, cq, err)
+	cq, err := p.device.context.NewCQ(config)
+	return ownQueue(p, cq, err)
 }
 
 func (p *Port) newQP(config verbs.QPConfig) (*verbs.QP, error) {
-	config.Port = p.location.Port
-	qp, err := p.pd.NewQP(config)
-	return own(p, qp, err)
+	config.Port = p.device.location.Port
+	qp, err := p.device.pd.NewQP(config)
+	return ownQueue(p, qp, err)
 }
 
 func (p *Port) newWQ(cq *verbs.CQ, config verbs.ReceiveConfig) (*verbs.WQ, error) {
-	wq, err := p.pd.NewWQ(cq, config)
-	return own(p, wq, err)
+	wq, err := p.device.pd.NewWQ(cq, config)
+	return ownQueue(p, wq, err)
 }
 
-func (p *Port) buildSenders() error {
+func (p *Port) buildSenders() (err error) {
 	qps := make([]*verbs.QP, p.plan.Queues)
-	for i := range qps {
-		channel, err := p.context.NewChannel()
-		if _, err = own(p, channel, err); err != nil {
-			return err
-		}
-		q := &Queue{channel: channel}
-		q.sendAlarm.cq, err = p.newCQ(verbs.CQConfig{Entries: p.plan.TxQueueSize, Channel: channel, Vector: i, Direct: p.plan.Mode == ModeDirect})
+	for i, q := range p.queues {
+		q.sendAlarm.cq, err = p.newCQ(verbs.CQConfig{Entries: p.plan.TxQueueSize, Channel: q.channel, Vector: p.vectors[i], Direct: p.plan.Mode == ModeDirect})
 		if err != nil {
 			return err
 		}
@@ -112,12 +114,14 @@ func (p *Port) buildSenders() error {
 		_, q.payload.memory, q.headers.memory = p.share(i)
 		q.batches = make([]batch, p.plan.TxQueueSize)
 		q.maxLSO = p.plan.MaxLSOPayload
-		p.queues = append(p.queues, q)
 	}
 	if p.plan.Mode == ModeDirect {
 		return p.driveSendersDirectly(qps)
 	}
 	for i, q := range p.queues {
+		if p.plan.Checksum && p.plan.caps.MLX5 && qps[i].RefusesChecksums() {
+			return errLibraryQuery
+		}
 		s := &verbsSender{qp: qps[i], key: p.key, batch: make([]verbs.Send, 0, p.plan.TxQueueSize)}
 		s.cq = q.sendAlarm.cq
 		q.useSender(s)
@@ -157,7 +161,7 @@ func (p *Port) driveSendersDirectly(qps []*verbs.QP) (err error) {
 		if err != nil {
 			return err
 		}
-		q.useSender(&directSender{ring: ring, qp: qps[i]})
+		q.useSender(&directSender{ring: ring, qp: qps[i], inlineHeaders: needsInlineHeaders(p.plan.caps)})
 	}
 	return nil
 }
@@ -167,7 +171,7 @@ func (p *Port) buildReceiver(i int, q *Queue) (receiveQueue, error) {
 	cq, err := p.newCQ(verbs.CQConfig{
 		Entries:     config.Layout.Completions(config.Entries),
 		Channel:     q.channel,
-		Vector:      i,
+		Vector:      p.vectors[i],
 		Direct:      p.plan.Mode == ModeDirect,
 		Compression: p.plan.compression,
 	})

@@ -56,6 +56,11 @@ type Config struct {
 	KeepFCS    bool
 	EndPadding bool
 
+	// CPUs are those of the goroutines that serve the queues: the first for queue 0,
+	// and so on round the list. Each queue then gets an interrupt that its CPU
+	// handles. Without a list, the queues are spread over the card's interrupts.
+	CPUs CPUList
+
 	// NoLoopback leaves out the queue pair that keeps the port's local loopback
 	// on. It is not isolation: any other verbs program turns loopback on too.
 	NoLoopback bool

@@ -73,8 +73,10 @@ func TestCheckEnvironment(t *testing.T) {
 
 func TestExplainAddsTheCure(t *testing.T) {
 	wantWords(t, explain(fmt.Errorf("step: %w", syscall.EPERM), 0), "step", "CAP_NET_RAW")
-	if err := explain(syscall.EIO, 0); !errors.Is(err, ErrGone) || !errors.Is(err, syscall.EIO) {
-		t.Errorf("EIO became %v", err)
+	for _, errno := range []syscall.Errno{syscall.EIO, syscall.ENOLINK, syscall.ENXIO, syscall.ENODEV} {
+		if err := explain(fmt.Errorf("step: %w", errno), 0); !errors.Is(err, ErrGone) || !errors.Is(err, errno) {
+			t.Errorf("%v became %v", errno, err)
+		}
 	}
 	if err := explain(syscall.ENOMEM, 0); err.Error() != syscall.ENOMEM.Error() {
 		t.Errorf("the memlock limit is blamed though nothing is pinned: %v", err)

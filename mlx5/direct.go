@@ -1,10 +1,7 @@
 package mlx5
 
 import (
-	"encoding/binary"
 	"errors"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/rdmatap/rdmatap/rings"
 	"github.com/rdmatap/rdmatap/verbs"
@@ -22,47 +19,56 @@ func ringError(err error) error {
 type directSender struct {
 	ring *rings.Send
 	qp   *verbs.QP
-	// Filled in place for each packet, which costs less than building them anew.
+	// inlineHeaders is set for a card that needs all headers inside the request.
+	inlineHeaders bool
+
+	// These are filled in place for each packet, which costs less than building them anew.
 	request  rings.Request
-	segments [2][]byte
+	segments [2][]byte // the rest of a header that is too long to be inline, and the payload
+	start    [maxInline]byte
 }
 
 func (s *directSender) inlineLimit() int { return maxInline }
 
+// post divides a packet into the bytes that are copied into the request and the
+// segments that the card reads from registered memory.
 func (s *directSender) post(header []byte, p *Packet) error {
 	r := &s.request
 	r.MSS, r.Checksum, r.Segments = p.MSS, p.Checksum, s.segments[1:]
 	switch {
+	case s.inlineHeaders && p.MSS == 0:
+		s.inlineAllHeaders(header, p.Payload)
 	case len(header) == 0 && !isTag(p.Payload[etherType:]):
+		// The usual frame: whole in the payload, and without a tag.
 		r.Inline, s.segments[1] = p.Payload[:minInline], p.Payload[minInline:]
 	case len(header) == 0:
+		// The tags go inline with the Ethernet header.
 		r.Inline, s.segments[1] = splitEthernet(p.Payload)
 	case len(header) <= maxInline:
+		// The header goes inline whole, as LSO demands.
 		r.Inline, s.segments[1] = header, p.Payload
 	default:
+		// The header is too long for that, so the queue has copied it to registered memory.
 		r.Inline, s.segments[0] = splitEthernet(header)
 		r.Segments, s.segments[1] = s.segments[:], p.Payload
 	}
 	return s.ring.Post(r)
 }
 
-const etherType, tagSize = 12, 4
-
-func isTag(field []byte) bool {
-	kind := binary.BigEndian.Uint16(field)
-	return kind == unix.ETH_P_8021Q || kind == unix.ETH_P_8021AD
-}
-
-// splitEthernet cuts a frame behind its Ethernet header and tags. Some cards
-// need those inside the request (mlx5e_skb_l2_header_offset in Linux), and
-// mlx5dv_query_device does not say which.
-func splitEthernet(frame []byte) (inline, rest []byte) {
-	end := etherType + 2
-	for end+tagSize <= min(len(frame), maxInline) && isTag(frame[end-2:]) {
-		end += tagSize
+// inlineAllHeaders finds the IP and transport headers wherever the header ends
+// and the payload begins.
+func (s *directSender) inlineAllHeaders(header, payload []byte) {
+	r := &s.request
+	n := copy(s.start[:], header)
+	n += copy(s.start[n:], payload)
+	length := headersLength(s.start[:n])
+	if len(header) > maxInline {
+		r.Inline, s.segments[0], s.segments[1] = header[:length], header[length:], payload
+		r.Segments = s.segments[:]
+		return
 	}
-	end = max(end, minInline)
-	return frame[:end], frame[end:]
+	length = max(length, len(header)) // a short header is not in registered memory
+	r.Inline, s.segments[1] = s.start[:length], payload[length-len(header):]
 }
 
 func (s *directSender) flush() (rings.Position, error) { return s.ring.Flush(), nil }

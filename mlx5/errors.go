@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmatap/rdmatap/internal/setting"
 	"github.com/rdmatap/rdmatap/rings"
 )
 
@@ -19,10 +20,16 @@ var (
 	ErrNoDevices = errors.New("no verbs devices")
 	// ErrNoPort: the interface has no verbs device behind it.
 	ErrNoPort = errors.New("no verbs device behind it")
+	// ErrNotReady comes with one of the three above if a ConnectX is there, but
+	// its drivers do not offer it for use.
+	ErrNotReady = errors.New("the card is not ready")
 	// ErrUnsupported: the card lacks something that was asked for.
 	ErrUnsupported = errors.New("not supported by this card")
 	// ErrGone: the device was removed or reset. Close the port and find it again.
 	ErrGone = errors.New("the device is gone")
+	// ErrStuck: the kernel has not returned from destroying something. The call
+	// goes on in the background, and holds a thread for as long as it lasts.
+	ErrStuck = errors.New("the kernel has not returned from the call")
 	// ErrStopped: one ring has stopped, and resetting it is the cure. After
 	// any other error of a [Queue] but the next two, close the port and open it again.
 	ErrStopped = errors.New("the ring has stopped")
@@ -32,20 +39,40 @@ var (
 	ErrBadPacket = errors.New("the packet's header or MSS is outside the port's limits")
 )
 
+// SettingError is an error that another value of a field of [Config] would cure.
+// Look for it with [errors.As].
+type SettingError = setting.Error
+
+// isGone recognises the errors of a device that has been removed (EIO, ENODEV),
+// or whose firmware has failed (mlx5_internal_err_ret_value and cmd_exec in Linux).
+func isGone(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return errno == syscall.EIO || errno == syscall.ENODEV || errno == syscall.ENOLINK || errno == syscall.ENXIO
+}
+
+// markGone adds ErrGone to an error that means it.
+func markGone(err error) error {
+	if isGone(err) && !errors.Is(err, ErrGone) {
+		return fmt.Errorf("%w: %w", ErrGone, err)
+	}
+	return err
+}
+
 // explain adds the cure to a verbs error whose number alone misleads.
 func explain(err error, pinnedBytes int) error {
+	if err == nil {
+		return nil
+	}
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // cannot fail with these arguments
 	switch {
-	case errors.Is(err, syscall.EIO):
-		return fmt.Errorf("%w: %w", ErrGone, err)
 	case errors.Is(err, syscall.ENOMEM) && limit.Cur < uint64(pinnedBytes):
 		return fmt.Errorf("%w (the queues pin %d KiB and the memlock limit is %d KiB; raise it with ulimit -l or LimitMEMLOCK=, or grant CAP_IPC_LOCK)",
 			err, pinnedBytes>>10, limit.Cur>>10)
 	case errors.Is(err, syscall.EPERM):
-		return fmt.Errorf("%w (raw queues and flow rules need CAP_NET_RAW; run as root)", err)
+		return fmt.Errorf("%w (raw queues and flow rules need CAP_NET_RAW in the initial user namespace)", err)
 	}
-	return err
+	return markGone(err)
 }
 
 // CheckEnvironment refuses the variables with which libmlx5 would change the

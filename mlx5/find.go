@@ -1,55 +1,25 @@
 package mlx5
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"syscall"
 
-	"github.com/vishvananda/netlink"
-
-	"github.com/rdmatap/rdmatap/internal/rtnl"
 	"github.com/rdmatap/rdmatap/verbs"
 )
-
-// Location is an Ethernet port of a verbs device, and the kernel's interface
-// for it as it was when the port was found.
-type Location struct {
-	// Interface is the bond if the port is a member of one.
-	Interface  string
-	Index, MTU int
-	Bond       bool
-
-	Device     string // such as mlx5_0
-	Node       string // its character device under /dev/infiniband
-	Port       verbs.PortNumber
-	PCIAddress string // empty for a subfunction
-
-	path string
-}
 
 // Find returns the port behind an interface name or altname, a verbs device
 // such as mlx5_0, or a PCI address. It refuses, saying what to use instead,
 // whatever would not get all of its frames.
 func Find(name string) (Location, error) {
-	link, linkErr := linkByName(name)
-	if linkErr != nil && !errors.Is(linkErr, ErrNotFound) {
-		return Location{}, linkErr
-	}
 	m, err := survey()
 	if err != nil {
 		return Location{}, err
 	}
-	if linkErr == nil {
-		return m.behind(link)
-	}
-	for _, device := range m.devices {
-		if pci, typed := pciAddressOf(device), strings.ToLower(name); device.Name == name || pci != "" && (pci == typed || pci == "0000:"+typed) {
-			return m.ofDevice(device)
-		}
-	}
-	return Location{}, fmt.Errorf("%w: %q is no interface, verbs device or PCI address of a card here; %s", ErrNotFound, name, m.usableInWords())
+	return m.find(name)
 }
 
 // List returns the ports that [Find] accepts.
@@ -59,28 +29,32 @@ func List() ([]Location, error) {
 		return nil, err
 	}
 	if len(m.devices) == 0 {
-		return nil, fmt.Errorf("%w: %s", ErrNoDevices, noDevicesCure)
+		return nil, fmt.Errorf("%w: %s", ErrNoDevices, m.whyNoDevices())
 	}
 	return m.usable(), nil
 }
 
-func linkByName(name string) (netlink.Link, error) {
-	link, err := netlink.LinkByName(name)
-	var missing netlink.LinkNotFoundError
-	switch {
-	case errors.As(err, &missing) || errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.ERANGE):
-		return nil, fmt.Errorf("%w: %q", ErrNotFound, name)
-	case err != nil:
-		return nil, fmt.Errorf("look up %q: %w", name, err)
-	}
-	return link, nil
+// listedDevice is a verbs device, and what sysfs says of it.
+type listedDevice struct {
+	verbs.Device
+	function function
+	ports    int // 0 if sysfs does not show the device
 }
 
-// machine is the verbs devices, and the interfaces of this network namespace.
+func describeDevice(device verbs.Device) listedDevice {
+	function, ports := functionOf(device), listDir(device.Path, "ports")
+	if len(ports) == 0 { // it may have been renamed this moment
+		device = device.Renamed()
+		ports = listDir(device.Path, "ports")
+	}
+	return listedDevice{device, function, len(ports)}
+}
+
+// machine is the verbs devices, and the way to ask about interfaces.
 type machine struct {
-	devices  []verbs.Device
-	attached []attachment
-	links    []netlink.Link
+	kernel
+	sysfs   string
+	devices []listedDevice
 }
 
 func survey() (*machine, error) {
@@ -88,139 +62,199 @@ func survey() (*machine, error) {
 	if err != nil && !errors.Is(err, syscall.ENOSYS) {
 		return nil, err
 	}
-	m := &machine{devices: devices}
+	m := &machine{kernel: host{}, sysfs: sysfsRoot()}
 	for _, device := range devices {
-		m.attached = append(m.attached, attachments(device)...)
+		m.devices = append(m.devices, describeDevice(device))
 	}
-	conn, err := rtnl.Dial()
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	m.links, err = conn.Links()
-	return m, err
+	return m, nil
 }
 
-// link returns the first interface that fits, or nil.
-func (m *machine) link(fits func(*netlink.LinkAttrs) bool) netlink.Link {
-	for _, link := range m.links {
-		if fits(link.Attrs()) {
-			return link
+func (m *machine) find(name string) (Location, error) {
+	link, err := m.byName(name)
+	if err == nil {
+		return m.behind(link)
+	}
+	if !errors.Is(err, ErrNotFound) {
+		return Location{}, err
+	}
+	typed := strings.ToLower(name)
+	isNamed := func(f function) bool {
+		return f.pciAddress() != "" && (f.name() == typed || f.name() == "0000:"+typed)
+	}
+	for _, device := range m.devices {
+		if device.Name == name || isNamed(device.function) {
+			return m.ofFunction(device.function)
 		}
+	}
+	functions := m.cardFunctions()
+	if i := slices.IndexFunc(functions, isNamed); i >= 0 {
+		return m.ofFunction(functions[i])
+	}
+	return Location{}, m.unknownName(name)
+}
+
+// behind returns the port that carries an interface.
+func (m *machine) behind(link netdev) (Location, error) {
+	if link.infiniBand {
+		return Location{}, infiniBandError(fmt.Sprintf("%q", link.name))
+	}
+	if link.kind == "bond" {
+		return m.behindBond(link, netdev{})
+	}
+	if link.master != 0 {
+		master, err := m.byIndex(link.master)
+		if err != nil {
+			return Location{}, err
+		}
+		if master.kind == "bond" {
+			return m.behindBond(master, link)
+		}
+		if err := m.checkMaster(master); err != nil {
+			return Location{}, err
+		}
+	}
+	device, ok := m.deviceOf(link)
+	if !ok {
+		return Location{}, m.whyNoPort(link)
+	}
+	return m.locate(device, link)
+}
+
+// checkMaster refuses a master that gets some of its frames by another way than
+// through the port.
+func (m *machine) checkMaster(master netdev) error {
+	if master.kind == "team" { // the card treats it as a bond
+		_, err := m.behindBond(master, netdev{})
+		return err
+	}
+	if driver, _ := m.driver(master); driver == hyperVDriver {
+		return hyperVError(master)
 	}
 	return nil
 }
 
-func (m *machine) linkAt(index int) netlink.Link {
-	return m.link(func(a *netlink.LinkAttrs) bool { return a.Index == index })
-}
-
-func (m *machine) members(master netlink.Link) []netlink.Link {
-	return slices.DeleteFunc(slices.Clone(m.links), func(l netlink.Link) bool { return l.Attrs().MasterIndex != master.Attrs().Index })
-}
-
-// is also compares the index, because after nsenter or unshare sysfs still
-// shows the first namespace, where the name may be another interface's.
-func (a attachment) is(link *netlink.LinkAttrs) bool {
-	return a.name == link.Name && (a.index == 0 || a.index == link.Index)
-}
-
-func (m *machine) attachmentOf(link netlink.Link) (attachment, bool) {
-	i := slices.IndexFunc(m.attached, func(a attachment) bool { return a.is(link.Attrs()) })
-	if i < 0 {
-		return attachment{}, false
-	}
-	return m.attached[i], true
-}
-
-func locate(a attachment, link netlink.Link) (Location, error) {
-	if a.representor {
-		return Location{}, fmt.Errorf("%q is a representor, whose traffic the e-switch decides; use the VF or subfunction that it stands for", a.name)
-	}
-	attrs := link.Attrs()
-	return Location{
-		Interface: attrs.Name, Index: attrs.Index, MTU: attrs.MTU, Bond: link.Type() == "bond",
-		Device: a.device.Name, Node: a.device.Node, Port: a.port, PCIAddress: pciAddressOf(a.device), path: a.device.Path,
-	}, nil
-}
-
-// behind returns the port that carries an interface.
-func (m *machine) behind(link netlink.Link) (Location, error) {
-	if master := m.linkAt(link.Attrs().MasterIndex); master != nil && master.Type() == "bond" {
-		link = master
-	}
-	if link.Attrs().EncapType == "infiniband" {
-		return Location{}, infiniBandError(fmt.Sprintf("%q", link.Attrs().Name))
-	}
-	if link.Type() == "bond" {
-		return m.behindBond(link)
-	}
-	a, ok := m.attachmentOf(link)
-	if !ok {
-		return Location{}, m.refuse(link)
-	}
-	return locate(a, link)
-}
-
 // behindBond accepts a bond that the card itself runs. It then has one verbs
-// device, on the first member's PCI function, for all members.
-func (m *machine) behindBond(bond netlink.Link) (Location, error) {
-	members := m.members(bond)
-	var shared attachment
-	for _, member := range members {
-		if a, ok := m.attachmentOf(member); ok && (shared.name == "" || a.port < shared.port) {
-			shared = a
-		}
-	}
-	if shared.name == "" {
-		return Location{}, m.refuse(bond)
-	}
-	for _, member := range members {
-		a, ok := m.attachmentOf(member)
-		if ok && a.device != shared.device || !ok && !onSameCard(shared.device, member.Attrs().Name) {
-			return Location{}, fmt.Errorf("the members %q and %q of bond %q do not share one verbs device, so a share of the flows would be missed; bond the two ports of one card, or use macvlan",
-				shared.name, member.Attrs().Name, bond.Attrs().Name)
-		}
-	}
-	return locate(shared, bond)
-}
-
-// ofDevice returns the one port of a device.
-func (m *machine) ofDevice(device verbs.Device) (Location, error) {
-	var links []netlink.Link
-	for _, a := range m.attached {
-		link := m.link(a.is)
-		if a.device == device && !a.representor && link != nil {
-			links = append(links, link)
-		}
-	}
-	if len(links) == 0 {
-		if readLine(device.Path, "ports", "1", "link_layer") == "InfiniBand" {
-			return Location{}, infiniBandError(device.Name)
-		}
-		return Location{}, fmt.Errorf("%w: %s has no Ethernet interface in this network namespace, other than representors; run where its interface is", ErrNotFound, device.Name)
-	}
-	first, err := m.behind(links[0])
+// device, on the first member's PCI function, for all members. named is the
+// member that was asked for, if one was.
+func (m *machine) behindBond(bond, named netdev) (Location, error) {
+	members, err := m.members(bond)
 	if err != nil {
 		return Location{}, err
 	}
-	for _, link := range links[1:] {
-		if other, _ := m.behind(link); other != first {
-			return Location{}, fmt.Errorf("%s has several ports; name one of the interfaces %s", device.Name, quotedNames(links))
+	first := slices.IndexFunc(members, func(member netdev) bool {
+		_, ok := m.deviceOf(member)
+		return ok
+	})
+	if first < 0 {
+		return Location{}, m.whyNoBondPort(bond, members)
+	}
+	shared, _ := m.deviceOf(members[first])
+	location, err := m.locate(shared, members[first])
+	if err != nil {
+		return Location{}, err
+	}
+	location.Interface, location.Index, location.MTU, location.Bond, location.named = bond.name, bond.index, bond.mtu, true, ""
+	for _, member := range members {
+		function, ok := m.functionAmong(shared.function.siblings(), member)
+		if !ok || !m.sharesPort(member, location) {
+			return Location{}, splitBondError(bond, members[first], member)
+		}
+		if member.index == named.index {
+			location.named = function
 		}
 	}
-	return first, nil
+	return location, nil
 }
 
-func (m *machine) usable() []Location {
-	var found []Location
-	for _, link := range m.links {
-		if _, ok := m.attachmentOf(link); !ok {
-			continue
-		}
-		if location, err := m.behind(link); err == nil && !slices.Contains(found, location) {
+// sharesPort reports whether a bond's member on the same card has no port of
+// its own beside the bond's.
+func (m *machine) sharesPort(member netdev, bond Location) bool {
+	device, ok := m.deviceOf(member)
+	if !ok {
+		return true
+	}
+	own, err := m.locate(device, member)
+	return err == nil && device == bond.device && own.Port == bond.Port
+}
+
+// portsOf returns the ports behind a function's interfaces, and the first
+// reason for leaving one out.
+func (m *machine) portsOf(f function) (found []Location, refusal error) {
+	for _, link := range m.interfacesOf(f) {
+		location, err := m.behind(link)
+		switch {
+		case err != nil:
+			refusal = cmp.Or(refusal, err)
+		case !slices.Contains(found, location):
 			found = append(found, location)
 		}
 	}
-	return found
+	if len(found) == 0 && refusal == nil {
+		refusal = m.whyNoInterface(f)
+	}
+	return found, refusal
+}
+
+// ofFunction returns the one port of a function.
+func (m *machine) ofFunction(f function) (Location, error) {
+	found, err := m.portsOf(f)
+	switch len(found) {
+	case 0:
+		return Location{}, err
+	case 1:
+		return found[0], nil
+	}
+	return Location{}, fmt.Errorf("%s has several ports; name one of the interfaces %s", found[0].Device, quotedNames(found, " or "))
+}
+
+func (m *machine) refresh(old Location) (Location, error) {
+	if old.Bond && old.named == "" {
+		if bond, err := m.byIndex(old.Index); err == nil && bond.kind == "bond" {
+			return m.behind(bond)
+		}
+	}
+	if !old.named.has() {
+		return m.find(old.Interface)
+	}
+	found, err := m.portsOf(old.named)
+	if len(found) == 0 {
+		return Location{}, err
+	}
+	for _, same := range []func(Location) bool{
+		func(l Location) bool { return l.Index == old.Index },
+		func(l Location) bool { return l.Port == old.Port },
+		func(l Location) bool { return l.device.ports != old.device.ports && len(found) == 1 }, // the e-switch's mode has changed
+		func(l Location) bool { return l.Interface == old.Interface },
+	} {
+		if i := slices.IndexFunc(found, same); i >= 0 {
+			return found[i], nil
+		}
+	}
+	return Location{}, cmp.Or(err, fmt.Errorf("%w: port %d of %s has none in this network namespace", ErrNotFound, old.Port, old.named.name()))
+}
+
+func (m *machine) check(old Location, link netdev) error {
+	now, err := m.behind(link)
+	if err == nil && (now.device.function != old.device.function || now.Port != old.Port) {
+		return fmt.Errorf("the frames of %q now arrive on port %d of %s, and no longer on port %d of %s", link.name, now.Port, now.Device, old.Port, old.Device)
+	}
+	return err
+}
+
+// usable lists each port once, in the order of the interfaces.
+func (m *machine) usable() []Location {
+	var all []Location
+	for _, device := range m.devices {
+		for _, link := range m.interfacesOf(device.function) {
+			// The advice for a refusal would list the usable ports in its turn.
+			if _, ok := m.deviceOf(link); !ok {
+				continue
+			}
+			if location, err := m.behind(link); err == nil {
+				all = append(all, location)
+			}
+		}
+	}
+	slices.SortStableFunc(all, func(a, b Location) int { return a.Index - b.Index })
+	return slices.CompactFunc(all, func(a, b Location) bool { return a.Index == b.Index })
 }

@@ -3,176 +3,126 @@ package mlx5
 import (
 	"errors"
 	"os"
-	"path/filepath"
-	"slices"
-	"strconv"
+	"strings"
 	"testing"
 
-	"github.com/vishvananda/netlink"
-
-	"github.com/rdmatap/rdmatap/verbs"
+	"github.com/rdmatap/rdmatap/internal/rdmanl"
+	"github.com/rdmatap/rdmatap/internal/setting"
 )
 
-// fakeMachine is described links and a sysfs tree. Bonds, VLANs and switchdev
-// need drivers and cards that a test cannot count on.
-type fakeMachine struct {
-	machine
-	root string
-}
-
-func (m *fakeMachine) write(text string, path ...string) {
-	file := filepath.Join(append([]string{m.root}, path...)...)
-	check(os.MkdirAll(filepath.Dir(file), 0o755))
-	check(os.WriteFile(file, []byte(text+"\n"), 0o644))
-}
-
-func (m *fakeMachine) addDevice(name, function string) {
-	m.write("Ethernet", name, "ports", "1", "link_layer")
-	m.write("-1", "pci", function, "numa_node")
-	check(os.Symlink(filepath.Join("..", "pci", function), filepath.Join(m.root, name, "device")))
-	m.devices = append(m.devices, verbs.Device{Name: name, Path: filepath.Join(m.root, name), Node: "uverbs" + strconv.Itoa(len(m.devices))})
-}
-
-func (m *fakeMachine) add(link netlink.Link, name string, members ...netlink.Link) netlink.Link {
-	attrs := link.Attrs()
-	attrs.Name, attrs.Index, attrs.MTU, attrs.NetNsID, attrs.EncapType = name, len(m.links)+1, 1500+len(m.links), -1, "ether"
-	for _, member := range members {
-		member.Attrs().MasterIndex, attrs.EncapType = attrs.Index, member.Attrs().EncapType
-	}
-	m.links = append(m.links, link)
-	return link
-}
-
-func (m *fakeMachine) addPort(name, function, portName string) netlink.Link {
-	link := m.add(&netlink.Device{}, name)
-	for file, text := range map[string]string{"dev_port": "0", "phys_port_name": portName, "ifindex": strconv.Itoa(link.Attrs().Index)} {
-		m.write(text, "pci", function, "net", name, file)
-	}
-	return link
-}
-
-// addCard adds a PCI function with a verbs device and an interface.
-func (m *fakeMachine) addCard(device, function, name string) netlink.Link {
-	m.addDevice(device, function)
-	return m.addPort(name, function, "p0")
-}
-
-func (m *fakeMachine) addInfiniBand(device, function, name string) netlink.Link {
-	link := m.addCard(device, function, name)
-	link.Attrs().EncapType = "infiniband"
-	m.write("InfiniBand", device, "ports", "1", "link_layer")
-	return link
-}
-
-func (m *fakeMachine) addAbove(link netlink.Link, name string, lower netlink.Link) {
-	m.add(link, name).Attrs().ParentIndex = lower.Attrs().Index
-}
-
 func describedMachine(t *testing.T) *fakeMachine {
-	m := &fakeMachine{root: t.TempDir()}
+	m := newFakeMachine(t)
 	plain := m.addCard("mlx5_0", "0000:3b:00.0", "plain")
-	m.addAbove(&netlink.Vlan{VlanId: 7}, "plain.7", plain)
-	m.addAbove(&netlink.Macvlan{}, "mac0", plain)
-	m.addAbove(&netlink.Veth{}, "veth0", plain)
-	m.addAbove(&netlink.Vlan{VlanId: 8}, "moved.8", plain)
-	m.links[len(m.links)-1].Attrs().NetNsID = 0
-	m.add(&netlink.Bridge{}, "br0", m.add(&netlink.Tuntap{}, "tap0"), m.addCard("mlx5_1", "0000:3b:00.1", "bridged"))
-	m.add(&netlink.Bridge{}, "br1", m.add(&netlink.Tuntap{}, "tap1"))
+	vlan := m.add("vlan", "plain.7")
+	vlan.lower, vlan.vlan = plain.index, 7
+	m.add("macvlan", "mac0").lower = plain.index
+	m.add("veth", "veth0")
+	m.add("bridge", "br0", m.add("tuntap", "tap0"), m.addCard("mlx5_1", "0000:3b:00.1", "bridged"))
+	m.add("bridge", "br1", m.add("tuntap", "tap1"))
 
 	// The card's own bond has one device, on the first function.
-	m.add(&netlink.Bond{}, "lag", m.addPort("lag-b", "0000:4c:00.1", "p1"), m.addCard("mlx5_bond_0", "0000:4c:00.0", "lag-a"))
-	m.add(&netlink.Bond{}, "split", m.addCard("mlx5_2", "0000:5d:00.0", "split-a"), m.addCard("mlx5_3", "0000:5d:00.1", "split-b"))
-	m.add(&netlink.Bond{}, "mixed", m.addCard("mlx5_4", "0000:6e:00.0", "mixed-a"), m.addPort("other", "0000:01:00.0", ""))
-	m.add(&netlink.Bond{}, "cardless", m.add(&netlink.Device{}, "eno1"))
+	m.add("bond", "lag", m.addPort("lag-b", "0000:4c:00.1", "p1"), m.addCard("mlx5_bond_0", "0000:4c:00.0", "lag-a"))
+	m.add("bond", "split", m.addCard("mlx5_2", "0000:5d:00.0", "split-a"), m.addCard("mlx5_3", "0000:5d:00.1", "split-b"))
+	m.add("bond", "mixed", m.addCard("mlx5_4", "0000:6e:00.0", "mixed-a"), m.addPort("other", "0000:01:00.0", ""))
+	m.add("bond", "cardless", m.add("device", "eno1"))
+	m.add("team", "team0", m.addCard("team_a", "0000:6f:00.0", "team-a"), m.addCard("team_b", "0000:6f:00.1", "team-b"))
 
-	m.addCard("mlx5_5", "0000:7f:00.0", "uplink")
-	for _, portName := range []string{"pf0vf3", "c1pf0sf88", "pf0", "4"} {
-		m.addPort("rep-"+portName, "0000:7f:00.0", portName)
+	// In switchdev mode the uplink is the last port, and there are no GIDs.
+	m.addDevice("mlx5_5", "0000:7f:00.0", 6)
+	m.ports["mlx5_5"] = map[int]rdmanl.Port{m.addPort("uplink", "0000:7f:00.0", "p0").index: 6}
+	for i, portName := range []string{"pf0", "pf0vf3", "c1pf0sf88", "4"} {
+		m.ports["mlx5_5"][m.addPort("rep-"+portName, "0000:7f:00.0", portName).index] = rdmanl.Port(i + 1)
 	}
-	m.add(&netlink.Bond{}, "rep-bond", m.addPort("rep-bonded", "0000:7f:00.0", "pf0vf4"))
-	m.addDevice("mlx5_6", "0000:7f:00.0/mlx5_core.sf.2")
-	m.addPort("sf", "0000:7f:00.0/mlx5_core.sf.2", "")
+	m.add("bond", "rep-bond", m.addPort("rep-bonded", "0000:7f:00.0", "pf0vf4"))
+	m.add("device", "rep-virtual").portName = "pf0vf9"
+	m.addCard("mlx5_6", "0000:7f:00.0/mlx5_core.sf.2", "sf")
+	m.addDevice("crowded", "0000:7e:00.0", 2)
+	m.ports["crowded"] = map[int]rdmanl.Port{m.addPort("port-300", "0000:7e:00.0", "p0").index: 300}
 
 	m.addInfiniBand("mlx5_7", "0000:80:00.0", "ib0")
-	m.add(&netlink.Bond{}, "ib-bond", m.addInfiniBand("mlx5_8", "0000:80:00.1", "ib1"))
-	m.addDevice("mlx5_9", "0000:81:00.0")
-	m.write("InfiniBand", "mlx5_9", "ports", "1", "link_layer")
+	m.add("bond", "ib-bond", m.addInfiniBand("mlx5_8", "0000:80:00.1", "ib1"))
+	m.addDevice("mlx5_9", "0000:81:00.0", 1)
+	m.write("InfiniBand", "class/infiniband/mlx5_9/ports/1/link_layer")
+	m.write("", "devices/0000:81:00.0/net/ib9/ifindex")
 
-	m.addCard("two_ports", "10000:90:00.0", "first")
-	m.addPort("second", "10000:90:00.0", "")
-	m.write("1", "pci", "10000:90:00.0", "net", "second", "dev_port")
-	m.addCard("by_gid", "0000:91:00.0", "third")
-	m.write("third", "by_gid", "ports", "3", "gid_attrs", "ndevs", "0")
-	m.addDevice("elsewhere", "0000:92:00.0")
-	// Sysfs may show another namespace, where the same name is another interface's.
-	m.write("999", "pci", "0000:92:00.0", "net", "namesake", "ifindex")
-	m.add(&netlink.Veth{}, "namesake")
+	m.addDevice("two_ports", "10000:90:00.0", 2)
+	m.ports["two_ports"] = map[int]rdmanl.Port{m.addPort("first", "10000:90:00.0", "").index: 1, m.addPort("second", "10000:90:00.0", "").index: 2}
+	m.addDevice("by_gid", "0000:91:00.0", 3)
+	m.addPort("third", "0000:91:00.0", "")
+	m.write("third", "class/infiniband/by_gid/ports/3/gid_attrs/ndevs/0")
+	m.addDevice("silent", "0000:93:00.0", 2)
+	m.addPort("unknown", "0000:93:00.0", "p0")
+	m.write("1", "devices/0000:93:00.0/net/unknown/dev_port")
 
-	for _, device := range m.devices {
-		m.attached = append(m.attached, attachments(device)...)
-	}
+	// After nsenter sysfs shows another namespace, where the same name is another interface's.
+	m.addDevice("elsewhere", "0000:92:00.0", 1)
+	m.write("999", "devices/0000:92:00.0/net/namesake/ifindex")
+	m.add("veth", "namesake")
+	m.addDevice("entered", "0000:94:00.0", 1)
+	m.write("", "devices/0000:94:00.0/net/.keep")
+	m.ports["entered"] = map[int]rdmanl.Port{m.add("device", "unseen").index: 1}
+	m.drivers["unseen"] = [2]string{"mlx5_core", "0000:94:00.0"}
+
+	m.add("device", "synthetic", m.addCard("azure", "0001:00:02.0", "azure-vf"))
+	m.drivers["synthetic"] = [2]string{"hv_netvsc", ""}
 	return m
 }
 
-func (m *fakeMachine) named(name string) netlink.Link {
-	return m.link(func(a *netlink.LinkAttrs) bool { return a.Name == name })
-}
-
-// lookUp is Find without the kernel.
-func (m *fakeMachine) lookUp(name string) (Location, error) {
-	if link := m.named(name); link != nil {
-		return m.behind(link)
-	}
-	return m.ofDevice(m.devices[slices.IndexFunc(m.devices, func(d verbs.Device) bool { return d.Name == name })])
+// public leaves the fields of a location that its users see, except the numbers.
+func public(l Location) Location {
+	return Location{Interface: l.Interface, Bond: l.Bond, Device: l.Device, Port: l.Port, PCIAddress: l.PCIAddress}
 }
 
 func TestFindAccepts(t *testing.T) {
-	m := describedMachine(t)
+	m := describedMachine(t).survey()
 	lag := Location{Interface: "lag", Bond: true, Device: "mlx5_bond_0", Port: 1, PCIAddress: "0000:4c:00.0"}
+	uplink := Location{Interface: "uplink", Device: "mlx5_5", Port: 6, PCIAddress: "0000:7f:00.0"}
+	entered := Location{Interface: "unseen", Device: "entered", Port: 1, PCIAddress: "0000:94:00.0"}
 	for name, want := range map[string]Location{
-		"plain":       {Interface: "plain", Device: "mlx5_0", Port: 1, PCIAddress: "0000:3b:00.0"},
-		"mlx5_0":      {Interface: "plain", Device: "mlx5_0", Port: 1, PCIAddress: "0000:3b:00.0"},
-		"bridged":     {Interface: "bridged", Device: "mlx5_1", Port: 1, PCIAddress: "0000:3b:00.1"},
-		"mlx5_5":      {Interface: "uplink", Device: "mlx5_5", Port: 1, PCIAddress: "0000:7f:00.0"},
-		"sf":          {Interface: "sf", Device: "mlx5_6", Port: 1},
-		"second":      {Interface: "second", Device: "two_ports", Port: 2, PCIAddress: "10000:90:00.0"},
-		"third":       {Interface: "third", Device: "by_gid", Port: 3, PCIAddress: "0000:91:00.0"},
-		"lag":         lag,
-		"lag-a":       lag,
-		"lag-b":       lag,
-		"mlx5_bond_0": lag,
+		"plain":   {Interface: "plain", Device: "mlx5_0", Port: 1, PCIAddress: "0000:3b:00.0"},
+		"mlx5_0":  {Interface: "plain", Device: "mlx5_0", Port: 1, PCIAddress: "0000:3b:00.0"},
+		"bridged": {Interface: "bridged", Device: "mlx5_1", Port: 1, PCIAddress: "0000:3b:00.1"},
+		"sf":      {Interface: "sf", Device: "mlx5_6", Port: 1},
+		"second":  {Interface: "second", Device: "two_ports", Port: 2, PCIAddress: "10000:90:00.0"},
+		"third":   {Interface: "third", Device: "by_gid", Port: 3, PCIAddress: "0000:91:00.0"},
+		"uplink":  uplink, "mlx5_5": uplink,
+		"unseen": entered, "entered": entered, "94:00.0": entered,
+		"lag": lag, "lag-a": lag, "lag-b": lag, "mlx5_bond_0": lag,
 	} {
-		got, err := m.lookUp(name)
-		attrs := m.named(want.Interface).Attrs()
-		want.Index, want.MTU, want.Node, want.path = attrs.Index, attrs.MTU, got.Node, filepath.Join(m.root, want.Device)
-		if got != want || err != nil {
+		got, err := m.find(name)
+		link := must(m.byName(want.Interface))
+		if public(got) != want || got.Index != link.index || got.MTU != link.mtu || err != nil {
 			t.Errorf("%s: got %+v, %v; want %+v", name, got, err, want)
 		}
 	}
-	if got, want := m.usableInWords(), `usable here: "plain", "bridged", "lag", "uplink", "sf", "first", "second", "third"`; got != want {
+	if got, want := m.usableInWords(), `usable here: "plain", "bridged", "lag", "uplink", "sf", "first", "second", "third", "unseen"`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
 
 func TestFindRefuses(t *testing.T) {
-	m := describedMachine(t)
+	fake := describedMachine(t)
+	m := fake.survey()
 	for name, words := range map[string][]string{
-		"plain.7":       {"VLAN", `"plain" with --vlan 7`},
+		"plain.7":       {"VLAN", `"plain" with VLAN 7`},
 		"mac0":          {"macvlan", `under it, "plain"`},
-		"veth0":         {"no verbs device", "macvlan", "make demo", `usable here: "plain"`},
-		"moved.8":       {"no verbs device"},
+		"veth0":         {"no verbs device", "macvlan", `usable here: "plain"`},
 		"br0":           {"bridge", `use its port "bridged"`},
 		"br1":           {"bridge", "no verbs device"},
 		"split":         {`"split-a"`, `"split-b"`, "flows would be missed"},
 		"split-b":       {"flows would be missed"},
 		"mlx5_2":        {"flows would be missed"},
 		"mixed":         {`"other"`, "flows would be missed"},
+		"team-a":        {`team "team0"`, "flows would be missed"},
 		"cardless":      {"no verbs device"},
 		"rep-pf0vf3":    {"is a representor"},
 		"rep-c1pf0sf88": {"is a representor"},
 		"rep-pf0":       {"is a representor"},
 		"rep-4":         {"is a representor"},
 		"rep-bond":      {"is a representor"},
+		"rep-virtual":   {"is a representor"},
+		"port-300":      {"port 300", "devlink dev eswitch set pci/0000:7e:00.0 mode legacy"},
+		"unknown":       {"several ports", "rdma link", "mode legacy"},
 		"ib0":           {`"ib0" is an InfiniBand port`},
 		"ib-bond":       {"InfiniBand"},
 		"mlx5_7":        {"InfiniBand"},
@@ -180,33 +130,140 @@ func TestFindRefuses(t *testing.T) {
 		"two_ports":     {"several ports", `"first" or "second"`},
 		"elsewhere":     {"network namespace"},
 		"namesake":      {"no verbs device"},
+		"synthetic":     {"Azure", "further NIC"},
+		"azure-vf":      {"Azure", `"synthetic"`, "cannot be detached"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := m.lookUp(name)
-			wantWords(t, err, words...)
+			_, err := m.find(name)
+			if wantWords(t, err, words...); err != nil && strings.Contains(err.Error(), "--") {
+				t.Errorf("the library names a flag: %v", err)
+			}
 		})
 	}
-	if _, err := m.lookUp("veth0"); !errors.Is(err, ErrNoPort) {
-		t.Errorf("%v is not ErrNoPort", err)
+	_, err := m.find("plain.7")
+	if cause, ok := errors.AsType[*SettingError](err); !ok || cause.Setting != setting.VLAN || cause.Value != "7" {
+		t.Errorf("%#v does not name the VLAN as its cure", err)
 	}
-	m.devices, m.attached = nil, nil
-	_, err := m.lookUp("plain")
+	if _, err := m.find("veth0"); !errors.Is(err, ErrNoPort) || errors.Is(err, ErrNotReady) {
+		t.Errorf("%v is not ErrNoPort alone", err)
+	}
+
+	fake.ports = nil
+	_, err = m.find("uplink")
+	wantWords(t, err, "neither RDMA netlink nor a GID")
+	must(m.find("plain"))
+	must(m.find("third"))
+
+	cardless := newFakeMachine(t)
+	cardless.add("device", "eno1")
+	_, err = cardless.survey().find("eno1")
 	if wantWords(t, err, "modprobe", "macvlan"); !errors.Is(err, ErrNoDevices) {
 		t.Errorf("%v is not ErrNoDevices", err)
 	}
 }
 
+func TestAConnectXWithoutAVerbsDeviceGetsItsRealCure(t *testing.T) {
+	const pf = "0000:3b:00.0"
+	bound := func(m *fakeMachine, address, child string) {
+		m.symlink("drivers/aux", "devices", address, child, "driver")
+	}
+	for name, c := range map[string]struct {
+		address string
+		spoil   func(m *fakeMachine)
+		want    string
+	}{
+		"exclusive namespaces": {pf, func(m *fakeMachine) { m.unlist("mlx5_0"); m.exclusive = true }, "rdma dev set mlx5_0 netns"},
+		"no node":              {pf, func(m *fakeMachine) { m.unlist("mlx5_0") }, "is missing; pass it into the container"},
+		"no mlx5_ib":           {pf, func(m *fakeMachine) { m.removeDevice("mlx5_0"); m.remove("module") }, "mlx5_ib is not loaded"},
+		"no ib_uverbs":         {pf, func(m *fakeMachine) { m.removeDevice("mlx5_0"); m.remove("class/infiniband_verbs") }, "ib_uverbs is not loaded"},
+		"unbound":              {pf, func(m *fakeMachine) { m.removeDevice("mlx5_0"); m.write("", "devices", pf, "mlx5_core.rdma.0/uevent") }, "write mlx5_core.rdma.0 to"},
+		"probing":              {pf, func(m *fakeMachine) { m.removeDevice("mlx5_0"); bound(m, pf, "mlx5_core.rdma.0") }, "try again"},
+		"subfunction": {pf + "/mlx5_core.sf.2", func(m *fakeMachine) { m.removeDevice("mlx5_0"); bound(m, pf+"/mlx5_core.sf.2", "mlx5_core.eth.2") },
+			"devlink dev param set auxiliary/mlx5_core.sf.2 name enable_rdma"},
+		"reloading": {pf, func(m *fakeMachine) {
+			m.removeDevice("mlx5_0")
+			m.remove("devices", pf, "net")
+			m.links[0].name = "gone"
+		}, "reloaded"},
+	} {
+		for _, sibling := range []bool{false, true} {
+			m := newFakeMachine(t)
+			m.addCard("mlx5_0", c.address, "eth0")
+			if sibling {
+				m.addCard("mlx5_1", "0000:4c:00.0", "eth1")
+			}
+			c.spoil(m)
+			_, err := m.survey().find("eth0")
+			if !errors.Is(err, ErrNotReady) || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "macvlan") {
+				t.Errorf("%s: got %v, want %q", name, err, c.want)
+			}
+		}
+	}
+}
+
+func TestRefreshFollowsTheFunction(t *testing.T) {
+	const a, b = "0000:3b:00.0", "0000:3b:00.1"
+	m := newFakeMachine(t)
+	first, second := m.addCard("mlx5_0", a, "eth0"), m.addCard("mlx5_1", b, "eth1")
+	location := must(m.survey().find("eth1"))
+	refreshTo := func(what string, want Location) {
+		t.Helper()
+		got, err := m.survey().refresh(location)
+		if public(got) != want || err != nil {
+			t.Fatalf("%s: got %+v, %v", what, got, err)
+		}
+		location = got
+	}
+
+	// During a reload, another card takes the old names.
+	m.removeDevice("mlx5_1")
+	m.remove("devices", b, "net")
+	second.name = "gone"
+	m.addCard("mlx5_1", "0000:4c:00.0", "eth1")
+	if got, err := m.survey().refresh(location); !errors.Is(err, ErrNotReady) {
+		t.Fatalf("during a reload: got %+v, %v", got, err)
+	}
+	m.addDevice("rocep59s0f1", b, 3)
+	second = m.addPort("enp59s0f1", b, "p1")
+	m.ports["rocep59s0f1"] = map[int]rdmanl.Port{second.index: 3}
+	refreshTo("back in switchdev mode", Location{Interface: "enp59s0f1", Device: "rocep59s0f1", Port: 3, PCIAddress: b})
+
+	bond := m.add("bond", "bond0", second)
+	refreshTo("alone in a bond", Location{Interface: "bond0", Bond: true, Device: "rocep59s0f1", Port: 3, PCIAddress: b})
+	check(m.survey().check(location, *bond))
+	first.master = bond.index
+	wantWords(t, m.survey().check(location, *bond), "flows would be missed")
+	m.removeDevice("rocep59s0f1")
+	wantWords(t, m.survey().check(location, *bond), "now arrive on port 1 of mlx5_0")
+	refreshTo("in the card's bond", Location{Interface: "bond0", Bond: true, Device: "mlx5_0", Port: 1, PCIAddress: a})
+	check(m.survey().check(location, *bond))
+	ofBond := must(m.survey().find("bond0"))
+
+	second.master = 0
+	m.addDevice("mlx5_2", b, 1)
+	refreshTo("released", Location{Interface: "enp59s0f1", Device: "mlx5_2", Port: 1, PCIAddress: b})
+	location, first.master, second.master = ofBond, 0, bond.index
+	refreshTo("the bond with another member", Location{Interface: "bond0", Bond: true, Device: "mlx5_2", Port: 1, PCIAddress: b})
+}
+
 func TestLocationReadsItsCounterAndNode(t *testing.T) {
 	m := describedMachine(t)
-	location := must(m.lookUp("third"))
-	if _, err := location.OutOfBuffer(); err == nil || location.numaNode() >= 0 {
-		t.Errorf("without the files: error %v and node %d", err, location.numaNode())
+	location := must(m.survey().find("third"))
+	function := location.device.function
+	if _, err := location.OutOfBuffer(); err == nil || function.numaNode() >= 0 {
+		t.Errorf("without the files: error %v and node %d", err, function.numaNode())
 	}
-	m.write("1", "pci", "0000:91:00.0", "numa_node")
-	m.write("5", "by_gid", "hw_counters", "out_of_buffer")
+	m.write("1", "devices/0000:91:00.0/numa_node")
+	m.write("5", "class/infiniband/by_gid/hw_counters/out_of_buffer")
 	ofDevice := must(location.OutOfBuffer())
-	m.write("7", "by_gid", "ports", "3", "hw_counters", "out_of_buffer")
-	if ofPort := must(location.OutOfBuffer()); ofDevice != 5 || ofPort != 7 || location.numaNode() != 1 {
-		t.Errorf("read %d, then %d, and node %d", ofDevice, ofPort, location.numaNode())
+	check(os.Rename(m.path("class/infiniband/by_gid"), m.path("class/infiniband/renamed")))
+	m.write("renamed", "class/infiniband_verbs", location.Node, "ibdev")
+	m.write("7", "class/infiniband/renamed/ports/3/hw_counters/out_of_buffer")
+	if ofPort := must(location.OutOfBuffer()); ofDevice != 5 || ofPort != 7 || function.numaNode() != 1 {
+		t.Errorf("read %d, then %d, and node %d", ofDevice, ofPort, function.numaNode())
+	}
+	m.symlink("devices/0000:3b:00.0", "class/infiniband_verbs", location.Node, "device")
+	if count, err := location.OutOfBuffer(); !errors.Is(err, ErrGone) {
+		t.Errorf("when its node was another card's it read %d, %v", count, err)
 	}
 }

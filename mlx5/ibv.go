@@ -50,9 +50,7 @@ func (s *verbsSender) flush() (rings.Position, error) {
 	err := s.qp.PostSends(s.batch, s.key, uint64(s.flushed))
 	s.batch = s.batch[:0]
 	if err != nil {
-		// A reset would not help: libmlx5 refuses checksum offload for good if a
-		// query failed while it opened the device (mlx5_query_device_ctx).
-		return 0, err
+		return 0, err // libmlx5 refuses the request itself, which a reset would not change
 	}
 	return s.flushed, nil
 }
@@ -163,7 +161,8 @@ func (r *verbsReceiver) reset() (lost int, err error) {
 	r.drain()
 	err = r.queue.Reset()
 	r.drain()
-	if lost, r.lost = r.lost, 0; err != nil {
+	lost, r.lost = r.lost, 0
+	if err != nil {
 		return lost, err
 	}
 	r.current, r.posted = 0, 0

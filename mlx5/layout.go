@@ -68,13 +68,19 @@ func (p *plan) receiveBytes() int {
 }
 
 func (p *plan) payloadBytes() int {
+	if p.config.receiveOnly {
+		return 0
+	}
 	return min(max(p.TxQueueSize, MinQueueSize)*arenaBytesPerSend, maxArenaBytes)
 }
 
 // headerBytes is small in dv mode, where nearly all headers go into the ring.
 func (p *plan) headerBytes() int {
 	const least, perSend = 32 << 10, 128
-	if p.Mode == ModeDirect {
+	switch {
+	case p.config.receiveOnly:
+		return 0
+	case p.Mode == ModeDirect:
 		return least
 	}
 	return max(least, p.TxQueueSize*perSend)
@@ -102,14 +108,17 @@ func (p *plan) pinnedBytes() int {
 	if layout.Striding {
 		segments = 2
 	}
-	perQueue := p.queueBytes()
+	perQueue, spare := p.queueBytes(), sparePages*page
+	if p.config.receiveOnly {
+		spare = 0 // the port that it branches from has counted them
+	} else {
+		perQueue += roundUp(p.TxQueueSize*p.sendPieces()*blockSize, page) + roundUp(nextPowerOfTwo(p.TxQueueSize+1)*cqeSize, page)
+	}
 	for _, ring := range []int{
-		p.TxQueueSize * p.sendPieces() * blockSize,
-		nextPowerOfTwo(p.TxQueueSize+1) * cqeSize,
 		p.receive.Entries * segments * segmentSize,
 		nextPowerOfTwo(layout.Completions(p.receive.Entries)+1) * cqeSize,
 	} {
 		perQueue += roundUp(ring, page)
 	}
-	return p.Queues*perQueue + sparePages*page
+	return p.Queues*perQueue + spare
 }

@@ -1,9 +1,6 @@
 package mlx5
 
-import (
-	"github.com/rdmatap/rdmatap/internal/parent"
-	"github.com/rdmatap/rdmatap/verbs"
-)
+import "github.com/rdmatap/rdmatap/verbs"
 
 // Link is the state of a port's cable.
 type Link struct {
@@ -12,30 +9,24 @@ type Link struct {
 }
 
 // Changed is ready when [Port.Link] or [Port.Err] may have something new to say.
-func (p *Port) Changed() <-chan struct{} { return p.events.changed }
+// That of the port which [Open] made also speaks for its branches.
+func (p *Port) Changed() <-chan struct{} { return p.health.changed }
 
-// Err is nil until the card reports that a queue or the device has failed. The
-// port must then be closed and opened again.
-func (p *Port) Err() error { return p.events.err() }
+// Err is nil until the card reports that the device, or one of this port's own
+// queues, has failed. The port must then be closed and made again.
+func (p *Port) Err() error { return p.health.err() }
 
 // Link queries the port's state.
 func (p *Port) Link() (Link, error) {
-	state, err := p.context.QueryPort(p.location.Port)
+	if p.closed.Load() {
+		return Link{}, errPortClosed
+	}
+	location := p.device.location
+	state, err := p.device.context.QueryPort(location.Port)
 	if err != nil || !state.Active {
 		return Link{}, explain(err, 0)
 	}
-	return Link{Up: true, Mbps: speedOf(state, p.location.interfaceMbps)}, nil
-}
-
-// interfaceMbps is the speed that ethtool shows for the interface, or 0.
-func (l Location) interfaceMbps() int {
-	netdev, err := parent.Open(l.Index)
-	if err != nil {
-		return 0
-	}
-	defer netdev.Close()
-	mbps, _ := netdev.Speed()
-	return int(mbps)
+	return Link{Up: true, Mbps: speedOf(state, location.interfaceMbps)}, nil
 }
 
 // speedOf is lanes times rate, but asks the interface where the code can stand

@@ -3,7 +3,9 @@ package mlx5
 import (
 	"cmp"
 	"fmt"
+	"strconv"
 
+	"github.com/rdmatap/rdmatap/internal/setting"
 	"github.com/rdmatap/rdmatap/verbs"
 )
 
@@ -13,7 +15,7 @@ type Features struct {
 	Mode     Mode // never ModeAuto
 
 	Queues                   int
-	RxQueueSize, TxQueueSize int
+	RxQueueSize, TxQueueSize int // a branch has no TxQueueSize
 	RSS                      RSS // with the defaults filled in; none for one queue
 
 	Striding    bool
@@ -34,11 +36,21 @@ type Features struct {
 	Fallbacks []string
 }
 
+// request is a valid Config whose MaxFrame is set, and where it is to be used.
+type request struct {
+	Config
+	port        verbs.PortNumber
+	receiveOnly bool // for a branch
+	trustsDSCP  bool // looked up only for the cards that need inline headers
+}
+
 // plan is everything that is decided before the first queue is made.
 type plan struct {
 	Features
-	config Config
+	config request
 	caps   verbs.Capabilities
+	// ringLimit is the most entries that a ring is given.
+	ringLimit int
 
 	// tables is set if frames arrive through work queues and indirection
 	// tables. Otherwise there is one queue, on a plain queue pair.
@@ -47,28 +59,46 @@ type plan struct {
 	compression verbs.Compression
 }
 
-// newPlan fits a valid config, whose MaxFrame is set, to a card.
-func newPlan(config Config, caps verbs.Capabilities) (*plan, error) {
-	if caps.MaxRequests > 0 { // rings are masked, so their sizes are powers of two
-		caps.MaxRequests = 1 << log2(caps.MaxRequests)
+// reportedRingLimit is a power of two, because rings are masked.
+func reportedRingLimit(caps verbs.Capabilities) int { return 1 << log2(max(caps.MaxRequests, 1)) }
+
+// hopedRingLimit allows for the kernels that report a quarter of the limit,
+// because they count four blocks for each request (mlx5_ib_calc_max_qp_wr in Linux).
+func hopedRingLimit(caps verbs.Capabilities) int {
+	if !caps.MLX5 {
+		return reportedRingLimit(caps)
 	}
-	p := &plan{config: config, caps: caps}
-	p.Firmware, p.Checksum = caps.Firmware, caps.Checksum
+	return min(4*reportedRingLimit(caps), MaxQueueSize)
+}
+
+// newPlan fits a request to a card.
+func newPlan(config request, caps verbs.Capabilities, ringLimit int) (*plan, error) {
+	p := &plan{config: config, caps: caps, ringLimit: ringLimit}
+	p.Firmware = caps.Firmware
 	// libmlx5 cannot match the completions of a work queue without a user index.
 	p.tables = caps.MaxTableSize > 0 && (caps.CQEVersion1 || !caps.MLX5)
+	p.chooseMode()
 	if err := p.refuseMissing(); err != nil {
 		return nil, err
 	}
-	p.chooseMode()
 	p.chooseQueues()
-	p.chooseSend()
+	if !config.receiveOnly {
+		p.chooseSend()
+	}
 	p.chooseReceive()
-	if p.Loopback = !config.NoLoopback && caps.MLX5; !config.NoLoopback && !caps.MLX5 {
+	if p.receive.Entries > ringLimit {
+		return nil, p.ringTooLong("receive", p.RxQueueSize, setting.RxQueueSize)
+	}
+	p.Loopback = !config.NoLoopback && caps.MLX5
+	if !config.NoLoopback && !caps.MLX5 {
 		p.fallBack("local loopback cannot be held on: libmlx5 does not drive the device")
 	}
 	p.PinnedBytes = p.pinnedBytes()
 	return p, nil
 }
+
+// longestRing is in the entries that the card counts.
+func (p *plan) longestRing() int { return max(p.TxQueueSize*p.sendPieces(), p.receive.Entries) }
 
 func (p *plan) fallBack(format string, args ...any) {
 	p.Fallbacks = append(p.Fallbacks, fmt.Sprintf(format, args...))
@@ -94,32 +124,48 @@ func (p *plan) maxQueues() int {
 	return p.caps.MaxTableSize
 }
 
+func unsupported(what, cure string, name setting.Name, value string) error {
+	return setting.Cure(fmt.Errorf("%s is %w: %s", what, ErrUnsupported, cure), name, value)
+}
+
+func (p *plan) ringTooLong(direction string, size int, name setting.Name) error {
+	limit := strconv.Itoa(p.ringLimit)
+	return unsupported(fmt.Sprintf("a %s queue size of %d", direction, size), "use at most "+limit, name, limit)
+}
+
+// refuseMissing names the first thing that was asked for and that the card lacks.
 func (p *plan) refuseMissing() error {
-	c, caps := p.config, p.caps
-	for _, need := range []struct {
-		missing    bool
-		what, cure string
-	}{
-		{c.Mode == ModeDirect && p.whyNotDirect() != "", "direct verbs (--mode dv)", p.whyNotDirect() + "; use --mode ibv"},
-		{c.Queues > p.maxQueues(), fmt.Sprintf("RSS over %d queues (--queues)", c.Queues), fmt.Sprintf("use at most %d", p.maxQueues())},
-		{c.RSS != 0 && !p.tables, "RSS (--rss " + c.RSS.String() + ")", "leave it out"},
-		{c.RSS&RSSInner != 0 && !caps.InnerHash, "hashing inside VXLAN (--rss inner)", "leave it out"},
-		{c.RxQueueSize > caps.MaxRequests, "that --rx-queue-size", fmt.Sprintf("use at most %d", caps.MaxRequests)},
-		{c.TxQueueSize > caps.MaxRequests, "that --tx-queue-size", fmt.Sprintf("use at most %d", caps.MaxRequests)},
-		{c.VLAN != 0 && !caps.StripVLAN, "VLAN stripping (--vlan)", "put a VLAN device on top of the TAP instead"},
-		{c.KeepFCS && !caps.KeepFCS, "keeping the FCS (--keep-fcs)", "leave it out"},
-		{c.EndPadding && !caps.EndPadding, "end padding (--rx-end-padding)", "leave it out"},
-		{c.HearSelf && !caps.MLX5, "self-loopback", "libmlx5 does not drive the device"},
-	} {
-		if need.missing {
-			return fmt.Errorf("%s is %w: %s", need.what, ErrUnsupported, need.cure)
-		}
+	const leaveOut = "leave it out"
+	c, caps, queues := p.config, p.caps, strconv.Itoa(p.maxQueues())
+	switch {
+	case c.Mode == ModeDirect && p.whyNotDirect() != "":
+		return unsupported("dv mode", p.whyNotDirect()+"; use ibv mode", setting.Mode, ModeVerbs.String())
+	case p.Mode == ModeVerbs && c.trustsDSCP:
+		// libmlx5 puts at most 18 bytes inline (copy_eth_inline_headers in rdma-core).
+		return unsupported("ibv mode under DSCP trust", "a ConnectX-4 then needs more of each frame inline than libmlx5 gives it; use dv mode", setting.Mode, ModeDirect.String())
+	case c.Queues > p.maxQueues():
+		return unsupported(fmt.Sprintf("RSS over %d queues", c.Queues), "use at most "+queues, setting.Queues, queues)
+	case c.RSS != 0 && !p.tables:
+		return unsupported("RSS", leaveOut, setting.RSS, c.RSS.String())
+	case c.RSS&RSSInner != 0 && !caps.InnerHash:
+		return unsupported("hashing inside VXLAN", leaveOut, setting.RSS, RSSInner.String())
+	case c.TxQueueSize > p.ringLimit && !c.receiveOnly:
+		return p.ringTooLong("send", c.TxQueueSize, setting.TxQueueSize)
+	case c.VLAN != 0 && !caps.StripVLAN:
+		return unsupported("VLAN stripping", "put a VLAN device on top of the TAP instead", setting.VLAN, "")
+	case c.KeepFCS && !caps.KeepFCS:
+		return unsupported("keeping the FCS", leaveOut, setting.KeepFCS, "")
+	case c.EndPadding && !caps.EndPadding:
+		return unsupported("end padding", leaveOut, setting.EndPadding, "")
+	case c.HearSelf && !caps.MLX5:
+		return fmt.Errorf("self-loopback is %w: libmlx5 does not drive the device", ErrUnsupported)
 	}
 	return nil
 }
 
 func (p *plan) chooseMode() {
-	if p.Mode = p.config.Mode; p.Mode != ModeAuto {
+	p.Mode = p.config.Mode
+	if p.Mode != ModeAuto {
 		return
 	}
 	p.Mode = ModeDirect
@@ -138,17 +184,26 @@ func (p *plan) chooseQueues() {
 	if p.Queues > 1 {
 		p.RSS = p.config.RSS.withDefaults()
 	}
-	p.RxQueueSize = cmp.Or(p.config.RxQueueSize, min(DefaultQueueSize, p.caps.MaxRequests))
-	p.TxQueueSize = cmp.Or(p.config.TxQueueSize, min(DefaultQueueSize, p.caps.MaxRequests))
+	p.RxQueueSize = cmp.Or(p.config.RxQueueSize, min(DefaultQueueSize, p.ringLimit))
 }
 
+// libmlx5 knows the link layer of a device's first two ports only, and refuses
+// checksum offload on the others (mlx5_modify_qp in rdma-core).
+const lastPortOfLibrary = 2
+
 func (p *plan) chooseSend() {
-	if !p.Checksum {
+	p.TxQueueSize = cmp.Or(p.config.TxQueueSize, min(DefaultQueueSize, p.ringLimit))
+	switch {
+	case !p.caps.Checksum:
 		p.fallBack("computing checksums in software: the card lacks checksum offload")
+	case p.Mode == ModeVerbs && p.caps.MLX5 && p.config.port > lastPortOfLibrary:
+		p.fallBack("computing checksums in software: in ibv mode libmlx5 offloads them only on a device's first two ports")
+	default:
+		p.Checksum = true
 	}
 	if p.Mode == ModeVerbs {
 		// A request of two pieces takes two blocks, and the limit is in blocks.
-		if limit := p.caps.MaxRequests / verbsSendPieces; p.TxQueueSize > limit {
+		if limit := p.ringLimit / verbsSendPieces; p.TxQueueSize > limit {
 			p.TxQueueSize = limit
 			p.fallBack("using send queues of %d, the most that ibv mode can have", limit)
 		}
@@ -190,7 +245,8 @@ func (p *plan) chooseReceive() {
 			format = verbs.CompressStrideIndex // as in DPDK's mlx5_rxq_ibv_cq_create
 		}
 		p.compression = format & p.caps.Compression
-		if p.Compression = p.compression != 0; !p.Compression {
+		p.Compression = p.compression != 0
+		if !p.Compression {
 			p.fallBack("using plain completions: the card lacks CQE compression for this receive layout")
 		}
 	}

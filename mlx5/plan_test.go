@@ -28,7 +28,7 @@ func planFor(config Config, change func(*caps)) (*plan, error) {
 		change(&card)
 	}
 	config.MaxFrame = cmp.Or(config.MaxFrame, LargestFrame(1500))
-	return newPlan(config, card)
+	return newPlan(request{Config: config, port: 1}, card, reportedRingLimit(card))
 }
 
 // inWords names what a plan uses.
@@ -91,25 +91,29 @@ func TestPlanRefusesByNameWhatWasAskedFor(t *testing.T) {
 		change func(*caps)
 		name   string
 	}{
-		{Config{Mode: ModeDirect}, func(c *caps) { c.CQEVersion1 = false }, "--mode dv"},
-		{Config{Mode: ModeDirect}, func(c *caps) { c.MLX5 = false }, "--mode dv"},
-		{Config{Queues: 2}, func(c *caps) { c.MaxTableSize = 0 }, "--queues"},
-		{Config{Queues: 33}, func(c *caps) { c.MaxTableSize = 32 }, "at most 32"},
-		{Config{RSS: RSSIPv4}, func(c *caps) { c.MaxTableSize = 0 }, "--rss ipv4"},
-		{Config{RSS: RSSInner}, func(c *caps) { c.InnerHash = false }, "--rss inner"},
-		{Config{RxQueueSize: 16384}, func(c *caps) { c.MaxRequests = 8192 }, "--rx-queue-size"},
-		{Config{TxQueueSize: 16384}, func(c *caps) { c.MaxRequests = 8192 }, "--tx-queue-size"},
-		{Config{VLAN: 5}, func(c *caps) { c.StripVLAN = false }, "--vlan"},
-		{Config{KeepFCS: true}, func(c *caps) { c.KeepFCS = false }, "--keep-fcs"},
-		{Config{EndPadding: true}, func(c *caps) { c.EndPadding = false }, "--rx-end-padding"},
-		{Config{HearSelf: true}, func(c *caps) { c.MLX5 = false }, "self-loopback"},
+		{Config{Mode: ModeDirect}, func(c *caps) { c.CQEVersion1 = false }, "Mode ibv"},
+		{Config{Mode: ModeDirect}, func(c *caps) { c.MLX5 = false }, "Mode ibv"},
+		{Config{Queues: 2}, func(c *caps) { c.MaxTableSize = 0 }, "Queues 1"},
+		{Config{Queues: 33}, func(c *caps) { c.MaxTableSize = 32 }, "Queues 32"},
+		{Config{RSS: RSSIPv4}, func(c *caps) { c.MaxTableSize = 0 }, "RSS ipv4"},
+		{Config{RSS: RSSInner}, func(c *caps) { c.InnerHash = false }, "RSS inner"},
+		{Config{RxQueueSize: 16384, NoStriding: true}, func(c *caps) { c.MaxRequests = 8192 }, "RxQueueSize 8192"},
+		{Config{TxQueueSize: 16384}, func(c *caps) { c.MaxRequests = 8192 }, "TxQueueSize 8192"},
+		{Config{VLAN: 5}, func(c *caps) { c.StripVLAN = false }, "VLAN"},
+		{Config{KeepFCS: true}, func(c *caps) { c.KeepFCS = false }, "KeepFCS"},
+		{Config{EndPadding: true}, func(c *caps) { c.EndPadding = false }, "EndPadding"},
+		{Config{HearSelf: true}, func(c *caps) { c.MLX5 = false }, ""},
 	} {
 		if _, err := planFor(test.config, nil); err != nil {
 			t.Errorf("%s on a card that has it: %v", test.name, err)
 		}
 		_, err := planFor(test.config, test.change)
-		if wantWords(t, err, test.name); !errors.Is(err, ErrUnsupported) {
-			t.Errorf("%s: %v is not ErrUnsupported", test.name, err)
+		var cure string
+		if cause, ok := errors.AsType[*SettingError](err); ok {
+			cure = strings.TrimSpace(string(cause.Setting) + " " + cause.Value)
+		}
+		if !errors.Is(err, ErrUnsupported) || cure != test.name || strings.Contains(err.Error(), "--") {
+			t.Errorf("got %v with the cure %q, want ErrUnsupported with %q", err, cure, test.name)
 		}
 	}
 }

@@ -46,7 +46,7 @@ func TestPinnedBytesCoversWhatIsPinned(t *testing.T) {
 				if claimed < pinned || claimed > pinned+pinned/50 || config.Queues == 0 && claimed > 8<<20 {
 					t.Error("the claim must be enough and within 2%, and the defaults must fit 8 MiB")
 				}
-				if probed := must(Probe(r.port.location, config)).PinnedBytes; probed != claimed {
+				if probed := must(Probe(r.port.device.location, config)).PinnedBytes; probed != claimed {
 					t.Errorf("Probe claims %d", probed)
 				}
 			})
@@ -163,15 +163,54 @@ func TestPortFollowsItsCableAndItsDevice(t *testing.T) {
 	})
 }
 
-func TestRefusedSendsAreNotCuredByAReset(t *testing.T) {
-	onCard(t, simtest.Options{Quiet: true}, func() {
-		sim := simtest.Current(t)
-		// The first query is libmlx5's own, without which it refuses checksum offload.
+// libmlx5 does not report that one of its own queries failed. It then offers no
+// striding or compression, and refuses checksum offload.
+func TestAFailedQueryIsAnErrorAndNoFallback(t *testing.T) {
+	onCard(t, simtest.Options{}, func() {
+		sim, location := simtest.Current(t), must(Find(control.HostLink))
+		for _, c := range []struct {
+			command, driver string
+			nth             int
+		}{
+			{"QUERY_DEVICE", "dv striding", 1}, {"QUERY_DEVICE", "dv striding", 2}, {"QUERY_DEVICE", "ibv", 1},
+			{"QUERY_PORT", "ibv", 1}, {"QUERY_PORT", "ibv", 2},
+		} {
+			sim.Must(sim.Control.FailNamedCommand(c.command, c.nth, syscall.ENOMEM))
+			if port, err := Open(location, drivers[c.driver]); err == nil {
+				t.Errorf("%+v: opened with %+v", c, port.Features())
+				check(port.Close())
+			} else if errors.Is(err, ErrUnsupported) {
+				t.Errorf("%+v: the card is blamed: %v", c, err)
+			}
+		}
 		sim.Must(sim.Control.FailNamedCommand("QUERY_DEVICE", 1, syscall.ENOMEM))
+		if _, err := Probe(location, Config{RSS: RSSInner}); !errors.Is(err, errLibraryQuery) {
+			t.Errorf("Probe gave %v", err)
+		}
 		r := newRig(t, drivers["ibv"], ourMAC)
-		r.queue(r.outbound(0, 100), 0, Packet{Checksum: true})
-		if err := r.Flush(); !errors.Is(err, syscall.EINVAL) || errors.Is(err, ErrStopped) {
-			t.Errorf("got %v, want a refusal that asks for a new port", err)
+		r.queue(tcpFrame(farMAC, ourMAC, 1024, 0, 0, make([]byte, 6)), 0, Packet{Checksum: true})
+		check(r.finishSends())
+	})
+}
+
+func TestAClosedPortAnswersWithErrors(t *testing.T) {
+	withEachDriver(t, simtest.Options{}, func(t *testing.T, r *rig) {
+		check(r.port.Close())
+		_, linkErr := r.port.Link()
+		_, branchErr := r.port.Branch(Config{})
+		_, receiveErr := r.Receive(make([]Frame, 1))
+		_, resetErr := r.ResetReceive()
+		_, armErr := r.Arm(true)
+		for call, err := range map[string]error{
+			"Steer": r.port.Steer(Filter{Multicast: true}), "Link": linkErr, "Branch": branchErr, "Receive": receiveErr, "Release": r.Release(),
+			"ResetReceive": resetErr, "Arm": armErr, "Wake": r.Wake(), "Send": r.Send(&Packet{}), "ResetSend": r.ResetSend(),
+		} {
+			if err == nil {
+				t.Errorf("%s succeeded", call)
+			}
+		}
+		if len(r.port.Rules()) != 0 || r.Buffer(64) != nil || r.FD() != -1 || r.Flush() != nil || r.port.Close() != nil {
+			t.Error("something is left to use")
 		}
 	})
 }

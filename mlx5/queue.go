@@ -46,12 +46,13 @@ func (a *alarm) set() (changed bool, err error) {
 	if a.armed {
 		return false, nil
 	}
-	a.armed = true
-	return true, a.ring.arm()
+	err = a.ring.arm()
+	a.armed = err == nil
+	return true, err
 }
 
-// Queue is one receive ring and one send ring. It belongs to one goroutine at
-// a time, never blocks, and allocates only for errors.
+// Queue is one receive ring and, except in a branch, one send ring. It belongs to
+// one goroutine at a time, never blocks, and allocates only for errors.
 type Queue struct {
 	receiver receiver
 	sending
@@ -70,18 +71,26 @@ func (q *Queue) Release() error { return q.receiver.release() }
 
 // ResetReceive restarts the receive ring, and returns how many frames were
 // lost in it.
-func (q *Queue) ResetReceive() (lost int, err error) { return q.receiver.reset() }
+func (q *Queue) ResetReceive() (lost int, err error) {
+	lost, err = q.receiver.reset()
+	return lost, markGone(err)
+}
 
 // FD becomes readable after [Queue.Arm], and when the device is gone. Then call
 // [Queue.Wake].
-func (q *Queue) FD() int { return q.channel.FD() }
+func (q *Queue) FD() int {
+	if q.channel == nil {
+		return -1
+	}
+	return q.channel.FD()
+}
 
 // Arm asks for [Queue.FD] to become readable at the next frame and, with sends,
 // also when there is something to reclaim. If it reports a change, look for
 // work once more before sleeping. Expect wake-ups that find nothing.
 func (q *Queue) Arm(sends bool) (changed bool, err error) {
 	changed, err = q.receiveAlarm.set()
-	if err != nil || !sends {
+	if err != nil || !sends || q.sender == nil {
 		return changed, err
 	}
 	sendChanged, err := q.sendAlarm.set()
@@ -90,18 +99,35 @@ func (q *Queue) Arm(sends bool) (changed bool, err error) {
 
 // Wake reads the event that made [Queue.FD] readable.
 func (q *Queue) Wake() error {
+	if q.channel == nil {
+		return errPortClosed
+	}
 	cq, err := q.channel.Next()
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrGone, err)
 	}
 	for _, a := range [...]*alarm{&q.receiveAlarm, &q.sendAlarm} {
-		if a.cq == cq {
+		if cq != nil && a.cq == cq {
 			a.armed = false
 			a.ring.notified()
 		}
 	}
 	return nil
 }
+
+// close lets go of the rings, so that a late call gets an error instead of
+// touching memory that has been unmapped.
+func (q *Queue) close() {
+	*q = Queue{receiver: closedReceiver{}, receiveAlarm: alarm{ring: closedReceiver{}}}
+}
+
+type closedReceiver struct{}
+
+func (closedReceiver) poll([]Frame) (int, error) { return 0, errPortClosed }
+func (closedReceiver) release() error            { return errPortClosed }
+func (closedReceiver) reset() (int, error)       { return 0, errPortClosed }
+func (closedReceiver) arm() error                { return errPortClosed }
+func (closedReceiver) notified()                 {}
 
 // stopped marks the error of a completion as one that a reset cures.
 func stopped(cause error) error { return fmt.Errorf("%w: %w", ErrStopped, cause) }

@@ -25,7 +25,7 @@ func TestFramesCrossBothWaysLapAfterLap(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			withEachDriver(t, options, func(t *testing.T, r *rig) {
-				r.exchange(640, r.port.location.MTU+14)
+				r.exchange(640, r.port.device.location.MTU+14)
 				counters, features := r.sim.Counters(), r.port.Features()
 				queue := counters.ReceiveQueues[slices.IndexFunc(counters.ReceiveQueues, func(q control.ReceiveQueue) bool { return q.Live && q.Ready })]
 				if (queue.StridingFrames != 0) != features.Striding || (queue.CompressedCQEs != 0) != features.Compression {

@@ -1,6 +1,10 @@
 package mlx5
 
-import "github.com/rdmatap/rdmatap/rings"
+import (
+	"errors"
+
+	"github.com/rdmatap/rdmatap/rings"
+)
 
 const (
 	// MaxBuffer is the most that [Queue.Buffer] is sure to have once all sends are complete.
@@ -16,6 +20,8 @@ const (
 	// maxInline is the longest header of an LSO request (MLX5_MAX_TSO_HEADER in DPDK).
 	maxInline = 192
 )
+
+var errNoSendRing = errors.New("the queue has no send ring: it is a branch's, or its port is closed")
 
 // Packet is one thing to send: Header, then Payload. Short frames are padded;
 // keeping within the MTU is up to the caller.
@@ -67,6 +73,9 @@ func (q *Queue) Buffer(size int) []byte { return q.payload.reserve(size) }
 // reclaim and try again.
 func (q *Queue) Send(p *Packet) error {
 	if q.pending == len(q.batches) {
+		if q.sender == nil {
+			return errNoSendRing
+		}
 		return ErrFull
 	}
 	if len(p.Header)+len(p.Payload) < minFrame && p.MSS == 0 {
@@ -143,8 +152,11 @@ func (q *Queue) Pending() int { return q.pending }
 // ResetSend restarts the send ring and forgets the pending packets, of which
 // some may have been sent. The latest [Queue.Buffer] stays valid.
 func (q *Queue) ResetSend() error {
+	if q.sender == nil {
+		return errNoSendRing
+	}
 	if err := q.sender.reset(); err != nil {
-		return err
+		return markGone(err)
 	}
 	q.payload.release(q.payload.head)
 	q.headers.release(q.headers.head)

@@ -1,6 +1,7 @@
 package mlx5
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,8 +11,6 @@ import (
 
 	"github.com/rdmatap/rdmatap/verbs"
 )
-
-// Every file here lies under the directory that libibverbs names for a device.
 
 // readLine returns a sysfs attribute, or nothing if it cannot be read.
 func readLine(path ...string) string {
@@ -28,96 +27,112 @@ func listDir(path ...string) []string {
 	return names
 }
 
-// attachment is a network interface that sysfs lists for a port of a device.
-type attachment struct {
-	device verbs.Device
-	port   verbs.PortNumber
-	name   string
-	index  int // 0 if unknown
-	// representor is set for an e-switch's view of a VF or subfunction.
-	representor bool
+func exists(path ...string) bool {
+	_, err := os.Stat(filepath.Join(path...))
+	return err == nil
 }
 
-// The phys_port_name of a representor (mlx5_translate_port_name in DPDK). The
-// uplink's is "p0".
-var representorName = regexp.MustCompile(`^((c\d+)?pf\d+((vf|sf)\d+)?|\d+)$`)
+// sysfsRoot is where libibverbs looks for sysfs (ibv_get_sysfs_path in rdma-core).
+func sysfsRoot() string { return cmp.Or(os.Getenv("SYSFS_PATH"), "/sys") }
 
-// attachments lists the interfaces of a device's own PCI or auxiliary function.
-func attachments(device verbs.Device) []attachment {
-	var found []attachment
-	netDir := filepath.Join(device.Path, "device", "net")
-	for _, name := range listDir(netDir) {
-		index, _ := strconv.Atoi(readLine(netDir, name, "ifindex"))
-		found = append(found, attachment{
-			index:       index,
-			device:      device,
-			port:        portOf(device, name),
-			name:        name,
-			representor: representorName.MatchString(readLine(netDir, name, "phys_port_name")),
-		})
+// function is the sysfs directory of a PCI function or of a subfunction, or
+// empty. It stays the same when the verbs device and the interface on it are
+// renamed, or removed and made again.
+type function string
+
+func functionAt(path ...string) function {
+	dir, _ := filepath.EvalSymlinks(filepath.Join(path...))
+	return function(dir)
+}
+
+func functionOf(device verbs.Device) function {
+	if f := functionAt(device.NodePath, "device"); f != "" {
+		return f
 	}
-	return found
+	return functionAt(device.Path, "device")
 }
 
-// portOf prefers the interface that a port names in its first GID. With RoCE
-// off, and in switchdev mode, there are no GIDs.
-func portOf(device verbs.Device, name string) verbs.PortNumber {
-	for _, port := range listDir(device.Path, "ports") {
-		if n, err := strconv.ParseUint(port, 10, 8); err == nil && readLine(device.Path, "ports", port, "gid_attrs", "ndevs", "0") == name {
-			return verbs.PortNumber(n)
-		}
-	}
-	index, _ := strconv.ParseUint(readLine(device.Path, "device", "net", name, "dev_port"), 0, 8)
-	return verbs.PortNumber(index + 1)
+func (f function) has(path ...string) bool {
+	return f != "" && exists(string(f), filepath.Join(path...))
 }
+
+func (f function) read(path ...string) string {
+	if f == "" {
+		return ""
+	}
+	return readLine(string(f), filepath.Join(path...))
+}
+
+func (f function) list(path ...string) []string {
+	if f == "" {
+		return nil
+	}
+	return listDir(string(f), filepath.Join(path...))
+}
+
+// name is the function's address on its bus, such as 0000:3b:00.0 or mlx5_core.sf.2.
+func (f function) name() string { return filepath.Base(string(f)) }
 
 var pciAddress = regexp.MustCompile(`^([0-9a-f]{4,}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
 
-// functionDir is the directory of the device's PCI or auxiliary function.
-func functionDir(device verbs.Device) string {
-	dir, _ := filepath.EvalSymlinks(filepath.Join(device.Path, "device"))
-	return dir
-}
-
-// pciAddressOf is empty for a subfunction, which hangs off an auxiliary device.
-func pciAddressOf(device verbs.Device) string {
-	if name := filepath.Base(functionDir(device)); pciAddress.MatchString(name) {
-		return name
+// pciAddress is empty for a subfunction, which hangs off an auxiliary device.
+func (f function) pciAddress() string {
+	if pciAddress.MatchString(f.name()) {
+		return f.name()
 	}
 	return ""
 }
 
-// onSameCard reports whether an interface belongs to another PCI function of
-// the device's card.
-func onSameCard(device verbs.Device, name string) bool {
-	slot, _, ok := strings.Cut(pciAddressOf(device), ".")
-	for function := 0; ok && function < 8; function++ {
-		if _, err := os.Stat(filepath.Join(filepath.Dir(functionDir(device)), fmt.Sprintf("%s.%d", slot, function), "net", name)); err == nil {
-			return true
+// siblings lists the PCI functions of the same card, f among them.
+func (f function) siblings() []function {
+	slot, _, isPCI := strings.Cut(f.pciAddress(), ".")
+	if !isPCI {
+		return []function{f}
+	}
+	var all []function
+	for number := range 8 {
+		dir := filepath.Join(filepath.Dir(string(f)), fmt.Sprintf("%s.%d", slot, number))
+		if exists(dir) {
+			all = append(all, function(dir))
 		}
 	}
-	return false
+	return all
+}
+
+// lists reports whether sysfs shows the interface on this function. It also
+// compares the index, since sysfs may show another namespace, where the name is
+// another interface's.
+func (f function) lists(link netdev) bool {
+	index := f.read("net", link.name, "ifindex")
+	return f.has("net", link.name) && (index == "" || index == strconv.Itoa(link.index))
+}
+
+// auxiliary returns the name of the child through which mlx5_core offers one of
+// its roles, "eth" or "rdma", or nothing. Linux has them since 5.11.
+func (f function) auxiliary(role string) string {
+	for _, name := range f.list() {
+		if strings.HasPrefix(name, "mlx5_core."+role+".") {
+			return name
+		}
+	}
+	return ""
+}
+
+// ethernetIsChanging reports whether the Ethernet driver is being bound to the
+// function or unbound from it at this moment. The kernel sets a device's driver,
+// which uevent shows, before it binds and clears it after it has unbound. It
+// removes the link named driver before it unbinds (drivers/base/dd.c in Linux),
+// and the interface appears last of all.
+func (f function) ethernetIsChanging() bool {
+	child := f.auxiliary("eth")
+	return child != "" && strings.Contains(f.read(child, "uevent"), "DRIVER=") && (!f.has(child, "driver") || !f.has("net"))
 }
 
 // numaNode is negative if the card is near no node.
-func (l Location) numaNode() int {
-	node, err := strconv.Atoi(readLine(l.path, "device", "numa_node"))
+func (f function) numaNode() int {
+	node, err := strconv.Atoi(f.read("numa_node"))
 	if err != nil {
 		return -1
 	}
 	return node
-}
-
-// OutOfBuffer is how many frames the card has dropped for want of a receive
-// buffer. It counts for all verbs programs on the port together.
-func (l Location) OutOfBuffer() (uint64, error) {
-	text := readLine(l.path, "ports", strconv.Itoa(int(l.Port)), "hw_counters", "out_of_buffer")
-	if text == "" {
-		text = readLine(l.path, "hw_counters", "out_of_buffer")
-	}
-	count, err := strconv.ParseUint(text, 10, 64)
-	if err != nil {
-		return 0, fmt.Errorf("read the out_of_buffer counter of %s: %w", l.Device, err)
-	}
-	return count, nil
 }

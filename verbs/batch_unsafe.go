@@ -34,17 +34,31 @@ func (s *Send) Set(header, payload []byte, checksum bool) {
 // There is no segmentation offload here: libmlx5 misplaces the data segment of
 // a TSO request whose header wraps the ring's end (set_tso_eth_seg).
 func (q *QP) PostSends(batch []Send, key rings.LocalKey, id uint64) error {
+	if q.closed() {
+		return errClosed("post sends")
+	}
 	sends := (*C.struct_rt_send)(unsafe.Pointer(unsafe.SliceData(batch)))
 	return check("post sends", C.rt_post_sends(q.c, sends, C.int(len(batch)), C.uint32_t(key), C.uint64_t(id)))
 }
 
+// RefusesChecksums reports whether libmlx5 would refuse a send that asks for
+// checksums. It does so for good if one of its own queries failed while it opened
+// the device. The queue pair must be started and idle. Nothing is sent.
+func (q *QP) RefusesChecksums() bool { return q.closed() || C.rt_refuses_checksums(q.c) != 0 }
+
 // PostReceives posts, in one call, as many entries of layout as buffers holds.
 func (q *QP) PostReceives(buffers []byte, layout rings.Layout, key rings.LocalKey) error {
+	if q.closed() {
+		return errClosed("post receive buffers")
+	}
 	return postReceives(q.c, nil, buffers, layout, key)
 }
 
 // PostReceives posts, in one call, as many entries of layout as buffers holds.
 func (w *WQ) PostReceives(buffers []byte, layout rings.Layout, key rings.LocalKey) error {
+	if w.closed() {
+		return errClosed("post receive buffers")
+	}
 	return postReceives(nil, w.c, buffers, layout, key)
 }
 
@@ -91,6 +105,9 @@ var errPoll = errors.New("libibverbs could not read a completion")
 // Poll reads as many completions as there are and fit, in one call. After an
 // error the queue must be destroyed.
 func (q *CQ) Poll(completions []Completion) (int, error) {
+	if q.closed() {
+		return 0, errClosed("read completions")
+	}
 	n := C.rt_poll(q.c, (*C.struct_rt_completion)(unsafe.Pointer(unsafe.SliceData(completions))), C.int(len(completions)))
 	if n < 0 {
 		return 0, errPoll

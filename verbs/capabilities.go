@@ -7,8 +7,13 @@ import "C"
 // means that the feature is missing.
 type Capabilities struct {
 	Firmware string
+	// Model is the PCI device ID, such as 0x1017 for a ConnectX-5.
+	Model uint16
 
-	MaxRequests    int // in one queue
+	// MaxRequests is what any queue can hold. Newer kernels work it out for the
+	// largest request header there is (mlx5_ib_calc_max_qp_wr in Linux), so a raw
+	// Ethernet queue may hold more.
+	MaxRequests    int
 	MaxPieces      int // in one request's list
 	MaxCompletions int
 	MaxTableSize   int // entries of an indirection table
@@ -39,8 +44,13 @@ type StridingLimits struct {
 
 const rawPacket = 1 << C.IBV_QPT_RAW_PACKET
 
-// Capabilities queries the device.
+// Capabilities queries the device. libmlx5 answers for Compression, Striding and
+// InnerHash from a query that it made while opening, and leaves them zero if
+// that failed (mlx5_query_device_ctx in rdma-core).
 func (c *Context) Capabilities() (Capabilities, error) {
+	if c.c == nil {
+		return Capabilities{}, errClosed("query the device")
+	}
 	var attr C.struct_ibv_device_attr_ex
 	if err := check("query the device", C.ibv_query_device_ex(c.c, nil, &attr)); err != nil {
 		return Capabilities{}, err
@@ -48,6 +58,7 @@ func (c *Context) Capabilities() (Capabilities, error) {
 	flags := uint64(attr.device_cap_flags_ex) | uint64(attr.orig_attr.device_cap_flags)
 	caps := Capabilities{
 		Firmware:       C.GoString(&attr.orig_attr.fw_ver[0]),
+		Model:          uint16(attr.orig_attr.vendor_part_id),
 		MaxRequests:    int(attr.orig_attr.max_qp_wr),
 		MaxPieces:      int(attr.orig_attr.max_sge),
 		MaxCompletions: int(attr.orig_attr.max_cqe),

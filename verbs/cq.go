@@ -13,12 +13,15 @@ import (
 
 // Channel delivers the events of armed completion queues.
 type Channel struct {
-	c      *C.struct_ibv_comp_channel
+	object[C.struct_ibv_comp_channel]
 	queues map[*C.struct_ibv_cq]*CQ
 }
 
 // NewChannel creates a channel that never blocks.
 func (c *Context) NewChannel() (*Channel, error) {
+	if c.c == nil {
+		return nil, errClosed("create a completion channel")
+	}
 	channel, errno := C.ibv_create_comp_channel(c.c)
 	if channel == nil {
 		return nil, failed("create a completion channel", errno)
@@ -27,15 +30,24 @@ func (c *Context) NewChannel() (*Channel, error) {
 		C.ibv_destroy_comp_channel(channel)
 		return nil, fmt.Errorf("prepare a completion channel: %w", err)
 	}
-	return &Channel{c: channel, queues: map[*C.struct_ibv_cq]*CQ{}}, nil
+	return &Channel{object: object[C.struct_ibv_comp_channel]{channel, c}, queues: map[*C.struct_ibv_cq]*CQ{}}, nil
 }
 
-// FD is readable when [Channel.Next] has something to say.
-func (ch *Channel) FD() int { return int(ch.c.fd) }
+// FD is readable when [Channel.Next] has something to say. It is -1 after
+// [Channel.Close].
+func (ch *Channel) FD() int {
+	if ch.closed() {
+		return -1
+	}
+	return int(ch.c.fd)
+}
 
 // Next reads and acknowledges one event and returns its queue, or nil if there
 // is none. An error means that the device is gone.
 func (ch *Channel) Next() (*CQ, error) {
+	if ch.closed() {
+		return nil, errClosed("read a completion event")
+	}
 	var cq *C.struct_ibv_cq
 	status := C.rt_next_notice(ch.c, &cq)
 	if status == C.EAGAIN || status == C.EINTR {
@@ -46,7 +58,7 @@ func (ch *Channel) Next() (*CQ, error) {
 
 // Close destroys the channel.
 func (ch *Channel) Close() error {
-	return check("destroy a completion channel", C.ibv_destroy_comp_channel(ch.c))
+	return ch.destroy("destroy a completion channel", func(c *C.struct_ibv_comp_channel) C.int { return C.ibv_destroy_comp_channel(c) })
 }
 
 // Compression is a format of compressed completions, or a set of them.
@@ -74,17 +86,28 @@ type CQConfig struct {
 
 // CQ is a completion queue.
 type CQ struct {
-	c       *C.struct_ibv_cq
+	object[C.struct_ibv_cq]
 	channel *Channel
+}
+
+// Vectors is the number of interrupts that completion queues can choose from.
+func (c *Context) Vectors() int {
+	if c.c == nil {
+		return 1
+	}
+	return max(int(c.c.num_comp_vectors), 1)
 }
 
 // NewCQ creates a completion queue.
 func (c *Context) NewCQ(config CQConfig) (*CQ, error) {
+	if c.c == nil || config.Channel != nil && config.Channel.closed() {
+		return nil, errClosed("create a completion queue")
+	}
 	var channel *C.struct_ibv_comp_channel
 	if config.Channel != nil {
 		channel = config.Channel.c
 	}
-	vector := config.Vector % max(int(c.c.num_comp_vectors), 1)
+	vector := config.Vector % c.Vectors()
 
 	var created *C.struct_ibv_cq
 	var errno error
@@ -105,7 +128,7 @@ func (c *Context) NewCQ(config CQConfig) (*CQ, error) {
 	if created == nil {
 		return nil, failed(fmt.Sprintf("create a completion queue of %d", config.Entries), errno)
 	}
-	cq := &CQ{c: created, channel: config.Channel}
+	cq := &CQ{object: object[C.struct_ibv_cq]{created, c}, channel: config.Channel}
 	if cq.channel != nil {
 		cq.channel.queues[created] = cq
 	}
@@ -115,6 +138,9 @@ func (c *Context) NewCQ(config CQConfig) (*CQ, error) {
 // Moderate holds an event back until count completions or the period have
 // passed. The completions themselves are never delayed.
 func (q *CQ) Moderate(count int, period time.Duration) error {
+	if q.closed() {
+		return errClosed("moderate a completion queue")
+	}
 	attr := C.struct_ibv_modify_cq_attr{attr_mask: C.IBV_CQ_ATTR_MODERATE}
 	attr.moderate.cq_count = C.uint16_t(count)
 	attr.moderate.cq_period = C.uint16_t(period.Microseconds())
@@ -123,15 +149,21 @@ func (q *CQ) Moderate(count int, period time.Duration) error {
 
 // Arm asks for one event at the next completion. It must not be used on a
 // direct queue, whose position libmlx5 does not know.
-func (q *CQ) Arm() error { return check("arm a completion queue", C.ibv_req_notify_cq(q.c, 0)) }
+func (q *CQ) Arm() error {
+	if q.closed() {
+		return errClosed("arm a completion queue")
+	}
+	return check("arm a completion queue", C.ibv_req_notify_cq(q.c, 0))
+}
 
 // Close destroys the queue.
 func (q *CQ) Close() error {
-	if err := check("destroy a completion queue", C.ibv_destroy_cq(q.c)); err != nil {
+	created := q.c
+	if err := q.destroy("destroy a completion queue", func(c *C.struct_ibv_cq) C.int { return C.ibv_destroy_cq(c) }); err != nil {
 		return err
 	}
 	if q.channel != nil {
-		delete(q.channel.queues, q.c)
+		delete(q.channel.queues, created)
 	}
 	return nil
 }

@@ -6,6 +6,8 @@ import "C"
 import (
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"unsafe"
@@ -13,14 +15,17 @@ import (
 
 // Device is a verbs device that libibverbs has a driver for.
 type Device struct {
-	Name string // such as mlx5_0
-	Path string // its directory in sysfs
-	Node string // its character device under /dev/infiniband, such as uverbs0
+	// Name, such as mlx5_0, and Path, its directory in sysfs, are as they were
+	// when the device was listed. udev renames a device soon after it appears.
+	Name, Path string
+	// Node is its character device under /dev/infiniband, such as uverbs0, and
+	// NodePath is that node's directory in sysfs. A rename changes neither.
+	Node, NodePath string
 }
 
 // Context is an open device.
 type Context struct {
-	c *C.struct_ibv_context
+	c *C.struct_ibv_context // nil once it is closed
 }
 
 // libibverbs reads these once, when it first lists the devices.
@@ -42,8 +47,24 @@ func withDevices(use func([]*C.struct_ibv_device)) error {
 	return nil
 }
 
+// describe reads the name afresh, because libibverbs keeps the name and the path
+// under which it first saw a device (same_sysfs_dev in rdma-core).
 func describe(d *C.struct_ibv_device) Device {
-	return Device{Name: C.GoString(&d.name[0]), Path: C.GoString(&d.ibdev_path[0]), Node: C.GoString(&d.dev_name[0])}
+	cached := Device{
+		Name: C.GoString(&d.name[0]), Path: C.GoString(&d.ibdev_path[0]),
+		Node: C.GoString(&d.dev_name[0]), NodePath: C.GoString(&d.dev_path[0]),
+	}
+	return cached.Renamed()
+}
+
+// Renamed returns the device with the name and the path that it has now.
+func (d Device) Renamed() Device {
+	text, _ := os.ReadFile(filepath.Join(d.NodePath, "ibdev")) // a device that has gone keeps its last name
+	name := strings.TrimSuffix(string(text), "\n")
+	if d.NodePath != "" && name != "" {
+		d.Name, d.Path = name, filepath.Join(filepath.Dir(d.Path), name)
+	}
+	return d
 }
 
 // Devices lists the verbs devices. The error wraps ENOSYS if the kernel has no
@@ -60,11 +81,20 @@ func Devices() ([]Device, error) {
 
 // Open opens the device with that name.
 func Open(name string) (*Context, error) {
+	return open(name, func(d Device) bool { return d.Name == name })
+}
+
+// Open opens the device by its node, whatever it is called by now.
+func (d Device) Open() (*Context, error) {
+	return open(d.Name, func(listed Device) bool { return listed.Node == d.Node })
+}
+
+func open(name string, wanted func(Device) bool) (*Context, error) {
 	var opened *C.struct_ibv_context
 	var errno error = syscall.ENODEV
 	err := withDevices(func(list []*C.struct_ibv_device) {
 		for _, d := range list {
-			if describe(d).Name == name {
+			if wanted(describe(d)) {
 				opened, errno = C.ibv_open_device(d)
 				return
 			}
@@ -85,7 +115,12 @@ func Open(name string) (*Context, error) {
 
 // Close closes the device. The kernel destroys whatever was left in it.
 func (c *Context) Close() error {
-	if status, errno := C.ibv_close_device(c.c); status != 0 {
+	if c.c == nil {
+		return nil
+	}
+	status, errno := C.ibv_close_device(c.c)
+	c.c = nil
+	if status != 0 {
 		return failed("close the device", errno)
 	}
 	return nil

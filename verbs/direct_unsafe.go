@@ -23,6 +23,9 @@ func ring(start unsafe.Pointer, entries, size C.uint32_t) []byte {
 // Direct hands the queue's memory to package rings. From then on the queue
 // must not be polled or armed through the library.
 func (q *CQ) Direct() (rings.CompletionMemory, error) {
+	if q.closed() {
+		return rings.CompletionMemory{}, errClosed("map a completion queue")
+	}
 	var m C.struct_mlx5dv_cq
 	if err := check("map a completion queue", C.rt_direct_cq(q.c, &m)); err != nil {
 		return rings.CompletionMemory{}, err
@@ -41,6 +44,9 @@ func (q *CQ) Direct() (rings.CompletionMemory, error) {
 // Direct hands the send ring's memory to package rings. From then on nothing
 // must be sent through the library.
 func (q *QP) Direct() (rings.SendMemory, error) {
+	if q.closed() {
+		return rings.SendMemory{}, errClosed("map a send queue")
+	}
 	var m C.struct_mlx5dv_qp
 	if err := check("map a send queue", C.rt_direct_qp(q.c, &m)); err != nil {
 		return rings.SendMemory{}, err
@@ -59,6 +65,9 @@ func (q *QP) Direct() (rings.SendMemory, error) {
 // Direct hands the queue's memory to package rings. From then on nothing must
 // be posted through the library.
 func (w *WQ) Direct() (rings.ReceiveMemory, error) {
+	if w.closed() {
+		return rings.ReceiveMemory{}, errClosed("map a receive queue")
+	}
 	var m C.struct_mlx5dv_rwq
 	if err := check("map a receive queue", C.rt_direct_wq(w.c, &m)); err != nil {
 		return rings.ReceiveMemory{}, err

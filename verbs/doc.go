@@ -2,8 +2,9 @@
 // libibverbs and libmlx5 that raw Ethernet queues need.
 //
 // Each type wraps one library object and has a Close. Objects must be closed
-// before the ones they were made from. Errors name the step and wrap a
-// [syscall.Errno]; EIO means that the device is gone.
+// before the ones they were made from. A second Close does nothing, and any other
+// use after Close gives [os.ErrClosed]. The library's errors name the step and
+// wrap a [syscall.Errno]; EIO and ENOLINK mean that the device is gone.
 //
 // The first call of [Devices] or [Open] sets RDMAV_ALLOW_DISASSOC_DESTROY in
 // the environment, without which libibverbs cannot free the objects of a

@@ -20,13 +20,31 @@ func (e Event) String() string {
 	return C.GoString(C.ibv_event_type_str(C.enum_ibv_event_type(e)))
 }
 
-// EventFD is readable when [Context.NextEvent] has something to say.
-func (c *Context) EventFD() int { return int(c.c.async_fd) }
+// EventFD is readable when [Context.NextEvent] has something to say. It is -1
+// after [Context.Close].
+func (c *Context) EventFD() int {
+	if c.c == nil {
+		return -1
+	}
+	return int(c.c.async_fd)
+}
 
 // NextEvent reads and acknowledges one event, without blocking. The error
 // wraps EAGAIN if there is none; any other but EINTR means the device is gone.
 func (c *Context) NextEvent() (Event, error) {
+	event, _, err := c.NextQueueEvent()
+	return event, err
+}
+
+// NextQueueEvent is [Context.NextEvent], and also says which queue has failed.
+// The handle is 0 for all other events.
+func (c *Context) NextQueueEvent() (Event, Handle, error) {
+	const step = "read a device event"
+	if c.c == nil {
+		return 0, 0, errClosed(step)
+	}
 	var event C.enum_ibv_event_type
-	err := check("read a device event", C.rt_next_event(c.c, &event))
-	return Event(event), err
+	var queue C.uintptr_t
+	err := check(step, C.rt_next_event(c.c, &event, &queue))
+	return Event(event), Handle(queue), err
 }

@@ -37,7 +37,7 @@ type Match struct {
 
 // Flow is a rule that is installed in the card.
 type Flow struct {
-	c *C.struct_ibv_flow
+	object[C.struct_ibv_flow]
 }
 
 // specs is the list of match specifications behind a struct ibv_flow_attr.
@@ -105,6 +105,9 @@ func (s *specs) addPacket(m Match, layer C.enum_ibv_flow_spec_type) {
 // NewFlow steers the frames that match a rule to the queue pair. It needs
 // CAP_NET_RAW.
 func (q *QP) NewFlow(r Rule) (*Flow, error) {
+	if q.closed() {
+		return nil, errClosed("create a flow rule")
+	}
 	var s specs
 	s.addEthernet(r)
 	s.addPacket(r.Outer, 0)
@@ -126,8 +129,10 @@ func (q *QP) NewFlow(r Rule) (*Flow, error) {
 	if flow == nil {
 		return nil, failed("create a flow rule", errno)
 	}
-	return &Flow{flow}, nil
+	return &Flow{object[C.struct_ibv_flow]{flow, q.context}}, nil
 }
 
 // Close removes the rule.
-func (f *Flow) Close() error { return check("destroy a flow rule", C.ibv_destroy_flow(f.c)) }
+func (f *Flow) Close() error {
+	return f.destroy("destroy a flow rule", func(c *C.struct_ibv_flow) C.int { return C.ibv_destroy_flow(c) })
+}

@@ -25,6 +25,9 @@ var (
 
 // QueryPort reads a port's state.
 func (c *Context) QueryPort(port PortNumber) (PortState, error) {
+	if c.c == nil {
+		return PortState{}, errClosed("query the port")
+	}
 	var reply C.struct_rt_port
 	if err := check("query the port", C.rt_query_port(c.c, C.uint8_t(port), &reply)); err != nil {
 		return PortState{}, err

@@ -25,12 +25,15 @@ type QPConfig struct {
 
 // QP is a raw Ethernet queue pair.
 type QP struct {
-	c    *C.struct_ibv_qp
+	object[C.struct_ibv_qp]
 	port PortNumber
 }
 
 // NewQP creates a queue pair in its reset state. It needs CAP_NET_RAW.
 func (p *PD) NewQP(config QPConfig) (*QP, error) {
+	if p.closed() || config.CQ.closed() {
+		return nil, errClosed("create a raw queue pair")
+	}
 	attr := C.struct_ibv_qp_init_attr_ex{
 		pd:      p.c,
 		send_cq: config.CQ.c,
@@ -48,7 +51,7 @@ func (p *PD) NewQP(config QPConfig) (*QP, error) {
 	if qp == nil {
 		return nil, failed("create a raw queue pair", errno)
 	}
-	return &QP{c: qp, port: config.Port}, nil
+	return &QP{object[C.struct_ibv_qp]{qp, p.context}, config.Port}, nil
 }
 
 // Start takes a reset queue pair through its states to ready-to-send.
@@ -81,9 +84,14 @@ func (q *QP) Reset() error {
 }
 
 func (q *QP) move(step string, state C.enum_ibv_qp_state, mask C.int) error {
+	if q.closed() {
+		return errClosed(step)
+	}
 	attr := C.struct_ibv_qp_attr{qp_state: state, port_num: C.uint8_t(q.port)}
 	return check(step, C.ibv_modify_qp(q.c, &attr, C.IBV_QP_STATE|mask))
 }
 
 // Close destroys the queue pair.
-func (q *QP) Close() error { return check("destroy a queue pair", C.ibv_destroy_qp(q.c)) }
+func (q *QP) Close() error {
+	return q.destroy("destroy a queue pair", func(c *C.struct_ibv_qp) C.int { return C.ibv_destroy_qp(c) })
+}

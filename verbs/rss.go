@@ -7,12 +7,13 @@ import (
 	"fmt"
 	"math/bits"
 	"runtime"
+	"slices"
 	"syscall"
 )
 
 // Table is an indirection table: a frame's hash picks one of its work queues.
 type Table struct {
-	c *C.struct_ibv_rwq_ind_table
+	object[C.struct_ibv_rwq_ind_table]
 }
 
 // NewTable creates a table. The number of entries must be a power of two.
@@ -20,6 +21,9 @@ func (c *Context) NewTable(entries []*WQ) (*Table, error) {
 	step := fmt.Sprintf("create an indirection table of %d", len(entries))
 	if bits.OnesCount(uint(len(entries))) != 1 {
 		return nil, failed(step, syscall.EINVAL)
+	}
+	if c.c == nil || slices.ContainsFunc(entries, (*WQ).closed) {
+		return nil, errClosed(step)
 	}
 	queues := make([]*C.struct_ibv_wq, len(entries))
 	for i, wq := range entries {
@@ -33,12 +37,12 @@ func (c *Context) NewTable(entries []*WQ) (*Table, error) {
 	if table == nil {
 		return nil, failed(step, errno)
 	}
-	return &Table{table}, nil
+	return &Table{object[C.struct_ibv_rwq_ind_table]{table, c}}, nil
 }
 
 // Close destroys the table.
 func (t *Table) Close() error {
-	return check("destroy an indirection table", C.ibv_destroy_rwq_ind_table(t.c))
+	return t.destroy("destroy an indirection table", func(c *C.struct_ibv_rwq_ind_table) C.int { return C.ibv_destroy_rwq_ind_table(c) })
 }
 
 // IPVersion is 4 or 6, or 0 for neither.
@@ -87,6 +91,9 @@ type HashQPConfig struct {
 // NewHashQP creates a queue pair that has no rings and no states, and serves
 // only as the target of flows.
 func (p *PD) NewHashQP(config HashQPConfig) (*QP, error) {
+	if p.closed() || config.Table.closed() {
+		return nil, errClosed("create a hashing queue pair")
+	}
 	flags := flagIf(config.Hash.Inner, C.MLX5DV_QP_CREATE_TUNNEL_OFFLOADS) |
 		flagIf(config.SelfLoopback, C.MLX5DV_QP_CREATE_TIR_ALLOW_SELF_LOOPBACK_UC)
 	key := config.Key
@@ -94,5 +101,5 @@ func (p *PD) NewHashQP(config HashQPConfig) (*QP, error) {
 	if qp == nil {
 		return nil, failed("create a hashing queue pair", errno)
 	}
-	return &QP{c: qp, port: config.Port}, nil
+	return &QP{object[C.struct_ibv_qp]{qp, p.context}, config.Port}, nil
 }

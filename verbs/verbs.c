@@ -42,7 +42,7 @@ int rt_query_port(struct ibv_context *context, uint8_t number, struct rt_port *p
 
 // An event that is read and not acknowledged makes the destruction of its
 // object hang, so both kinds are acknowledged at once.
-int rt_next_event(struct ibv_context *context, enum ibv_event_type *event)
+int rt_next_event(struct ibv_context *context, enum ibv_event_type *event, uintptr_t *queue)
 {
 	struct ibv_async_event got;
 
@@ -50,6 +50,21 @@ int rt_next_event(struct ibv_context *context, enum ibv_event_type *event)
 	if (ibv_get_async_event(context, &got))
 		return failure(context->async_fd);
 	*event = got.event_type;
+	switch (got.event_type) {
+	case IBV_EVENT_CQ_ERR:
+		*queue = (uintptr_t)got.element.cq;
+		break;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+		*queue = (uintptr_t)got.element.qp;
+		break;
+	case IBV_EVENT_WQ_FATAL:
+		*queue = (uintptr_t)got.element.wq;
+		break;
+	default:
+		*queue = 0;
+	}
 	ibv_ack_async_event(&got);
 	return 0;
 }
@@ -65,9 +80,11 @@ int rt_next_notice(struct ibv_comp_channel *channel, struct ibv_cq **cq)
 	return 0;
 }
 
-struct ibv_mr *rt_register(struct ibv_pd *pd, void *address, size_t length)
+// Relaxed ordering is an optional flag: libibverbs leaves it out for a kernel
+// that does not know it.
+struct ibv_mr *rt_register(struct ibv_pd *pd, void *address, size_t length, int relaxed)
 {
-	return ibv_reg_mr(pd, address, length, IBV_ACCESS_LOCAL_WRITE);
+	return ibv_reg_mr(pd, address, length, IBV_ACCESS_LOCAL_WRITE | (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0));
 }
 
 struct ibv_qp *rt_create_qp(struct ibv_qp_init_attr_ex *attr, uint32_t mlx5_flags)
@@ -115,6 +132,23 @@ int rt_direct_qp(struct ibv_qp *qp, struct mlx5dv_qp *out)
 int rt_direct_wq(struct ibv_wq *wq, struct mlx5dv_rwq *out)
 {
 	return mlx5dv_init_obj(&(struct mlx5dv_obj){.rwq = {wq, out}}, MLX5DV_OBJ_RWQ);
+}
+
+// The request is too long to be inline, so libmlx5 never posts it. It says so with
+// ENOMEM, unless it has already turned down the checksum flag with EINVAL
+// (_mlx5_post_send in rdma-core).
+int rt_refuses_checksums(struct ibv_qp *qp)
+{
+	static const char frame[4096];
+	struct ibv_sge piece = {(uintptr_t)frame, sizeof(frame), 0};
+	struct ibv_send_wr *refused, request = {
+		.sg_list = &piece,
+		.num_sge = 1,
+		.opcode = IBV_WR_SEND,
+		.send_flags = IBV_SEND_IP_CSUM | IBV_SEND_INLINE,
+	};
+
+	return ibv_post_send(qp, &request, &refused) == EINVAL;
 }
 
 int rt_post_sends(struct ibv_qp *qp, const struct rt_send *sends, int count, uint32_t key, uint64_t id)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -79,6 +80,46 @@ func TestErrorsNameTheStepAndWrapTheCause(t *testing.T) {
 		}
 	})
 }
+
+func TestClosedObjectsAreHarmless(t *testing.T) {
+	onCard(t, func(sim *simtest.Sim, context *Context) {
+		idle := ReceiveConfig{Entries: 1, Layout: rings.Layout{Pieces: 1}}
+		memory := must(unix.Mmap(-1, 0, 4096, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
+		pd, channel := must(context.NewPD()), must(context.NewChannel())
+		region, cq := must(pd.Register(memory)), must(context.NewCQ(CQConfig{Entries: 1, Channel: channel}))
+		wq := must(pd.NewWQ(cq, idle))
+		table := must(context.NewTable([]*WQ{wq}))
+		qp := must(pd.NewHashQP(HashQPConfig{Port: 1, Table: table}))
+		flow := must(qp.NewFlow(Rule{Destination: [6]byte{2}, DestinationMask: [6]byte{0xff}}))
+		for _, object := range []interface{ Close() error }{flow, qp, table, wq, cq, region, channel, pd} {
+			ok(object.Close())
+			before := sim.Counters().Commands
+			if err := object.Close(); err != nil || sim.Counters().Commands != before {
+				t.Errorf("closing %T again gave %v, or reached the card", object, err)
+			}
+		}
+		outlives := must(context.NewCQ(CQConfig{Entries: 1}))
+		ok(errors.Join(context.Close(), context.Close(), outlives.Close()))
+
+		for i, err := range []error{
+			failure(context.NewPD()), failure(context.NewChannel()), failure(context.NewCQ(CQConfig{})), failure(context.NewTable([]*WQ{wq})),
+			failure(context.Capabilities()), failure(context.QueryPort(1)), failure(context.NextEvent()), failure(channel.Next()),
+			failure(pd.Register(memory)), failure(pd.NewWQ(cq, idle)), failure(pd.NewQP(QPConfig{CQ: cq})), failure(pd.NewHashQP(HashQPConfig{Table: table})),
+			cq.Arm(), cq.Moderate(1, 1), failure(cq.Poll(nil)), failure(cq.Direct()), outlives.Arm(),
+			wq.Start(), wq.Reset(), wq.PostReceives(memory, idle.Layout, region.Key()), failure(wq.Direct()),
+			qp.Start(), qp.Reset(), qp.PostSends(nil, 0, 0), qp.PostReceives(memory, idle.Layout, 0), failure(qp.Direct()), failure(qp.NewFlow(Rule{})),
+		} {
+			if !errors.Is(err, os.ErrClosed) {
+				t.Errorf("call %d gave %v", i, err)
+			}
+		}
+		if channel.FD() != -1 || context.EventFD() != -1 {
+			t.Error("a closed descriptor is still handed out")
+		}
+	})
+}
+
+func failure[T any](_ T, err error) error { return err }
 
 // emptyAndBroken returns a descriptor that acts as an older kernel's event file
 // of a removed device: a read gives EAGAIN, and poll gives POLLERR. It is a

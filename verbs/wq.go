@@ -36,11 +36,14 @@ func log2(powerOfTwo int) C.uint32_t { return C.uint32_t(bits.TrailingZeros(uint
 
 // WQ is a receive work queue, which gets its frames through a [Table].
 type WQ struct {
-	c *C.struct_ibv_wq
+	object[C.struct_ibv_wq]
 }
 
 // NewWQ creates a work queue in its reset state, in which it drops all frames.
 func (p *PD) NewWQ(cq *CQ, config ReceiveConfig) (*WQ, error) {
+	if p.closed() || cq.closed() {
+		return nil, errClosed("create a receive queue")
+	}
 	attr := C.struct_ibv_wq_init_attr{
 		wq_type:      C.IBV_WQT_RQ,
 		max_wr:       C.uint32_t(config.Entries),
@@ -65,17 +68,23 @@ func (p *PD) NewWQ(cq *CQ, config ReceiveConfig) (*WQ, error) {
 	if wq == nil {
 		return nil, failed("create a receive queue", errno)
 	}
-	return &WQ{wq}, nil
+	return &WQ{object[C.struct_ibv_wq]{wq, p.context}}, nil
 }
 
 // Start makes a reset queue ready and empty. Buffers are posted afterwards.
 func (w *WQ) Start() error {
+	if w.closed() {
+		return errClosed("start a receive queue")
+	}
 	attr := C.struct_ibv_wq_attr{attr_mask: C.IBV_WQ_ATTR_STATE, wq_state: C.IBV_WQS_RDY}
 	return check("start a receive queue", C.ibv_modify_wq(w.c, &attr))
 }
 
 // Reset stops the queue, also after an error.
 func (w *WQ) Reset() error {
+	if w.closed() {
+		return errClosed("reset a receive queue")
+	}
 	attr := C.struct_ibv_wq_attr{attr_mask: C.IBV_WQ_ATTR_STATE, wq_state: C.IBV_WQS_RESET}
 	status := C.ibv_modify_wq(w.c, &attr)
 	if status == C.EINVAL {
@@ -88,4 +97,6 @@ func (w *WQ) Reset() error {
 }
 
 // Close destroys the queue.
-func (w *WQ) Close() error { return check("destroy a receive queue", C.ibv_destroy_wq(w.c)) }
+func (w *WQ) Close() error {
+	return w.destroy("destroy a receive queue", func(c *C.struct_ibv_wq) C.int { return C.ibv_destroy_wq(c) })
+}

@@ -93,7 +93,15 @@ func Explain(err error, parent string, config mlx5.Config) error {
 			errs = append(errs, errors.New(finding.Text))
 		}
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, withoutACard(err)...)...)
+}
+
+// withoutACard points a user who has no ConnectX to the simulator.
+func withoutACard(err error) []error {
+	if errors.Is(err, mlx5.ErrNotReady) || !errors.Is(err, mlx5.ErrNoPort) && !errors.Is(err, mlx5.ErrNoDevices) {
+		return nil
+	}
+	return []error{errors.New("`make demo` shows rdmatap on a simulated card")}
 }
 
 func causes(err error, parent string, config mlx5.Config) []Finding {

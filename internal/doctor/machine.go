@@ -74,7 +74,7 @@ func missingNode(path string) Finding {
 // unopenable returns libibverbs' error if it cannot open a port's device, and
 // says why. Each such failure takes it five seconds.
 func (m machine) unopenable(port mlx5.Location) ([]Finding, error) {
-	context, err := verbs.Open(port.Device)
+	context, err := verbs.Device{Name: port.Device, Node: port.Node}.Open()
 	if err == nil {
 		_ = context.Close()
 		return nil, nil

@@ -1,0 +1,205 @@
+package mlx5
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/rdmatap/rdmatap/internal/setting"
+)
+
+// This file words the reasons why an interface cannot be used, each with its cure.
+
+const (
+	loadDrivers  = "with a ConnectX card, load its drivers (modprobe -a mlx5_ib ib_uverbs) and install libmlx5 (ibverbs-providers)"
+	useMacvlan   = "without a ConnectX card, a macvlan gives an interface a second MAC (ip link add link PARENT type macvlan)"
+	tryAgain     = "its driver is being loaded, reloaded or reset; try again in a few seconds, and see dmesg if this lasts"
+	hyperVDriver = "hv_netvsc"
+)
+
+// cardError is an error about a ConnectX that is there, but not ready for use.
+type cardError struct{ error }
+
+func (e cardError) Unwrap() []error { return []error{e.error, ErrNotReady} }
+
+func infiniBandError(what string) error {
+	return fmt.Errorf("%s is an InfiniBand port, which carries no Ethernet frames; use an Ethernet port, or switch this one with mlxconfig (LINK_TYPE_P1=ETH)", what)
+}
+
+func representorError(link netdev) error {
+	return fmt.Errorf("%q is a representor, whose traffic the e-switch decides; use the VF or subfunction that it stands for", link.name)
+}
+
+func hyperVError(synthetic netdev) error {
+	return fmt.Errorf("%q is a Hyper-V interface, as on Azure: its VF gets only the frames for the interface's own MAC, and not all of those, and cannot be detached from it; "+
+		"give the virtual machine a further NIC, or use an ipvlan on %[1]q", synthetic.name)
+}
+
+func splitBondError(bond, first, other netdev) error {
+	return fmt.Errorf("the members %q and %q of %s %q do not share one verbs device, so a share of the flows would be missed; "+
+		"bond the two ports of one card, with no VFs on them and RoCE set alike, or use macvlan", first.name, other.name, bond.kind, bond.name)
+}
+
+func legacyModeCure(f function) string {
+	return fmt.Sprintf("leave switchdev mode (devlink dev eswitch set pci/%s mode legacy)", f.name())
+}
+
+func unknownPortError(device listedDevice, link netdev) error {
+	return fmt.Errorf("%s has several ports, and neither RDMA netlink nor a GID says which one carries %q; see `rdma link`, and use a newer kernel, use one of the card's VFs, or %s",
+		device.Name, link.name, legacyModeCure(device.function))
+}
+
+// cardFunctions lists the PCI functions and subfunctions that mlx5_core drives.
+func (m *machine) cardFunctions() []function {
+	var all []function
+	for _, bus := range []string{"pci", "auxiliary"} {
+		for _, name := range listDir(m.sysfs, "bus", bus, "devices") {
+			driver := functionAt(m.sysfs, "bus", bus, "devices", name, "driver").name()
+			if driver == "mlx5_core" || driver == "mlx5_core.sf" {
+				all = append(all, functionAt(m.sysfs, "bus", bus, "devices", name))
+			}
+		}
+	}
+	return all
+}
+
+// whyNoPort explains why an interface has no port behind it.
+func (m *machine) whyNoPort(link netdev) error {
+	if lower, err := m.byIndex(link.lower); link.lower != 0 && err == nil {
+		if link.kind == "vlan" {
+			err := fmt.Errorf("%q is a VLAN device; use %q with VLAN %d", link.name, lower.name, link.vlan)
+			return setting.Cure(err, setting.VLAN, strconv.Itoa(link.vlan))
+		}
+		return fmt.Errorf("%q is a %s device; use the interface under it, %q", link.name, link.kind, lower.name)
+	}
+	if link.kind == "bridge" {
+		return m.whyNoBridgePort(link)
+	}
+	if representorName.MatchString(link.portName) {
+		return representorError(link)
+	}
+	if driver, _ := m.driver(link); driver == hyperVDriver {
+		return hyperVError(link)
+	}
+	if f, ok := m.functionAmong(m.cardFunctions(), link); ok {
+		if len(m.devices) == 0 {
+			return cardError{fmt.Errorf("%q is a ConnectX port, but there are %w here: %s", link.name, ErrNoDevices, m.whyNoDevice(f))}
+		}
+		return cardError{fmt.Errorf("%q is a ConnectX port with %w: %s", link.name, ErrNoPort, m.whyNoDevice(f))}
+	}
+	if len(m.devices) == 0 {
+		return fmt.Errorf("%q cannot be used: this machine has %w; %s; %s", link.name, ErrNoDevices, m.whyNoDevices(), useMacvlan)
+	}
+	return fmt.Errorf("%q has %w; %s; %s", link.name, ErrNoPort, m.usableInWords(), useMacvlan)
+}
+
+func (m *machine) whyNoBridgePort(bridge netdev) error {
+	ports := slices.DeleteFunc(m.usable(), func(l Location) bool {
+		link, _ := m.byIndex(l.Index)
+		return link.master != bridge.index
+	})
+	if len(ports) != 0 {
+		return fmt.Errorf("%q is a bridge; use its port %s", bridge.name, quotedNames(ports, " or "))
+	}
+	return fmt.Errorf("%q is a bridge with %w; %s", bridge.name, ErrNoPort, m.usableInWords())
+}
+
+func (m *machine) whyNoBondPort(bond netdev, members []netdev) error {
+	functions := m.cardFunctions()
+	for _, member := range members {
+		if _, ok := m.functionAmong(functions, member); ok {
+			return m.whyNoPort(member)
+		}
+	}
+	return m.whyNoPort(bond)
+}
+
+// whyNoDevice explains why libibverbs lists no device for a function of a ConnectX.
+func (m *machine) whyNoDevice(f function) string {
+	nodes, child := f.list("infiniband_verbs"), f.auxiliary("rdma")
+	switch {
+	case len(nodes) != 0 && m.exclusiveRDMA():
+		device := f.read("infiniband_verbs", nodes[0], "ibdev")
+		return fmt.Sprintf("each RDMA device belongs to one network namespace, and %s is in another; run `rdma dev set %[1]s netns NAME` there, with this namespace's name", device)
+	case len(nodes) != 0 && !exists("/dev/infiniband", nodes[0]):
+		return fmt.Sprintf("the device node /dev/infiniband/%s is missing; pass it into the container, or on a host run `udevadm trigger`", nodes[0])
+	case len(nodes) != 0:
+		return "libibverbs has no provider for it; install libmlx5 (ibverbs-providers)"
+	case child == "" && f.auxiliary("eth") != "":
+		return m.whyNoRDMA(f)
+	case !exists(m.sysfs, "module", "mlx5_ib") && !exists(m.sysfs, "bus", "auxiliary", "drivers", "mlx5_ib.rdma"):
+		return "the kernel module mlx5_ib is not loaded; run `modprobe -a mlx5_ib ib_uverbs` on the host"
+	case !exists(m.sysfs, "class", "infiniband_verbs"):
+		return "the kernel module ib_uverbs is not loaded; run `modprobe ib_uverbs` on the host"
+	case child != "" && !f.has(child, "driver"):
+		return fmt.Sprintf("mlx5_ib is not bound to it; unless a reload is in progress, see dmesg and write %s to /sys/bus/auxiliary/drivers/mlx5_ib.rdma/bind", child)
+	}
+	return tryAgain
+}
+
+// whyNoRDMA is for a function that offers Ethernet alone, as subfunctions do by default.
+func (m *machine) whyNoRDMA(f function) string {
+	handle := "pci/" + f.name()
+	if f.pciAddress() == "" {
+		handle = "auxiliary/" + f.name()
+	}
+	return fmt.Sprintf("RDMA is switched off for it, unless a reload is in progress; run `devlink dev param set %s name enable_rdma value true cmode driverinit` and `devlink dev reload %[1]s`", handle)
+}
+
+// whyNoDevices explains why libibverbs lists no device at all.
+func (m *machine) whyNoDevices() string {
+	if functions := m.cardFunctions(); len(functions) != 0 {
+		return "at " + functions[0].name() + ", " + m.whyNoDevice(functions[0])
+	}
+	return loadDrivers
+}
+
+// whyNoInterface explains why a function has no interface to use.
+func (m *machine) whyNoInterface(f function) error {
+	name := f.name()
+	for _, device := range m.devices {
+		if device.function != f {
+			continue
+		}
+		name = device.Name
+		if readLine(device.Path, "ports", "1", "link_layer") == "InfiniBand" {
+			return infiniBandError(name)
+		}
+	}
+	child := f.auxiliary("eth")
+	switch {
+	case f.has("net"):
+		return fmt.Errorf("%w: %s has no Ethernet interface in this network namespace, other than representors; run where its interface is", ErrNotFound, name)
+	case child != "" && !f.has(child, "driver"):
+		return cardError{fmt.Errorf("%w: the Ethernet driver is not bound to %s; unless a reload is in progress, write %s to /sys/bus/auxiliary/drivers/mlx5_core.eth/bind", ErrNotFound, name, child)}
+	}
+	return cardError{fmt.Errorf("%w: %s has no Ethernet interface yet: %s", ErrNotFound, name, tryAgain)}
+}
+
+func (m *machine) unknownName(name string) error {
+	err := fmt.Errorf("%w: %q is no interface, verbs device or PCI address of a card here; %s", ErrNotFound, name, m.usableInWords())
+	for _, f := range m.cardFunctions() {
+		// A subfunction has no interface until it is asked to.
+		if f.pciAddress() != "" && !f.has("net") {
+			return cardError{fmt.Errorf("%w; the ConnectX at %s has no interface at the moment, as while %s", err, f.name(), tryAgain)}
+		}
+	}
+	return err
+}
+
+func (m *machine) usableInWords() string {
+	usable := m.usable()
+	if len(usable) == 0 {
+		return "no port here is usable"
+	}
+	return "usable here: " + quotedNames(usable, ", ")
+}
+
+func quotedNames(locations []Location, separator string) string {
+	names := make([]string, len(locations))
+	for i, location := range locations {
+		names[i] = strconv.Quote(location.Interface)
+	}
+	return strings.Join(names, separator)
+}

@@ -1,0 +1,95 @@
+package mlx5
+
+import (
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/internal/rtnl"
+)
+
+// This file reads the settings of the kernel's interface that bear on our queues.
+
+// physicalInterfaces returns the port's interface as it is now, or a bond's members.
+func (l Location) physicalInterfaces() ([]netdev, error) {
+	link, err := host{}.byIndex(l.Index)
+	if err != nil {
+		return nil, err
+	}
+	if link.kind == "bond" {
+		return host{}.members(link)
+	}
+	return []netdev{link}, nil
+}
+
+// KeepsFCS reports whether `ethtool -K INTERFACE rx-fcs on` is in force. Without
+// it many cards write a timestamp over the FCS (mlx5e_set_rx_port_ts in Linux), so
+// that the last four bytes of a frame under [Config.KeepFCS] are not its FCS.
+func (l Location) KeepsFCS() (bool, error) {
+	links, err := l.physicalInterfaces()
+	if err != nil {
+		return false, err
+	}
+	conn, err := rtnl.Dial()
+	if err != nil {
+		return false, err
+	}
+	defer conn.Close()
+	for _, link := range links {
+		if on, err := conn.FeatureIsActive(link.name, "rx-fcs"); err != nil || !on {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// interfaceMbps is the speed that ethtool shows for the interface, or 0.
+func (l Location) interfaceMbps() int {
+	link, err := host{}.byIndex(l.Index)
+	if err != nil {
+		return 0
+	}
+	conn, err := rtnl.Dial()
+	if err != nil {
+		return 0
+	}
+	defer conn.Close()
+	mbps, _ := conn.Speed(link.name)
+	return int(mbps)
+}
+
+// Numbers of Linux's include/uapi/linux/dcbnl.h.
+const (
+	dcbGetIEEE      = 21 // DCB_CMD_IEEE_GET
+	dcbInterface    = 1  // DCB_ATTR_IFNAME
+	dcbIEEE         = 13 // DCB_ATTR_IEEE
+	dcbAppTable     = 3  // DCB_ATTR_IEEE_APP_TABLE
+	dcbSelectorDSCP = 5  // IEEE_8021QAZ_APP_SEL_DSCP
+	dcbHeaderSize   = 4  // struct dcbmsg
+)
+
+// trustsDSCP reports whether the port takes a frame's priority from its IP
+// header. mlx5 does while the DCB table has an entry for a DSCP value
+// (mlx5e_dcbnl_ieee_setapp in Linux).
+func (l Location) trustsDSCP() bool {
+	links, _ := l.physicalInterfaces()
+	for _, link := range links {
+		request := nl.NewNetlinkRequest(unix.RTM_GETDCB, 0)
+		request.AddRawData(append([]byte{unix.AF_UNSPEC, dcbGetIEEE, 0, 0}, nl.NewRtAttr(dcbInterface, nl.ZeroTerminated(link.name)).Serialize()...))
+		replies, _ := request.Execute(unix.NETLINK_ROUTE, unix.RTM_GETDCB) // without DCB there is no such trust
+		if len(replies) == 1 && hasDSCPEntry(replies[0]) {
+			return true
+		}
+	}
+	return false
+}
+
+func hasDSCPEntry(reply []byte) bool {
+	ieee := findAttribute(reply[min(dcbHeaderSize, len(reply)):], dcbIEEE)
+	entries, _ := nl.ParseRouteAttr(findAttribute(ieee, dcbAppTable))
+	for _, entry := range entries {
+		if len(entry.Value) != 0 && entry.Value[0] == dcbSelectorDSCP { // struct dcb_app starts with its selector
+			return true
+		}
+	}
+	return false
+}

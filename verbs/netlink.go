@@ -1,0 +1,16 @@
+package verbs
+
+// #include <linux/netlink.h>
+// #include <sys/socket.h>
+import "C"
+
+// OpenNetlink returns the descriptor of a new RDMA netlink socket, for what
+// libibverbs has no call for. It is made the way the library makes its own, so
+// it fails exactly where the library has to do without, with EPROTONOSUPPORT.
+func OpenNetlink() (fd int, err error) {
+	socket, errno := C.socket(C.AF_NETLINK, C.SOCK_RAW|C.SOCK_CLOEXEC, C.NETLINK_RDMA)
+	if socket < 0 {
+		return -1, failed("open an RDMA netlink socket", errno)
+	}
+	return int(socket), nil
+}
