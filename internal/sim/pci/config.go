@@ -2,13 +2,21 @@ package pci
 
 import (
 	"fmt"
+	"reflect"
+	"slices"
 
 	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/firmware"
 )
 
-// Check reports a card that cannot be a PCI function. Most such settings stand
-// for something that the guest's kernel decides by itself.
+// cardSettings are the fields of control.Config that describe the card itself.
+// The others stand for what the guest's kernel decides.
+var cardSettings = []string{
+	"Profile", "VF", "Lenient", "Speed", "PortMTU", "NoRoCE", "NoDevX", "TrustDSCP", "TimestampOverFCS",
+	"Loopback", "RunsCrossRingEnd", "MaxRun", "NoFlowControl",
+}
+
+// Check reports a card that cannot be a PCI function.
 func Check(config control.Config) error {
 	config, err := config.Resolve()
 	if err != nil {
@@ -17,28 +25,25 @@ func Check(config control.Config) error {
 	if config.Profile == control.Plain {
 		return fmt.Errorf("mlx5e does not drive a card without indirection tables: use the profile %q, or `mlx5sim run`", control.Old)
 	}
-	for _, setting := range []struct {
-		name  string
-		given bool
-	}{
-		{"Ports", config.Ports != 1},
-		{"InfiniBand", config.InfiniBand},
-		{"Representor", config.Representor},
-		{"SecondNetdev", config.SecondNetdev},
-		{"NoDevice", config.NoDevice},
-		{"NoVerbsModule", config.NoVerbsModule},
-		{"NUMANode", config.NUMANode != 0},
-		{"SharedDoorbells", config.SharedDoorbells},
-		{"NewestRuleWins", config.NewestRuleWins},
-		{"MemlockLimit", config.MemlockLimit != 0},
-		{"FastWire", config.FastWire},
-		{"TimedPolling", config.TimedPolling},
-		{"Lenient.LoopbackUnlisted", config.Lenient.LoopbackUnlisted},
-		{"Lenient.DestroyAfterRemoval", config.Lenient.DestroyAfterRemoval},
-	} {
-		if setting.given {
-			return fmt.Errorf("the PCI card has no setting %s: leave it out, or use `mlx5sim run`", setting.name)
+	defaults, err := control.Config{Profile: config.Profile}.Resolve()
+	if err != nil {
+		return err
+	}
+	var unsupported []string
+	for field, value := range reflect.ValueOf(config).Fields() {
+		usual := reflect.ValueOf(defaults).FieldByIndex(field.Index)
+		if !slices.Contains(cardSettings, field.Name) && !reflect.DeepEqual(value.Interface(), usual.Interface()) {
+			unsupported = append(unsupported, field.Name)
 		}
+	}
+	if config.Lenient.LoopbackUnlisted {
+		unsupported = append(unsupported, "LoopbackUnlisted")
+	}
+	if config.Lenient.DestroyAfterRemoval {
+		unsupported = append(unsupported, "DestroyAfterRemoval")
+	}
+	if len(unsupported) > 0 {
+		return fmt.Errorf("the PCI card lacks the settings %v: leave them out, or use `mlx5sim run`", unsupported)
 	}
 	return firmware.CheckSpeed(config.Speed)
 }

@@ -97,7 +97,7 @@ func (f *Firmware) generalFeatures() values {
 		ifc.HCAPortType: ethernet, ifc.HCAEthNetOffloads: 1, ifc.HCANICFlowTable: 1,
 		ifc.HCARC: 1, ifc.HCAUC: 1, ifc.HCAUD: 1, ifc.HCAXRC: 1,
 
-		ifc.HCABF: 1, ifc.HCACQEVersion: 1, ifc.HCADriverVersion: 1, ifc.HCAVportCounters: 1,
+		ifc.HCABF: 1, ifc.HCACQEVersion: 1, ifc.HCADriverVersion: 1, ifc.HCAVportCounters: 1, ifc.HCAPortsCheck: physical,
 		ifc.HCAModifyRQCounterSetID: 1, ifc.HCAUMRExtendedTranslationOffset: 1,
 		// With these the kernel switches loopback on and off.
 		ifc.HCADisableLocalLBUC: 1, ifc.HCADisableLocalLBMC: 1,

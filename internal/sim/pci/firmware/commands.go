@@ -87,7 +87,7 @@ var commands = map[opcode]command{
 	0x914: {"DESTROY_TIS", whenInitialised, func(f *Firmware, r *request) { f.tises.destroy(r) }},
 	0x904: {"CREATE_SQ", whenInitialised, (*Firmware).createSQ},
 	0x905: {"MODIFY_SQ", whenInitialised, (*Firmware).modifySQ},
-	0x906: {"DESTROY_SQ", whenInitialised, (*Firmware).destroySQ},
+	0x906: {"DESTROY_SQ", whenInitialised, func(f *Firmware, r *request) { f.sqs.destroy(r) }},
 	0x907: {"QUERY_SQ", whenInitialised, (*Firmware).querySQ},
 	0x908: {"CREATE_RQ", whenInitialised, (*Firmware).createRQ},
 	0x909: {"MODIFY_RQ", whenInitialised, (*Firmware).modifyRQ},

@@ -28,6 +28,8 @@ type Firmware struct {
 	host    Host
 	address nic.MAC
 	started time.Time
+	// stampsOverFCS says that after a reset the port writes time stamps over the FCS.
+	stampsOverFCS bool
 
 	registers
 	session
@@ -79,7 +81,7 @@ func New(host Host, address net.HardwareAddr) *Firmware {
 
 // Attach gives the firmware its card, and powers it on.
 func (f *Firmware) Attach(card *nic.Card) {
-	f.card = card
+	f.card, f.stampsOverFCS = card, card.Config.TimestampOverFCS
 	f.Reset()
 }
 
@@ -108,7 +110,7 @@ func (f *Firmware) forget() {
 	for _, owner := range f.owners {
 		owner.Dead = true
 	}
-	f.card.Root = nil
+	f.card.Root, f.card.Config.TimestampOverFCS = nil, f.stampsOverFCS
 	f.sqs.releaseAll()
 	f.qps.releaseAll()
 	f.rqs.releaseAll()

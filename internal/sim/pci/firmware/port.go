@@ -82,6 +82,7 @@ const (
 	registerStatus          = 0x5006
 	registerPause           = 0x5007
 	registerCounters        = 0x5008
+	registerChecks          = 0x5041
 	registerNodeDescription = 0x6001
 	registerHostEndianness  = 0x7004
 )
@@ -102,6 +103,12 @@ func (f *Firmware) accessRegister(r *request) {
 			copy(f.port.pause[:], value)
 		}
 		copy(value, f.port.pause[:])
+	case registerChecks:
+		// This is how `ethtool -K rx-fcs on` brings the FCS back.
+		if write && f.stampsOverFCS {
+			f.card.Config.TimestampOverFCS = value.Has(ifc.PCMRRxTSOverCRC)
+		}
+		values{ifc.PCMRRxTSOverCRCCap: flag(f.stampsOverFCS), ifc.PCMRRxTSOverCRC: flag(f.card.Config.TimestampOverFCS)}.storeIn(value)
 	case registerCounters, registerNodeDescription, registerHostEndianness:
 	default:
 		r.refuse(statusBadParameter, "the model lacks register %#x", id)

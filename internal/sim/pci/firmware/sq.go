@@ -109,7 +109,9 @@ func (f *Firmware) modifySQ(r *request) {
 	if r.refused() {
 		return
 	}
-	f.card.Settle(q)
+	// A doorbell that is missing now is not judged, since the kernel also resets
+	// the queues of a process that was killed before it could ring.
+	f.card.Drain(q)
 	next := nextState(r, q.State(), r.in.Get(ifc.ModifySQSQState), r.in.At(ifc.ModifySQCtx).Get(ifc.SQState))
 	if !r.refused() {
 		f.card.SetSQState(q, next)
@@ -119,14 +121,4 @@ func (f *Firmware) modifySQ(r *request) {
 func (f *Firmware) querySQ(r *request) {
 	q := &f.sqs.subject(r).value
 	r.out.At(ifc.QuerySQOutSQContext).Set(ifc.SQState, stateCodes[q.State()])
-}
-
-// destroySQ sends what was rung. It does not judge a doorbell that is missing,
-// since the kernel also destroys the queues of a process that was killed.
-func (f *Firmware) destroySQ(r *request) {
-	q := f.sqs.subject(r)
-	if !r.refused() {
-		f.card.Drain(&q.value.SQ)
-		f.sqs.remove(r, q)
-	}
 }

@@ -25,14 +25,20 @@ const (
 )
 
 func (f *Firmware) newVport() vport {
-	const inlineL2 = 1
+	const inlineL2, inlineIP = 1, 2
 	context := make(ifc.Struct, ifc.VportCurrentUCMACAddress.Offset/8)
 	a := f.address
 	guid := be.Uint64([]byte{a[0], a[1], a[2], 0x03, 0x00, a[3], a[4], a[5]})
 	context.Set64(ifc.VportSystemImageGUID, guid)
 	context.Set64(ifc.VportNodeGUID, guid)
 	context.Set64(ifc.VportPortGUID, guid)
-	context.Set(ifc.VportMinWQEInlineMode, inlineL2*flag(f.needsInlineHeaders()))
+	switch {
+	case f.needsInlineHeaders() && f.card.Config.TrustDSCP:
+		// The model lacks the registers by which mlx5e would learn of the trust itself.
+		context.Set(ifc.VportMinWQEInlineMode, inlineIP)
+	case f.needsInlineHeaders():
+		context.Set(ifc.VportMinWQEInlineMode, inlineL2)
+	}
 	copy(context.At(ifc.VportPermanentAddress)[listEntryBytes-len(a):], a[:])
 	return vport{context: context, l2Table: map[uint32]nic.MAC{}}
 }
@@ -139,6 +145,11 @@ func (f *Firmware) Accepts(frame []byte) bool {
 
 // IsLocal reports whether unicast to an address is for this function.
 func (f *Firmware) IsLocal(address nic.MAC) bool {
+	for _, entry := range f.vport.l2Table {
+		if entry == address {
+			return true
+		}
+	}
 	return address == f.netdevAddress() || !f.card.Config.VF.OwnMACOnly && slices.Contains(f.vport.unicast, address)
 }
 

@@ -24,6 +24,7 @@ var (
 	HCAVportGroupManager             = Field{0x1a0, 1}
 	HCANICFlowTable                  = Field{0x1a6, 1}
 	HCAEswitchManager                = Field{0x1a7, 1}
+	HCAPortsCheck                    = Field{0x1b2, 1}
 	HCAPortType                      = Field{0x1b6, 2}
 	HCANumPorts                      = Field{0x1b8, 8}
 	HCALogMaxMsg                     = Field{0x1c3, 5}

@@ -127,7 +127,7 @@ var (
 	FlowAction              = Field{0x70, 16}
 	FlowDestinationListSize = Field{0x88, 24}
 	FlowMatchValue          = Field{0x200, 4096}
-	FlowDestination         = Field{0x1800, 128} // the first of a list
+	FlowDestination         = Field{0x1800, 64} // the first of a list
 
 	// dest_format_struct
 	DestinationDestinationType = Field{0x0, 8}
@@ -168,4 +168,8 @@ var (
 	PAOSAdminStatus = Field{0x14, 4}
 	PAOSOperStatus  = Field{0x1c, 4}
 	PAOSASE         = Field{0x20, 1}
+
+	// pcmr_reg
+	PCMRRxTSOverCRCCap = Field{0x32, 1}
+	PCMRRxTSOverCRC    = Field{0x52, 1}
 )
