@@ -3,6 +3,7 @@ module github.com/rdmatap/rdmatap
 go 1.26.0
 
 require (
+	github.com/containernetworking/cni v1.3.0
 	github.com/coreos/go-systemd/v22 v22.7.0
 	github.com/gopacket/gopacket v1.8.0
 	github.com/moby/sys/mountinfo v0.7.2

@@ -61,7 +61,7 @@ func build(name string) (string, error) {
 	flags := []string{"build"}
 	if name == "mlx5sim" {
 		flags = append(flags, "-buildvcs=false")
-	} else if os.Getenv("MLX5SIM_RACE") == "1" {
+	} else if os.Getenv("MLX5SIM_RACE") == "1" && name != "rdmatap-cni" {
 		flags = append(flags, "-race")
 	}
 	// Test processes share the directory, so that only the first has to link.
@@ -74,6 +74,9 @@ func build(name string) (string, error) {
 	latest := filepath.Join(cache, fmt.Sprintf("%s-%x", name, variant[:6]))
 	cmd := exec.Command("go", append(flags, "-o", latest, "./cmd/"+name)...)
 	cmd.Dir = root
+	if name == "rdmatap-cni" { // The plugin is static, as `make build` makes it.
+		cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0")
+	}
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build %s: %w\n%s", name, err, output)
 	}

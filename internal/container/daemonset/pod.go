@@ -1,0 +1,116 @@
+package daemonset
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// PodVariable names the environment variable that holds the pod's UID.
+const PodVariable = "POD_UID"
+
+// Pod is one pod of the DaemonSet. Its files are in the run directory, which all
+// pods of a node share, and which a reboot empties.
+type Pod struct{ dir, uid string }
+
+var validUID = regexp.MustCompile(`^[\w-]{1,40}$`)
+
+// NewPod checks a pod's UID.
+func NewPod(runDir, uid string) (Pod, error) {
+	if !validUID.MatchString(uid) {
+		return Pod{}, fmt.Errorf("%s is %.50q: set it to the pod's metadata.uid", PodVariable, uid)
+	}
+	return Pod{dir: filepath.Join(runDir, "pods"), uid: uid}, nil
+}
+
+// enrol adds the pod to the list of those that have started on this node, unless
+// it is there, and reports whether it is the last.
+func (p Pod) enrol() (newest bool, err error) {
+	err = os.MkdirAll(p.dir, 0o700)
+	if err != nil {
+		return false, err
+	}
+	list, err := os.OpenFile(filepath.Join(p.dir, "order"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return false, err
+	}
+	defer list.Close()
+	err = unix.Flock(int(list.Fd()), unix.LOCK_EX)
+	if err != nil {
+		return false, fmt.Errorf("lock %s: %w", list.Name(), err)
+	}
+	text, err := io.ReadAll(list)
+	if err != nil {
+		return false, err
+	}
+	uids := strings.Fields(string(text))
+	if slices.Contains(uids, p.uid) {
+		return uids[len(uids)-1] == p.uid, nil
+	}
+	_, err = fmt.Fprintln(list, p.uid)
+	return true, err
+}
+
+// freeSocket returns the address of one of the pod's sockets, and removes what
+// an earlier container left there.
+func (p Pod) freeSocket(suffix string) (*net.UnixAddr, error) {
+	path := filepath.Join(p.dir, p.uid+suffix)
+	err := os.Remove(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return &net.UnixAddr{Name: path}, nil
+}
+
+func (p Pod) listenForNotifications() (*net.UnixConn, error) {
+	address, err := p.freeSocket(".notify")
+	if err != nil {
+		return nil, err
+	}
+	return net.ListenUnixgram("unixgram", address)
+}
+
+const readySuffix = ".ready"
+
+// announceReady makes Ready succeed until the listener is closed. Unlike a file,
+// a socket cannot outlive a container that is killed.
+func (p Pod) announceReady() (net.Listener, error) {
+	address, err := p.freeSocket(readySuffix)
+	if err != nil {
+		return nil, err
+	}
+	listener, err := net.ListenUnix("unix", address)
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		for {
+			probe, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			probe.Close()
+		}
+	}()
+	return listener, nil
+}
+
+// Ready fails unless this pod's own daemon has the NICs. Asking the control
+// socket would not do: the old pod answers there, and Kubernetes would delete it
+// before it had handed over.
+func (p Pod) Ready() error {
+	conn, err := net.Dial("unix", filepath.Join(p.dir, p.uid+readySuffix))
+	if err != nil {
+		return fmt.Errorf("this pod's daemon is not serving: %w", err)
+	}
+	return conn.Close()
+}

@@ -1,0 +1,81 @@
+package container
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/internal/namespace"
+)
+
+// Sandbox is a container's network namespace, held open.
+type Sandbox struct {
+	// path is the one by which the daemon finds the namespace.
+	path string
+	file *os.File
+}
+
+// OpenSandbox opens the network namespace at path, which must not be the host's.
+func OpenSandbox(path string) (*Sandbox, error) {
+	// Looking first avoids opening a FIFO or a device that was named by mistake.
+	id, err := namespace.At(path)
+	if err != nil {
+		return nil, err
+	}
+	home, err := namespace.Home()
+	if err != nil {
+		return nil, err
+	}
+	if id == home {
+		return nil, fmt.Errorf("%q is the host's own network namespace: give the container's", path)
+	}
+	// The daemon has another working directory, another /proc/self, and perhaps
+	// no /var/run. The last element stays, since in /proc it leads to no path.
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := filepath.EvalSymlinks(filepath.Dir(absolute))
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	kind, err := unix.IoctlRetInt(int(file.Fd()), unix.NS_GET_NSTYPE)
+	if err != nil || kind != unix.CLONE_NEWNET {
+		file.Close()
+		return nil, fmt.Errorf("%q is not a network namespace", path)
+	}
+	return &Sandbox{path: filepath.Join(dir, filepath.Base(absolute)), file: file}, nil
+}
+
+// Close lets go of the namespace.
+func (s *Sandbox) Close() { s.file.Close() }
+
+// withLink runs work inside the namespace, on the link of that name.
+func (s *Sandbox) withLink(name string, work func(netlink.Link) error) error {
+	return namespace.Do(s.file, func() error {
+		link, err := netlink.LinkByName(name)
+		if err != nil {
+			return fmt.Errorf("the container's link %q: %w", name, err)
+		}
+		return work(link)
+	})
+}
+
+// CheckFree fails if the container has a link of that name already.
+func (s *Sandbox) CheckFree(name string) error {
+	err := s.withLink(name, func(netlink.Link) error {
+		return fmt.Errorf("a link named %q already exists in the container: detach it, or choose another name", name)
+	})
+	if errors.As(err, &netlink.LinkNotFoundError{}) {
+		return nil
+	}
+	return err
+}
