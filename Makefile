@@ -13,6 +13,7 @@ GO_TEST = MLX5SIM_BIN_DIR=$(CURDIR)/bin $(GO) test -count=1 -exec $(CURDIR)/scri
 build:
 	@scripts/install-packages build
 	$(GO) build -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/rdmatap ./cmd/mlx5sim
+	CGO_ENABLED=0 $(GO) build -ldflags '-s -X main.version=$(VERSION)' -o bin/ ./cmd/rdmatap-cni
 	bin/mlx5sim build-shim bin/libmlx5sim-shim.so
 
 demo: build
@@ -27,7 +28,7 @@ test: build
 
 lint: $(LINT)
 	@scripts/install-packages build
-	$(LINT) run --build-tags packages ./...
+	$(LINT) run --build-tags packages,podman5,kubernetes ./...
 	$(GO) vet ./...
 	GOARCH=arm64 CGO_ENABLED=0 $(GO) vet ./rings ./internal/offload
 
@@ -74,4 +75,4 @@ bench: build
 clean:
 	rm -rf bin dist
 
--include packaging/package.mk
+-include packaging/package.mk packaging/containers.mk

@@ -18,16 +18,20 @@ install: $(if $(shell command -v $(GO)),build)
 	@$(MAKE) --no-print-directory install-files
 
 to = $(DESTDIR)$(PREFIX)
+# Podman looks for CNI and netavark plugins in these, under /usr and /usr/local.
+plugin_dirs := libexec/cni libexec/netavark
 
 install-files:
 	@test -x bin/rdmatap || { echo "there is no bin/rdmatap: run 'make build' first" >&2; exit 1; }
 	umask 022 && mkdir -p "$(to)/share/man/man8" "$(to)/lib/systemd/system" "$(DESTDIR)/etc/rdmatap" \
 		"$(to)/share/bash-completion/completions" "$(to)/share/zsh/site-functions" "$(to)/share/fish/vendor_completions.d"
-	install -D -m 0755 -t "$(to)/bin" bin/rdmatap bin/mlx5sim
+	install -D -m 0755 -t "$(to)/bin" bin/rdmatap bin/rdmatap-cni bin/mlx5sim
+	for dir in $(plugin_dirs); do install -D -m 0755 bin/rdmatap-cni "$(to)/$$dir/rdmatap" || exit; done
 	install -D -m 0644 -t "$(to)/lib/mlx5sim" bin/libmlx5sim-shim.so
 	install -D -m 0644 -t "$(to)/lib/systemd/network" packaging/70-rdmatap.link
 	install -D -m 0644 -t "$(to)/share/doc/rdmatap" README.md $(wildcard LICENSE) packaging/example.conf
 	install -D -m 0644 -t "$(to)/share/doc/rdmatap/docs" $(wildcard docs/*.*)
+	install -D -m 0644 -t "$(to)/share/doc/rdmatap/deploy" deploy/rdmatap.yaml
 	umask 022 && sed 's|/usr/bin/|$(PREFIX)/bin/|' packaging/rdmatap@.service >"$(to)/lib/systemd/system/rdmatap@.service"
 	umask 022 && bin/rdmatap manual "$(to)/share/man/man8"
 	umask 022 && bin/rdmatap completion bash >"$(to)/share/bash-completion/completions/rdmatap"
@@ -40,6 +44,7 @@ uninstall:
 		"$(to)/lib/systemd/system/rdmatap@.service" "$(to)/lib/systemd/network/70-rdmatap.link" \
 		"$(to)/share/bash-completion/completions/rdmatap" "$(to)/share/zsh/site-functions/_rdmatap" \
 		"$(to)/share/fish/vendor_completions.d/rdmatap.fish"
+	rm -f "$(to)/bin/rdmatap-cni" $(foreach dir,$(plugin_dirs),"$(to)/$(dir)/rdmatap")
 	rm -rf "$(to)/lib/mlx5sim" "$(to)/share/doc/rdmatap"
 
 # The packages ask for the newest glibc whose symbols the binaries use.

@@ -69,6 +69,7 @@ func TestPackages(t *testing.T) {
 			shell(t, dir, `test -z "$(find . -name '*mlx5sim*')"
 				cmp usr/lib/systemd/system/rdmatap@.service "$1/packaging/rdmatap@.service"
 				cmp usr/lib/systemd/network/70-rdmatap.link "$1/packaging/70-rdmatap.link"
+				for dir in cni netavark; do cmp usr/libexec/$dir/rdmatap "$1/bin/rdmatap-cni"; done
 				bash -n usr/share/bash-completion/completions/rdmatap
 				test -s "usr/share/zsh/$2/_rdmatap" -a -s usr/share/fish/vendor_completions.d/rdmatap.fish -a -d etc/rdmatap`, checkout(t), c.zsh)
 			page := shell(t, dir, "zcat usr/share/man/man8/rdmatap-up.8.gz | groff -t -man -Tascii -rLL=400n -P-cbou")

@@ -1,0 +1,44 @@
+# Included by the Makefile: the container image, and the tests of other runtimes.
+
+IMAGE ?= localhost/rdmatap:latest
+
+# `mlx5sim vm` keeps what it unpacks in the same folder.
+TOOLS := $(abspath $(or $(MLX5SIM_TOOLS),.tools/vm))
+KUBERNETES_VERSION := 1.34.3
+MULTUS_VERSION := v4.2.2
+KUBERNETES := $(TOOLS)/kubernetes-$(KUBERNETES_VERSION)
+MULTUS := $(TOOLS)/multus-$(MULTUS_VERSION)
+PODMAN5 := $(TOOLS)/podman-5
+
+.PHONY: image test-podman5 test-kubernetes
+
+image: build
+	mkdir -p dist
+	$(GO) run ./packaging/image '$(IMAGE)' bin dist/rdmatap-image.tar
+
+test-podman5: build $(PODMAN5)/bin/podman
+	@scripts/install-packages test
+	PODMAN5_DIR=$(PODMAN5) $(GO_TEST) -tags podman5 -run Netavark ./test/integration/containers
+
+test-kubernetes: image $(KUBERNETES)/bin/kubelet $(MULTUS)/multus
+	@scripts/install-packages test
+	@scripts/install-packages test-kubernetes
+	KUBERNETES_DIR=$(KUBERNETES) MULTUS_DIR=$(MULTUS) $(GO_TEST) -tags kubernetes -timeout 40m -v ./test/kubernetes
+
+# $(call from_conda,FOLDER,PACKAGES)
+define from_conda
+@command -v micromamba >/dev/null || { echo "this target needs micromamba, to install $(2) from conda-forge" >&2; exit 1; }
+micromamba create -y -q -p $(1) --override-channels -c conda-forge $(2)
+endef
+
+$(PODMAN5)/bin/podman:
+	$(call from_conda,$(PODMAN5),podman=5 netavark)
+
+$(KUBERNETES)/bin/kubelet:
+	$(call from_conda,$(KUBERNETES),$(foreach part,server node client,kubernetes-$(part)=$(KUBERNETES_VERSION)))
+
+# Multus is built inside its own module, whose manifest has its resource definition.
+$(MULTUS)/multus:
+	mkdir -p $(MULTUS)
+	cd "$$($(GO) mod download -json gopkg.in/k8snetworkplumbingwg/multus-cni.v4@$(MULTUS_VERSION) | sed -n 's/.*"Dir": "\(.*\)",/\1/p')" && \
+		install -m 0644 deployments/multus-daemonset.yml $(MULTUS) && CGO_ENABLED=0 $(GO) build -mod=readonly -o $@ ./cmd/multus
