@@ -59,7 +59,7 @@ func TestMain(m *testing.M) {
 
 // probe is a running testdata/probe.c.
 type probe struct {
-	t      *testing.T
+	t      testing.TB
 	cmd    *exec.Cmd
 	input  io.Writer
 	output *bufio.Reader
@@ -74,7 +74,7 @@ func quietLab(t *testing.T, card control.Config) *simtest.Sim {
 	return simtest.Start(t, simtest.Options{Card: card, Quiet: true})
 }
 
-func startProbe(t *testing.T, sim *simtest.Sim, wqFlags int) *probe {
+func startProbe(t testing.TB, sim *simtest.Sim, wqFlags int) *probe {
 	t.Helper()
 	cmd := sim.Host.Command(probePath, strconv.Itoa(wqFlags))
 	// libmlx5 would print error CQEs among the answers.

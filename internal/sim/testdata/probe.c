@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -134,6 +135,48 @@ static void complete(struct ibv_cq *cq)
 		printf(" %u", ((uint8_t *)wc.wr_id)[i]);
 }
 
+enum { TENANT_WQES = 256, PAGE = 4096 };
+
+static unsigned tenants;
+
+/*
+ * Makes all that a daemon needs for one more NIC, whose address is 02:01:00:00
+ * and its number. Its CQ is armed, and its frames overwrite one another.
+ */
+static void add_tenant(void)
+{
+	void *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct ibv_sge slot = { (uintptr_t)page, PAGE, ((struct ibv_mr *)need(ibv_reg_mr(pd, page, PAGE, IBV_ACCESS_LOCAL_WRITE), "MR"))->lkey };
+	struct ibv_cq *cq = need(ibv_create_cq(context, TENANT_WQES, NULL, need(ibv_create_comp_channel(context), "channel"), 0), "CQ");
+	struct ibv_recv_wr *bad, request = { .sg_list = &slot, .num_sge = 1 };
+
+	wq = need(ibv_create_wq(context, &(struct ibv_wq_init_attr){ .max_wr = TENANT_WQES, .max_sge = 1, .pd = pd, .cq = cq }), "WQ");
+	ibv_modify_wq(wq, &(struct ibv_wq_attr){ .attr_mask = IBV_WQ_ATTR_STATE, .wq_state = IBV_WQS_RDY });
+	for (int i = 0; i < TENANT_WQES; i++)
+		ibv_post_wq_recv(wq, &request, &bad);
+	ibv_req_notify_cq(cq, 0);
+	table = need(ibv_create_rwq_ind_table(context, &(struct ibv_rwq_ind_table_init_attr){ .ind_tbl = &wq }), "table");
+	receiver = need(rss_qp(0, 0), "RSS QP");
+	memset(bytes, 0, 2 * sizeof(struct ibv_flow_eth_filter));
+	memcpy(bytes, (uint8_t[]){ 2, 1, 0, 0, tenants >> 8, tenants }, 6);
+	memset(bytes + sizeof(struct ibv_flow_eth_filter), 0xff, 6);
+	errno = add_rule(0, 0);
+	need(errno ? NULL : bytes, "rule");
+	tenants++;
+}
+
+static int add_tenants(unsigned count)
+{
+	struct rlimit files;
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	files.rlim_cur = files.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &files);
+	while (count--)
+		add_tenant();
+	return 0;
+}
+
 static int readable(int fd) { return poll(&(struct pollfd){ fd, POLLIN }, 1, PATIENCE * 1000) == 1; }
 
 static int async_event(void)
@@ -245,6 +288,7 @@ static void obey(const char *command, unsigned long a, unsigned long b)
 	ON("end-closing", join_closer())
 	ON("path-exists", path_exists())
 	ON("cq", outcome(ibv_create_cq(context, 7, NULL, NULL, 0)))
+	ON("tenants", add_tenants(a))
 	DO("sender", open_sender(a ? compressing_cq() : send_cq))
 	DO("sent", complete(send_cq))
 	DO("received", complete(receive_cq))

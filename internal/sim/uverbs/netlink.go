@@ -200,7 +200,7 @@ func (d *Device) describePort(port int, atHome bool) netlinkAnswer {
 	var n *netdev
 	switch {
 	case port == d.card.Config.Port:
-		// That of a hardware bond is a member (mlx5_lag_get_roce_netdev), not the bond.
+		// That of a hardware bond is a member (mlx5_lag_active_backup_get_netdev), not the bond.
 		n = cmp.Or(d.active, d.netdevs[0])
 	case port <= len(d.representors):
 		n = d.representors[port-1]
@@ -228,10 +228,11 @@ func (d *Device) describeCounters(port int) netlinkAnswer {
 		entry.AddRtAttr(C.RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_NAME, nl.ZeroTerminated(name))
 		entry.AddRtAttr(C.RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_VALUE, nl.Uint64Attr(value))
 	}
-	// These are the first of basic_q_cnts in Linux.
+	// These are basic_q_cnts in Linux.
 	add("rx_write_requests", 0)
 	add("rx_read_requests", 0)
 	add("rx_atomic_requests", 0)
+	add("rx_dct_connect", 0)
 	add("out_of_buffer", outOfBuffer)
 	return append(d.aboutPort(port), counters)
 }
