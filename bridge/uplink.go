@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net"
 
+	"github.com/rdmatap/rdmatap/internal/linkmon"
 	"github.com/rdmatap/rdmatap/internal/parent"
 	"github.com/rdmatap/rdmatap/mlx5"
 	"github.com/rdmatap/rdmatap/netlinkwatch"
@@ -15,6 +16,7 @@ import (
 // card's rules only sort the frames that reach its PCI function; on a VF it is
 // the parent's address lists that let them in.
 type uplink struct {
+	links  *linkmon.Monitor
 	netdev *parent.Parent
 	watch  *netlinkwatch.Watcher
 	state  netlinkwatch.Snapshot
@@ -22,11 +24,16 @@ type uplink struct {
 
 func (b *Bridge) openUplink(location mlx5.Location) (err error) {
 	u := new(uplink)
-	if u.netdev, err = parent.Open(location.Index); err != nil {
+	if u.links, err = linkmon.New(); err != nil {
+		return err
+	}
+	if u.netdev, err = parent.Open(u.links, location.Index, nil); err != nil {
+		u.links.Close()
 		return err
 	}
 	if u.watch, err = netlinkwatch.Watch(location.Index); err != nil {
 		_ = u.netdev.Close()
+		u.links.Close()
 		return err
 	}
 	b.uplink, b.location, b.unusable = u, location, nil
@@ -44,6 +51,7 @@ func (b *Bridge) closeUplink() error {
 		return nil
 	}
 	b.uplink = nil
+	defer u.links.Close()
 	return errors.Join(u.watch.Close(), u.netdev.Close())
 }
 

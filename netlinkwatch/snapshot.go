@@ -2,7 +2,8 @@ package netlinkwatch
 
 import (
 	"reflect"
-	"strings"
+
+	"github.com/rdmatap/rdmatap/internal/linkmon"
 )
 
 // Snapshot is a link's state at one moment.
@@ -31,7 +32,8 @@ type Snapshot struct {
 	// administrator's setting does.
 	Promiscuous bool
 	// Unicast lists, sorted, the other addresses that the link is asked to
-	// receive, such as those of its macvlans. Do not modify it.
+	// receive, such as those of its macvlans. Do not modify it. Of more than 512,
+	// it holds the oldest, and the link counts as Promiscuous.
 	Unicast [][6]byte
 	// GRO is ethtool's generic-receive-offload setting.
 	GRO bool
@@ -43,6 +45,15 @@ type Snapshot struct {
 	// TxDropped is the link's tx_dropped counter. A change in it alone is not
 	// announced; [Watcher.Read] gives the current value.
 	TxDropped uint64
+}
+
+func snapshotOf(s linkmon.State) Snapshot {
+	return Snapshot{
+		Gone: s.Gone, Namespace: s.Namespace, Foreign: s.Foreign,
+		Name: s.Name, Index: s.Index, Master: s.Master, MAC: s.MAC, MTU: s.MTU, Up: s.Up, Carrier: s.Carrier,
+		Promiscuous: s.Promiscuous || s.Up && s.TooManyUnicast, Unicast: s.Unicast,
+		GRO: s.GRO, Missing: Capabilities(s.Missing), TxDropped: s.TxDropped,
+	}
 }
 
 // sameState compares everything but the counters.
@@ -65,13 +76,4 @@ const (
 )
 
 // String gives the kernel's names, as in "CAP_NET_BROADCAST and CAP_SYS_ADMIN".
-func (c Capabilities) String() string {
-	var names []string
-	if c&NetBroadcast != 0 {
-		names = append(names, "CAP_NET_BROADCAST")
-	}
-	if c&SysAdmin != 0 {
-		names = append(names, "CAP_SYS_ADMIN")
-	}
-	return strings.Join(names, " and ")
-}
+func (c Capabilities) String() string { return linkmon.Capabilities(c).String() }

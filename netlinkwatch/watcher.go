@@ -11,19 +11,9 @@ import (
 	"fmt"
 	"os"
 	"sync"
-	"sync/atomic"
-	"time"
 
-	"github.com/rdmatap/rdmatap/internal/rtnl"
-)
-
-const (
-	// pollInterval bounds how long a change that has no event goes unnoticed.
-	pollInterval = 700 * time.Millisecond
-	// retryInterval follows a failed reading, and doubles up to pollInterval.
-	retryInterval = 10 * time.Millisecond
-	// readingGap bounds the work that a storm of events can cause.
-	readingGap = 2 * time.Millisecond
+	"github.com/rdmatap/rdmatap/internal/linkmon"
+	"github.com/rdmatap/rdmatap/internal/tapns"
 )
 
 // A Locator knows where a link is, however it has been moved or renamed. The
@@ -34,30 +24,37 @@ type Locator interface {
 	Locate() (namespace *os.File, name string, err error)
 }
 
+// guardedLocator is not asked while the link's namespace is being destroyed,
+// which older kernels do not survive.
+type guardedLocator struct {
+	inner Locator
+	guard *tapns.Guard
+}
+
+func (l guardedLocator) Locate() (place *os.File, name string, err error) {
+	place, err = l.guard.Around(func() (place *os.File, err error) {
+		place, name, err = l.inner.Locate()
+		return place, err
+	})
+	return place, name, err
+}
+
 // A Watcher watches one link. Its methods are safe for concurrent use.
 type Watcher struct {
-	events  *rtnl.Events
+	monitor *linkmon.Monitor
+	guard   tapns.Guard
 	changes chan Snapshot
-	stopped chan struct{}
-	// index is the link's latest index, by which events are sifted.
-	index atomic.Int64
 
-	mu     sync.Mutex
-	reader *reader // nil once closed
+	mu sync.Mutex
+	// link is nil until the first reading is done.
+	link   *linkmon.Link
+	closed bool
 	last   Snapshot
-	// failure is the latest reading's, and failingSince when readings began to fail.
-	failure      error
-	failingSince time.Time
 }
 
 // Watch watches the link with the given index in the process's own namespace.
 // It needs no privilege. A link that does not exist is reported as Gone.
-func Watch(index int) (*Watcher, error) {
-	if index <= 0 || index != int(int32(index)) {
-		return nil, fmt.Errorf("watch link %d: not an interface index", index)
-	}
-	return start(index, nil, pollInterval)
-}
+func Watch(index int) (*Watcher, error) { return start(linkmon.New, index, nil) }
 
 // Follow watches a link wherever it goes. Another namespace takes
 // CAP_NET_ADMIN, and is watched best with the [Capabilities] too.
@@ -65,28 +62,51 @@ func Follow(link Locator) (*Watcher, error) {
 	if link == nil {
 		return nil, fmt.Errorf("follow a link without a Locator: %w", os.ErrInvalid)
 	}
-	return start(0, link, pollInterval)
+	return start(linkmon.New, 0, link)
 }
 
-func start(index int, locator Locator, interval time.Duration) (*Watcher, error) {
-	events, err := rtnl.Subscribe()
+func start(newMonitor func() (*linkmon.Monitor, error), index int, locator Locator) (*Watcher, error) {
+	monitor, err := newMonitor()
 	if err != nil {
 		return nil, err
 	}
-	reader, err := newReader(index, locator, events)
+	w := &Watcher{monitor: monitor, changes: make(chan Snapshot, 1)}
+	var link *linkmon.Link
+	if locator != nil {
+		link, err = monitor.Follow(guardedLocator{locator, &w.guard}, linkmon.Everything, w.publish)
+	} else {
+		link, err = monitor.Watch(index, linkmon.Everything, w.publish)
+	}
 	if err != nil {
-		events.Close()
+		monitor.Close()
+		w.guard.Close()
 		return nil, err
 	}
-	w := &Watcher{events: events, reader: reader, changes: make(chan Snapshot, 1), stopped: make(chan struct{})}
-	w.index.Store(int64(index))
-	if _, err := w.Read(); err != nil {
-		events.Close()
-		reader.close()
-		return nil, err
-	}
-	go w.run(interval)
+	w.mu.Lock()
+	w.link = link
+	w.mu.Unlock()
+	w.publish()
 	return w, nil
+}
+
+// publish delivers the latest state, if it is news.
+func (w *Watcher) publish() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.link == nil || w.closed {
+		return
+	}
+	state, _ := w.link.Latest()
+	now := snapshotOf(state)
+	if now.sameState(w.last) {
+		return
+	}
+	w.last = now
+	select {
+	case <-w.changes:
+	default:
+	}
+	w.changes <- now
 }
 
 // Changes delivers the first snapshot, which is already waiting, and then each
@@ -98,101 +118,31 @@ func (w *Watcher) Changes() <-chan Snapshot { return w.changes }
 // Readings can fail for a moment while a link moves or its namespace dies; the
 // Watcher repeats its own until they succeed.
 func (w *Watcher) Read() (Snapshot, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.reader == nil {
-		return Snapshot{}, fmt.Errorf("read link: %w", os.ErrClosed)
-	}
-	now, err := w.settledReading()
+	state, err := w.link.Read()
 	if err != nil {
-		if w.failure == nil {
-			w.failingSince = time.Now()
-		}
-		w.failure = fmt.Errorf("read link: %w", err)
-		return Snapshot{}, w.failure
+		return Snapshot{}, err
 	}
-	w.failure = nil
-	if !now.sameState(w.last) {
-		select {
-		case <-w.changes:
-		default:
-		}
-		w.changes <- now
-	}
-	w.last = now
-	return now, nil
+	w.publish()
+	return snapshotOf(state), nil
 }
 
 // Err returns why the latest snapshot may be stale, once readings have failed
 // for longer than a move explains. It is nil again after one succeeds.
 func (w *Watcher) Err() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if time.Since(w.failingSince) < pollInterval {
-		return nil
-	}
-	return w.failure
-}
-
-// settledReading believes a change once two readings in a row agree. A reading
-// takes several queries, and a change between them can make it show a state
-// that never was: promiscuity without the unicast address that caused it, or
-// another link that has taken over the name. The second reading also covers
-// the moment before events from a new index or namespace were let through.
-func (w *Watcher) settledReading() (now Snapshot, err error) {
-	const attempts = 8
-	previous := w.last
-	for range attempts {
-		if now, err = w.reader.read(); err != nil {
-			continue
-		}
-		if !now.Gone {
-			w.index.Store(int64(now.Index))
-		}
-		if now.sameState(previous) {
-			break
-		}
-		previous = now
-	}
-	return now, err
-}
-
-// epoch puts a process's Watchers in step: waking costs more than a reading.
-var epoch = time.Now()
-
-func untilPoll(interval time.Duration) time.Duration { return interval - time.Since(epoch)%interval }
-
-func (w *Watcher) run(interval time.Duration) {
-	defer close(w.stopped)
-	wait, retry := untilPoll(interval), retryInterval
-	var lastReading time.Time
-	for w.events.Wait(time.Now().Add(wait), w.concerns) == nil {
-		time.Sleep(readingGap - time.Since(lastReading))
-		if _, err := w.Read(); err != nil {
-			wait, retry = retry, min(2*retry, interval)
-		} else {
-			wait, retry = untilPoll(interval), retryInterval
-		}
-		lastReading = time.Now()
-	}
-}
-
-// concerns errs towards yes: the same index in another namespace only costs a reading.
-func (w *Watcher) concerns(event rtnl.Event) bool {
-	index := int(w.index.Load())
-	return event.Index == index || event.Lower == index || event.Kind == rtnl.NamespaceDied
+	_, err := w.link.Latest()
+	return err
 }
 
 // Close stops the Watcher and releases everything it holds. The Locator is not
 // called after Close returns.
 func (w *Watcher) Close() error {
-	w.events.Close()
-	<-w.stopped
+	w.link.Close()
+	w.monitor.Close()
+	w.guard.Close()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.reader != nil {
-		w.reader.close()
-		w.reader = nil
+	if !w.closed {
+		w.closed = true
 		close(w.changes)
 	}
 	return nil

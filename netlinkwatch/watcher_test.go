@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmatap/rdmatap/internal/linkmon"
 	"github.com/rdmatap/rdmatap/internal/namespace"
 	"github.com/rdmatap/rdmatap/internal/namespace/nstest"
 )
@@ -53,9 +54,13 @@ func (f tapFile) Locate() (*os.File, string, error) {
 	return os.NewFile(uintptr(place), "namespace"), request.Name(), nil
 }
 
+func polling(interval time.Duration) func() (*linkmon.Monitor, error) {
+	return func() (*linkmon.Monitor, error) { return linkmon.NewPolling(interval) }
+}
+
 func follow(t *testing.T, link Locator, interval time.Duration) *Watcher {
 	t.Helper()
-	w, err := start(0, link, interval)
+	w, err := start(polling(interval), 0, link)
 	check(t, err)
 	return w
 }
@@ -194,7 +199,7 @@ func TestDegradesWithoutCapabilities(t *testing.T) {
 func TestWatchByIndex(t *testing.T) {
 	nstest.Run(t, func() {
 		shell(t, "ip netns add a; ip link add p0 index 40 up type veth peer name far")
-		w, err := start(40, nil, never)
+		w, err := start(polling(never), 40, nil)
 		check(t, err)
 		after(t, w, "true", func(s Snapshot) bool { return s.Name == "p0" && s.Up && !s.Carrier })
 		after(t, w, "ip link set far up", func(s Snapshot) bool { return s.Carrier })
@@ -249,7 +254,7 @@ func (l stallingLocator) Locate() (*os.File, string, error) {
 	return l.Locator.Locate()
 }
 
-func TestSurvivesOverflowAndLeaksNothing(t *testing.T) {
+func TestSurvivesAStormAndLeaksNothing(t *testing.T) {
 	nstest.Run(t, func() {
 		shell(t, "ip link add noisy up type veth peer name far")
 		link := stallingLocator{newTAP(t), make(chan struct{}, 1), make(chan struct{}), make(chan struct{})}
@@ -261,9 +266,6 @@ func TestSurvivesOverflowAndLeaksNothing(t *testing.T) {
 		<-link.stalled
 		nstest.Batch(t, "ip", "link set noisy alias %d", 5000)
 		shell(t, "ip link set t0 mtu 1300")
-		if drops := shell(t, "awk 'NR > 1 {sum += $9} END {print sum}' /proc/net/netlink"); drops == "0" {
-			t.Fatal("the socket did not overflow")
-		}
 		close(link.resume)
 		after(t, w, "true", func(s Snapshot) bool { return s.MTU == 1300 })
 		after(t, w, "ip link set t0 mtu 1200", func(s Snapshot) bool { return s.MTU == 1200 })

@@ -10,45 +10,66 @@ import (
 	"os"
 	"sync"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmatap/rdmatap/internal/linkmon"
 	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
 
-// Parent is an open netdev. Its methods are safe for concurrent use. Once the
-// netdev is gone, so are its memberships, and errors wrap ENODEV: open the one
-// that replaces it and claim again.
+// Parent is an open netdev, which serves all NICs of a process. Its methods are
+// safe for concurrent use. Once the netdev is gone, so are its memberships, and
+// errors wrap ENODEV: open the one that replaces it and claim again.
 type Parent struct {
-	index int
+	index         int
+	monitor       *linkmon.Monitor
+	link          *linkmon.Link
+	host          *host
+	stopListening func()
 
 	mu     sync.Mutex
 	closed bool
 	conn   *rtnl.Conn
-	events *rtnl.Events
 	// socket holds the memberships. It is opened on first use.
 	socket                    int
 	claims                    map[[6]byte]claimKind
 	allMulticast, promiscuous bool
-	// stack is nil until read, and again once an event has outdated it.
-	stack *stack
+	// conflicts is the last good answer of Conflicts, as of conflictsVersion of the host.
+	conflicts        map[[6]byte]error
+	conflictsVersion uint64
+	// takeOverMAC and hostDepends are the last good findings of TakeOver.
+	takeOverMAC [6]byte
+	hostDepends error
 }
 
-// Open opens the netdev with that index. Only memberships need a privilege,
-// CAP_NET_RAW.
-func Open(index int) (*Parent, error) {
+// Open opens the netdev with that index. It lists all links, which no later call
+// does. Only memberships need a privilege, CAP_NET_RAW.
+//
+// Notify is called when the parent changes, or anything that bears on claims
+// and loops: the links above it, their addresses, or a bridge's entry for a MAC
+// that was claimed or refused. It must not block, or call the Parent or the Monitor.
+func Open(monitor *linkmon.Monitor, index int, notify func()) (*Parent, error) {
+	if notify == nil {
+		notify = func() {}
+	}
+	link, err := monitor.Watch(index, linkmon.Settings, notify)
+	if err != nil {
+		return nil, err
+	}
 	conn, err := rtnl.Dial()
 	if err != nil {
+		link.Close()
 		return nil, err
 	}
-	events, err := rtnl.Subscribe()
+	p := &Parent{
+		index: index, monitor: monitor, link: link, host: newHost(notify),
+		conn: conn, socket: -1, claims: make(map[[6]byte]claimKind),
+	}
+	p.stopListening = monitor.Listen(p.host.hear)
+	if err = p.host.list(); err == nil {
+		_, err = p.currentStack()
+	}
 	if err != nil {
-		conn.Close()
-		return nil, err
-	}
-	p := &Parent{index: index, conn: conn, events: events, socket: -1, claims: make(map[[6]byte]claimKind)}
-	if _, err := p.link(); err != nil {
-		p.Close()
+		_ = p.Close()
 		return nil, err
 	}
 	return p, nil
@@ -62,23 +83,30 @@ func (p *Parent) Close() error {
 		return nil
 	}
 	p.closed = true
+	p.stopListening()
+	p.host.close()
+	p.link.Close()
 	p.conn.Close()
-	p.events.Close()
 	if p.socket < 0 {
 		return nil
 	}
 	return unix.Close(p.socket)
 }
 
-func (p *Parent) link() (netlink.Link, error) {
+// State returns the parent's last known state; see [linkmon.Link.Latest].
+func (p *Parent) State() (linkmon.State, error) { return p.link.Latest() }
+
+// Read reads the parent's state now; see [linkmon.Link.Read].
+func (p *Parent) Read() (linkmon.State, error) { return p.link.Read() }
+
+// currentStack costs one system call unless there was an event about the stack.
+// The kernel announces every change of address, master or existence.
+func (p *Parent) currentStack() (*stack, error) {
 	if p.closed {
 		return nil, os.ErrClosed
 	}
-	link, err := p.conn.LinkByIndex(p.index)
-	if err != nil {
-		return nil, fmt.Errorf("read the parent, link %d: %w", p.index, err)
-	}
-	return link, nil
+	p.monitor.Flush()
+	return p.host.refresh(p.conn, p.index)
 }
 
 // PermanentMAC returns the address that the port came with or, if it has none,
@@ -86,26 +114,30 @@ func (p *Parent) link() (netlink.Link, error) {
 func (p *Parent) PermanentMAC() ([6]byte, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	link, err := p.link()
+	s, err := p.currentStack()
 	if err != nil {
 		return [6]byte{}, err
 	}
-	if permanent := link.Attrs().PermHWAddr; len(permanent) == 6 && [6]byte(permanent) != [6]byte{} {
-		return [6]byte(permanent), nil
+	if permanent := s.parent().PermanentMAC; permanent != [6]byte{} {
+		return permanent, nil
 	}
-	return rtnl.MAC(link), nil
+	return s.parent().MAC, nil
 }
 
-// Speed returns the speed in Mbit/s, or 0 if it is unknown, as without a link.
-// On a card this is a firmware command: ask when the carrier rises.
-func (p *Parent) Speed() (uint32, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	link, err := p.link()
+// Speed returns the speed of the link with that index in Mbit/s, or 0 if it is
+// unknown, as without a carrier. On a card this is a firmware command: ask when
+// the carrier rises.
+func Speed(index int) (uint32, error) {
+	conn, err := rtnl.Dial()
 	if err != nil {
 		return 0, err
 	}
-	speed, err := p.conn.Speed(link.Attrs().Name)
+	defer conn.Close()
+	link, err := conn.Summary(rtnl.Query{Index: index})
+	if err != nil {
+		return 0, fmt.Errorf("read the parent, link %d: %w", index, err)
+	}
+	speed, err := conn.Speed(link.Name)
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		return 0, nil
 	}

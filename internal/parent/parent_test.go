@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -13,7 +14,9 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmatap/rdmatap/internal/linkmon"
 	"github.com/rdmatap/rdmatap/internal/namespace/nstest"
+	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
 
 var (
@@ -31,9 +34,27 @@ func mac(last byte) [6]byte { return [6]byte{2, 0, 0, 0, 0, last} }
 
 func open(t *testing.T) *Parent {
 	t.Helper()
-	p, err := Open(portIndex)
+	p, err := Open(monitor(t), portIndex, nil)
 	check(t, err)
 	return p
+}
+
+func monitor(t *testing.T) *linkmon.Monitor {
+	t.Helper()
+	m, err := linkmon.New()
+	check(t, err)
+	return m
+}
+
+// describedStack makes the stack above a link out of links that do not exist.
+func describedStack(t *testing.T, links []rtnl.Summary, index int) *stack {
+	t.Helper()
+	all := newTopology(links)
+	s, err := newStack(all.above(index), all.ports.of, func(index int) (rtnl.Summary, error) {
+		return links[slices.IndexFunc(links, func(link rtnl.Summary) bool { return link.Index == index })], nil
+	})
+	check(t, err)
+	return s
 }
 
 func wantError(t *testing.T, err, want error, mention string) {
@@ -52,7 +73,7 @@ func TestMembershipsAreIdempotentAndVanish(t *testing.T) {
 			check(t, errors.Join(p.Claim(mac(2)), p.Claim(mac(3)), p.SetPromiscuous(true), p.SetAllMulticast(true)))
 		}
 		expect(t, state, "02:00:00:00:00:02", "02:00:00:00:00:03", "promiscuity 2", "!\n73:")
-		check(t, errors.Join(p.KeepOnly([][6]byte{mac(3)}), p.KeepOnly([][6]byte{mac(3)}), p.SetPromiscuous(false)))
+		check(t, errors.Join(p.Release(mac(2)), p.Release(mac(2)), p.SetPromiscuous(false)))
 		expect(t, state, "!02:00:00:00:00:02", "02:00:00:00:00:03", "promiscuity 1")
 		if flags := shell(t, "mount -t sysfs sysfs /sys; cat /sys/class/net/p0/flags"); flags != "0x1303" {
 			t.Errorf("flags %s lack IFF_ALLMULTI", flags)
@@ -66,8 +87,8 @@ func TestMembershipsAreIdempotentAndVanish(t *testing.T) {
 		wantError(t, p.Claim([6]byte{1}), unix.EINVAL, "unicast")
 		shell(t, "ip link del p0")
 		wantError(t, p.Claim(mac(3)), unix.ENODEV, "")
-		check(t, p.KeepOnly(nil))
-		_, err := Open(portIndex)
+		check(t, p.Release(mac(2)))
+		_, err := Open(monitor(t), portIndex, nil)
 		wantError(t, err, unix.ENODEV, "")
 	})
 }
@@ -92,22 +113,21 @@ func TestTheHostsMACsAreRefused(t *testing.T) {
 
 // Not every kernel has VRFs or Open vSwitch, so these links are described, not made.
 func TestOnlyASharedBridgeIsALoop(t *testing.T) {
-	type attrs = netlink.LinkAttrs
-	all := []netlink.Link{
-		&netlink.Device{LinkAttrs: attrs{Index: 2, MasterIndex: 3}},
-		&netlink.Bridge{LinkAttrs: attrs{Index: 3, MasterIndex: 4}},
-		&netlink.Vrf{LinkAttrs: attrs{Index: 4}},
-		&netlink.Vlan{LinkAttrs: attrs{Index: 5, ParentIndex: 2, NetNsID: -1, MasterIndex: 6}},
-		&netlink.GenericLink{LinkAttrs: attrs{Index: 6}, LinkType: "openvswitch"},
-		&netlink.Tuntap{LinkAttrs: attrs{Index: 10}},
-		&netlink.Tuntap{LinkAttrs: attrs{Index: 11, MasterIndex: 3}},
-		&netlink.Tuntap{LinkAttrs: attrs{Index: 12, MasterIndex: 4}},
-		&netlink.Tuntap{LinkAttrs: attrs{Index: 13, MasterIndex: 6}},
-		&netlink.Tuntap{LinkAttrs: attrs{Index: 14}},
-		&netlink.Macvlan{LinkAttrs: attrs{Index: 15, ParentIndex: 14, NetNsID: -1, MasterIndex: 3}},
+	all := []rtnl.Summary{
+		{Index: 2, Master: 3},
+		{Index: 3, Kind: "bridge", Master: 4},
+		{Index: 4, Kind: "vrf"},
+		{Index: 5, Kind: "vlan", Lower: 2, Master: 6},
+		{Index: 6, Kind: "openvswitch"},
+		{Index: 10, Kind: "tun"},
+		{Index: 11, Kind: "tun", Master: 3},
+		{Index: 12, Kind: "tun", Master: 4},
+		{Index: 13, Kind: "tun", Master: 6},
+		{Index: 14, Kind: "tun"},
+		{Index: 15, Kind: "macvlan", Lower: 14, Master: 3},
 	}
 	for tap, want := range map[int]bool{10: false, 11: true, 12: false, 13: false, 14: true} {
-		if got := newStack(all, 2).meets(newStack(all, tap)); got != want {
+		if got := describedStack(t, all, 2).meets(newTopology(all).above(tap)); got != want {
 			t.Errorf("TAP %d makes a loop: %t", tap, got)
 		}
 	}
@@ -115,29 +135,23 @@ func TestOnlyASharedBridgeIsALoop(t *testing.T) {
 
 // Not every kernel has bonds and VLANs, so these links are described, not made.
 func TestBondsAndVLANs(t *testing.T) {
-	attrs := func(name string, index, lower, master int) netlink.LinkAttrs {
-		address := mac(byte(index))
-		return netlink.LinkAttrs{Name: name, Index: index, ParentIndex: lower, MasterIndex: master, NetNsID: -1, HardwareAddr: address[:]}
-	}
-	visitor := attrs("visitor", 7, 4, 0)
-	visitor.NetNsID = 0 // Its lower link is number 4 of another namespace.
-	links := []netlink.Link{
-		&netlink.Device{LinkAttrs: attrs("port0", 2, 0, 4)},
-		&netlink.Device{LinkAttrs: attrs("port1", 3, 0, 4)},
-		&netlink.Bond{LinkAttrs: attrs("bond0", 4, 0, 0)},
-		&netlink.Vlan{LinkAttrs: attrs("bond0.5", 5, 4, 6), VlanId: 5},
-		&netlink.Bridge{LinkAttrs: attrs("br0", 6, 0, 0)},
-		&netlink.Macvlan{LinkAttrs: visitor},
+	links := []rtnl.Summary{
+		{Name: "port0", Index: 2, MAC: mac(2), Master: 4},
+		{Name: "port1", Index: 3, MAC: mac(3), Master: 4},
+		{Name: "bond0", Index: 4, MAC: mac(4), Kind: "bond"},
+		{Name: "bond0.5", Index: 5, MAC: mac(5), Kind: "vlan", VLAN: 5, Lower: 4, Master: 6},
+		{Name: "br0", Index: 6, MAC: mac(6), Kind: "bridge"},
+		{Name: "visitor", Index: 7, MAC: mac(7), Kind: "macvlan", Lower: 4, LowerElsewhere: true},
 	}
 	for _, parent := range []int{2, 4} {
-		s := newStack(links, parent)
+		s := describedStack(t, links, parent)
 		for last := byte(2); last <= 7; last++ {
-			if user := s.user(mac(last)); (user == "") != (last == 7) {
+			if user := s.users[mac(last)]; (user == "") != (last == 7) {
 				t.Errorf("parent %d: the user of MAC %d is %q", parent, last, user)
 			}
 		}
 		for vlan, want := range map[uint16]string{0: "bond0", 5: "br0"} {
-			if name := s.arpSpeaker(vlan).Attrs().Name; name != want {
+			if name := s.arpSpeaker(vlan).Name; name != want {
 				t.Errorf("parent %d: ARP of VLAN %d arrives on %s", parent, vlan, name)
 			}
 		}
@@ -284,9 +298,9 @@ func TestWithoutNetRaw(t *testing.T) {
 	nstest.RunWithout(t, "-net_raw", setUp, func() {
 		link, err := netlink.LinkByName("p0")
 		check(t, err)
-		p, err := Open(link.Attrs().Index)
+		p, err := Open(monitor(t), link.Attrs().Index, nil)
 		check(t, err)
-		if speed, err := p.Speed(); speed != 200000 {
+		if speed, err := Speed(link.Attrs().Index); speed != 200000 {
 			t.Errorf("Speed = %d, %v", speed, err)
 		}
 		if address, err := p.PermanentMAC(); address != mac(1) {

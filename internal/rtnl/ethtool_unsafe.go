@@ -45,7 +45,7 @@ const maxFeatureBlocks = 8
 type ethtoolGetFeatures struct {
 	_             structs.HostLayout
 	command, size uint32
-	blocks        [maxFeatureBlocks]struct{ available, requested, _, _ uint32 }
+	blocks        [maxFeatureBlocks]struct{ available, requested, active, _ uint32 }
 }
 
 // ethtoolSetFeatures is struct ethtool_sfeatures.
@@ -59,7 +59,7 @@ type ethtoolSetFeatures struct {
 func (c *Conn) ethtool(name string, command unsafe.Pointer) error {
 	request := ethtoolRequest{data: command}
 	copy(request.name[:unix.IFNAMSIZ-1], name)
-	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(c.socket.GetFd()), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request)))
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(c.fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request)))
 	if errno != 0 {
 		return fmt.Errorf("ethtool command %#x on %q: %w", *(*uint32)(command), name, errno)
 	}

@@ -1,13 +1,13 @@
 package rtnl
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"syscall"
-	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -16,64 +16,120 @@ type EventKind int
 
 // The kinds of Event.
 const (
-	// LinkChanged covers a link's creation, change, move and deletion.
+	// LinkChanged and LinkRemoved fill in Link. A move is a removal.
 	LinkChanged EventKind = iota
-	// ListChanged is a change to a link's unicast or multicast list.
-	ListChanged
-	// NamespaceDied is the end of some namespace that had a PeerID.
-	NamespaceDied
+	LinkRemoved
+	// EntryChanged and EntryRemoved fill in Entry.
+	EntryChanged
+	EntryRemoved
+	// AddressChanged says that Link.Index has gained or lost an IP address.
+	AddressChanged
+	// PeerDied is the end of the namespace Peer.
+	PeerDied
+	// EventsLost follows the last event that came before an overflow.
+	EventsLost
 )
 
-// Event is a hint that something is worth reading again.
+// Event is a notice from the kernel.
 type Event struct {
 	Kind EventKind
-	// Index is the link concerned. Lower and Master are the links below and
-	// above it, or 0. All are numbered by the namespace the event came from.
-	Index, Lower, Master int
+	// Peer is the namespace that the event is about, or NoPeer for our own.
+	Peer  PeerID
+	Link  Summary
+	Entry ForwardingEntry
 }
 
-// Offsets in struct ifinfomsg and struct ndmsg, which agree up to the index.
 const (
-	familyOffset         = 0
-	indexOffset          = 4
-	neighbourFlagsOffset = 10
+	// eventQueueSize is doubled by the kernel, and then holds about 1,800 link events.
+	eventQueueSize = 2 << 20
+	// homeEventSize holds a link with 64 KiB of alternative names. peerEventSize
+	// holds an ordinary one, so that a container cannot make us copy more.
+	homeEventSize = 72 << 10
+	peerEventSize = 4 << 10
+	// drainLimit keeps a storm of events from holding up the reader for good.
+	drainLimit = 4096
 )
 
-// drainLimit keeps a storm of events from holding up the reader for good.
-const drainLimit = 1024
-
-// Events is a subscription to link events. One goroutine reads it; any may close it.
+// Events is a subscription. Its methods are safe for concurrent use.
 type Events struct {
-	file   *os.File
+	// poller is an epoll descriptor that holds the socket as a one-shot. Go's own
+	// poller would wake a thread for every event, even while nobody waits.
+	poller *os.File
 	raw    syscall.RawConn
-	buffer []byte
+	peers  bool
+
+	mu    sync.Mutex
+	fd    int // -1 once closed
+	batch *eventBatch
+	lost  bool
 }
 
-// Subscribe listens to the calling thread's namespace.
+// Subscribe listens to the links, forwarding entries and IP addresses of the
+// calling thread's namespace, and for the death of its peers.
 func Subscribe() (*Events, error) {
+	return subscribe(unix.RTMGRP_LINK|unix.RTMGRP_NEIGH|unix.RTMGRP_IPV4_IFADDR|unix.RTMGRP_IPV6_IFADDR|1<<(unix.RTNLGRP_NSID-1), false)
+}
+
+// SubscribeToPeers listens to the links and forwarding entries of all
+// namespaces that have a PeerID. It needs CAP_NET_BROADCAST. Of a link with a
+// very long message, an event may tell no more than the index.
+func SubscribeToPeers() (*Events, error) { return subscribe(unix.RTMGRP_LINK|unix.RTMGRP_NEIGH, true) }
+
+func subscribe(groups uint32, peers bool) (*Events, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
 	if err != nil {
 		return nil, fmt.Errorf("open a netlink socket: %w", err)
 	}
-	const groups = unix.RTMGRP_LINK | unix.RTMGRP_NEIGH | 1<<(unix.RTNLGRP_NSID-1)
-	err = errors.Join(ignoreIPNeighbours(fd), unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}))
-	events := &Events{file: os.NewFile(uintptr(fd), "netlink events"), buffer: make([]byte, 16<<10)}
-	if err == nil {
-		events.raw, err = events.file.SyscallConn()
-	}
-	if err != nil {
-		events.Close()
+	e := &Events{fd: fd, peers: peers}
+	if err := e.setUp(groups); err != nil {
+		e.Close()
 		return nil, fmt.Errorf("subscribe to link events: %w", err)
 	}
-	return events, nil
+	return e, nil
+}
+
+func (e *Events) setUp(groups uint32) error {
+	size := homeEventSize
+	if e.peers {
+		size = peerEventSize
+		if err := unix.SetsockoptInt(e.fd, unix.SOL_NETLINK, unix.NETLINK_LISTEN_ALL_NSID, 1); err != nil {
+			return err
+		}
+	}
+	e.batch = newEventBatch(size)
+	// Without privilege net.core.rmem_max limits the size, and overflows come sooner.
+	if unix.SetsockoptInt(e.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, eventQueueSize) != nil {
+		_ = unix.SetsockoptInt(e.fd, unix.SOL_SOCKET, unix.SO_RCVBUF, eventQueueSize)
+	}
+	if err := ignoreIPNeighbours(e.fd); err != nil {
+		return err
+	}
+	if err := unix.Bind(e.fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
+		return err
+	}
+	poller, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(unix.SetNonblock(poller, true),
+		unix.EpollCtl(poller, unix.EPOLL_CTL_ADD, e.fd, &unix.EpollEvent{Events: unix.EPOLLONESHOT}))
+	e.poller = os.NewFile(uintptr(poller), "netlink events")
+	if err != nil {
+		return err
+	}
+	e.raw, err = e.poller.SyscallConn()
+	return err
 }
 
 // ignoreIPNeighbours keeps a busy host's ARP and ND churn from waking us.
 func ignoreIPNeighbours(fd int) error {
+	const typeOffset = 4 // of nlmsg_type, whose low byte comes first on the machines that we run on
 	program := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: typeOffset},
+		{Code: unix.BPF_JMP | unix.BPF_JGE | unix.BPF_K, K: unix.RTM_NEWNEIGH, Jf: 3},
+		{Code: unix.BPF_JMP | unix.BPF_JGT | unix.BPF_K, K: unix.RTM_GETNEIGH, Jt: 2},
 		{Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: unix.SizeofNlMsghdr + familyOffset},
-		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.AF_INET, Jt: 2},
-		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.AF_INET6, Jt: 1},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.AF_BRIDGE, Jf: 1},
 		{Code: unix.BPF_RET | unix.BPF_K, K: ^uint32(0)},
 		{Code: unix.BPF_RET | unix.BPF_K, K: 0},
 	}
@@ -81,83 +137,102 @@ func ignoreIPNeighbours(fd int) error {
 		&unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]})
 }
 
-// HearPeers turns events from all namespaces with a PeerID on or off. It needs
-// CAP_NET_BROADCAST.
-func (e *Events) HearPeers(on bool) error {
-	value := 0
-	if on {
-		value = 1
-	}
-	var err error
-	controlErr := e.raw.Control(func(fd uintptr) {
-		err = unix.SetsockoptInt(int(fd), unix.SOL_NETLINK, unix.NETLINK_LISTEN_ALL_NSID, value)
+// Wait returns once there may be events to drain. It fails only when the
+// subscription is closed.
+func (e *Events) Wait() error {
+	armed := false
+	return e.raw.Read(func(poller uintptr) bool {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		if !armed {
+			armed = true
+			_ = unix.EpollCtl(int(poller), unix.EPOLL_CTL_MOD, e.fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT})
+		}
+		var ready [1]unix.EpollEvent
+		n, _ := unix.EpollWait(int(poller), ready[:], 0)
+		return n > 0
 	})
-	return errors.Join(controlErr, err)
 }
 
-// Wait returns once a relevant event has come, events were lost, or the
-// deadline has passed. It fails only when the subscription is closed.
-func (e *Events) Wait(deadline time.Time, relevant func(Event) bool) error {
-	if err := e.file.SetReadDeadline(deadline); err != nil {
-		return err
+// Drain passes the waiting events to each, in order, and returns their number.
+// Once it returns, so has any call that took earlier events.
+func (e *Events) Drain(each func(*Event)) (count int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var event Event
+	for e.fd >= 0 && count < drainLimit {
+		n, err := e.batch.receive(e.fd)
+		if errors.Is(err, unix.ENOBUFS) {
+			e.lost = true
+			continue
+		}
+		for i := range n {
+			datagram, peer := e.batch.datagram(i)
+			if e.peers && peer == NoPeer {
+				continue
+			}
+			for m := range messages(datagram) {
+				event = Event{Peer: peer}
+				if event.decode(m) {
+					each(&event)
+				}
+			}
+		}
+		count += n
+		if err != nil {
+			break
+		}
 	}
-	err := e.raw.Read(func(fd uintptr) bool { return e.drain(int(fd), relevant) })
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return nil
+	if e.lost {
+		e.lost = false
+		each(&Event{Kind: EventsLost, Peer: NoPeer})
 	}
-	return err
-}
-
-// Pending consumes the waiting events, and reports whether any was relevant or lost.
-func (e *Events) Pending(relevant func(Event) bool) bool {
-	found := true
-	_ = e.raw.Control(func(fd uintptr) { found = e.drain(int(fd), relevant) })
-	return found
+	return count
 }
 
 // Close ends the subscription and any Wait.
-func (e *Events) Close() { _ = e.file.Close() }
-
-func (e *Events) drain(fd int, relevant func(Event) bool) (found bool) {
-	for range drainLimit {
-		n, err := unix.Read(fd, e.buffer)
-		if errors.Is(err, unix.EAGAIN) {
-			return found
-		}
-		found = found || err != nil || anyRelevant(e.buffer[:n], relevant)
+func (e *Events) Close() {
+	if e.poller != nil {
+		_ = e.poller.Close()
 	}
-	return true
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.fd >= 0 {
+		_ = unix.Close(e.fd)
+		e.fd = -1
+	}
 }
 
-func anyRelevant(datagram []byte, relevant func(Event) bool) bool {
-	messages, err := syscall.ParseNetlinkMessage(datagram)
-	if err != nil {
-		return true
-	}
-	for _, message := range messages {
-		if event, ok := parseEvent(message); ok && relevant(event) {
-			return true
+func (e *Event) decode(m message) (ok bool) {
+	switch m.kind {
+	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
+		// Messages of other families describe a link in part, and a bridge sends
+		// RTM_DELLINK for a port that merely leaves it.
+		if len(m.body) < unix.SizeofIfInfomsg || m.body[familyOffset] != unix.AF_UNSPEC {
+			return false
 		}
+		e.Kind, e.Link = LinkChanged, summarize(m.body)
+		if m.kind == unix.RTM_DELLINK {
+			e.Kind = LinkRemoved
+		}
+		return true
+	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH:
+		e.Kind = EntryChanged
+		if m.kind == unix.RTM_DELNEIGH {
+			e.Kind = EntryRemoved
+		}
+		e.Entry, ok = decodeForwarding(m.body)
+		return ok
+	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
+		if len(m.body) < unix.SizeofIfAddrmsg {
+			return false
+		}
+		e.Kind, e.Link.Index = AddressChanged, indexIn(m.body)
+		return true
+	case unix.RTM_DELNSID:
+		id, ok := uint32Attribute(m.body, peerHeaderSize, netlink.NETNSA_NSID)
+		e.Kind, e.Peer = PeerDied, PeerID(id)
+		return ok
 	}
 	return false
-}
-
-func parseEvent(message syscall.NetlinkMessage) (Event, bool) {
-	body := message.Data
-	index := func() int { return int(binary.NativeEndian.Uint32(body[indexOffset:])) }
-	switch message.Header.Type {
-	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
-		if len(body) >= unix.SizeofIfInfomsg {
-			lower, _ := uint32Attribute(body, unix.SizeofIfInfomsg, unix.IFLA_LINK)
-			master, _ := uint32Attribute(body, unix.SizeofIfInfomsg, unix.IFLA_MASTER)
-			return Event{Kind: LinkChanged, Index: index(), Lower: int(lower), Master: int(master)}, true
-		}
-	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH:
-		if len(body) >= unix.SizeofNdMsg && body[neighbourFlagsOffset]&unix.NTF_SELF != 0 {
-			return Event{Kind: ListChanged, Index: index()}, true
-		}
-	case unix.RTM_DELNSID:
-		return Event{Kind: NamespaceDied}, true
-	}
-	return Event{}, false
 }

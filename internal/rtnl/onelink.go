@@ -2,6 +2,7 @@ package rtnl
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net/netip"
 
@@ -13,12 +14,16 @@ import (
 // dumpOneLink runs a dump that the kernel limits to the link in the request. It
 // does that only for a socket in strict mode, which other requests do not suit.
 func (c *Conn) dumpOneLink(kind int, reply uint16, parts ...nl.NetlinkRequestData) ([][]byte, error) {
-	fd := c.socket.GetFd()
-	if err := unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1); err != nil {
+	if err := unix.SetsockoptInt(c.fd, unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1); err != nil {
 		return nil, err
 	}
-	defer func() { _ = unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 0) }()
-	return Consistent(func() ([][]byte, error) { return c.execute(kind, unix.NLM_F_DUMP, reply, parts...) })
+	defer func() { _ = unix.SetsockoptInt(c.fd, unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 0) }()
+	replies, err := c.execute(kind, unix.NLM_F_DUMP, reply, parts...)
+	// A change on any link counts as an interruption, so it says nothing of this one.
+	if errors.Is(err, netlink.ErrDumpInterrupted) {
+		return replies, nil
+	}
+	return replies, err
 }
 
 // attributeValue returns nil if the message has no such attribute after its header.

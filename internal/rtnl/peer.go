@@ -17,6 +17,9 @@ type PeerID int32
 // NoPeer is the PeerID of a namespace that has none.
 const NoPeer PeerID = unix.NETNSA_NSID_NOT_ASSIGNED
 
+// peerHeaderSize is that of struct rtgenmsg, padded.
+const peerHeaderSize = 4
+
 // Peer returns a namespace's PeerID, assigning one if need be. Events arrive
 // only from namespaces that have one.
 func (c *Conn) Peer(other *os.File) (PeerID, error) {
@@ -31,13 +34,6 @@ func (c *Conn) Peer(other *os.File) (PeerID, error) {
 	return c.peer(file)
 }
 
-// PeerDied reports whether a namespace has lost its last user. Its links are
-// destroyed a little later.
-func (c *Conn) PeerDied(id PeerID) bool {
-	_, err := c.peer(peerAttribute(id))
-	return errors.Is(err, unix.ENOENT)
-}
-
 func peerAttribute(id PeerID) *nl.RtAttr {
 	return nl.NewRtAttr(unix.NETNSA_NSID, nl.Uint32Attr(uint32(id)))
 }
@@ -49,26 +45,29 @@ func (c *Conn) peer(key *nl.RtAttr) (PeerID, error) {
 		return NoPeer, fmt.Errorf("read a namespace id: %w", err)
 	}
 	for _, reply := range replies {
-		if id, ok := uint32Attribute(reply, len(header.Serialize()), netlink.NETNSA_NSID); ok {
+		if id, ok := uint32Attribute(reply, peerHeaderSize, netlink.NETNSA_NSID); ok {
 			return PeerID(id), nil
 		}
 	}
 	return NoPeer, nil
 }
 
-// uint32Attribute finds an attribute among those that follow a message's header.
-func uint32Attribute(message []byte, headerSize int, kind uint16) (uint32, bool) {
-	if len(message) < headerSize {
-		return 0, false
-	}
-	attributes, err := nl.ParseRouteAttr(message[headerSize:])
+// Peers lists the namespaces that have a PeerID.
+func (c *Conn) Peers() (peers []PeerID, err error) {
+	header := nl.NewRtGenMsg()
+	replies, err := c.execute(unix.RTM_GETNSID, unix.NLM_F_DUMP, unix.RTM_NEWNSID, header)
 	if err != nil {
-		return 0, false
+		return nil, fmt.Errorf("list namespace ids: %w", err)
 	}
-	for _, attribute := range attributes {
-		if attribute.Attr.Type == kind && len(attribute.Value) == 4 {
-			return nl.NativeEndian().Uint32(attribute.Value), true
+	for _, reply := range replies {
+		if id, ok := uint32Attribute(reply, peerHeaderSize, netlink.NETNSA_NSID); ok {
+			peers = append(peers, PeerID(id))
 		}
 	}
-	return 0, false
+	return peers, nil
+}
+
+// targetAttribute makes a request about a link apply to another namespace.
+func targetAttribute(id PeerID) *nl.RtAttr {
+	return nl.NewRtAttr(unix.IFLA_TARGET_NETNSID, nl.Uint32Attr(uint32(id)))
 }

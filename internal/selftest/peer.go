@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmatap/rdmatap/internal/linkmon"
 	"github.com/rdmatap/rdmatap/internal/parent"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
@@ -145,7 +146,12 @@ func (t *Test) askAsHost() (bool, error) {
 
 // askAs goes through the rings, with the MAC registered and steered as `up` does it.
 func (t *Test) askAs(mac mlx5.MAC, port *mlx5.Port) (answered bool, err error) {
-	netdev, err := parent.Open(t.Location.Index)
+	monitor, err := linkmon.New()
+	if err != nil {
+		return false, err
+	}
+	defer monitor.Close()
+	netdev, err := parent.Open(monitor, t.Location.Index, nil)
 	if err != nil {
 		return false, err
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rdmatap/rdmatap/internal/namespace"
 	"github.com/rdmatap/rdmatap/internal/rtnl"
+	"github.com/rdmatap/rdmatap/internal/tapns"
 )
 
 // Device is an open TAP. Its descriptor is its identity, so its methods work
@@ -25,6 +26,7 @@ type Device struct {
 	created, ours bool
 	pinnedPath    string
 	pinnedID      namespace.ID
+	guard         tapns.Guard
 
 	// announcements counts the calls of Announce.
 	announcements atomic.Uint64
@@ -104,10 +106,7 @@ func (d *Device) Locate() (place *os.File, name string, err error) {
 		if name, _, err = identify(fd); err != nil {
 			return err
 		}
-		placeFD, err := unix.IoctlRetInt(fd, unix.TUNGETDEVNETNS)
-		if err == nil {
-			place = os.NewFile(uintptr(placeFD), "network namespace")
-		}
+		place, err = d.guard.Namespace(fd)
 		return err
 	})
 	return place, name, err
@@ -218,6 +217,7 @@ func (d *Device) Release() error {
 	}
 	d.closed = true
 	close(d.closing)
+	d.guard.Close()
 	return closeQueues(d.queues)
 }
 

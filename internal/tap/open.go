@@ -210,6 +210,7 @@ func (d *Device) create(config Config, target *os.File) error {
 		} else if err != nil {
 			return fmt.Errorf("move it to namespace %q: %w", config.Namespace, err)
 		}
+		d.guard.Expect(target)
 		return nil
 	})
 }

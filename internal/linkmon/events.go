@@ -1,0 +1,163 @@
+package linkmon
+
+import (
+	"slices"
+	"time"
+
+	"github.com/rdmatap/rdmatap/internal/rtnl"
+)
+
+const (
+	// In a storm the events are drained every drainGap, after a burst of drainBurst.
+	drainGap   = 50 * time.Millisecond
+	drainBurst = 64
+	// eventCharge stretches that gap, up to longestDrainGap, when there are more
+	// than 2,000 events a second. The socket then overflows, which costs nothing.
+	eventCharge     = 500 * time.Microsecond
+	longestDrainGap = 500 * time.Millisecond
+)
+
+// address is where a link's events come from. The zero value is nowhere.
+type address struct {
+	peer  rtnl.PeerID
+	index int
+}
+
+type listener struct{ hear func(*rtnl.Event) }
+
+// Listen passes every event of the process's own namespace to hear, in order,
+// until stop is called. Hear must not block, keep the event or call the Monitor.
+func (m *Monitor) Listen(hear func(*rtnl.Event)) (stop func()) {
+	l := &listener{hear}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.listeners[l] = struct{}{}
+	return func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.listeners, l)
+	}
+}
+
+// Flush returns once the listeners have heard all that happened before the call.
+func (m *Monitor) Flush() { m.homeEvents.Drain(m.handleHomeEvent) }
+
+func (m *Monitor) listen(events *rtnl.Events, handle func(*rtnl.Event)) {
+	pace := pacer{credit: drainBurst * drainGap}
+	for events.Wait() == nil {
+		count := events.Drain(handle)
+		pace.charge(time.Now(), min(max(drainGap, time.Duration(count)*eventCharge), longestDrainGap))
+		if pause := time.Until(pace.next()); pause > 0 {
+			select {
+			case <-time.After(pause):
+			case <-m.closing:
+			}
+		}
+	}
+}
+
+// hearPeers subscribes to other namespaces, and reports whether that is allowed.
+func (m *Monitor) hearPeers() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.peerEvents == nil && !m.closed {
+		if events, err := rtnl.SubscribeToPeers(); err == nil {
+			m.peerEvents = events
+			m.running.Go(func() { m.listen(events, m.handlePeerEvent) })
+		}
+	}
+	return m.peerEvents != nil
+}
+
+func (m *Monitor) handleHomeEvent(event *rtnl.Event) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for l := range m.listeners {
+		l.hear(event)
+	}
+	switch event.Kind {
+	case rtnl.EventsLost:
+		// The death of another namespace may be among them.
+		for peer := range m.links {
+			m.doubt(peer)
+		}
+	case rtnl.PeerDied:
+		for _, links := range m.links[event.Peer] {
+			for _, l := range links {
+				m.readSoon(l)
+			}
+		}
+	default:
+		m.dispatch(event)
+	}
+}
+
+func (m *Monitor) handlePeerEvent(event *rtnl.Event) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if event.Kind != rtnl.EventsLost {
+		m.dispatch(event)
+		return
+	}
+	for peer := range m.links {
+		if peer != rtnl.NoPeer {
+			m.doubt(peer)
+		}
+	}
+}
+
+// dispatch has the links read that an event is about.
+func (m *Monitor) dispatch(event *rtnl.Event) {
+	switch event.Kind {
+	case rtnl.LinkChanged, rtnl.LinkRemoved:
+		for _, l := range m.links[event.Peer][event.Link.Index] {
+			m.readSoon(l)
+		}
+		// A macvlan changes the list of the link below it. If that is in another
+		// namespace, our own is the only guess; a poll finds the rest.
+		lower := address{event.Peer, event.Link.Lower}
+		if event.Link.LowerElsewhere {
+			lower.peer = rtnl.NoPeer
+		}
+		if event.Link.Kind != "veth" {
+			m.listChanged(lower)
+		}
+	case rtnl.EntryChanged, rtnl.EntryRemoved:
+		if event.Entry.Listed {
+			m.listChanged(address{event.Peer, event.Entry.Link})
+		}
+	}
+}
+
+func (m *Monitor) listChanged(at address) {
+	for _, l := range m.links[at.peer][at.index] {
+		// Under Settings only the first entry matters, as it makes a TAP promiscuous.
+		if l.detail == Everything || l.locator != nil && !l.state.Promiscuous {
+			m.readSoon(l)
+		}
+	}
+}
+
+// place files a link under the address that its events now come from.
+func (m *Monitor) place(l *Link, to address) {
+	from := l.address
+	if from == to {
+		return
+	}
+	if byIndex := m.links[from.peer]; from.index != 0 {
+		byIndex[from.index] = slices.DeleteFunc(byIndex[from.index], func(other *Link) bool { return other == l })
+		if len(byIndex[from.index]) == 0 {
+			delete(byIndex, from.index)
+		}
+		if len(byIndex) == 0 {
+			delete(m.links, from.peer)
+		}
+	}
+	l.address = to
+	if to.index != 0 {
+		if m.links[to.peer] == nil {
+			m.links[to.peer] = make(map[int][]*Link)
+		}
+		m.links[to.peer][to.index] = append(m.links[to.peer][to.index], l)
+	}
+}

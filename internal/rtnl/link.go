@@ -1,0 +1,144 @@
+package rtnl
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+func linkHeader(family, index int) *nl.IfInfomsg {
+	header := nl.NewIfInfomsg(family)
+	header.Index = int32(index)
+	return header
+}
+
+func nameAttribute(name string) *nl.RtAttr {
+	return nl.NewRtAttr(unix.IFLA_IFNAME, nl.ZeroTerminated(name))
+}
+
+// withoutStatistics spares the kernel adding up counters over all CPUs. It is
+// RTEXT_FILTER_SKIP_STATS.
+func withoutStatistics() *nl.RtAttr { return nl.NewRtAttr(unix.IFLA_EXT_MASK, nl.Uint32Attr(1<<3)) }
+
+// link leaves out RTEXT_FILTER_VF, which costs firmware commands for every VF.
+func (c *Conn) link(parts ...nl.NetlinkRequestData) (netlink.Link, error) {
+	replies, err := c.execute(unix.RTM_GETLINK, 0, unix.RTM_NEWLINK, parts...)
+	if err != nil {
+		return nil, err
+	}
+	if len(replies) != 1 {
+		return nil, fmt.Errorf("got %d replies for one link", len(replies))
+	}
+	return decodeLink(replies[0])
+}
+
+func decodeLink(body []byte) (netlink.Link, error) {
+	return netlink.LinkDeserialize(nil, soundPart(body))
+}
+
+// soundPart cuts off the alternative names at the end of a very long message.
+// Before Linux 5.18 there can be more of them than their attribute's length can
+// say. Those kernels put them after IFLA_AF_SPEC, and newer ones may not.
+func soundPart(body []byte) []byte {
+	if len(body) <= math.MaxUint16 {
+		return body
+	}
+	end, nearEnd := unix.SizeofIfInfomsg, false
+	for kind, value := range attributes(body[end:]) {
+		if kind == unix.IFLA_PROP_LIST && nearEnd {
+			break
+		}
+		nearEnd = nearEnd || kind == unix.IFLA_AF_SPEC
+		end += aligned(unix.SizeofRtAttr + len(value))
+	}
+	return body[:min(end, len(body))]
+}
+
+// LinkByIndex reads a link. A missing one gives ENODEV.
+func (c *Conn) LinkByIndex(index int) (netlink.Link, error) {
+	return c.link(linkHeader(unix.AF_UNSPEC, index))
+}
+
+// LinkByName reads a link. A missing one gives ENODEV.
+func (c *Conn) LinkByName(name string) (netlink.Link, error) {
+	return c.link(linkHeader(unix.AF_UNSPEC, 0), nameAttribute(name))
+}
+
+// LinkInPeer reads a link of another namespace without entering it.
+func (c *Conn) LinkInPeer(peer PeerID, name string) (netlink.Link, error) {
+	return c.link(linkHeader(unix.AF_UNSPEC, 0), nameAttribute(name), targetAttribute(peer))
+}
+
+// Links reads every link, also while others come and go.
+func (c *Conn) Links() ([]netlink.Link, error) { return c.links() }
+
+// TAPs is Links for the tun devices of a namespace; NoPeer is the Conn's own.
+// The kernel sizes a dump's buffers by the links of the Conn's namespace, so in
+// another a TAP with over 30 KiB of alternative names ends the dump early.
+func (c *Conn) TAPs(peer PeerID) ([]netlink.Link, error) {
+	kind := nl.NewRtAttr(unix.IFLA_LINKINFO, nil)
+	kind.AddRtAttr(nl.IFLA_INFO_KIND, nl.ZeroTerminated("tun"))
+	if peer == NoPeer {
+		return c.links(kind)
+	}
+	return c.links(kind, targetAttribute(peer))
+}
+
+func (c *Conn) links(filters ...nl.NetlinkRequestData) ([]netlink.Link, error) {
+	var bodies [][]byte
+	if err := c.dumpLinks(func(body []byte) { bodies = append(bodies, append([]byte(nil), body...)) }, filters...); err != nil {
+		return nil, err
+	}
+	links := make([]netlink.Link, len(bodies))
+	for i, body := range bodies {
+		link, err := decodeLink(body)
+		if err != nil {
+			return nil, fmt.Errorf("list links: %w", err)
+		}
+		links[i] = link
+	}
+	return links, nil
+}
+
+// dumpLinks passes each link's message to each, once. On a busy machine no dump
+// is ever free of interruption. Before Linux 6.6 an interrupted one can skip
+// the link next to one that was deleted, so a second pass fills the gaps.
+func (c *Conn) dumpLinks(each func(body []byte), filters ...nl.NetlinkRequestData) error {
+	// With any mask the kernel sizes its buffers for the largest link
+	// (rtnl_calcit); with none, one that outgrows a page ends the dump.
+	request := append([]nl.NetlinkRequestData{linkHeader(unix.AF_UNSPEC, 0), withoutStatistics()}, filters...)
+	seen := make(map[int]bool)
+	pass := func() error {
+		return c.exchange(unix.RTM_GETLINK, unix.NLM_F_DUMP, unix.RTM_NEWLINK, request, func(body []byte) bool {
+			if len(body) >= unix.SizeofIfInfomsg && !seen[indexIn(body)] {
+				seen[indexIn(body)] = true
+				each(body)
+			}
+			return true
+		})
+	}
+	err := pass()
+	if errors.Is(err, netlink.ErrDumpInterrupted) {
+		err = pass()
+	}
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return fmt.Errorf("list links: %w", err)
+	}
+	return nil
+}
+
+// Move sends a link to another namespace, under a name that need only be free
+// there. If that name is taken (EEXIST), the link may have moved all the same.
+func (c *Conn) Move(index int, target *os.File, name string) error {
+	_, err := c.execute(unix.RTM_SETLINK, unix.NLM_F_ACK, 0, linkHeader(unix.AF_UNSPEC, index),
+		nl.NewRtAttr(unix.IFLA_NET_NS_FD, nl.Uint32Attr(uint32(target.Fd()))), nameAttribute(name))
+	return err
+}
+
+// MAC returns a link's address, or zeros if it is not an Ethernet address.
+func MAC(link netlink.Link) [6]byte { return ethernetAddress(link.Attrs().HardwareAddr) }

@@ -1,0 +1,144 @@
+package rtnl
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+// txDroppedOffset is that of tx_dropped in struct rtnl_link_stats64.
+const txDroppedOffset = 7 * 8
+
+// Summary is what we need to know of a link. It is far cheaper to decode than a
+// netlink.Link.
+type Summary struct {
+	Index int
+	Name  string
+	// Kind is the kernel's name for a virtual link's type, such as "tun" or
+	// "bridge". Hardware has none.
+	Kind string
+	// Lower is the link below this one or, for a veth, its peer. LowerElsewhere
+	// says that it is in another namespace, and numbered by that.
+	Lower          int
+	LowerElsewhere bool
+	Master         int
+
+	Flags             uint32 // IFF_ bits
+	MAC, PermanentMAC [6]byte
+	MTU               int
+	Promiscuity       int
+	XDP               bool
+	// GROMaxSize and GROIPv4MaxSize are 0 on kernels that lack them. A size set
+	// to 0, which allows no merging, is given as 1.
+	GROMaxSize, GROIPv4MaxSize int
+	// Queues counts the descriptors of a multi-queue TAP, enabled or not.
+	Queues int
+	// VLAN is the id of a VLAN device.
+	VLAN      uint16
+	TxDropped uint64
+}
+
+// A Query names one link.
+type Query struct {
+	// Elsewhere says that the link is in the namespace Peer, not in the Conn's.
+	Elsewhere bool
+	Peer      PeerID
+	// Name counts only if Index is 0.
+	Index int
+	Name  string
+	// Counters asks for TxDropped, which may otherwise be 0.
+	Counters bool
+}
+
+// Summary reads one link. A missing one gives ENODEV.
+func (c *Conn) Summary(q Query) (link Summary, err error) {
+	request := []nl.NetlinkRequestData{linkHeader(unix.AF_UNSPEC, q.Index)}
+	if q.Index == 0 {
+		request = append(request, nameAttribute(q.Name))
+	}
+	if q.Elsewhere {
+		request = append(request, targetAttribute(q.Peer))
+	}
+	if !q.Counters {
+		request = append(request, withoutStatistics())
+	}
+	err = c.exchange(unix.RTM_GETLINK, 0, unix.RTM_NEWLINK, request, func(body []byte) bool {
+		link = summarize(body)
+		return true
+	})
+	if err == nil && link.Index == 0 {
+		err = fmt.Errorf("the kernel's reply describes no link: %w", unix.EBADMSG)
+	}
+	return link, err
+}
+
+// Summaries reads every link, also while others come and go.
+func (c *Conn) Summaries() (links []Summary, err error) {
+	err = c.dumpLinks(func(body []byte) { links = append(links, summarize(body)) })
+	return links, err
+}
+
+func summarize(body []byte) (link Summary) {
+	if len(body) < unix.SizeofIfInfomsg {
+		return link
+	}
+	link.Index = indexIn(body)
+	link.Flags = binary.NativeEndian.Uint32(body[linkFlagsOffset:])
+	for kind, value := range attributes(soundPart(body)[unix.SizeofIfInfomsg:]) {
+		switch kind {
+		case unix.IFLA_IFNAME:
+			link.Name = text(value)
+		case unix.IFLA_LINK:
+			link.Lower = number(value)
+		case unix.IFLA_LINK_NETNSID:
+			link.LowerElsewhere = true
+		case unix.IFLA_MASTER:
+			link.Master = number(value)
+		case unix.IFLA_ADDRESS:
+			link.MAC = ethernetAddress(value)
+		case unix.IFLA_PERM_ADDRESS:
+			link.PermanentMAC = ethernetAddress(value)
+		case unix.IFLA_MTU:
+			link.MTU = number(value)
+		case unix.IFLA_PROMISCUITY:
+			link.Promiscuity = number(value)
+		case unix.IFLA_GRO_MAX_SIZE:
+			link.GROMaxSize = max(number(value), 1)
+		case unix.IFLA_GRO_IPV4_MAX_SIZE:
+			link.GROIPv4MaxSize = max(number(value), 1)
+		case unix.IFLA_XDP:
+			for kind, value := range attributes(value) {
+				link.XDP = link.XDP || kind == unix.IFLA_XDP_ATTACHED && number(value) != 0
+			}
+		case unix.IFLA_STATS64:
+			if len(value) >= txDroppedOffset+8 {
+				link.TxDropped = binary.NativeEndian.Uint64(value[txDroppedOffset:])
+			}
+		case unix.IFLA_LINKINFO:
+			link.readKind(value)
+		}
+	}
+	return link
+}
+
+func (s *Summary) readKind(info []byte) {
+	var data []byte
+	for kind, value := range attributes(info) {
+		switch kind {
+		case unix.IFLA_INFO_KIND:
+			s.Kind = text(value)
+		case unix.IFLA_INFO_DATA:
+			data = value
+		}
+	}
+	for kind, value := range attributes(data) {
+		switch {
+		case s.Kind == "tun" && (kind == unix.IFLA_TUN_NUM_QUEUES || kind == unix.IFLA_TUN_NUM_DISABLED_QUEUES):
+			s.Queues += number(value)
+		case s.Kind == "vlan" && kind == unix.IFLA_VLAN_ID:
+			s.VLAN = uint16(number(value))
+		}
+	}
+}

@@ -1,0 +1,91 @@
+package tapns
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/internal/rtnl"
+)
+
+// confirmAlive returns nil if it sees the TAP in a living namespace. The kernel
+// finds a namespace by its PeerID only while that has a user.
+//
+// What the TAP looks like proves nothing against a user who imitates it, and
+// need not: the kernel's answer, not this search, says where the TAP is.
+func (g *Guard) confirmAlive(home *rtnl.Conn, fd int) error {
+	if g.query.Index != 0 {
+		if link, err := home.Summary(g.query); err == nil && link.Kind == "tun" {
+			return nil
+		}
+	}
+	// A search fails too if the name or the MAC changes under it.
+	const attempts = 3
+	for range attempts {
+		tap, err := appearanceOf(fd)
+		if err != nil {
+			return err
+		}
+		if found, err := g.search(home, tap); found || err != nil {
+			return err
+		}
+	}
+	return g.outwait()
+}
+
+// search looks in the last known namespace, and then at home and in its peers.
+func (g *Guard) search(home *rtnl.Conn, tap appearance) (found bool, err error) {
+	if index := tap.indexAt(home, g.query); index != 0 {
+		g.query.Index = index
+		return true, nil
+	}
+	return tap.isNear(home)
+}
+
+func (a appearance) indexAt(conn *rtnl.Conn, query rtnl.Query) int {
+	query.Index, query.Name = 0, a.name
+	if link, err := conn.Summary(query); err == nil && link.Kind == "tun" && link.MAC == a.mac {
+		return link.Index
+	}
+	return 0
+}
+
+// isNear reports whether the TAP is in a Conn's namespace or in one of its peers.
+func (a appearance) isNear(conn *rtnl.Conn) (bool, error) {
+	if a.indexAt(conn, rtnl.Query{}) != 0 {
+		return true, nil
+	}
+	peers, err := conn.Peers()
+	if err != nil {
+		return false, err
+	}
+	// The newest namespace is the likeliest.
+	for _, peer := range slices.Backward(peers) {
+		if a.indexAt(conn, rtnl.Query{Elsewhere: true, Peer: peer}) != 0 {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// outwait gives ErrDying until the TAP has been missing for missingGrace.
+func (g *Guard) outwait() error {
+	if g.missingSince.IsZero() {
+		g.missingSince = time.Now()
+	}
+	if time.Since(g.missingSince) < missingGrace {
+		return ErrDying
+	}
+	return nil
+}
+
+// outwaitPeer is outwait if the last known namespace has died.
+func (g *Guard) outwaitPeer(home *rtnl.Conn) error {
+	loopback := rtnl.Query{Elsewhere: true, Peer: g.query.Peer, Index: 1}
+	if _, err := home.Summary(loopback); errors.Is(err, unix.EINVAL) {
+		return g.outwait()
+	}
+	return nil
+}
