@@ -27,7 +27,7 @@ type queuePair struct {
 }
 
 func (f *Firmware) createQP(r *request) {
-	const ownReceiveRing = 0
+	const ownReceiveRing, serviceUMR = 0, 0xc
 	context := r.in.At(ifc.CreateQPQPC)
 	if context.Has(ifc.QPNoSQ) {
 		f.qps.add(r)
@@ -51,16 +51,26 @@ func (f *Firmware) createQP(r *request) {
 		CQ: &cq.CQ, Ring: nic.Window{Space: rings, Start: start}, Record: record, Blocks: blocks, NoFrames: true,
 		OnFatal: func() { f.announce(queueErrorEvent(kindQP, added.number)) },
 	}}
-	q.Extension = func(wqe []byte) nic.Syndrome {
-		if wqe[wqeOpcode] != opcodeUMR {
-			// This is RDMA, which the model lacks. The driver has made no mistake.
-			return nic.SyndromeOperation
-		}
-		return f.executeUMR(&q.SQ, wqe)
+	// Any other QP wants RDMA, which the model lacks. Its owner has made no mistake.
+	q.Extension = func([]byte) nic.Syndrome { return nic.SyndromeOperation }
+	if context.Get(ifc.QPST) == serviceUMR {
+		q.Extension = func(wqe []byte) nic.Syndrome { return f.executeUMRInAnyPD(&q.SQ, wqe) }
 	}
 	added.value.send = q
 	f.card.AddSQ(&q.SQ)
 	added.release = func() { f.card.RemoveSQ(&q.SQ) }
+}
+
+// executeUMRInAnyPD lets the page list be in any PD. Linux 5.10 reads it through
+// a key that is not in the PD of its QP (create_umr_res), so a card cannot mind.
+func (f *Firmware) executeUMRInAnyPD(q *nic.SQ, wqe []byte) nic.Syndrome {
+	const listKey = umrPages + 4
+	if len(wqe) >= listKey+4 {
+		if k := f.card.Key(be.Uint32(wqe[listKey:])); k != nil {
+			q.PD = k.PD
+		}
+	}
+	return f.executeUMR(q, wqe)
 }
 
 // moveQP returns the handler of a command that changes a QP's state.
@@ -80,9 +90,6 @@ func moveQP(to, from qpState) func(*Firmware, *request) {
 		q := &qp.send.SQ
 		f.card.Drain(q)
 		switch {
-		case from == qpReset:
-			// mlx5_ib names the PD of its QP for UMRs only here.
-			q.PD = nic.PD(r.in.At(ifc.RST2InitQPQPC).Get(ifc.QPPD))
 		case from == qpReadyToReceive:
 			f.card.SetSQState(q, nic.Ready)
 		case to == qpError:

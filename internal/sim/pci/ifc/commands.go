@@ -166,9 +166,6 @@ var (
 	QueryVportStateOutAdminState = Field{0x78, 4}
 	QueryVportStateOutState      = Field{0x7c, 4}
 
-	// rst2init_qp_in
-	RST2InitQPQPC = Field{0xc0, 1856}
-
 	// set_fte_in
 	SetFTEFlowIndex   = Field{0x100, 32}
 	SetFTEFlowContext = Field{0x200, 6144}

@@ -76,7 +76,7 @@ var (
 	RQWQ           = Field{0x180, 1536}
 
 	// qpc
-	QPPD          = Field{0x28, 24}
+	QPST          = Field{0x8, 8}
 	QPLogRQSize   = Field{0x49, 4}
 	QPLogRQStride = Field{0x4d, 3}
 	QPNoSQ        = Field{0x50, 1}
