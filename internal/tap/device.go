@@ -67,7 +67,7 @@ func (d *Device) Created() bool { return d.created }
 // Ours reports whether this or an earlier run made the TAP, rather than the user.
 func (d *Device) Ours() bool { return d.ours }
 
-// Pinned reports whether the TAP was adopted in another namespace, which the
+// Pinned reports whether the TAP was attached to in another namespace, which the
 // Device then keeps alive. The caller must poll NameGone, and Close when it is.
 func (d *Device) Pinned() bool { return d.pinnedPath != "" }
 

@@ -67,6 +67,13 @@ func exists(path string) bool {
 	return err == nil
 }
 
+// mounted reports whether the namespace is given by a mount, which keeps it alive
+// for as long as it is there. A path under /proc goes with one process.
+func (n Namespace) mounted() bool {
+	var stat unix.Stat_t
+	return unix.Lstat(n.path, &stat) == nil && stat.Mode&unix.S_IFMT != unix.S_IFLNK
+}
+
 // String returns the text that was parsed.
 func (n Namespace) String() string { return n.given }
 

@@ -121,6 +121,28 @@ func TestReattachingElsewhere(t *testing.T) {
 	})
 }
 
+func TestMakingATAPInPlace(t *testing.T) {
+	nstest.Run(t, func() {
+		shell(t, "ip netns add a; ip link add t0 type bridge")
+		held, err := os.Open("/run/netns/a")
+		check(t, err)
+		throughProc := parse(t, fmt.Sprintf("/proc/self/fd/%d", held.Fd()))
+		if mustOpen(t, Config{Name: "t1", Queues: 1, Namespace: throughProc, MayPin: true}).Pinned() {
+			t.Error("a path that goes with a process is pinned")
+		}
+		d := mustOpen(t, Config{Name: "t0", Queues: 2, Offload: true, Namespace: parse(t, "a"), MayPin: true})
+		check(t, errors.Join(d.AddQueues(3), held.Close()))
+		expect(t, "ip -n a -d link show t0; ip netns exec a ethtool -k t0", "numqueues 3", "alias rdmatap", "tx-tcp-segmentation: on")
+		if !d.Created() || !d.Pinned() || d.NameGone() {
+			t.Errorf("created %v, pinned %v, name gone %v", d.Created(), d.Pinned(), d.NameGone())
+		}
+		if shell(t, "ip netns del a"); !d.NameGone() {
+			t.Error("the name is not gone")
+		}
+		check(t, d.Close())
+	})
+}
+
 func TestElsewhereWithoutSysAdmin(t *testing.T) {
 	nstest.RunWithout(t, "-sys_admin", func() { shell(t, "ip netns add a") }, func() {
 		d := mustOpen(t, Config{Name: "t0", Queues: 2, Offload: true, Namespace: parse(t, "a")})

@@ -66,7 +66,11 @@ type Config struct {
 	// Namespace is where the TAP is to be. Adopting an idle TAP in another
 	// namespace keeps that alive: see Device.Pinned.
 	Namespace Namespace
-	Adopt     Adoption
+	// MayPin lets a new TAP be made in Namespace rather than moved there, if that
+	// is given by a name or a mounted path. The TAP is then Pinned. A move waits
+	// for an RCU grace period, some 20 ms, and holds up all other link changes.
+	MayPin bool
+	Adopt  Adoption
 }
 
 // Open creates the TAP, or adopts an idle one of that name. It has no carrier,
@@ -111,17 +115,20 @@ func open(config Config, kernel kernel) (*Device, error) {
 
 func (d *Device) open(config Config, target *os.File) error {
 	existing, err := find(config.Name, target)
-	if errors.Is(err, ErrNotFound) {
-		return d.create(config, target)
-	} else if err != nil {
-		return err
-	}
 	switch {
+	case errors.Is(err, ErrNotFound) && target != nil && config.MayPin && config.Namespace.mounted():
+		if err := d.pin(config.Namespace, target); err != nil {
+			return err
+		}
+		return namespace.Do(target, func() error { return d.create(config, nil) })
+	case errors.Is(err, ErrNotFound):
+		return d.create(config, target)
+	case err != nil:
+		return err
 	case config.Adopt == AdoptNone, config.Adopt == AdoptOurs && !config.Mark.owns(existing):
 		return fmt.Errorf("%w by an idle TAP: choose another name, or delete it with `ip link del`", ErrNameTaken)
 	case target != nil:
-		d.pinnedPath = config.Namespace.path
-		if d.pinnedID, err = namespace.Of(target); err != nil {
+		if err := d.pin(config.Namespace, target); err != nil {
 			return err
 		}
 	}
@@ -129,6 +136,12 @@ func (d *Device) open(config Config, target *os.File) error {
 		return err
 	}
 	return d.prepare(config.Offload)
+}
+
+func (d *Device) pin(where Namespace, target *os.File) (err error) {
+	d.pinnedPath = where.path
+	d.pinnedID, err = namespace.Of(target)
+	return err
 }
 
 // find returns the idle TAP of that name, or why there is none.
@@ -169,8 +182,8 @@ func lookUp(name string, target *os.File) (netlink.Link, error) {
 	return conn.LinkInPeer(peer, name)
 }
 
-// create always opens its descriptors at home: they keep alive the namespace
-// that they were opened in, not the one that the TAP is moved to.
+// create makes the TAP in the calling thread's namespace, and moves it to target
+// unless that is nil. Its descriptors keep only the former alive.
 func (d *Device) create(config Config, target *os.File) error {
 	name := config.Name
 	if target != nil {
