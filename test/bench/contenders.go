@@ -82,6 +82,10 @@ func (s *stand) startRdmatap(ctx context.Context, c contender, parent string, mt
 	if c.mode != "" && status.Mode != c.mode {
 		return fmt.Errorf("rdmatap runs in %s mode on this port: leave out the contender %s", status.Mode, c.name)
 	}
+	// As on any NIC, UDP is merged only on request.
+	if output, err := s.near.Site.Command("ethtool", "-K", guestLink, "rx-udp-gro-forwarding", "on").CombinedOutput(); err != nil {
+		return fmt.Errorf("let the TAP merge UDP: %w: %s", err, output)
+	}
 	return nil
 }
 

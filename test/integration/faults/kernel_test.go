@@ -43,6 +43,12 @@ func (s *scene) uses(feature string) bool {
 	return slices.Contains(s.status().Features, feature)
 }
 
+// mergeUDP asks for that, whether or not the kernel can take it.
+func (s *scene) mergeUDP() {
+	s.t.Helper()
+	s.Run(s.Host, "ethtool", "-K", rig.TAP, "rx-udp-gro-forwarding", "on")
+}
+
 func TestOldKernels(t *testing.T) {
 	inEachMode(t, func(t *testing.T, m mode) {
 		for name, kernel := range map[string]func() *fakekernel.Kernel{"5.10": linux510, "6.1": linux61, "no offloads": withoutOffloads} {
@@ -51,6 +57,7 @@ func TestOldKernels(t *testing.T) {
 				s := newScene(t, m, rig.Options{})
 				s.kernel = kernel()
 				s.startUnplugged()
+				s.mergeUDP()
 				s.load()
 				s.assertFeaturesOf(s.kernel)
 
@@ -160,6 +167,7 @@ func TestKernelRejectsMergedFrames(t *testing.T) {
 		s := newScene(t, m, rig.Options{})
 		s.kernel = &fakekernel.Kernel{}
 		s.up()
+		s.mergeUDP()
 		s.load()
 		merged := func() uint64 { return s.stats().Rx().LargeFrames }
 		awaitMerging := func() {
@@ -167,9 +175,7 @@ func TestKernelRejectsMergedFrames(t *testing.T) {
 			s.Eventually("TCP to be merged", func() bool { return merged() > before })
 		}
 		awaitMerging()
-		if !s.uses("udp-merging") {
-			t.Fatal("this test needs a kernel that takes merged UDP: Linux 6.2 or later")
-		}
+		s.Eventually("UDP to be merged, which needs Linux 6.2 or later", func() bool { return s.uses("udp-merging") })
 
 		s.kernel.RejectUDP.Store(true)
 		s.burstOfUDP()

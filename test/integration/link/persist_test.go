@@ -140,7 +140,10 @@ func TestReattachingInAnotherNamespace(t *testing.T) {
 	s.AssertNothingLeft()
 
 	for _, unnamed := range []string{pid(guest), guest.Path()} {
-		s.refused("--name tap0 --persist --netns "+unnamed, "keep the namespace alive", "ip netns attach")
+		n := s.upIn(guest, unnamed, "--persist")
+		n.pingFar()
+		n.Kill()
+		s.AssertNothingLeft()
 	}
 	s.Must(s.NameNamespace(guest, "guest"))
 	n := s.upIn(guest, "guest", "--persist")
