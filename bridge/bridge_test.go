@@ -22,6 +22,8 @@ func open(t *testing.T, sim *simtest.Sim, mode mlx5.Mode) *bridge.Bridge {
 	return b
 }
 
+const workerRound = "worker.(*Worker).round"
+
 // allocationsIn counts what has been allocated under a function. The control
 // loop and the test allocate too, so the process's total would not do.
 func allocationsIn(function string) (count int64) {
@@ -32,7 +34,7 @@ func allocationsIn(function string) (count int64) {
 	for _, record := range records[:n] {
 		frames := runtime.CallersFrames(record.Stack())
 		for frame, more := frames.Next(); more; frame, more = frames.Next() {
-			if frame.Function == "github.com/rdmatap/rdmatap/bridge."+function {
+			if frame.Function == "github.com/rdmatap/rdmatap/bridge/internal/"+function {
 				count += record.AllocObjects
 			}
 		}
@@ -49,14 +51,14 @@ func TestWorkersDoNotAllocate(t *testing.T) {
 			r.SilenceParentARP()
 			b := open(t, r.Sim, mode)
 			r.IP(r.Host, "address add "+rig.TAPIP+"/24 dev "+rig.TAP)
-			if allocationsIn("newWorker") == 0 {
+			if allocationsIn("pump.NewScratch") == 0 {
 				t.Fatal("the profile does not see allocations")
 			}
-			before := allocationsIn("(*worker).run")
+			before := allocationsIn(workerRound)
 			r.Transfer(r.Far, r.Host, rig.TAPIP, 4<<20)
 			r.Transfer(r.Host, r.Far, "192.0.2.2", 4<<20)
 			r.Ping(r.Far, rig.TAPIP)
-			if n := allocationsIn("(*worker).run") - before; n != 0 {
+			if n := allocationsIn(workerRound) - before; n != 0 {
 				t.Errorf("%d allocations", n)
 			}
 			if stats := (rig.Stats{Stats: b.Stats()}); stats.Rx().Bytes < 4<<20 || stats.Tx().Bytes < 4<<20 {

@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -10,18 +9,21 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/rdmatap/rdmatap/bridge/internal/loop"
+	"github.com/rdmatap/rdmatap/bridge/internal/policy"
+	"github.com/rdmatap/rdmatap/bridge/internal/pump"
 	"github.com/rdmatap/rdmatap/internal/tap"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
 // Limits of [Config], and of what follows the TAP.
 const (
-	MinMTU = 68
-	MaxMTU = mlx5.MaxFrameLimit - 22 // less the Ethernet header and two tags
+	MinMTU = policy.MinMTU
+	MaxMTU = loop.MaxMTU
 	MaxCPU = 1023
 	// MaxExtraMACs is how many addresses beside the TAP's own are steered one by
 	// one. With more, the port is made promiscuous where [Trust] allows.
-	MaxExtraMACs = 32
+	MaxExtraMACs = policy.MaxExtraMACs
 )
 
 // Config describes a bridge. Only Parent is needed.
@@ -34,8 +36,8 @@ type Config struct {
 	// Name is the TAP's name. An idle TAP that has it is adopted. The default is
 	// the first free one of rdmatap0, rdmatap1, ...
 	Name string
-	// Link is the name to adopt the TAP under, if it has been renamed since an
-	// earlier run. Name still names the bridge and decides the default MAC.
+	// Link is the TAP's name where that is not Name, as when it has been renamed
+	// since an earlier run. Name still names the bridge and decides the default MAC.
 	Link string
 	// ClaimName, if set, is asked before each default name is tried, so that
 	// the caller can reserve the name or have it skipped.
@@ -49,11 +51,21 @@ type Config struct {
 	// MTU defaults to the parent's. An adopted TAP keeps its own.
 	MTU       int
 	Addresses []netip.Prefix
+	// Gateways get a default route each, at most one for each IP version.
+	Gateways []netip.Addr
 	// Namespace is where the TAP goes: a name of `ip netns`, a process id or a path.
 	Namespace string
 	// Persist keeps the TAP, without carrier, when the bridge ends.
 	Persist bool
-	Trust   Trust
+	// Mark, unless 0, is put on a new TAP where its user cannot change it: it
+	// becomes the TAP's group id. An idle TAP that has it counts as made by a
+	// bridge. It is from 0x70000000 to 0x7ffdffff.
+	Mark  uint32
+	Trust Trust
+	// MaxRateIn and MaxRateOut limit the frames to and from the TAP, in bits per
+	// second; 0 is no limit. The excess is dropped on the way in, and held back
+	// on the way out.
+	MaxRateIn, MaxRateOut uint64
 
 	// NoOffload turns off checksum offload, segmentation and merging.
 	NoOffload bool
@@ -62,58 +74,41 @@ type Config struct {
 	// CPUs pins worker i to CPUs[i modulo len(CPUs)].
 	CPUs []int
 
-	// Logger may be nil.
+	// From, if set, takes over another bridge's TAP in place of making or adopting one.
+	From *Handover
+	// Registry may be nil.
+	Registry Registry
+	// Logger may be nil. The bridge never waits for it, and drops lines if it must.
 	Logger *zap.Logger
+	// Cure, if set, is asked about each problem and warning. What it returns is
+	// added to the text in parentheses. It is meant for a [SettingError].
+	Cure func(error) string
 }
 
-// Validate checks what can be checked without looking at the machine.
-func (c Config) Validate() error {
-	if c.Parent == "" {
-		return errors.New("no parent: name an interface, a verbs device or a PCI address")
-	}
-	for _, name := range []string{c.Name, c.Link} {
-		if err := tap.ValidateName(name); name != "" && err != nil {
-			return err
-		}
-	}
-	if err := c.validateMAC(); err != nil {
-		return err
-	}
-	if c.MTU != 0 && (c.MTU < MinMTU || c.MTU > MaxMTU) {
-		return fmt.Errorf("an MTU of %d: use %d to %d, and at most the parent's", c.MTU, MinMTU, MaxMTU)
-	}
-	for _, address := range c.Addresses {
-		if !address.IsValid() || address.Addr().IsMulticast() || address.Addr().IsUnspecified() {
-			return fmt.Errorf("%s cannot be an interface's address: use a unicast one, such as 192.0.2.10/24", address)
-		}
-	}
-	for _, cpu := range c.CPUs {
-		if cpu < 0 || cpu > MaxCPU {
-			return fmt.Errorf("CPU %d: use 0 to %d", cpu, MaxCPU)
-		}
-	}
-	if c.Trust > TrustOff {
-		return fmt.Errorf("unknown trust %d: use %s", c.Trust, strings.Join(trustNames, ", "))
-	}
-	if c.Port.HearSelf {
-		return errors.New("a bridge must not hear its own frames: unset Port.HearSelf")
-	}
-	return c.Port.Validate()
+// SettingError is an error that another value of a field of [Config] would cure.
+type SettingError = mlx5.SettingError
+
+// Registry keeps each bridge's own MAC from containers behind other bridges, in
+// any process, also while that bridge is stopped or has lost its device.
+type Registry interface {
+	// Reserve is called by Open with the bridge's own MAC. An error ends Open.
+	// Open then waits a second for a container's bridge to give the address up.
+	Reserve(mac net.HardwareAddr) error
+	// Owner names the other bridge whose own MAC this is, or returns "". It is
+	// called by the control loop, and must not block.
+	Owner(mac net.HardwareAddr) string
 }
 
-func (c Config) validateMAC() error {
-	const cure = "use a locally administered unicast address, such as 02:00:5e:10:00:01"
-	switch {
-	case len(c.MAC) == 0:
-		return nil
-	case c.TakeParentMAC:
-		return errors.New("both a MAC and the parent's MAC are asked for: choose one")
-	case len(c.MAC) != len(mlx5.MAC{}) || mlx5.MAC(c.MAC) == mlx5.MAC{}:
-		return fmt.Errorf("%s is no Ethernet address: %s", c.MAC, cure)
-	case c.MAC[0]&1 != 0:
-		return fmt.Errorf("%s is a multicast address: %s", c.MAC, cure)
+func (c Config) internal() loop.Config {
+	return loop.Config{
+		Parent: c.Parent, Port: c.Port, Name: c.Name, Link: c.Link, ClaimName: c.ClaimName,
+		MAC: slices.Clone(c.MAC), TakeParentMAC: c.TakeParentMAC, MTU: c.MTU,
+		Addresses: slices.Clone(c.Addresses), Gateways: slices.Clone(c.Gateways),
+		Namespace: c.Namespace, Persist: c.Persist, Mark: tap.Mark(c.Mark), Trust: policy.Trust(c.Trust),
+		NoOffload: c.NoOffload, RateIn: pump.Rate(c.MaxRateIn), RateOut: pump.Rate(c.MaxRateOut),
+		Workers:  loop.Workers{CPUs: slices.Clone(c.CPUs), BusyPoll: c.BusyPoll},
+		Registry: c.Registry, Logger: c.Logger, Cure: c.Cure,
 	}
-	return nil
 }
 
 // Trust says how far whoever controls the TAP may steer the port.
@@ -125,24 +120,23 @@ const (
 	// TrustOn follows everything.
 	TrustOn
 	// TrustOff pins the MAC, ignores promiscuity and extra MACs, and drops
-	// frames sent from another MAC or, on an access port, with a VLAN tag.
+	// frames sent from another MAC, to the switch itself or, on an access port,
+	// with a VLAN tag.
 	TrustOff
 )
 
-var trustNames = []string{"auto", "on", "off"}
-
 func (t Trust) String() string {
-	if int(t) >= len(trustNames) {
+	if int(t) >= len(policy.TrustNames) {
 		return fmt.Sprintf("Trust(%d)", uint8(t))
 	}
-	return trustNames[t]
+	return policy.TrustNames[t]
 }
 
 // ParseTrust reads what [Trust.String] writes.
 func ParseTrust(name string) (Trust, error) {
-	i := slices.Index(trustNames, name)
+	i := slices.Index(policy.TrustNames, name)
 	if i < 0 {
-		return 0, fmt.Errorf("unknown trust %q: use %s", name, strings.Join(trustNames, ", "))
+		return 0, fmt.Errorf("unknown trust %q: use %s", name, strings.Join(policy.TrustNames, ", "))
 	}
 	return Trust(i), nil
 }

@@ -33,3 +33,26 @@ func Example() {
 	// dial tcp 192.0.2.2:7: connect: connection refused
 	// app0 on mlx5_0 in mode dv
 }
+
+// A program gives each of its tenants an interface, on workers that all share.
+func ExampleGroup() {
+	group, err := bridge.NewGroup(bridge.GroupConfig{Workers: 2})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer group.Close()
+
+	for _, name := range []string{"tenant0", "tenant1"} {
+		b, err := group.Open(bridge.Config{Parent: "mlx0", Name: name, Trust: bridge.TrustOff, MaxRateOut: 100e6})
+		if err != nil {
+			log.Print(err)
+			return
+		}
+		status := b.Status()
+		fmt.Println(status.Link, "has", status.Queues, "queue of", status.RxQueueSize)
+	}
+	// Output:
+	// tenant0 has 1 queue of 256
+	// tenant1 has 1 queue of 256
+}

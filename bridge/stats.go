@@ -1,20 +1,20 @@
 package bridge
 
 import (
-	"sync"
-
-	"go.uber.org/zap"
-
-	"github.com/rdmatap/rdmatap/mlx5"
+	"github.com/rdmatap/rdmatap/bridge/internal/loop"
+	"github.com/rdmatap/rdmatap/bridge/internal/pump"
 )
 
-// Stats counts from the start of the bridge.
+// Stats counts from the start of the bridge, or of the one that it took over from.
 type Stats struct {
 	Queues     []QueueStats `json:"queues"`
 	Recoveries Recoveries   `json:"recoveries"`
 	// OutOfBuffer is the frames that the card dropped because a receive ring was
 	// empty. It has one such counter for all verbs programs on the port.
 	OutOfBuffer uint64 `json:"out_of_buffer"`
+	// OutOfBufferUnknown says that the card's counter cannot be read, so that
+	// OutOfBuffer may be too low.
+	OutOfBufferUnknown bool `json:"out_of_buffer_unknown"`
 	// TAPDropped is the frames that the kernel dropped on their way out, before
 	// a worker could read them.
 	TAPDropped uint64 `json:"tap_dropped"`
@@ -27,7 +27,7 @@ type QueueStats struct {
 }
 
 // DirectionStats counts frames as they are on the wire: those delivered to the
-// TAP, or those handed to the card.
+// TAP, or those handed to the card or to a sibling in a [Group].
 type DirectionStats struct {
 	Frames uint64 `json:"frames"`
 	Bytes  uint64 `json:"bytes"`
@@ -36,9 +36,9 @@ type DirectionStats struct {
 	LargeFrames   uint64 `json:"large_frames"`
 	LargeSegments uint64 `json:"large_segments"`
 	// Drops has every reason that the direction knows. Both: too_long, runt,
-	// ring_reset. Rx: own_frame, tap_down, tap_error. Tx: bad_offload,
-	// spoofed_source, tagged, loop. In Tx, ring_reset counts requests that are
-	// also in Frames and of which some may have left.
+	// ring_reset. Rx: own_frame, tap_down, tap_error, rate_limit. Tx: bad_offload,
+	// spoofed_source, tagged, link_local, loop. In Tx, ring_reset counts requests
+	// that are also in Frames and of which some may have left.
 	Drops map[string]uint64 `json:"drops"`
 }
 
@@ -56,117 +56,18 @@ type Recoveries struct {
 
 // Stats reads the counters. It never disturbs the workers.
 func (b *Bridge) Stats() Stats {
-	stats := Stats{
-		Recoveries:  Recoveries{Rebuilds: b.shared.rebuilds.Load(), Reopens: b.shared.reopens.Load()},
-		OutOfBuffer: b.outside.outOfBuffer(),
-		TAPDropped:  b.tapDropped(),
-	}
-	for i := range b.shared.counters {
-		c := &b.shared.counters[i]
-		queue := QueueStats{Rx: c.rx.read(), Tx: c.tx.read()}
-		for reason, r := range reasons {
-			if r.rx {
-				queue.Rx.Drops[r.name] = c.rx.drops[reason].Load()
-			}
-			if r.tx {
-				queue.Tx.Drops[r.name] = c.tx.drops[reason].Load()
-			}
-		}
-		stats.Queues = append(stats.Queues, queue)
-		stats.Recoveries.SendResets += c.sendResets.Load()
-		stats.Recoveries.ReceiveResets += c.receiveResets.Load()
-		stats.Recoveries.WatchdogResets += c.watchdogResets.Load()
+	s := b.nic.Stats()
+	stats := Stats{Recoveries: Recoveries(s.Recoveries), OutOfBuffer: s.OutOfBuffer, OutOfBufferUnknown: s.OutOfBufferUnknown, TAPDropped: s.TAPDropped}
+	for _, queue := range s.Queues {
+		stats.Queues = append(stats.Queues, QueueStats{Rx: DirectionStats(queue.Rx), Tx: DirectionStats(queue.Tx)})
 	}
 	return stats
 }
 
-func (c *directionCounters) read() DirectionStats {
-	return DirectionStats{
-		Frames: c.frames.Load(), Bytes: c.bytes.Load(),
-		LargeFrames: c.large.Load(), LargeSegments: c.largeSegments.Load(),
-		Drops: map[string]uint64{},
+func (s Stats) internal() loop.Stats {
+	stats := loop.Stats{Recoveries: loop.Recoveries(s.Recoveries), OutOfBuffer: s.OutOfBuffer, TAPDropped: s.TAPDropped}
+	for _, queue := range s.Queues {
+		stats.Queues = append(stats.Queues, loop.QueueStats{Rx: pump.Totals(queue.Rx), Tx: pump.Totals(queue.Tx)})
 	}
-}
-
-// growth follows someone else's counter, which may start over at any time.
-type growth struct {
-	last, total uint64
-	known       bool
-}
-
-// update takes a reading, unless it failed, and returns the growth so far.
-func (g *growth) update(now uint64, err error) uint64 {
-	if err != nil {
-		return g.total
-	}
-	if now < g.last {
-		g.last = 0
-	}
-	if g.known {
-		g.total += now - g.last
-	}
-	g.last, g.known = now, true
-	return g.total
-}
-
-// outsideDrops follows the drops of the card and of the kernel.
-type outsideDrops struct {
-	mu                sync.Mutex
-	location          mlx5.Location
-	card, ring, qdisc growth
-}
-
-func (o *outsideDrops) watchCard(location mlx5.Location) {
-	o.mu.Lock()
-	o.location = location
-	o.mu.Unlock()
-	o.outOfBuffer()
-}
-
-func (o *outsideDrops) outOfBuffer() uint64 {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.card.update(o.location.OutOfBuffer())
-}
-
-func (b *Bridge) tapDropped() uint64 {
-	o := &b.outside
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if link, err := b.tapWatch.Read(); err == nil && !link.Gone {
-		o.ring.update(link.TxDropped, nil)
-		o.qdisc.update(b.tap.QdiscDrops())
-	}
-	return o.ring.total + o.qdisc.total
-}
-
-// reported is the counters as of the last look for drops to warn of.
-type reported struct {
-	drops                 [dropReasons]uint64
-	received, outOfBuffer uint64
-}
-
-// reportDrops does the logging that the workers must not do for each frame.
-func (b *Bridge) reportDrops() {
-	now := reported{outOfBuffer: b.reported.outOfBuffer}
-	for i := range b.shared.counters {
-		c := &b.shared.counters[i]
-		now.received += c.rx.frames.Load()
-		for reason := range now.drops {
-			now.drops[reason] += c.rx.drops[reason].Load() + c.tx.drops[reason].Load()
-		}
-	}
-	for reason, r := range reasons {
-		if r.warning != "" && now.drops[reason] != b.reported.drops[reason] {
-			b.log.limited(r.warning, zap.String("reason", r.name), zap.Uint64("total", now.drops[reason]))
-		}
-	}
-	// Reading it is a firmware command, which an idle bridge can spare the card.
-	if now.received != b.reported.received {
-		if now.outOfBuffer = b.outside.outOfBuffer(); now.outOfBuffer != b.reported.outOfBuffer {
-			b.log.limited("the card is dropping frames for want of receive buffers; more --queues or a larger --rx-queue-size may help",
-				zap.String("reason", "out_of_buffer"), zap.Uint64("total", now.outOfBuffer))
-		}
-	}
-	b.reported = now
+	return stats
 }

@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"sync/atomic"
+	"net/netip"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/offload"
-	"github.com/rdmatap/rdmatap/mlx5"
-	"github.com/rdmatap/rdmatap/rings"
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/bridge/internal/pump"
 )
 
 // MaxTrace is the most frames of one [Bridge.Trace].
@@ -29,6 +29,11 @@ type TraceRecord struct {
 	Source      string `json:"source,omitempty"`
 	Destination string `json:"destination,omitempty"`
 	EtherType   uint16 `json:"ether_type,omitempty"`
+	// VLAN is the frame's outer tag on the wire, if it has one.
+	VLAN *uint16 `json:"vlan,omitempty"`
+	// SourceIP and DestinationIP are those of an IPv4, IPv6 or ARP packet.
+	SourceIP      string `json:"source_ip,omitempty"`
+	DestinationIP string `json:"destination_ip,omitempty"`
 	// Hash is the RSS hash, if the card reported one.
 	Hash *uint32 `json:"hash,omitempty"`
 	// Checksum is, in rx, the card's verdict: "good" or "unverified". In tx it is
@@ -36,112 +41,107 @@ type TraceRecord struct {
 	Checksum string `json:"checksum,omitempty"`
 	// Offload is "merged" for a received frame that went up as one of Segments,
 	// and "lso" or "segmented" for a frame that the card or the worker cut into
-	// Segments.
+	// Segments. It is "sibling" for one that went straight to a TAP of its [Group].
 	Offload  string `json:"offload,omitempty"`
 	Segments int    `json:"segments,omitempty"`
 	// Drop is a reason of [DirectionStats], if the frame was dropped.
 	Drop string `json:"drop,omitempty"`
+	// Data is the start of the frame, if [TraceOptions.Snap] asked for it.
+	Data []byte `json:"data,omitempty"`
 }
 
-// sighting is a record before the work of putting it in words.
-type sighting struct {
-	time                         time.Time
-	direction, checksum, offload string
-	queue, length, segments      int
-	header                       [ethernetHeader]byte
-	hash                         uint32
-	hashed                       bool
-	drop                         dropReason
-}
-
-// tracer has room for all the frames that were asked for, so no worker ever
-// waits for the reader.
-type tracer struct {
-	remaining atomic.Int64
-	sightings chan sighting
+// TraceOptions says what [Bridge.TraceWith] records.
+type TraceOptions struct {
+	// Count is the number of frames, from 1 to [MaxTrace].
+	Count int
+	// DropsOnly leaves out the frames that pass.
+	DropsOnly bool
+	// Snap is how many bytes of each frame to keep. After 64 MiB in all, frames
+	// keep only their headers.
+	Snap int
 }
 
 // Trace calls each for the next count frames. It returns early if each fails,
 // ctx is done or the bridge ends. One trace can run at a time.
 func (b *Bridge) Trace(ctx context.Context, count int, each func(TraceRecord) error) error {
-	if count < 1 || count > MaxTrace {
-		return fmt.Errorf("a trace of %d frames: use 1 to %d", count, MaxTrace)
+	return b.TraceWith(ctx, TraceOptions{Count: count}, each)
+}
+
+// TraceWith is [Bridge.Trace] with further choices.
+func (b *Bridge) TraceWith(ctx context.Context, options TraceOptions, each func(TraceRecord) error) error {
+	if options.Count < 1 || options.Count > MaxTrace {
+		return fmt.Errorf("a trace of %d frames: use 1 to %d", options.Count, MaxTrace)
 	}
-	t := &tracer{sightings: make(chan sighting, count)}
-	t.remaining.Store(int64(count))
-	if !b.shared.tracer.CompareAndSwap(nil, t) {
+	const longestRead = 128 << 10
+	snap := min(max(options.Snap, 0), longestRead)
+	frames, stop, ok := b.nic.Pump().Trace(options.Count, options.DropsOnly, snap)
+	if !ok {
 		return errors.New("another trace is running: wait for it, or stop it")
 	}
-	defer b.shared.tracer.CompareAndSwap(t, nil)
-	for range count {
+	defer stop()
+	for range options.Count {
 		select {
-		case s := <-t.sightings:
-			if err := each(s.record()); err != nil {
+		case frame := <-frames:
+			if err := each(recordOf(&frame, snap)); err != nil {
 				return err
 			}
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-b.done:
+		case <-b.Done():
 			return errors.New("the virtual NIC has ended")
 		}
 	}
 	return nil
 }
 
-func (s sighting) record() TraceRecord {
+func recordOf(t *pump.Traced, snap int) TraceRecord {
 	r := TraceRecord{
-		Time: s.time, Direction: s.direction, Queue: s.queue, Length: s.length,
-		Checksum: s.checksum, Offload: s.offload, Segments: s.segments, Drop: reasons[s.drop].name,
+		Time: t.Time, Direction: t.Direction, Queue: t.Queue, Length: t.Length,
+		Checksum: t.Checksum, Offload: t.Offload, Segments: t.Segments, Drop: t.Drop.String(),
 	}
-	if s.length >= ethernetHeader {
-		r.Destination, r.Source = net.HardwareAddr(s.header[:6]).String(), net.HardwareAddr(s.header[6:12]).String()
-		r.EtherType = binary.BigEndian.Uint16(s.header[12:])
+	head := t.Head[:min(t.Length, len(t.Head))]
+	if snap != 0 {
+		r.Data = t.Data
+		if len(r.Data) == 0 {
+			r.Data = head[:min(len(head), snap)]
+		}
 	}
-	if s.hashed {
-		r.Hash = &s.hash
+	if t.Hashed {
+		r.Hash = &t.Hash
 	}
+	if t.StrippedVLAN != 0 {
+		r.VLAN = &t.StrippedVLAN
+	}
+	r.describe(head)
 	return r
 }
 
-func (w *worker) trace(frame []byte, s sighting) {
-	left := w.tracer.remaining.Add(-1)
-	if left == 0 { // off again, however slow the reader is
-		w.shared.tracer.CompareAndSwap(w.tracer, nil)
+// describe fills in what the start of a frame says.
+func (r *TraceRecord) describe(head []byte) {
+	const etherTypeAt, tagSize, vlanMask = 12, 4, 0x0fff
+	if len(head) < etherTypeAt+2 {
+		return
 	}
-	if left >= 0 {
-		s.time, s.queue, s.length = time.Now(), w.index, len(frame)
-		copy(s.header[:], frame)
-		w.tracer.sightings <- s
+	r.Destination, r.Source = net.HardwareAddr(head[:6]).String(), net.HardwareAddr(head[6:12]).String()
+	r.EtherType = binary.BigEndian.Uint16(head[etherTypeAt:])
+
+	kind, packet := r.EtherType, head[etherTypeAt+2:]
+	for (kind == unix.ETH_P_8021Q || kind == unix.ETH_P_8021AD) && len(packet) >= tagSize {
+		if r.VLAN == nil {
+			r.VLAN = new(binary.BigEndian.Uint16(packet) & vlanMask)
+		}
+		kind, packet = binary.BigEndian.Uint16(packet[2:]), packet[tagSize:]
+	}
+	if at, known := addressesAt[kind]; known && len(packet) >= at.destination+at.size {
+		source, _ := netip.AddrFromSlice(packet[at.source:][:at.size])
+		destination, _ := netip.AddrFromSlice(packet[at.destination:][:at.size])
+		r.SourceIP, r.DestinationIP = source.String(), destination.String()
 	}
 }
 
-func (w *worker) traceReceived(frame *mlx5.Frame, together int, drop dropReason) {
-	s := sighting{direction: "rx", checksum: "unverified", hash: frame.Hash, hashed: frame.Flags&rings.Hashed != 0, drop: drop}
-	if frame.Flags&rings.ChecksumGood != 0 {
-		s.checksum = "good"
-	}
-	if together > 1 {
-		s.offload, s.segments = "merged", together
-	}
-	w.trace(frame.Data, s)
-}
-
-// traceSent needs the frame's first packet in hand.
-func (w *worker) traceSent(frame []byte, header offload.VirtioHeader, segments int) {
-	s := sighting{direction: "tx", checksum: "none"}
-	if w.out.packet.Checksum {
-		s.checksum = "card"
-	} else if header.Flags()&offload.NeedsChecksum != 0 {
-		s.checksum = "software"
-	}
-	if w.out.packet.MSS != 0 {
-		s.offload, s.segments = "lso", segments
-	} else if segments > 1 {
-		s.offload, s.segments = "segmented", segments
-	}
-	w.trace(frame, s)
-}
-
-func (w *worker) traceUnsent(frame []byte, drop dropReason) {
-	w.trace(frame, sighting{direction: "tx", drop: drop})
+// addressesAt says where each kind of packet has its IP addresses.
+var addressesAt = map[uint16]struct{ source, destination, size int }{
+	unix.ETH_P_IP:   {12, 16, 4},
+	unix.ETH_P_IPV6: {8, 24, 16},
+	unix.ETH_P_ARP:  {14, 24, 4},
 }

@@ -67,7 +67,7 @@ func (o upOptions) run(command *cobra.Command) error {
 	} else if o.detach {
 		ready = leaveCaller()
 	}
-	o.bridge.Logger = newLogger(command.ErrOrStderr(), o.logLevel, o.logJSON)
+	o.bridge.Logger, o.bridge.Cure = newLogger(command.ErrOrStderr(), o.logLevel, o.logJSON), cure
 	err := runDaemon(ctx, o, ready)
 	if err != nil && o.logJSON {
 		o.bridge.Logger.Error("failed", zap.String("error", withCures(err)))

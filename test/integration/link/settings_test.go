@@ -108,9 +108,8 @@ func TestRebuildKeepsTheRules(t *testing.T) {
 	n.awaitRebuild()
 	n.expect(extraMAC, toTAP)
 	n.expect(stranger, toBoth)
-	if after := s.Counters().Objects; after != before {
-		t.Errorf("the card has %+v, and had %+v", after, before)
-	}
+	// The old queues are destroyed beside the new ones' work.
+	s.Await("the card to hold what it did before", func(c control.Counters) bool { return c.Objects == before })
 }
 
 func TestDownAndUp(t *testing.T) {

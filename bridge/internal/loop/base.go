@@ -1,0 +1,157 @@
+package loop
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/rdmatap/rdmatap/bridge/internal/policy"
+	"github.com/rdmatap/rdmatap/bridge/internal/pump"
+	"github.com/rdmatap/rdmatap/mlx5"
+)
+
+// openBase opens the device afresh, under the name that it has now. A port that
+// has no queues and cannot be found counts as gone.
+func (p *port) openBase(config mlx5.Config) (*mlx5.Port, error) {
+	err := p.refresh()
+	switch {
+	case err == nil:
+		return mlx5.Open(p.location, config)
+	case p.base == nil && !errors.Is(err, mlx5.ErrGone):
+		return nil, fmt.Errorf("%w: %w", mlx5.ErrGone, err)
+	}
+	return nil, err
+}
+
+// useBase makes a running set the port's base, and moves the NICs' readers to it.
+func (p *port) useBase(fresh *queueSet) error {
+	p.base, p.linkKnown = fresh, false
+	fresh.forwardEvents(p.wake)
+	var errs []error
+	for _, n := range p.nics {
+		errs = append(errs, n.startReaders())
+	}
+	return errors.Join(errs...)
+}
+
+// repairBase gives a group's port a base, if it has none that serves.
+func (p *port) repairBase() error {
+	if !p.loop.shared() || len(p.nics) == 0 && p.base == nil {
+		return nil
+	}
+	state := policy.Queues{State: policy.QueuesMissing}
+	if p.base != nil {
+		if err := noteFailure(p.base, &p.rebuilding, p.wake); err != nil {
+			return err
+		}
+		state = p.base.observe()
+	}
+	if !state.Needed(mlx5.LargestFrame(p.parentLink.MTU)) {
+		return nil
+	}
+	if p.rebuilding.waiting() {
+		return p.err
+	}
+	err := p.replaceBase(p.baseConfig)
+	if err != nil {
+		p.rebuilding.later(p.wake)
+	}
+	return err
+}
+
+// replaceBase makes a group's send rings and multicast rings anew. The NICs'
+// own rings follow in their rounds.
+func (p *port) replaceBase(config mlx5.Config) error {
+	config.Queues, config.MaxFrame = len(p.loop.pool), mlx5.LargestFrame(p.parentLink.MTU)
+	opened, err := p.openBase(config)
+	if errors.Is(err, mlx5.ErrUnsupported) && config.Queues > 1 { // a card without RSS has one queue
+		config.Queues = 1
+		opened, err = p.openBase(config)
+	}
+	if err != nil {
+		return fmt.Errorf("make the port's shared queues: %w", err)
+	}
+
+	fresh := newQueueSet(opened, nil, p.log)
+	fresh.threads = p.loop.pool[:config.Queues]
+	ring := func(hardware *pump.Hardware, scratch *pump.Scratch) *pump.Ring {
+		return pump.NewMulticastRing(hardware, scratch, &p.siblings)
+	}
+	if err := fresh.start(ring, mlx5.Filter{Multicast: p.modes().Multicast}, p.wake); err != nil {
+		p.loop.retire(fresh, toNobody, p.noteStuck)
+		return fmt.Errorf("start the port's shared queues: %w", err)
+	}
+	old := p.base
+	p.baseConfig = config
+	err = p.useBase(fresh)
+	if old != nil {
+		p.loop.retire(old, toSuccessor, p.noteStuck)
+	}
+	p.wakeNICs()
+	return err
+}
+
+// fitBase makes sure that a group's port has a base that suits all its NICs.
+// Their send rings are shared, so those are as long as any NIC asks, and driven
+// through libibverbs only if all ask for that.
+func (p *port) fitBase() error {
+	if !p.loop.shared() {
+		return nil
+	}
+	wanted := mlx5.Config{Mode: mlx5.ModeVerbs, NoLoopback: true}
+	for _, n := range p.nics {
+		if n.config.Port.Mode != mlx5.ModeVerbs {
+			wanted.Mode = mlx5.ModeAuto
+		}
+		wanted.NoLoopback = wanted.NoLoopback && n.config.Port.NoLoopback
+		if size := n.config.Port.TxQueueSize; size > max(wanted.TxQueueSize, mlx5.DefaultQueueSize) {
+			wanted.TxQueueSize = size
+		}
+	}
+	now := p.baseConfig
+	if p.base != nil && !p.base.failed && wanted.Mode == now.Mode && wanted.NoLoopback == now.NoLoopback && wanted.TxQueueSize <= now.TxQueueSize {
+		return nil
+	}
+	return p.replaceBase(wanted)
+}
+
+// modes is the classes of frames that some NIC's rules copy.
+func (p *port) modes() (modes mlx5.Filter) {
+	for _, n := range p.nics {
+		modes.Multicast = modes.Multicast || n.installed.Multicast
+		modes.Promiscuous = modes.Promiscuous || n.installed.Promiscuous
+	}
+	return modes
+}
+
+// updateSwitch shows the workers of a group which NIC gets which frames.
+func (p *port) updateSwitch() {
+	p.followed = false
+	if !p.loop.shared() {
+		return
+	}
+	members := make([]*pump.Member, 0, len(p.nics))
+	for _, n := range p.nics {
+		if n.member != nil {
+			members = append(members, n.member)
+		}
+	}
+	p.siblings.Set(members)
+}
+
+// follow asks for the classes of frames that the NICs' filters use. The card's
+// rules only sort the frames that reach its PCI function; on a VF it is the
+// parent's address lists and modes that let them in.
+func (p *port) follow() error {
+	if p.followed || p.state != portAttached {
+		return nil
+	}
+	modes := p.modes()
+	var steerErr error
+	if p.loop.shared() && p.base != nil {
+		steerErr = p.base.port.Steer(mlx5.Filter{Multicast: modes.Multicast})
+	}
+	multicastErr := p.parent.SetAllMulticast(modes.Multicast)
+	err := errors.Join(steerErr, multicastErr, p.parent.SetPromiscuous(modes.Promiscuous))
+	p.followed = err == nil
+	return err
+}

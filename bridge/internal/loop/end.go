@@ -1,0 +1,133 @@
+package loop
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/rdmatap/rdmatap/internal/tap"
+	"github.com/rdmatap/rdmatap/mlx5"
+)
+
+// ending is why a NIC ends.
+type ending uint8
+
+const (
+	closed ending = iota
+	// replaced: another process has taken over the TAP, and has rules of its own.
+	replaced
+)
+
+// Close ends the NIC. With remove, a persistent TAP that a NIC made goes too.
+func (n *NIC) Close(remove bool) error {
+	if remove {
+		n.remove.Store(true)
+	}
+	n.end(closed)
+	return n.Wait()
+}
+
+// Wait waits until the NIC has ended, and returns what went wrong in that.
+func (n *NIC) Wait() error {
+	<-n.done
+	return n.endErr
+}
+
+// end has the NIC released, once. It does not wait, so the loop may call it.
+func (n *NIC) end(why ending) {
+	n.endOnce.Do(func() {
+		go func() {
+			<-n.opened
+			n.endErr = n.releaseAll(why)
+			l := n.loop
+			l.mu.Lock()
+			delete(l.open, n)
+			l.mu.Unlock()
+			if !l.shared() {
+				l.shutDown()
+			}
+			close(n.done)
+		}()
+	})
+}
+
+// releaseAll closes whatever is open, the rules before the addresses that they use.
+func (n *NIC) releaseAll(why ending) error {
+	var destroyed <-chan error
+	errs := []error{n.loop.call(func() (err error) {
+		n.phase = ended
+		n.borrowed = n.borrowed || why == replaced
+		n.again.reset()
+		n.recovery.retry.reset()
+		if n.port == nil {
+			return nil
+		}
+		for _, r := range n.readers {
+			r.thread.Do(r.Flush)
+		}
+		destroyed = n.dropQueues(handOver(why == replaced))
+		return n.leavePort()
+	})}
+
+	if n.watch != nil {
+		if why == replaced {
+			n.counters.tapDropped(n) // for the final counters
+		}
+		n.watch.Close()
+	}
+	if n.tap != nil {
+		errs = append(errs, n.loop.slowly(n.closeTAP))
+	}
+	if destroyed != nil {
+		// Queues that are stuck have been reported, and must not keep the NIC from ending well.
+		if err := <-destroyed; !errors.Is(err, mlx5.ErrStuck) {
+			errs = append(errs, err)
+		}
+	}
+	if n.closeLog != nil {
+		n.closeLog()
+	}
+	return errors.Join(errs...)
+}
+
+// leavePort gives back the addresses of a NIC that has no queues.
+func (n *NIC) leavePort() error {
+	p := n.port
+	p.nics = slices.DeleteFunc(p.nics, func(other *NIC) bool { return other == n })
+	maps.DeleteFunc(p.pinned, func(_ mlx5.MAC, owner *NIC) bool { return owner == n })
+	if !n.loop.shared() {
+		p.close()
+		return nil
+	}
+
+	// A worker may be in the middle of a round in which it writes to this TAP.
+	for _, t := range n.loop.pool {
+		t.Do(func() {})
+	}
+	var errs []error
+	for _, mac := range slices.Clone(n.claimed) {
+		errs = append(errs, n.release(mac))
+		delete(p.claims, mac)
+	}
+	if len(p.nics) == 0 {
+		p.unusedSince = time.Now()
+	}
+	if p.follow() != nil {
+		p.wake() // which tries again, and tells of the error
+	}
+	return errors.Join(errs...)
+}
+
+func (n *NIC) closeTAP() error {
+	if n.borrowed {
+		return n.tap.Release()
+	}
+	var err error
+	if n.remove.Load() && n.tap.Ours() {
+		if err = n.tap.SetPersist(false); errors.Is(err, tap.ErrGone) {
+			err = nil
+		}
+	}
+	return errors.Join(err, n.tap.Close())
+}

@@ -1,0 +1,148 @@
+package loop
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"slices"
+
+	"github.com/rdmatap/rdmatap/bridge/internal/policy"
+	"github.com/rdmatap/rdmatap/internal/tap"
+	"github.com/rdmatap/rdmatap/mlx5"
+)
+
+// Record is what a NIC tells the one that takes over its TAP. Every later
+// release reads it, so a field never changes its name or meaning.
+type Record struct {
+	Name string `json:"name"`
+	// TAP and Files are those of tap.Device.Export.
+	TAP   []byte     `json:"tap"`
+	Files []*os.File `json:"-"`
+
+	// ParentIndex is the interface on which the addresses in Claimed are held.
+	ParentIndex int        `json:"parent_index"`
+	Claimed     []mlx5.MAC `json:"claimed"`
+	PinnedMAC   mlx5.MAC   `json:"pinned_mac"`
+
+	Carrier    bool           `json:"carrier"`
+	WantedMTU  int            `json:"wanted_mtu"`
+	ImposedMTU int            `json:"imposed_mtu"`
+	Addresses  []netip.Prefix `json:"addresses"`
+}
+
+// Offer describes the NIC for a successor, and goes on as before. The caller closes the files.
+func (n *NIC) Offer() (record Record, err error) {
+	err = n.call(func() (err error) {
+		if n.phase == joining {
+			return errors.New("the NIC is still being taken over from another process")
+		}
+		record = Record{
+			Name: n.name, ParentIndex: n.port.location.Index, Claimed: slices.Clone(n.claimed), PinnedMAC: n.pinned,
+			Carrier: n.carrier, WantedMTU: n.mtu.Wanted, ImposedMTU: n.mtu.Imposed, Addresses: n.config.Addresses,
+		}
+		record.TAP, record.Files, err = n.tap.Export()
+		return err
+	})
+	return record, err
+}
+
+// Retire ends a NIC whose successor runs. It delivers and sends all that its
+// rings hold, and leaves the TAP as it is.
+func (n *NIC) Retire() error {
+	n.end(replaced)
+	return n.Wait()
+}
+
+// inherit takes on the predecessor's state.
+func (n *NIC) inherit(from *Record) {
+	n.pinned, n.carrier, n.formerAddresses = from.PinnedMAC, from.Carrier, from.Addresses
+	n.mtu = policy.MTU{Wanted: max(from.WantedMTU, policy.MinMTU), Imposed: from.ImposedMTU}
+	if from.ParentIndex == n.port.location.Index {
+		n.inherited = from.Claimed
+	}
+	n.persistent = n.config.Persist || !n.tap.Ours()
+	n.counters.tapDropped(n) // drops so far are in the predecessor's counters
+}
+
+// Commit puts a joining NIC in charge of its TAP, and gives that the settings
+// that had to wait. The NIC runs on even if one of them fails.
+func (n *NIC) Commit() error {
+	err := n.call(func() error {
+		if n.phase != joining {
+			return errors.New("the NIC is not taking over from another")
+		}
+		n.phase, n.borrowed, n.inherited, n.pinned = running, false, nil, n.pinnedNext
+		err := n.applyInheritedSettings()
+		n.touched.Store(true)
+		n.converge()
+		return err
+	})
+	if err == nil {
+		n.awaitAddresses()
+	}
+	return err
+}
+
+func (n *NIC) applyInheritedSettings() error {
+	c := &n.config
+	var errs []error
+	if n.tap.Ours() {
+		errs = append(errs, n.tap.SetPersist(c.Persist))
+	}
+	if n.link.MAC != n.pinned {
+		errs = append(errs, n.tap.SetMAC(n.pinned))
+	}
+	if c.MTU != 0 {
+		errs = append(errs, n.setWantedMTU(c.MTU))
+	}
+	if n.tap.Features().Checksum == c.NoOffload {
+		errs = append(errs, n.tap.SetOffload(!c.NoOffload))
+	}
+	errs = append(errs, n.growTAP())
+
+	// What both were told to add is left alone, as the TAP's user has it by now.
+	changed := n.link.MAC != n.pinned
+	for _, address := range n.formerAddresses {
+		if !slices.Contains(c.Addresses, address) {
+			errs = append(errs, n.tap.RemoveAddress(address))
+		}
+	}
+	for _, address := range c.Addresses {
+		if !slices.Contains(n.formerAddresses, address) {
+			errs = append(errs, n.tap.AddAddress(address))
+			changed = true
+		}
+	}
+	if n.link.Up {
+		errs = append(errs, n.addGateways())
+	}
+	errs = append(errs, n.readTAP())
+	if changed && n.link.Up && n.carrier {
+		n.converge() // the answers need the new address's rules
+		errs = append(errs, n.tap.Announce())
+	}
+	return errors.Join(errs...)
+}
+
+func (n *NIC) setWantedMTU(mtu int) error {
+	if mtu != n.link.MTU {
+		if err := n.tap.SetMTU(mtu); err != nil {
+			return err
+		}
+	}
+	n.mtu, n.link.MTU = policy.MTU{Wanted: mtu}, mtu
+	return nil
+}
+
+// growTAP gives the TAP a queue for each of the card's, where it can have more.
+// It never takes one away, since that would drop the frames in it.
+func (n *NIC) growTAP() error {
+	if n.queues == nil || len(n.queues.rings) <= len(n.tap.Queues()) {
+		return nil
+	}
+	err := n.tap.AddQueues(len(n.queues.rings))
+	if errors.Is(err, tap.ErrFixedQueues) {
+		return nil
+	}
+	return errors.Join(err, n.startReaders())
+}

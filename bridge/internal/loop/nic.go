@@ -1,0 +1,159 @@
+package loop
+
+import (
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+
+	"go.uber.org/zap"
+
+	"github.com/rdmatap/rdmatap/bridge/internal/eventlog"
+	"github.com/rdmatap/rdmatap/bridge/internal/policy"
+	"github.com/rdmatap/rdmatap/bridge/internal/pump"
+	"github.com/rdmatap/rdmatap/internal/linkmon"
+	"github.com/rdmatap/rdmatap/internal/tap"
+	"github.com/rdmatap/rdmatap/mlx5"
+)
+
+// Config is a valid bridge.Config, whose fields are described there.
+type Config struct {
+	Parent string
+	Port   mlx5.Config
+
+	Name, Link    string
+	ClaimName     func(name string) (free bool, err error)
+	MAC           net.HardwareAddr
+	TakeParentMAC bool
+	MTU           int
+	Addresses     []netip.Prefix
+	Gateways      []netip.Addr
+	Namespace     string
+	Persist       bool
+	Mark          tap.Mark
+	Trust         policy.Trust
+
+	NoOffload       bool
+	RateIn, RateOut pump.Rate
+	Workers         Workers
+
+	Registry Registry
+	Logger   *zap.Logger
+	Cure     func(error) string
+}
+
+// phase is where a NIC is in its life.
+type phase uint8
+
+const (
+	// opening: Open is setting it up, and no rounds run.
+	opening phase = iota
+	// joining: it runs beside the process that it takes over from, which is
+	// still in charge of the TAP's settings.
+	joining
+	running
+	ended
+)
+
+// NIC is one virtual NIC. Its exported methods are safe for concurrent use.
+type NIC struct {
+	// These do not change once Open has returned.
+	loop     *Loop
+	name     string
+	log      *eventlog.Log
+	closeLog func()
+	tap      *tap.Device
+	watch    *linkmon.Link
+	port     *port
+	pump     *pump.NIC
+	// firstWorker is the shared worker that has the first queue.
+	firstWorker int
+
+	due bool // guarded by the loop's mutex
+	// touched is set when the TAP may have been changed, though it may look the same.
+	touched atomic.Bool
+	// stuck is set for good once queues could not be destroyed.
+	stuck    atomic.Pointer[error]
+	status   atomic.Pointer[Status]
+	changed  chan struct{}
+	counters counters
+
+	// The life cycle's own.
+	opened  chan struct{}
+	endOnce sync.Once
+	remove  atomic.Bool
+	done    chan struct{}
+	endErr  error
+
+	// The rest belongs to the loop.
+	config     Config
+	phase      phase
+	persistent bool
+	// borrowed is set while the TAP is another process's, and must be left as it is.
+	borrowed bool
+	again    retry
+
+	// link is the TAP's last good reading, and linkErr is set while that may be out of date.
+	link     linkmon.State
+	linkErr  error
+	looped   bool
+	offloads tap.Features
+	// pinned is the NIC's own address. While it is joining, that is still its
+	// predecessor's, and pinnedNext is the one to come.
+	pinned, pinnedNext mlx5.MAC
+	// claimed are the addresses that it holds on the parent, and inherited those
+	// that its predecessor holds. refused is as of the latest round.
+	claimed, inherited []mlx5.MAC
+	refused            map[mlx5.MAC]error
+	// formerAddresses are those that its predecessor was told to give the TAP.
+	formerAddresses []netip.Prefix
+
+	queues   *queueSet // nil while there are none
+	recovery recovery
+	readers  []reader
+	pacers   []*pump.Pacer
+	member   *pump.Member
+
+	// What the loop has put in place.
+	installed    mlx5.Filter
+	rulesInDoubt bool
+	mtu          policy.MTU
+	maxFrame     int
+	carrier      bool
+	mbps         int
+	speedSet     bool
+
+	warnings warnings
+}
+
+func (n *NIC) active() bool { return n.phase == joining || n.phase == running }
+
+// Done is closed once the NIC has ended and released everything.
+func (n *NIC) Done() <-chan struct{} { return n.done }
+
+// Changed is ready when the status may have changed.
+func (n *NIC) Changed() <-chan struct{} { return n.changed }
+
+// Pump is the NIC's data path, for tracing.
+func (n *NIC) Pump() *pump.NIC { return n.pump }
+
+// Loop is the loop that runs the NIC.
+func (n *NIC) Loop() *Loop { return n.loop }
+
+// call runs work on the loop, unless the NIC has ended.
+func (n *NIC) call(work func() error) error {
+	return n.loop.call(func() error {
+		if n.phase == ended {
+			return errEnded
+		}
+		return work()
+	})
+}
+
+// detail is how closely a TAP is followed. What the trust level ignores is not read.
+func detail(trust policy.Trust) linkmon.Detail {
+	if trust == policy.TrustOff {
+		return linkmon.Settings
+	}
+	return linkmon.Everything
+}

@@ -1,0 +1,251 @@
+package loop
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/rdmatap/rdmatap/bridge/internal/policy"
+	"github.com/rdmatap/rdmatap/internal/parent"
+	"github.com/rdmatap/rdmatap/internal/setting"
+	"github.com/rdmatap/rdmatap/mlx5"
+)
+
+// yieldTime is how long another process takes to notice that a container's
+// address has become an instance's own: a poll and a round.
+const yieldTime = time.Second
+
+// Open makes a NIC. With a record, it takes over the TAP of another process's
+// NIC, and runs beside that until [NIC.Commit]. After an error nothing is left behind.
+func (l *Loop) Open(config Config, from *Record) (*NIC, error) {
+	n := &NIC{loop: l, config: config, changed: make(chan struct{}, 1), opened: make(chan struct{}), done: make(chan struct{})}
+	if err := l.admit(n); err != nil {
+		return nil, err
+	}
+	err := n.open(from)
+	close(n.opened)
+	if err != nil {
+		n.end(closed)
+		_ = n.Wait() // the first error is the one to tell
+		return nil, err
+	}
+	return n, nil
+}
+
+func (l *Loop) admit(n *NIC) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case l.closing:
+		return errors.New("the group has been closed")
+	case len(l.open) >= MaxNICs:
+		return fmt.Errorf("one process serves at most %d NICs: remove one first", MaxNICs)
+	}
+	l.open[n] = true
+	return nil
+}
+
+// open does all that can be refused before it changes an adopted TAP.
+func (n *NIC) open(from *Record) error {
+	var location mlx5.Location
+	err := n.loop.slowly(func() (err error) {
+		if location, err = n.findParent(); err != nil {
+			return err
+		}
+		return n.openTAP(location, from)
+	})
+	if err != nil {
+		return err
+	}
+	if err := n.claimOwnMAC(location, from); err != nil {
+		return err
+	}
+	if err := n.call(func() error { return n.makeFirstQueues(from) }); err != nil {
+		return err
+	}
+	if from != nil {
+		return n.call(func() error { return n.begin(joining) })
+	}
+
+	if err := n.loop.slowly(func() error { return n.setUpTAP(location) }); err != nil {
+		return err
+	}
+	if err := n.call(func() error { return n.begin(running) }); err != nil {
+		return err
+	}
+	// Only now, so that a start that fails or is killed leaves no TAP.
+	if n.config.Persist {
+		if err := n.tap.SetPersist(true); err != nil {
+			return err
+		}
+	}
+	n.awaitAddresses()
+	return nil
+}
+
+func (n *NIC) findParent() (mlx5.Location, error) {
+	location, err := mlx5.Find(n.config.Parent)
+	if err != nil {
+		return location, err
+	}
+	return location, errors.Join(checkMTU(n.config.MTU, location), n.config.Workers.Check())
+}
+
+func checkMTU(mtu int, location mlx5.Location) error {
+	if mtu <= location.MTU {
+		return nil
+	}
+	err := fmt.Errorf("an MTU of %d is above the %d of %q: use at most that, or raise the parent's MTU first", mtu, location.MTU, location.Interface)
+	return setting.Cure(err, setting.MTU, fmt.Sprint(location.MTU))
+}
+
+// claimOwnMAC joins the port, settles the NIC's address, and makes sure that nobody has it.
+func (n *NIC) claimOwnMAC(location mlx5.Location, from *Record) error {
+	var mac mlx5.MAC
+	err := n.call(func() (err error) {
+		if err := n.join(location); err != nil {
+			return err
+		}
+		mac, err = n.chooseMAC(from)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	registry := n.config.Registry
+	if registry != nil {
+		if err := registry.Reserve(mac[:]); err != nil {
+			return err
+		}
+	}
+
+	const pause = 50 * time.Millisecond
+	for deadline := time.Now().Add(yieldTime); ; time.Sleep(pause) {
+		var heldHere bool
+		err = n.call(func() error {
+			err := n.pin(mac, from)
+			heldHere = n.port.claims[mac] != nil
+			return err
+		})
+		if !errors.Is(err, parent.ErrInUse) {
+			return err
+		}
+		if registry == nil || heldHere || n.config.TakeParentMAC || time.Now().After(deadline) {
+			return setting.Cure(fmt.Errorf("%w: choose another", err), setting.MAC, "")
+		}
+	}
+}
+
+// join puts the NIC on its port, and on the shared worker that has the fewest.
+func (n *NIC) join(location mlx5.Location) error {
+	p, err := n.loop.portAt(location, n.log)
+	if err != nil {
+		return err
+	}
+	if n.loop.shared() {
+		loads := make([]int, len(n.loop.pool))
+		for _, other := range p.nics {
+			loads[other.firstWorker]++
+		}
+		n.firstWorker = slices.Index(loads, slices.Min(loads))
+	}
+	n.port = p
+	p.nics = append(p.nics, n)
+	n.counters.start(n)
+	return nil
+}
+
+var errLostAtStart = fmt.Errorf("%w: it went during the start", mlx5.ErrGone)
+
+func (n *NIC) chooseMAC(from *Record) (mlx5.MAC, error) {
+	p, c := n.port, &n.config
+	var mac mlx5.MAC
+	switch {
+	case c.TakeParentMAC:
+		return p.parentLink.MAC, nil
+	case len(c.MAC) != 0:
+		mac = mlx5.MAC(c.MAC)
+	case (from != nil || !n.tap.Created()) && c.Trust != policy.TrustOff: // or the untrusted side could choose it between runs
+		mac = n.link.MAC
+	default:
+		permanent, err := p.parent.PermanentMAC()
+		if err != nil {
+			return mac, err
+		}
+		mac = deriveMAC(permanent, n.name)
+	}
+	if mac == p.parentLink.MAC {
+		err := fmt.Errorf("%s is the parent's own MAC, so the host would lose its traffic: choose another, or take it over on purpose", net.HardwareAddr(mac[:]))
+		return mac, setting.Cure(err, setting.TakeParentMAC, "")
+	}
+	return mac, nil
+}
+
+// pin makes an address the NIC's own, and claims it.
+func (n *NIC) pin(mac mlx5.MAC, from *Record) error {
+	p := n.port
+	if p.state != portAttached {
+		return errLostAtStart
+	}
+	if owner := p.pinned[mac]; owner != nil && owner != n {
+		return usedBy(mac, owner.name)
+	}
+	p.pinned[mac] = n
+	n.pinned, n.pinnedNext = mac, mac
+	if from != nil {
+		n.inherit(from)
+	}
+	if holder := p.claims[mac]; holder != nil && holder != n {
+		holder.converge() // a container's NIC gives way
+	}
+	return n.claim(mac)
+}
+
+func (n *NIC) makeFirstQueues(from *Record) error {
+	p := n.port
+	if p.state != portAttached || !slices.Contains(n.claimed, n.pinnedNext) {
+		return errLostAtStart
+	}
+	n.maxFrame = policy.MaxFrame(n.config.Port.MaxFrame, p.parentLink.MTU)
+	n.configurePump()
+	if err := p.fitBase(); err != nil {
+		return err
+	}
+	// The first round steers a joining NIC, whose TAP may have any address.
+	var filter mlx5.Filter
+	if from == nil {
+		filter = mlx5.Filter{Unicast: []mlx5.MAC{n.pinned}, Multicast: true}
+	}
+	if err := n.replaceQueues(n.maxFrame, filter); err != nil {
+		return err
+	}
+	for _, fallback := range n.fallbacks() {
+		n.log.Info(fallback)
+	}
+	return p.follow()
+}
+
+// begin runs the first round, whose error is Open's.
+func (n *NIC) begin(phase phase) error {
+	n.phase = phase
+	n.touched.Store(true)
+	if err := n.readTAP(); err != nil {
+		return err
+	}
+	if phase == running {
+		n.mtu = policy.MTU{Wanted: n.link.MTU}
+		n.persistent = n.config.Persist || !n.tap.Created()
+	}
+	if err := n.round(); err != nil {
+		return err
+	}
+	n.warnAboutAddresses()
+	s := n.Status()
+	n.log.Info("up", zap.String("parent", s.Parent), zap.String("device", s.Device), zap.String("mac", s.MAC),
+		zap.String("mode", s.Mode), zap.Int("queues", s.Queues))
+	return nil
+}

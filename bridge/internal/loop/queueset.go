@@ -1,0 +1,152 @@
+package loop
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/rdmatap/rdmatap/bridge/internal/eventlog"
+	"github.com/rdmatap/rdmatap/bridge/internal/pump"
+	"github.com/rdmatap/rdmatap/mlx5"
+)
+
+const (
+	// inFlightTime is how long after its rules are gone a ring may still get a
+	// frame that the card had already steered to it.
+	inFlightTime = time.Millisecond
+	// finishLimit is how long old send rings get to send what they hold.
+	finishLimit = 500 * time.Millisecond
+	// destroyPatience is how long the loop waits for queues to be destroyed. That
+	// keeps memory and threads from piling up, and is all that a stuck destroy costs.
+	destroyPatience = 100 * time.Millisecond
+)
+
+// queueSet is hardware queues that are made and destroyed together, and their
+// tasks. A base has a device context and send rings. A branch has only receive
+// rings, in the context of a base.
+type queueSet struct {
+	port   *mlx5.Port
+	base   *queueSet // nil for a base
+	opened time.Time
+	log    *eventlog.Log
+
+	// threads has the worker of each queue. They end with the set if they are its own.
+	threads    []*thread
+	ownThreads bool
+	rings      []*pump.Ring
+	senders    []*pump.Sender
+
+	// workerErr is the first error that a worker could not cure.
+	workerErr atomic.Pointer[error]
+	// failed is set once the loop has seen an error of the workers or of the card.
+	failed bool
+	// retired is closed when the set goes out of use.
+	retired chan struct{}
+}
+
+// newRing makes the task that empties one of a set's receive rings.
+type newRing func(*pump.Hardware, *pump.Scratch) *pump.Ring
+
+func newQueueSet(port *mlx5.Port, base *queueSet, log *eventlog.Log) *queueSet {
+	return &queueSet{port: port, base: base, opened: time.Now(), log: log, retired: make(chan struct{})}
+}
+
+// start has the workers empty the receive rings, and then installs the rules.
+// wake is called when a queue fails.
+func (s *queueSet) start(ring newRing, filter mlx5.Filter, wake func()) error {
+	failed := func(err error) {
+		s.workerErr.CompareAndSwap(nil, &err)
+		wake()
+	}
+	for i, queue := range s.port.Queues() {
+		t := s.threads[i]
+		hardware := &pump.Hardware{Card: queue, Features: s.port.Features(), Index: i, Log: s.log, Heart: &t.Heart, Failed: failed}
+		if s.base == nil {
+			s.senders = append(s.senders, pump.NewSender(hardware))
+		}
+		s.rings = append(s.rings, ring(hardware, t.scratch))
+		if err := t.Add(s.rings[i]); err != nil {
+			return err
+		}
+	}
+	return s.port.Steer(filter)
+}
+
+// forwardEvents calls changed for each event of a base's device, until it is retired.
+func (s *queueSet) forwardEvents(changed func()) {
+	events := s.port.Changed()
+	go func() {
+		for {
+			select {
+			case <-events:
+				changed()
+			case <-s.retired:
+				return
+			}
+		}
+	}()
+}
+
+// err is why the queues are beyond a reset, or nil.
+func (s *queueSet) err() error {
+	cardErr := s.port.Err()
+	if workerErr := s.workerErr.Load(); workerErr != nil && (cardErr == nil || errors.Is(*workerErr, mlx5.ErrGone)) {
+		return *workerErr
+	}
+	return cardErr
+}
+
+// handOver says whether other queues have the rules of those that are retired,
+// so that not one frame is to be lost.
+type handOver bool
+
+const (
+	toSuccessor handOver = true
+	toNobody    handOver = false
+)
+
+// retire removes the rules of queues that no reader sends to, delivers what their
+// rings hold, and destroys them. The result says how that ended, which may be
+// after retire has returned. stuck is told if the kernel never let go.
+func (l *Loop) retire(s *queueSet, successor handOver, stuck func(error)) <-chan error {
+	close(s.retired)
+	_ = s.port.Steer(mlx5.Filter{}) // if a rule stays, closing tries again and tells of it
+	if successor {
+		time.Sleep(inFlightTime)
+	}
+	for i, ring := range s.rings {
+		s.threads[i].Remove(ring, ring.Drain)
+	}
+	if s.ownThreads {
+		l.threads.stop(s.threads)
+	}
+
+	deadline := time.Now()
+	if s.err() == nil {
+		deadline = deadline.Add(finishLimit)
+	}
+	result, destroyed := make(chan error, 1), make(chan struct{})
+	go func() {
+		defer close(destroyed)
+		for _, sender := range s.senders {
+			sender.Finish(deadline)
+		}
+		err := s.port.Close()
+		if errors.Is(err, mlx5.ErrStuck) {
+			stuck(fmt.Errorf("old queues cannot be destroyed, and keep their memory until the machine restarts: %w", err))
+		} else if err != nil {
+			s.log.Warn("the old queues did not close cleanly", zap.Error(err))
+		}
+		result <- err
+	}()
+	patience := time.NewTimer(destroyPatience)
+	defer patience.Stop()
+	select {
+	case <-destroyed:
+	case <-patience.C:
+	}
+	return result
+}

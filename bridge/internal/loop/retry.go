@@ -1,0 +1,55 @@
+package loop
+
+import "time"
+
+const (
+	// The longest delay keeps the way back from any fault under a second.
+	firstDelay, longestDelay = 10 * time.Millisecond, 320 * time.Millisecond
+	// Queues that fail again within this time wait longer for their replacement.
+	stableAfter = time.Second
+)
+
+// retry paces the attempts at something that keeps failing.
+type retry struct {
+	delay     time.Duration
+	notBefore time.Time
+	timer     *time.Timer
+}
+
+// later doubles the delay, and calls wake when it has passed.
+func (r *retry) later(wake func()) {
+	r.delay = min(max(2*r.delay, firstDelay), longestDelay)
+	r.notBefore = time.Now().Add(r.delay)
+	if r.timer != nil {
+		r.timer.Stop()
+	}
+	r.timer = time.AfterFunc(r.delay, wake)
+}
+
+func (r *retry) waiting() bool { return time.Now().Before(r.notBefore) }
+
+// reset lets the next attempt come at once.
+func (r *retry) reset() {
+	if r.timer != nil {
+		r.timer.Stop()
+	}
+	*r = retry{}
+}
+
+// afterFailureOf lets queues that ran well be replaced at once.
+func (r *retry) afterFailureOf(set *queueSet, wake func()) {
+	if set != nil && time.Since(set.opened) > stableAfter {
+		r.reset()
+	} else {
+		r.later(wake)
+	}
+}
+
+// after follows a round: one that failed is repeated.
+func (r *retry) after(err error, wake func()) {
+	if err != nil {
+		r.later(wake)
+	} else {
+		r.reset()
+	}
+}

@@ -1,0 +1,253 @@
+package loop
+
+import (
+	"errors"
+	"net"
+
+	"go.uber.org/zap"
+
+	"github.com/rdmatap/rdmatap/bridge/internal/policy"
+	"github.com/rdmatap/rdmatap/bridge/internal/pump"
+	"github.com/rdmatap/rdmatap/internal/linkmon"
+	"github.com/rdmatap/rdmatap/internal/offload"
+	"github.com/rdmatap/rdmatap/internal/setting"
+	"github.com/rdmatap/rdmatap/internal/tap"
+	"github.com/rdmatap/rdmatap/mlx5"
+)
+
+const retrying = "cannot apply a change; trying again"
+
+// converge runs a round, and sees to it that another follows if it fails.
+func (n *NIC) converge() {
+	if !n.active() {
+		return
+	}
+	err := n.round()
+	if errors.Is(err, tap.ErrGone) {
+		n.log.Info("the TAP was deleted; cleaning up")
+		n.end(closed)
+		return
+	}
+	if err != nil {
+		n.log.Failure(retrying, err)
+	}
+	n.again.after(err, n.wake)
+}
+
+// round brings the card, the workers and the TAP in line with what is observed.
+// A step that fails does not hold up the others.
+func (n *NIC) round() error {
+	touched := n.touched.Swap(false)
+	if err := n.seeTAP(n.watch.Latest()); err != nil {
+		return err
+	}
+	observeErr := n.observe()
+	plan, planErr := policy.Round(n.settings(), world{n})
+	err := errors.Join(observeErr, planErr, n.port.follow())
+	if touched {
+		err = errors.Join(err, n.settle())
+	}
+	if errors.Is(err, mlx5.ErrGone) {
+		n.port.lose(err)
+		plan = policy.Decide(n.settings(), world{n}.Observe())
+	}
+	n.followSpeed()
+	n.publish(&plan, err)
+	return err
+}
+
+// seeTAP takes a reading of the TAP. It fails only if the TAP is gone.
+func (n *NIC) seeTAP(link linkmon.State, stale error) error {
+	if link.Gone {
+		return tap.ErrGone
+	}
+	if !link.Same(n.link) {
+		logLink(n.log, "the TAP changed", link)
+	}
+	n.link, n.linkErr = link, stale
+	return nil
+}
+
+// readTAP reads the TAP now, rather than wait for its event.
+func (n *NIC) readTAP() error {
+	link, err := n.watch.Read()
+	if err != nil {
+		return err
+	}
+	return n.seeTAP(link, nil)
+}
+
+// observe reads what only this NIC's round needs.
+func (n *NIC) observe() error {
+	p := n.port
+	n.refused = n.recheckClaims()
+	if p.state != portAttached {
+		return nil
+	}
+	var errs []error
+	if n.queues != nil {
+		errs = append(errs, noteFailure(n.queues, &n.recovery.retry, n.wake))
+	}
+	if n.link.MTU > p.parentLink.MTU {
+		// The parent may have been raised a moment before the TAP.
+		if link, err := p.parent.Read(); err == nil && link.MTU > p.parentLink.MTU {
+			link.Master = p.parentLink.Master // a new one is for the port's own round to find
+			p.seeParent(link)
+			p.wakeNICs()
+			p.wake()
+		}
+	}
+	if !n.mayLoop() {
+		n.looped = false
+	} else if looped, err := p.parent.LoopsWith(n.link.Index); err == nil {
+		n.looped = looped
+	} else {
+		errs = append(errs, err)
+	}
+	return errors.Join(append(errs, p.queryLink())...)
+}
+
+// mayLoop is true if the TAP has a master, or a device above it may have one:
+// a bridge's port makes all below it promiscuous. Such a device joins and
+// leaves a bridge without an event for the TAP.
+func (n *NIC) mayLoop() bool {
+	return !n.link.Foreign && (n.link.Master != 0 || n.link.Promiscuous)
+}
+
+// inDoubt reports whether the outcome of a round may change without an event for this NIC.
+func (n *NIC) inDoubt() bool {
+	return len(n.refused) != 0 || n.config.TakeParentMAC || n.mayLoop() || n.borrows() || n.linkErr != nil
+}
+
+func (n *NIC) settings() policy.Settings {
+	s := policy.Settings{Trust: n.config.Trust, PinnedMAC: n.pinned, MaxFrame: n.config.Port.MaxFrame}
+	if n.phase == joining {
+		s.HandsOff, s.KeepClaimed = true, []mlx5.MAC{n.pinnedNext}
+	}
+	return s
+}
+
+// settle renews and reads what the kernel forgets or changes without showing it in the link.
+func (n *NIC) settle() error {
+	if offloads, err := n.tap.OffloadsInUse(); err == nil { // else the last good reading serves
+		n.offloads = offloads
+	}
+	if n.link.Foreign || n.phase == joining {
+		return nil
+	}
+	err := n.tap.Harden()
+	if err != nil {
+		n.touched.Store(true)
+	}
+	return err
+}
+
+// followSpeed gives the TAP the port's speed. That is only for show, and so no
+// reason to keep trying.
+func (n *NIC) followSpeed() {
+	mbps := n.port.link.Mbps
+	if n.phase == joining || n.speedSet && mbps == n.mbps {
+		n.mbps = mbps
+		return
+	}
+	if err := n.tap.SetSpeed(uint32(mbps)); err != nil {
+		n.log.Warn("cannot show the port's speed on the TAP", zap.Error(err))
+	}
+	n.mbps, n.speedSet = mbps, true
+}
+
+// configurePump tells the workers what they need to know.
+func (n *NIC) configurePump() {
+	c, link := &n.config, &n.link
+	// Linux's GRO leaves alone the frames of a link with an XDP program
+	// (netif_elide_gro), and merges UDP only on request (udp_gro_receive).
+	merge := !c.NoOffload && !c.Port.KeepFCS && link.GRO && !link.XDP
+	s := pump.Settings{
+		MAC: link.MAC, Untrusted: c.Trust == policy.TrustOff, Looped: n.looped,
+		VLAN: c.Port.VLAN, MTU: n.port.parentLink.MTU, MaxFrame: n.maxFrame,
+		Offload: !c.NoOffload, RateIn: c.RateIn, RateOut: c.RateOut,
+		Merging: offload.Merging{
+			TCP: merge, UDP: merge && link.UDPGROForwarding && n.tap.Features().USO,
+			MaxSize: link.GROMaxSize, MaxSizeIPv4: link.GROIPv4MaxSize,
+		},
+	}
+	if s.Untrusted {
+		s.MAC = n.pinned
+	}
+	if c.Port.KeepFCS {
+		const fcs = 4
+		s.MaxFrame += fcs
+	}
+	n.pump.Configure(s)
+}
+
+// world is a NIC as package policy sees and changes it.
+type world struct{ *NIC }
+
+func (w world) Observe() policy.Observation {
+	p := w.port
+	return policy.Observation{
+		TAP: w.link, TAPErr: w.linkErr, TAPQueues: len(w.pacers), Looped: w.looped, Carrier: w.carrier, MTU: w.mtu,
+		Attached: p.state == portAttached, Parent: p.parentLink, Linked: p.linked(),
+		Queues: w.observeQueues(), Installed: w.installed, RulesInDoubt: w.rulesInDoubt, Claimed: w.claimed, Refused: w.refused,
+	}
+}
+
+func (w world) Decided(plan *policy.Plan) {
+	w.mtu, w.maxFrame = plan.MTU, plan.MaxFrame
+	w.configurePump()
+}
+
+// SetMAC undoes a change of address by an untrusted TAP, which a VF would have refused.
+func (w world) SetMAC(mac mlx5.MAC) error {
+	why := setting.Cure(errors.New("the TAP's MAC is pinned, since the TAP is not trusted; setting it back"), setting.Trust, "off")
+	w.log.Warn(w.log.Describe(why), zap.Stringer("asked", net.HardwareAddr(w.link.MAC[:])))
+	if err := w.tap.SetMAC(mac); err != nil {
+		return err
+	}
+	return w.readTAP()
+}
+
+func (w world) SetMTU(mtu int) error {
+	if limit := w.port.parentLink.MTU; w.link.MTU > limit {
+		w.log.Warn("the TAP's MTU is above the parent's, which the port cannot carry; setting it back",
+			zap.Int("was", w.link.MTU), zap.Int("parent_mtu", limit), zap.Int("mtu", mtu))
+	}
+	if err := w.tap.SetMTU(mtu); err != nil {
+		return err
+	}
+	w.mtu, w.link.MTU = w.mtu.Set(mtu), mtu
+	return w.readTAP()
+}
+
+func (w world) NewQueues(maxFrame int, filter mlx5.Filter) error {
+	return errors.Join(w.repairQueues(maxFrame, filter), w.port.queryLink())
+}
+
+func (w world) Claim(mac mlx5.MAC) {
+	if err := w.claim(mac); err != nil {
+		w.refused[mac] = err
+	}
+}
+
+func (w world) Steer(filter mlx5.Filter) error { return w.steer(filter) }
+
+func (w world) Release(mac mlx5.MAC) error { return w.release(mac) }
+
+func (w world) SetCarrier(on bool) error {
+	if err := w.tap.SetCarrier(on); err != nil {
+		return err
+	}
+	if on == w.carrier {
+		return nil
+	}
+	w.carrier = on
+	if on && w.link.Up {
+		if err := w.tap.Announce(); err != nil {
+			w.log.Warn("cannot announce the TAP's addresses", zap.Error(err))
+		}
+	}
+	w.log.Carrier(on, w.port.link.Mbps)
+	_ = w.readTAP() // otherwise its event brings the reading
+	return nil
+}

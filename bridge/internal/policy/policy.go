@@ -1,0 +1,183 @@
+// Package policy decides what the control loop does for one NIC. [Decide] is a
+// pure function of what is and what is wanted. It never looks at events, so a
+// change and its reversal between two looks cannot be missed.
+package policy
+
+import (
+	"github.com/rdmatap/rdmatap/internal/linkmon"
+	"github.com/rdmatap/rdmatap/mlx5"
+)
+
+// Trust says how far whoever controls the TAP may steer the port. It has the
+// values of bridge.Trust.
+type Trust uint8
+
+// The levels of trust.
+const (
+	TrustAuto Trust = iota
+	TrustOn
+	TrustOff
+)
+
+// TrustNames has the levels' names, in order.
+var TrustNames = []string{"auto", "on", "off"}
+
+func (t Trust) String() string { return TrustNames[t] }
+
+// Settings is what the operator has asked for.
+type Settings struct {
+	Trust Trust
+	// PinnedMAC is the NIC's own address. An untrusted TAP is held to it.
+	PinnedMAC mlx5.MAC
+	// KeepClaimed are addresses to hold although no rule uses them yet.
+	KeepClaimed []mlx5.MAC
+	// MaxFrame is the longest frame to accept, or 0 for the parent's longest.
+	MaxFrame int
+	// HandsOff is set while another process is in charge of the TAP's settings.
+	HandsOff bool
+}
+
+// Observation is what is known of a NIC and its port.
+type Observation struct {
+	// TAP is the last good reading. TAPErr is set while it may be out of date.
+	TAP    linkmon.State
+	TAPErr error
+	// TAPQueues is how many of the TAP's queues are ours.
+	TAPQueues int
+	// Looped is set if the TAP is in one bridge with its parent.
+	Looped bool
+	// Carrier is what the TAP was last given.
+	Carrier bool
+	MTU     MTU
+
+	// Attached is false while the device or the parent is gone. Parent is then
+	// its last reading.
+	Attached bool
+	Parent   linkmon.State
+	// Linked says that the port has a link.
+	Linked bool
+
+	Queues Queues
+	// Installed is what the card's rules pass. After a change of them has
+	// failed, RulesInDoubt is set, and some rules of the other filter may remain.
+	Installed    mlx5.Filter
+	RulesInDoubt bool
+	// Claimed are the addresses that the NIC holds on the parent. Refused says
+	// why others, and those that the host has taken since, are not ours to steer.
+	Claimed []mlx5.MAC
+	Refused map[mlx5.MAC]error
+}
+
+// QueueState says whether a NIC's hardware queues serve.
+type QueueState uint8
+
+// The states of queues.
+const (
+	// QueuesMissing: there are none, as at the start and after the device's loss.
+	QueuesMissing QueueState = iota
+	// QueuesFailed: one is beyond a reset. The rules stay until new queues have theirs.
+	QueuesFailed
+	// QueuesOutdated: they serve, in a device context that has been replaced.
+	QueuesOutdated
+	QueuesServing
+)
+
+// Queues describes a NIC's hardware queues.
+type Queues struct {
+	State QueueState
+	// MaxFrame is the longest frame that the buffers hold.
+	MaxFrame int
+	// TooLarge is a frame size whose buffers do not fit in memory, for the reason beside it.
+	TooLarge    int
+	TooLargeErr error
+}
+
+// Needed reports whether new queues must be made for frames of that size.
+func (q Queues) Needed(maxFrame int) bool {
+	return q.State != QueuesServing || maxFrame > q.MaxFrame && maxFrame != q.TooLarge
+}
+
+// Plan is what to do next. Some steps wait for the outcome of others, so a
+// [Round] applies a plan, observes and decides again, until nothing is left.
+type Plan struct {
+	// SetMAC sets the TAP's address back to the pinned one.
+	SetMAC bool
+	// SetMTU, unless 0, is the MTU to give the TAP. MTU replaces the observation's.
+	SetMTU int
+	MTU    MTU
+	// NewQueues, unless 0, asks for queues that hold frames of that size. They
+	// start with the filter Keep, which is what may stay of the installed one.
+	NewQueues int
+	Keep      mlx5.Filter
+	// Claim lists addresses to ask the parent for, and Release those to give back.
+	Claim, Release []mlx5.MAC
+	// Steer, unless nil, is the filter to install.
+	Steer *mlx5.Filter
+
+	// Carrier is what the TAP is to have as things stand, and SetCarrier says
+	// that it may not have that.
+	Carrier, SetCarrier bool
+	// MaxFrame is the longest frame to accept.
+	MaxFrame int
+	// Problems is what has been asked for and is not done. Stops is why nothing
+	// can flow, where the log tells of that in another way.
+	Problems, Stops []error
+}
+
+// Decide returns the next steps toward the wanted state.
+func Decide(s Settings, o Observation) Plan {
+	p := Plan{MTU: o.MTU}
+	if !s.HandsOff {
+		p.SetMAC = s.Trust == TrustOff && o.TAP.MAC != s.PinnedMAC
+		p.planMTU(o)
+	}
+	p.planQueues(s, o)
+	p.planRules(s, o)
+	p.planCarrier(s, o)
+	p.noteLimits(s, o)
+	return p
+}
+
+// MaxFrame is the longest frame that is wanted on a parent with that MTU, without its FCS.
+func MaxFrame(limit, parentMTU int) int {
+	if limit != 0 {
+		return limit
+	}
+	return mlx5.LargestFrame(parentMTU)
+}
+
+func (p *Plan) planQueues(s Settings, o Observation) {
+	wanted := MaxFrame(s.MaxFrame, o.Parent.MTU)
+	if o.Attached && o.Queues.Needed(wanted) {
+		p.NewQueues = wanted
+	}
+	p.MaxFrame = wanted
+	if o.Queues.State != QueuesMissing {
+		p.MaxFrame = min(wanted, o.Queues.MaxFrame)
+	}
+	if p.MaxFrame < wanted && wanted == o.Queues.TooLarge {
+		p.Problems = append(p.Problems, buffersDoNotFit(p.MaxFrame, o.Queues.TooLargeErr))
+	}
+}
+
+func (p *Plan) planCarrier(s Settings, o Observation) {
+	switch {
+	case !o.Attached:
+		p.Stops = append(p.Stops, errDeviceGone)
+	case o.Queues.State == QueuesMissing || o.Queues.State == QueuesFailed:
+		p.Stops = append(p.Stops, errNoQueues)
+	case !o.Linked:
+		p.Stops = append(p.Stops, noLink(o.Parent))
+	case o.Looped:
+		p.Problems = append(p.Problems, errLoop)
+	case !o.TAP.Up:
+		p.Carrier = true
+		p.Stops = append(p.Stops, errTAPDown)
+	case !o.Installed.Multicast: // every filter that passes frames has it
+		p.Stops = append(p.Stops, errNoRules)
+	default:
+		p.Carrier = true
+	}
+	// The TAP's user can change the carrier too. Only a link that is up shows it.
+	p.SetCarrier = !s.HandsOff && (p.Carrier != o.Carrier || o.TAP.Up && p.Carrier != o.TAP.Carrier)
+}

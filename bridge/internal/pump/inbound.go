@@ -1,0 +1,137 @@
+package pump
+
+import (
+	"syscall"
+	"time"
+
+	"github.com/rdmatap/rdmatap/internal/offload"
+	"github.com/rdmatap/rdmatap/mlx5"
+	"github.com/rdmatap/rdmatap/rings"
+)
+
+const cacheLine = 64
+
+// inbound is the way from a NIC's own receive ring to its TAP.
+type inbound struct {
+	Queue
+	scratch *Scratch
+
+	// These are as of the start of the batch.
+	settings *Settings
+	tracer   *tracer
+	tally    tally
+}
+
+func (in *inbound) batch() int { return maxReceiveBatch }
+
+// deliver merges what it can of a batch. Nothing is held back for a later one.
+func (in *inbound) deliver(frames []mlx5.Frame) int {
+	in.settings, in.tracer = in.NIC.settings.Load(), in.NIC.tracer.Load()
+	frames = in.admit(frames)
+
+	coalescer := in.scratch.coalescer
+	coalescer.Reset(in.NIC.merging(in.settings))
+	for i := range frames {
+		coalescer.Add(frames[i].Data, in.settings.Offload && frames[i].Flags&rings.ChecksumGood != 0)
+	}
+	for _, packet := range coalescer.Packets() {
+		errno := in.TAP.Write(packet.Pieces)
+		if errno == syscall.EINVAL && len(packet.Frames) > 1 {
+			in.deliverSingly(frames, packet)
+		} else {
+			in.account(frames, packet.Frames, errno)
+		}
+	}
+	bytes := in.tally.bytes
+	in.Counters.rx.take(&in.tally)
+	return bytes
+}
+
+// admit returns the frames that go up, and counts the others.
+func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
+	rate := in.settings.RateIn
+	var now time.Duration
+	if rate != 0 {
+		now = clock()
+	}
+	kept := frames[:0]
+	for i := range frames {
+		frame := &frames[i]
+		drop := in.settings.refuses(frame.Data)
+		switch {
+		case frame.Flags&rings.TooLong != 0:
+			in.drop(frame, DropTooLong)
+		case drop != notDropped:
+			in.drop(frame, drop)
+		case rate != 0 && !in.NIC.in.admit(now, rate.timeFor(len(frame.Data))):
+			in.drop(frame, DropRateLimit)
+		default:
+			// TCP's options reach into the second cache line. Loaded here, the
+			// misses of a batch overlap; in the coalescer each would stall.
+			in.scratch.touched ^= frame.Data[min(cacheLine, len(frame.Data)-1)]
+			kept = append(kept, *frame)
+		}
+	}
+	return kept
+}
+
+// deliverSingly writes the frames of a packet that the kernel rejected. If it
+// takes them one by one, merging was the trouble.
+func (in *inbound) deliverSingly(frames []mlx5.Frame, packet offload.Packet) {
+	taken := true
+	for n, i := range packet.Frames {
+		errno := in.scratch.write(in.TAP, offload.VirtioHeader{}, nil, frames[i].Data, false)
+		in.account(frames, packet.Frames[n:n+1], errno)
+		taken = taken && errno == 0
+	}
+	if taken {
+		in.NIC.stopMerging((*offload.VirtioHeader)(packet.Pieces[0]).GSOType())
+	}
+}
+
+// account counts the frames of one write.
+func (in *inbound) account(frames []mlx5.Frame, written []int, errno syscall.Errno) {
+	if errno != 0 {
+		for _, i := range written {
+			in.drop(&frames[i], dropOfWrite(errno))
+		}
+		return
+	}
+	bytes := 0
+	for _, i := range written {
+		bytes += len(frames[i].Data)
+		if in.tracer != nil {
+			in.tracer.received(&in.Queue, &frames[i], in.settings.VLAN, len(written), notDropped)
+		}
+	}
+	in.tally.add(len(written), bytes)
+}
+
+func (in *inbound) drop(frame *mlx5.Frame, reason Drop) {
+	in.Counters.rx.drops[reason].Add(1)
+	if in.tracer != nil {
+		in.tracer.received(&in.Queue, frame, in.settings.VLAN, 1, reason)
+	}
+}
+
+// rest lets the rate catch up. Meanwhile frames wait in the ring, and the card
+// drops those that do not fit at no cost to us.
+func (in *inbound) rest() time.Duration {
+	if in.settings.RateIn == 0 {
+		return 0
+	}
+	now := clock()
+	lead := in.NIC.in.lead(now)
+	if lead < time.Millisecond { // a worker cannot sleep for less
+		return 0
+	}
+	in.NIC.in.acted(now)
+	return min(lead, maxLead)
+}
+
+func (q *Queue) lost(frames int, reset bool) {
+	q.Counters.rx.drops[DropRingReset].Add(uint64(frames))
+	if reset {
+		q.Counters.ReceiveResets.Add(1)
+	}
+}

@@ -1,0 +1,118 @@
+package pump
+
+import (
+	"errors"
+	"sync/atomic"
+
+	"github.com/rdmatap/rdmatap/bridge/internal/eventlog"
+	"github.com/rdmatap/rdmatap/internal/offload"
+	"github.com/rdmatap/rdmatap/mlx5"
+)
+
+// Settings is what the data path needs to know of a NIC. The control loop
+// replaces it whole, and a task reads it once for each batch.
+type Settings struct {
+	MAC       mlx5.MAC
+	Untrusted bool
+	// Looped is set while the TAP is in one bridge with its parent.
+	Looped bool
+	VLAN   uint16
+	// MTU is the parent's. The kernel keeps to the TAP's own.
+	MTU      int
+	MaxFrame int
+	// Offload lets frames go up with a checksum that is vouched for or unfinished.
+	Offload bool
+	Merging offload.Merging
+	// RateIn and RateOut are 0 for no limit.
+	RateIn, RateOut Rate
+}
+
+// Queue is one of a NIC's queues: where its frames go, and where they are counted.
+type Queue struct {
+	NIC      *NIC
+	Index    int
+	TAP      TAP
+	Counters *Counters
+}
+
+// NIC is the data path's state of one virtual NIC. It outlives every set of rings.
+type NIC struct {
+	log      *eventlog.Log
+	settings atomic.Pointer[Settings]
+	tracer   atomic.Pointer[tracer]
+	in, out  limiter
+	// These are set once the kernel has rejected a merged frame of that protocol.
+	noMergedTCP, noMergedUDP atomic.Bool
+}
+
+// NewNIC returns a NIC that must be configured before a task uses it.
+func NewNIC(log *eventlog.Log) *NIC { return &NIC{log: log} }
+
+// Configure replaces the settings.
+func (n *NIC) Configure(s Settings) {
+	old := n.settings.Load()
+	if old != nil && *old == s {
+		return
+	}
+	n.settings.Store(&s)
+	// What was owed at one rate says nothing at another.
+	if old != nil && old.RateIn != s.RateIn {
+		n.in.reset()
+	}
+	if old != nil && old.RateOut != s.RateOut {
+		n.out.reset()
+	}
+}
+
+// Merging says which protocols are merged now.
+func (n *NIC) Merging() offload.Merging { return n.merging(n.settings.Load()) }
+
+func (n *NIC) merging(s *Settings) offload.Merging {
+	merging := s.Merging
+	merging.TCP = merging.TCP && !n.noMergedTCP.Load()
+	merging.UDP = merging.UDP && !n.noMergedUDP.Load()
+	return merging
+}
+
+var errMergedRejected = errors.New("the kernel rejects merged frames")
+
+// stopMerging ends the merging of one protocol for good.
+func (n *NIC) stopMerging(kind offload.GSOType) {
+	stopped, protocol := &n.noMergedTCP, "TCP"
+	if kind == offload.GSOUDPL4 {
+		stopped, protocol = &n.noMergedUDP, "UDP"
+	}
+	if !stopped.Swap(true) {
+		n.log.Failure("no longer merging "+protocol, errMergedRejected)
+	}
+}
+
+// forbids says why a frame of at least an Ethernet header may not be sent.
+func (s *Settings) forbids(frame []byte) Drop {
+	switch {
+	case s.Looped: // the kernel takes up to a second to act on a lost carrier
+		return DropLoop
+	case !s.Untrusted:
+		return notDropped
+	case sourceOf(frame) != s.MAC:
+		return DropSpoofed
+	case s.VLAN != 0 && offload.Tagged(frame):
+		return DropTagged
+	case offload.LinkLocal(frame):
+		return DropLinkLocal
+	}
+	return notDropped
+}
+
+// refuses says why a received frame does not go up, whatever the rate.
+func (s *Settings) refuses(frame []byte) Drop {
+	switch {
+	case len(frame) > s.MaxFrame:
+		return DropTooLong
+	case len(frame) < ethernetHeader:
+		return DropRunt
+	case sourceOf(frame) == s.MAC:
+		return DropOwnFrame
+	}
+	return notDropped
+}

@@ -1,0 +1,73 @@
+// Package pump moves frames between the queues of a card and of TAPs. A [Ring]
+// carries them in, a [Reader] carries them out through a [Sender], and a [Switch]
+// passes them among the NICs of one port. Rings and readers are tasks of package
+// worker: each step moves one bounded batch, without allocating, locking or logging.
+package pump
+
+import (
+	"syscall"
+
+	"github.com/rdmatap/rdmatap/internal/offload"
+	"github.com/rdmatap/rdmatap/internal/tap"
+	"github.com/rdmatap/rdmatap/mlx5"
+)
+
+// Card is one queue of the card. mlx5.Queue has the contract of each method.
+type Card interface {
+	Receive([]mlx5.Frame) (int, error)
+	Release() error
+	ResetReceive() (lost int, err error)
+
+	Buffer(size int) []byte
+	Send(*mlx5.Packet) error
+	Flush() error
+	Reclaim() (sent int, err error)
+	Pending() int
+	ResetSend() error
+
+	FD() int
+	Arm(sends bool) (changed bool, err error)
+	Wake() error
+}
+
+// TAP is one queue of a TAP. tap.Queue has the contract of each method. Several
+// workers may write at once; one reads.
+type TAP interface {
+	Read(buffer []byte) (int, syscall.Errno)
+	Write(pieces [][]byte) syscall.Errno
+	FD() int
+}
+
+const (
+	// maxReceiveBatch lets several flows each fill a merged frame of 45 segments.
+	// A whole batch and its headers must fit one write.
+	maxReceiveBatch = min(256, tap.MaxPieces-1)
+
+	ethernetHeader = 14
+	etherTypeAt    = 12
+	vlanTag        = 4
+)
+
+// Scratch is the working memory of one worker, which all its tasks share.
+type Scratch struct {
+	frames    [maxReceiveBatch]mlx5.Frame
+	coalescer *offload.Coalescer
+	// cutter cuts the frames that go from TAP to TAP and may not stay whole.
+	cutter  *offload.Segmenter
+	touched byte // keeps a load from being optimised away
+
+	// These describe one frame that is written by itself.
+	header offload.VirtioHeader
+	pieces [4][]byte
+}
+
+// NewScratch returns the memory for one worker.
+func NewScratch() *Scratch {
+	return &Scratch{coalescer: offload.NewCoalescer(maxReceiveBatch), cutter: offload.NewSegmenter(offload.Card{})}
+}
+
+func destinationOf(frame []byte) mlx5.MAC { return mlx5.MAC(frame) }
+
+func sourceOf(frame []byte) mlx5.MAC { return mlx5.MAC(frame[6:]) }
+
+func isMulticast(frame []byte) bool { return frame[0]&1 != 0 }

@@ -1,0 +1,235 @@
+package pump
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/rdmatap/rdmatap/bridge/internal/worker"
+	"github.com/rdmatap/rdmatap/internal/offload"
+	"github.com/rdmatap/rdmatap/mlx5"
+)
+
+func onVLAN(id uint16) func(*Settings) { return func(s *Settings) { s.VLAN = id } }
+
+func TestARingMergesAndCountsWhatItDrops(t *testing.T) {
+	p := newFakePort()
+	n := p.add(nil)
+	p.card.arrived = append(segmentsOf(t, n.mac, farMAC, 0, 3), make([]byte, 13), make([]byte, 1523), tcpFrame(t, broadcast, n.mac, 0, 0, 10))
+	ring := NewRing(p.hardware, p.scratch, n.Queue)
+	ring.Step()
+	rx, _ := n.totals()
+	if len(n.tap.written) != 1 || rx.Frames != 3 || rx.LargeSegments != 3 || rx.Drops["runt"] != 1 || rx.Drops["too_long"] != 1 || rx.Drops["own_frame"] != 1 {
+		t.Errorf("%d writes, and %+v", len(n.tap.written), rx)
+	}
+	if ring.Step().Frames != 0 || ring.Park() != worker.UntilSignal {
+		t.Error("an empty ring keeps its worker awake")
+	}
+}
+
+func TestAFullRingHoldsFramesBackInOrder(t *testing.T) {
+	p := newFakePort()
+	a, b := p.add(nil), p.add(nil)
+	p.card.room, p.card.stalled = 2, true
+	a.send(large(t, farMAC, a.mac, 5))
+	last := tcpFrame(t, farMAC, b.mac, 0, 0, 10)
+	b.send(plain(last))
+	if rest := b.reader.Park(); len(b.tap.waiting) != 1 || rest == worker.UntilSignal {
+		t.Fatalf("%d frames wait in the TAP, whose reader rests for %s", len(b.tap.waiting), rest)
+	}
+	p.card.stalled = false
+	for range 3 {
+		b.reader.Step()
+	}
+	equalFrames(t, "the card", p.card.sent, append(segmentsOf(t, farMAC, a.mac, 0, 5), last)...)
+}
+
+func TestAResetCountsEachNICsOwnLoss(t *testing.T) {
+	p := newFakePort()
+	a, b := p.add(nil), p.add(nil)
+	b.send(large(t, farMAC, b.mac, 7)) // these complete
+	a.send()
+	p.card.stalled = true
+	a.send(large(t, farMAC, a.mac, 3))
+	b.send(large(t, farMAC, b.mac, 2))
+	p.card.sendErr = mlx5.ErrStopped
+	b.send()
+	_, aTx := a.totals()
+	_, bTx := b.totals()
+	if aTx.Drops["ring_reset"] != 3 || bTx.Drops["ring_reset"] != 2 || a.Counters.SendResets.Load() != 1 || p.failure != nil {
+		t.Errorf("the drops are %v and %v, and the failure %v", aTx.Drops, bTx.Drops, p.failure)
+	}
+
+	p.card.sendErr = errors.New("beyond a reset")
+	b.send()
+	if !errors.Is(p.failure, p.card.sendErr) || b.reader.Park() != worker.UntilSignal {
+		t.Errorf("the failure is %v", p.failure)
+	}
+}
+
+func TestTheWatchdogOutlastsAPeersPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newFakePort()
+		n := p.add(nil)
+		p.card.stalled = true
+		n.send(plain(tcpFrame(t, farMAC, n.mac, 0, 0, 10)))
+		for _, c := range []struct {
+			wait   time.Duration
+			resets uint64
+		}{{0, 0}, {3 * time.Second, 0}, {stallLimit, 1}, {2 * stallLimit, 1}} {
+			time.Sleep(c.wait)
+			n.send()
+			if got := n.Counters.WatchdogResets.Load(); got != c.resets {
+				t.Errorf("%d resets after another %s", got, c.wait)
+			}
+		}
+	})
+}
+
+func TestSiblingsGetAFrameWholeOnlyIfTheyMerge(t *testing.T) {
+	p := newFakePort()
+	a, merging, xdp := p.add(onVLAN(7)), p.add(onVLAN(7)), p.add(func(s *Settings) { s.VLAN, s.Merging = 7, offload.Merging{} })
+	trunk, elsewhere := p.add(func(s *Settings) { s.Merging = offload.Merging{} }), p.add(onVLAN(8))
+	whole := large(t, merging.mac, a.mac, 4)
+	a.send(whole, large(t, xdp.mac, a.mac, 2), large(t, trunk.mac, a.mac, 2), large(t, elsewhere.mac, a.mac, 2))
+
+	equalFrames(t, "the NIC that merges", merging.tap.written, whole)
+	cut, tagged := segmentsOf(t, xdp.mac, a.mac, 0, 2), segmentsOf(t, trunk.mac, a.mac, 7, 2)
+	equalFrames(t, "the NIC that does not", xdp.tap.written, plain(cut[0]), plain(cut[1]))
+	equalFrames(t, "the NIC without a VLAN", trunk.tap.written, plain(tagged[0]), plain(tagged[1]))
+	equalFrames(t, "the NIC on another VLAN", elsewhere.tap.written)
+	equalFrames(t, "the card", p.card.sent, segmentsOf(t, elsewhere.mac, a.mac, 7, 2)...)
+
+	rx, _ := merging.totals()
+	_, tx := a.totals()
+	if rx.Frames != 4 || rx.Bytes != 4*(tcpHeaders+mss) || tx.Frames != 10 {
+		t.Errorf("received %+v, and sent %+v", rx, tx)
+	}
+}
+
+func TestABroadcastIsHeardOnceOnItsVLANAndNotByItsSender(t *testing.T) {
+	p := newFakePort()
+	a, same, other, trunk := p.add(onVLAN(7)), p.add(onVLAN(7)), p.add(onVLAN(8)), p.add(nil)
+	own, ownTagged := tcpFrame(t, broadcast, a.mac, 0, 0, 10), tcpFrame(t, broadcast, a.mac, 7, 0, 10)
+	a.send(plain(own))
+	far, farTagged := tcpFrame(t, broadcast, farMAC, 0, 0, 10), tcpFrame(t, broadcast, farMAC, 8, 0, 10)
+	p.card.arrived = [][]byte{farTagged, far}
+	NewMulticastRing(p.hardware, p.scratch, &p.siblings).Step()
+
+	equalFrames(t, "the card", p.card.sent, ownTagged)
+	equalFrames(t, "the sender", a.tap.written)
+	equalFrames(t, "its VLAN", same.tap.written, plain(own))
+	equalFrames(t, "another VLAN", other.tap.written, plain(far))
+	equalFrames(t, "the NIC without one", trunk.tap.written, plain(ownTagged), plain(farTagged), plain(far))
+}
+
+func TestAnUntrustedNICsFramesReachNoSiblingThatTheWireWouldNotGet(t *testing.T) {
+	p := newFakePort()
+	a, b := p.add(func(s *Settings) { s.Untrusted, s.VLAN = true, 7 }), p.add(nil)
+	a.send(plain(tcpFrame(t, b.mac, farMAC, 0, 0, 10)), plain(tcpFrame(t, b.mac, a.mac, 8, 0, 10)),
+		plain(tcpFrame(t, mlx5.MAC{0x01, 0x80, 0xc2, 0, 0, 1}, a.mac, 0, 0, 10)), plain(tcpFrame(t, b.mac, a.mac, 0, 0, 1461)))
+	_, tx := a.totals()
+	for _, reason := range []string{"spoofed_source", "tagged", "link_local", "too_long"} {
+		if tx.Drops[reason] != 1 {
+			t.Errorf("%s: %d", reason, tx.Drops[reason])
+		}
+	}
+	equalFrames(t, "the sibling and the card", slices.Concat(b.tap.written, p.card.sent))
+}
+
+// atRates runs a test for some rates, on a clock that moves only when it sleeps.
+func atRates(t *testing.T, test func(t *testing.T, rate Rate)) {
+	for _, rate := range []Rate{1e6, 30e6} {
+		t.Run(fmt.Sprint(rate), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				defer func(real time.Time) { epoch = real }(epoch)
+				epoch = time.Now().Add(-time.Minute)
+				test(t, rate)
+			})
+		})
+	}
+}
+
+const floodTime = 2 * time.Second
+
+func checkRate(t *testing.T, bytes uint64, rate Rate) {
+	t.Helper()
+	if share := float64(bytes) * 8 / floodTime.Seconds() / float64(rate); share < 0.98 || share > 1.04 {
+		t.Errorf("%.3f of the rate has passed", share)
+	}
+}
+
+func TestTheRateOutHoldsTheSenderBackAndDropsNothing(t *testing.T) {
+	atRates(t, func(t *testing.T, rate Rate) {
+		p := newFakePort()
+		n := p.add(func(s *Settings) { s.RateOut = rate })
+		n.tap.waiting = slices.Repeat([][]byte{large(t, farMAC, n.mac, 60)}, 200)
+		for start := time.Now(); time.Since(start) < floodTime; {
+			if n.reader.Step().Frames == 0 {
+				time.Sleep(n.reader.Park())
+			}
+		}
+		_, tx := n.totals()
+		checkRate(t, tx.Bytes, rate)
+		n.reader.Flush()
+		if read := 200 - len(n.tap.waiting); len(p.card.sent) != read*60 {
+			t.Errorf("%d frames were read, and %d segments sent", read, len(p.card.sent))
+		}
+	})
+}
+
+func TestTheRateInDropsTheExcessBeforeAWrite(t *testing.T) {
+	atRates(t, func(t *testing.T, rate Rate) {
+		p := newFakePort()
+		n := p.add(func(s *Settings) { s.RateIn = rate })
+		ring := NewRing(p.hardware, p.scratch, n.Queue)
+		frame, offered := tcpFrame(t, n.mac, farMAC, 0, 0, mss), uint64(0)
+		for start := time.Now(); time.Since(start) < floodTime; {
+			p.card.arrived = slices.Repeat([][]byte{frame}, 250)
+			offered += 250
+			for ring.Step().Frames != 0 {
+			}
+			rest := ring.Park()
+			if rest > 50*time.Millisecond || len(p.card.arrived) != 0 {
+				t.Fatalf("the ring rests for %s, with %d frames in it", rest, len(p.card.arrived))
+			}
+			time.Sleep(rest)
+		}
+		rx, _ := n.totals()
+		checkRate(t, rx.Bytes, rate)
+		if rx.Frames != uint64(len(n.tap.written)) || rx.Frames+rx.Drops["rate_limit"] != offered {
+			t.Errorf("%d frames were offered and %d written: %+v", offered, len(n.tap.written), rx)
+		}
+	})
+}
+
+func TestTheRateInHoldsBetweenSiblings(t *testing.T) {
+	atRates(t, func(t *testing.T, rate Rate) {
+		p := newFakePort()
+		a, b := p.add(nil), p.add(func(s *Settings) { s.RateIn = rate })
+		read := large(t, b.mac, a.mac, 60)
+		for start := time.Now(); time.Since(start) < floodTime; time.Sleep(5 * time.Millisecond) {
+			a.send(read)
+		}
+		rx, _ := b.totals()
+		checkRate(t, rx.Bytes, rate)
+		if _, tx := a.totals(); rx.Frames+rx.Drops["rate_limit"] != tx.Frames {
+			t.Errorf("%d frames were sent: %+v", tx.Frames, rx)
+		}
+	})
+}
+
+func TestATraceOfDropsLeavesOutWhatPasses(t *testing.T) {
+	p := newFakePort()
+	n := p.add(func(s *Settings) { s.Untrusted = true })
+	frames, stop, _ := n.NIC.Trace(1, true, 100)
+	defer stop()
+	spoofed := tcpFrame(t, farMAC, farMAC, 0, 0, 200)
+	n.send(plain(tcpFrame(t, farMAC, n.mac, 0, 0, 10)), plain(spoofed), plain(spoofed))
+	if got := <-frames; got.Drop != DropSpoofed || got.Length != len(spoofed) || !slices.Equal(got.Data, spoofed[:100]) || len(frames) != 0 {
+		t.Errorf("got %+v", got)
+	}
+}

@@ -1,0 +1,142 @@
+package pump
+
+import (
+	"time"
+
+	"github.com/rdmatap/rdmatap/bridge/internal/worker"
+	"github.com/rdmatap/rdmatap/mlx5"
+)
+
+// destination is where the frames of a receive ring go.
+type destination interface {
+	// batch is how many frames it takes at once.
+	batch() int
+	// deliver hands frames on, and returns the bytes that went up.
+	deliver(frames []mlx5.Frame) int
+	// rest is how long the ring should be left alone for the sake of a rate limit.
+	rest() time.Duration
+	// lost counts frames that the ring lost, and whether it was reset.
+	lost(frames int, reset bool)
+}
+
+// Ring is the task that empties one receive ring.
+type Ring struct {
+	hardware *Hardware
+	scratch  *Scratch
+	to       destination
+	// maxBatch is at most a quarter of the buffers, since the card lacks them during a batch.
+	maxBatch int
+	// capacity is the most frames that can wait in the ring.
+	capacity int
+
+	restUntil time.Duration // on the limiters' clock
+	sinceRest int           // frames
+}
+
+// NewRing returns a ring whose frames go to one queue of a NIC.
+func NewRing(hardware *Hardware, scratch *Scratch, queue Queue) *Ring {
+	return newRing(hardware, scratch, &inbound{Queue: queue, scratch: scratch})
+}
+
+// NewMulticastRing returns a ring whose frames are copied to all the NICs of a
+// switch that may hear them.
+func NewMulticastRing(hardware *Hardware, scratch *Scratch, to *Switch) *Ring {
+	return newRing(hardware, scratch, &fanOut{to: to, scratch: scratch, index: hardware.Index})
+}
+
+func newRing(hardware *Hardware, scratch *Scratch, to destination) *Ring {
+	const stridesPerBuffer = 4
+	size := hardware.Features.RxQueueSize
+	return &Ring{hardware: hardware, scratch: scratch, to: to, maxBatch: min(maxReceiveBatch, size/4), capacity: stridesPerBuffer * size}
+}
+
+// Signal implements [worker.Task].
+func (r *Ring) Signal() worker.Signal { return worker.Signal{FD: r.hardware.Card.FD()} }
+
+// Wake implements [worker.Task].
+func (r *Ring) Wake() bool {
+	if err := r.hardware.Card.Wake(); err != nil {
+		r.hardware.fail(err)
+	}
+	return !r.hardware.broken
+}
+
+// Step hands one batch on, straight from the receive buffers.
+func (r *Ring) Step() worker.Load {
+	h := r.hardware
+	if h.broken || h.resting && clock() < r.restUntil {
+		return worker.Load{}
+	}
+	h.resting = false
+	batch := min(r.maxBatch, r.to.batch())
+	moved := r.receive(batch)
+
+	// A rest begins only once all that waited has been taken, so that no frame waits twice.
+	r.sinceRest += moved.Frames
+	if r.sinceRest != 0 && moved.Frames < batch || r.sinceRest >= r.capacity {
+		r.sinceRest = 0
+		if rest := r.to.rest(); rest > 0 {
+			h.resting, r.restUntil = true, clock()+rest
+		}
+	}
+	return moved
+}
+
+func (r *Ring) receive(batch int) (moved worker.Load) {
+	card := r.hardware.Card
+	n, err := card.Receive(r.scratch.frames[:batch])
+	if n != 0 {
+		moved = worker.Load{Frames: n, Bytes: r.to.deliver(r.scratch.frames[:n])}
+	}
+	if err == nil {
+		err = card.Release()
+	}
+	if err != nil {
+		r.reset(err)
+	}
+	return moved
+}
+
+func (r *Ring) reset(cause error) {
+	r.hardware.recover("resetting a receive ring", cause, r.hardware.Log, func() error {
+		lost, err := r.hardware.Card.ResetReceive()
+		r.to.lost(lost, err == nil)
+		return err
+	})
+}
+
+// Park asks the card for an interrupt. On some cards what arrived before that
+// raises none, so a ring that had to ask gets one more step.
+func (r *Ring) Park() time.Duration {
+	h := r.hardware
+	switch {
+	case h.broken:
+		return worker.UntilSignal
+	case h.resting:
+		return max(r.restUntil-clock(), 0)
+	}
+	asked, err := h.Card.Arm(false)
+	if err != nil {
+		h.fail(err)
+	} else if asked {
+		return 0
+	}
+	return worker.UntilSignal
+}
+
+// Drain empties a ring that is about to be destroyed. It delivers the frames if
+// the queue is sound, and otherwise counts them as lost. No buffer goes back to
+// the card, so the ring runs dry even under a flood.
+func (r *Ring) Drain() {
+	for {
+		n, err := r.hardware.Card.Receive(r.scratch.frames[:r.maxBatch])
+		if !r.hardware.broken {
+			r.to.deliver(r.scratch.frames[:n])
+		} else {
+			r.to.lost(n, false)
+		}
+		if n == 0 || err != nil { // a ring that has failed tells no more
+			return
+		}
+	}
+}

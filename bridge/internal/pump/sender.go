@@ -1,0 +1,145 @@
+package pump
+
+import (
+	"errors"
+	"time"
+
+	"github.com/rdmatap/rdmatap/internal/offload"
+	"github.com/rdmatap/rdmatap/mlx5"
+)
+
+// Sender is one send ring, shared by the readers of one worker.
+type Sender struct {
+	hardware *Hardware
+	watchdog watchdog
+
+	// segmenter holds the frame in hand, which outlasts a step if the ring
+	// fills. If held is set, packet is its next piece. The frame is owner's.
+	segmenter *offload.Segmenter
+	packet    mlx5.Packet
+	held      bool
+	owner     *Queue
+
+	// runs is a circle that says whose the pending packets are, so that a reset
+	// can count them. oldest and newest run freely.
+	runs           []run
+	oldest, newest int
+}
+
+// run is consecutive packets of one queue.
+type run struct {
+	queue   *Queue
+	packets int
+}
+
+// NewSender returns the sender of a queue.
+func NewSender(hardware *Hardware) *Sender {
+	f := hardware.Features
+	return &Sender{
+		hardware:  hardware,
+		segmenter: offload.NewSegmenter(offload.Card{Checksum: f.Checksum, MaxLSOPayload: f.MaxLSOPayload, MaxLSOHeader: f.MaxLSOHeader}),
+		runs:      make([]run, f.TxQueueSize),
+	}
+}
+
+func (s *Sender) run(position int) *run { return &s.runs[position&(len(s.runs)-1)] }
+
+// holding reports whether a frame has been read and not wholly queued.
+func (s *Sender) holding() bool { return s.held || s.segmenter.Pending() }
+
+// next returns the next piece of the frame in hand, without using it up.
+func (s *Sender) next() *mlx5.Packet {
+	if !s.held {
+		s.packet, s.held = mlx5.Packet(s.segmenter.Next()), true
+	}
+	return &s.packet
+}
+
+// post queues what remains of the frame in hand, and returns how many packets that made.
+func (s *Sender) post() (packets int, err error) {
+	for s.holding() {
+		if err = s.hardware.Card.Send(s.next()); err != nil {
+			break
+		}
+		s.held = false
+		packets++
+	}
+	switch {
+	case packets == 0:
+	case s.oldest != s.newest && s.run(s.newest-1).queue == s.owner:
+		s.run(s.newest - 1).packets += packets
+	default:
+		*s.run(s.newest) = run{s.owner, packets}
+		s.newest++
+	}
+	return packets, err
+}
+
+// reclaim frees what the card has sent.
+func (s *Sender) reclaim() error {
+	card := s.hardware.Card
+	sent, err := card.Reclaim()
+	for left := sent; left > 0 && s.oldest != s.newest; {
+		oldest := s.run(s.oldest)
+		done := min(left, oldest.packets)
+		oldest.packets -= done
+		left -= done
+		if oldest.packets == 0 {
+			oldest.queue = nil
+			s.oldest++
+		}
+	}
+	if err == nil && s.watchdog.expired(card.Pending(), sent) {
+		return errSendsStalled
+	}
+	return err
+}
+
+// reset answers an error of the ring, which the reader of a queue has met.
+func (s *Sender) reset(cause error, met *Queue) {
+	if s.oldest != s.newest {
+		met = s.run(s.oldest).queue // the first request that did not complete is the one that failed
+	}
+	if !s.hardware.recover("resetting a send ring", cause, met.NIC.log, s.hardware.Card.ResetSend) {
+		return
+	}
+	s.watchdog = watchdog{}
+	s.losePending()
+	if errors.Is(cause, errSendsStalled) {
+		met.Counters.WatchdogResets.Add(1)
+	} else {
+		met.Counters.SendResets.Add(1)
+	}
+}
+
+func (s *Sender) losePending() {
+	for ; s.oldest != s.newest; s.oldest++ {
+		lost := s.run(s.oldest)
+		lost.queue.Counters.tx.drops[DropRingReset].Add(uint64(lost.packets))
+		lost.queue = nil
+	}
+}
+
+// settle takes one step toward an empty ring, and reports whether more are of use.
+func (s *Sender) settle() (busy bool) {
+	if s.hardware.broken || s.reclaim() != nil {
+		return false
+	}
+	if _, err := s.post(); err != nil && !errors.Is(err, mlx5.ErrFull) {
+		return false
+	}
+	return s.hardware.Card.Flush() == nil && s.hardware.Card.Pending() != 0
+}
+
+// Finish gives a sender without readers until the deadline to send what it
+// holds, and counts the rest as lost. Any one goroutine may call it.
+func (s *Sender) Finish(deadline time.Time) {
+	for s.settle() && time.Now().Before(deadline) {
+		time.Sleep(100 * time.Microsecond)
+	}
+	_ = s.reclaim() // a ring that has failed may still tell of earlier sends
+	s.losePending()
+	if s.holding() {
+		s.owner.Counters.tx.drops[DropRingReset].Add(1)
+	}
+}

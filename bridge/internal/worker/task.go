@@ -1,0 +1,40 @@
+// Package worker is the threads of the data path. A worker runs any number of
+// tasks in turn, shares its time fairly among them, and sleeps while none has
+// work. It knows nothing of frames beyond their number and size.
+package worker
+
+import (
+	"math"
+	"time"
+)
+
+// Task is a source of work. Its methods run on its worker's thread, and do not block.
+type Task interface {
+	// Signal is the descriptor that becomes readable when a parked task has work.
+	Signal() Signal
+	// Wake is called when the signal has come. If it returns false, the
+	// descriptor is no longer watched.
+	Wake() bool
+	// Step does one bounded batch of work.
+	Step() Load
+	// Park follows a step that found no work. It returns how long the worker may
+	// sleep before the next step: 0 for not at all, or UntilSignal.
+	Park() time.Duration
+}
+
+// UntilSignal parks a task until its descriptor is readable.
+const UntilSignal time.Duration = math.MaxInt64
+
+// Signal is a descriptor to watch.
+type Signal struct {
+	FD int
+	// Edge asks for a signal only when something new arrives. It suits a task
+	// that may leave its descriptor readable while it waits for something else.
+	Edge bool
+}
+
+// Load is how much one step moved.
+type Load struct{ Frames, Bytes int }
+
+// Plus adds two loads.
+func (l Load) Plus(other Load) Load { return Load{l.Frames + other.Frames, l.Bytes + other.Bytes} }
