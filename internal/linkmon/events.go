@@ -9,8 +9,8 @@ import (
 
 const (
 	// In a storm the events are drained every drainGap, after a burst of drainBurst.
-	drainGap   = 50 * time.Millisecond
-	drainBurst = 64
+	drainGap   = 25 * time.Millisecond
+	drainBurst = 128
 	// eventCharge stretches that gap, up to longestDrainGap, when there are more
 	// than 2,000 events a second. The socket then overflows, which costs nothing.
 	eventCharge     = 500 * time.Microsecond
@@ -40,12 +40,20 @@ func (m *Monitor) Listen(hear func(*rtnl.Event)) (stop func()) {
 }
 
 // Flush returns once the listeners have heard all that happened before the call.
-func (m *Monitor) Flush() { m.homeEvents.Drain(m.handleHomeEvent) }
+func (m *Monitor) Flush() {
+	m.homeEvents.Drain(func(event *rtnl.Event) { m.handleHomeEvent(event) })
+}
 
-func (m *Monitor) listen(events *rtnl.Events, handle func(*rtnl.Event)) {
+// listen drains a subscription. Handle reports whether an event was urgent, and
+// a drain that had such a one is not held against the pace.
+func (m *Monitor) listen(events *rtnl.Events, handle func(*rtnl.Event) (urgent bool)) {
 	pace := pacer{credit: drainBurst * drainGap}
 	for events.Wait() == nil {
-		count := events.Drain(handle)
+		urgent := false
+		count := events.Drain(func(event *rtnl.Event) { urgent = handle(event) || urgent })
+		if urgent || count == 0 {
+			continue
+		}
 		pace.charge(time.Now(), min(max(drainGap, time.Duration(count)*eventCharge), longestDrainGap))
 		if pause := time.Until(pace.next()); pause > 0 {
 			select {
@@ -69,7 +77,7 @@ func (m *Monitor) hearPeers() bool {
 	return m.peerEvents != nil
 }
 
-func (m *Monitor) handleHomeEvent(event *rtnl.Event) {
+func (m *Monitor) handleHomeEvent(event *rtnl.Event) (urgent bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for l := range m.listeners {
@@ -87,55 +95,58 @@ func (m *Monitor) handleHomeEvent(event *rtnl.Event) {
 				m.readSoon(l)
 			}
 		}
-	default:
-		m.dispatch(event)
 	}
+	return m.dispatch(event)
 }
 
-func (m *Monitor) handlePeerEvent(event *rtnl.Event) {
+func (m *Monitor) handlePeerEvent(event *rtnl.Event) (urgent bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if event.Kind != rtnl.EventsLost {
-		m.dispatch(event)
-		return
-	}
-	for peer := range m.links {
-		if peer != rtnl.NoPeer {
-			m.doubt(peer)
+	if event.Kind == rtnl.EventsLost {
+		for peer := range m.links {
+			if peer != rtnl.NoPeer {
+				m.doubt(peer)
+			}
 		}
 	}
+	return m.dispatch(event)
 }
 
-// dispatch has the links read that an event is about.
-func (m *Monitor) dispatch(event *rtnl.Event) {
+// dispatch has the links read that an event is about. The event is urgent if one
+// of them is trusted and not in a storm.
+func (m *Monitor) dispatch(event *rtnl.Event) (urgent bool) {
+	var changed, listChanged []*Link
 	switch event.Kind {
 	case rtnl.LinkChanged, rtnl.LinkRemoved:
-		for _, l := range m.links[event.Peer][event.Link.Index] {
-			m.readSoon(l)
-		}
+		changed = m.links[event.Peer][event.Link.Index]
 		// A macvlan changes the list of the link below it. If that is in another
 		// namespace, our own is the only guess; a poll finds the rest.
-		lower := address{event.Peer, event.Link.Lower}
+		lowerPeer := event.Peer
 		if event.Link.LowerElsewhere {
-			lower.peer = rtnl.NoPeer
+			lowerPeer = rtnl.NoPeer
 		}
 		if event.Link.Kind != "veth" {
-			m.listChanged(lower)
+			listChanged = m.links[lowerPeer][event.Link.Lower]
 		}
 	case rtnl.EntryChanged, rtnl.EntryRemoved:
 		if event.Entry.Listed {
-			m.listChanged(address{event.Peer, event.Entry.Link})
+			listChanged = m.links[event.Peer][event.Entry.Link]
 		}
 	}
-}
-
-func (m *Monitor) listChanged(at address) {
-	for _, l := range m.links[at.peer][at.index] {
-		// Under Settings only the first entry matters, as it makes a TAP promiscuous.
-		if l.detail == Everything || l.locator != nil && !l.state.Promiscuous {
-			m.readSoon(l)
+	wake := func(l *Link) {
+		m.readSoon(l)
+		urgent = urgent || l.trusted() && l.events <= fewEvents && l.pace.next().Before(time.Now())
+	}
+	for _, l := range changed {
+		wake(l)
+	}
+	for _, l := range listChanged {
+		// Under Settings a TAP's list still shows as promiscuity.
+		if l.detail == Everything || l.locator != nil {
+			wake(l)
 		}
 	}
+	return urgent
 }
 
 // place files a link under the address that its events now come from.

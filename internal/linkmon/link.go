@@ -32,8 +32,10 @@ type Link struct {
 
 	pace        pacer
 	lastReading time.Time
-	// announce says that an event has come of which the owner has not been told.
-	announce bool
+	// events counts those of which the owner has not been told.
+	events int
+	// told is the state when the owner was last told.
+	told State
 	// doubted says that the link is in schedule.doubted.
 	doubted bool
 }
@@ -143,22 +145,36 @@ func (l *Link) moveTo(to address) (moved bool) {
 	return moved
 }
 
+// trusted is false for a link that may be a container's, and whose lists are ignored.
+func (l *Link) trusted() bool { return l.locator == nil || l.detail == Everything }
+
 // update reads the link for the scheduler, and tells the owner if there is cause.
 func (l *Link) update() {
 	l.reading.Lock()
 	defer l.reading.Unlock()
 	m := l.monitor
 	m.mu.Lock()
-	before, failedBefore, announce := l.state, l.lastingFailure() != nil, l.announce
-	l.announce = false
+	before, failedBefore, events := l.state, l.lastingFailure() != nil, l.events
+	l.events = 0
 	m.mu.Unlock()
 
 	now, err := l.read()
 
 	m.mu.Lock()
-	tell := l.lastingFailure() != nil || err == nil && (announce || failedBefore || !now.Same(before))
+	tell := l.lastingFailure() != nil || err == nil && (events > 0 || failedBefore || !now.Same(before))
 	tell = tell && !l.closed && !m.closed
-	l.announce = l.announce || announce && err != nil
+	switch {
+	case err != nil:
+		l.events += events
+	case events == 0:
+	case l.trusted() && events <= fewEvents && !now.Same(l.told):
+		l.pace.charge(time.Now(), usefulCharge)
+	default:
+		l.pace.charge(time.Now(), readingGap)
+	}
+	if tell && err == nil {
+		l.told = now
+	}
 	m.mu.Unlock()
 	if tell {
 		l.notify()

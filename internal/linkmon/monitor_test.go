@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmatap/rdmatap/internal/namespace/nstest"
+	"github.com/rdmatap/rdmatap/internal/rtnl"
 	"github.com/rdmatap/rdmatap/internal/tapns"
 )
 
@@ -145,7 +146,7 @@ func TestAStormIsPacedAndWakesNoSibling(t *testing.T) {
 		// Each batch fits in the socket, whatever its size.
 		for range 100 {
 			batchIn(t, "a", "ip", "link set eth0 alias &", 10)
-			m.peerEvents.Drain(m.handlePeerEvent)
+			m.peerEvents.Drain(func(event *rtnl.Event) { m.handlePeerEvent(event) })
 		}
 		shell(t, "ip -n a link set eth0 mtu 1400")
 		noisy.await(t, "the last change is seen", func(s State) bool { return s.MTU == 1400 })
@@ -155,6 +156,24 @@ func TestAStormIsPacedAndWakesNoSibling(t *testing.T) {
 		// The sibling's own link going up may have been announced late.
 		if located := sibling.located.Load() - siblingBefore; located > 2 {
 			t.Errorf("the sibling, which has the same index, was located %d times", located)
+		}
+	})
+}
+
+func TestOneChangeAfterAnotherIsNoStorm(t *testing.T) {
+	nstest.Run(t, func() {
+		m := newMonitor(t, never)
+		tap := follow(t, m, attach(t, "t0", 0), Everything)
+		link, err := netlink.LinkByName("t0")
+		check(t, err)
+		for mtu := 1300; mtu < 1300+3*readingBurst; mtu++ {
+			check(t, netlink.LinkSetMTU(link, mtu))
+			tap.await(t, "the change is seen", func(s State) bool { return s.MTU == mtu })
+		}
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if owed := time.Until(tap.pace.paidAt); owed > tap.pace.credit/2 {
+			t.Errorf("the link owes %v", owed)
 		}
 	})
 }

@@ -10,6 +10,11 @@ const (
 	// In a storm a link is read every readingGap, after a burst of readingBurst.
 	readingGap   = 250 * time.Millisecond
 	readingBurst = 32
+	// A reading of a trusted link is charged only usefulCharge if it found a change
+	// and at most fewEvents led to it. So someone who makes one change after
+	// another, and waits for each, is not taken for a storm.
+	usefulCharge = 4 * time.Millisecond
+	fewEvents    = 4
 	// shortestGap lets the events of one command gather.
 	shortestGap = 2 * time.Millisecond
 	// firstRetry follows a failed reading, and doubles up to pollInterval.
@@ -47,7 +52,7 @@ func newSchedule() schedule {
 
 // readSoon has a link read, and its owner told, as soon as its pace allows.
 func (m *Monitor) readSoon(l *Link) {
-	l.announce = true
+	l.events++
 	m.readAt(l, later(l.pace.next(), l.lastReading.Add(shortestGap)))
 }
 
@@ -148,7 +153,6 @@ func (m *Monitor) takeWork(now time.Time) (read, poll []*Link, next time.Time) {
 			continue
 		}
 		delete(m.due, l)
-		l.pace.charge(now, readingGap)
 		l.lastReading = now
 		read = append(read, l)
 	}

@@ -16,6 +16,9 @@ const (
 	relistFactor = 10
 )
 
+// noticeGap keeps a guest whose entry flaps from making the owner spin.
+const noticeGap = 25 * time.Millisecond
+
 // host follows, from events, how the host uses the port. It is apart from
 // Parent so that hearing an event never waits for a system call.
 type host struct {
@@ -36,6 +39,9 @@ type host struct {
 	// version counts the changes that bear on claims.
 	version uint64
 	guests  guests
+	// notice is set while a notice waits for nextNotice.
+	notice     *time.Timer
+	nextNotice time.Time
 	// aboveTAPs holds the links that LoopsWith has looked at.
 	aboveTAPs map[int]bool
 
@@ -62,11 +68,23 @@ func (h *host) close() {
 	}
 }
 
+// changed tells the owner, at once or when noticeGap has passed.
 func (h *host) changed() {
 	h.version++
-	if !h.closed {
-		h.notify()
+	if h.closed || h.notice != nil {
+		return
 	}
+	if wait := time.Until(h.nextNotice); wait > 0 {
+		h.notice = time.AfterFunc(wait, func() {
+			h.mu.Lock()
+			defer h.mu.Unlock()
+			h.notice = nil
+			h.changed()
+		})
+		return
+	}
+	h.nextNotice = time.Now().Add(noticeGap)
+	h.notify()
 }
 
 func (h *host) currentVersion() uint64 {

@@ -130,7 +130,7 @@ func TestATAPIsFoundWhereverItGoes(t *testing.T) {
 		shell(t, "ip netns add a; ip netns add b; ip link set t0 netns a name eth0")
 		wantIn(t, &g, fd, "/run/netns/a")
 
-		shell(t, "ip netns set b 7; ip -n a link set eth0 netns b")
+		shell(t, "ip -n a link set eth0 netns b")
 		wantIn(t, &g, fd, "/run/netns/b")
 
 		shell(t, fmt.Sprintf("ip -n b link set eth0 netns %d; ip netns del b", os.Getpid()))
@@ -140,13 +140,14 @@ func TestATAPIsFoundWhereverItGoes(t *testing.T) {
 		})
 		wantIn(t, &g, fd, "/proc/self/ns/net")
 
-		// Home has no id for c.
+		// This namespace has no id at home, no process and no name that we know.
 		shell(t, "ip netns add c; ip link set eth0 netns a; ip -n a link set eth0 netns c")
+		shell(t, "touch /run/hidden; mount --bind /run/netns/c /run/hidden; ip netns del c")
 		if _, err := g.Namespace(fd); !errors.Is(err, ErrDying) {
 			t.Errorf("a TAP that cannot be found gave %v", err)
 		}
 		g.missingSince = time.Now().Add(-missingGrace)
-		wantIn(t, &g, fd, "/run/netns/c")
+		wantIn(t, &g, fd, "/run/hidden")
 
 		g.Close()
 		if now := nstest.Descriptors(t); now != descriptors {

@@ -2,11 +2,14 @@ package tapns
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmatap/rdmatap/internal/namespace"
 	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
 
@@ -23,14 +26,18 @@ func (g *Guard) confirmAlive(home *rtnl.Conn, fd int) error {
 	}
 	// A search fails too if the name or the MAC changes under it.
 	const attempts = 3
+	var tap appearance
 	for range attempts {
-		tap, err := appearanceOf(fd)
-		if err != nil {
+		var err error
+		if tap, err = appearanceOf(fd); err != nil {
 			return err
 		}
 		if found, err := g.search(home, tap); found || err != nil {
 			return err
 		}
+	}
+	if g.missingSince.IsZero() && tap.isAtAnyPath() {
+		return nil
 	}
 	return g.outwait()
 }
@@ -68,6 +75,40 @@ func (a appearance) isNear(conn *rtnl.Conn) (bool, error) {
 		}
 	}
 	return false, nil
+}
+
+// isAtAnyPath looks in the namespaces that have a name or a process. A move
+// between two others gives ours no PeerID for the new one.
+func (a appearance) isAtAnyPath() bool {
+	named, _ := filepath.Glob("/run/netns/*")
+	ofProcesses, _ := filepath.Glob("/proc/[0-9]*/ns/net")
+	seen := make(map[namespace.ID]bool)
+	for _, path := range append(named, ofProcesses...) {
+		if id, err := namespace.At(path); err == nil && !seen[id] {
+			seen[id] = true
+			if a.isAtPath(path) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (a appearance) isAtPath(path string) (found bool) {
+	place, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer place.Close()
+	_ = namespace.Do(place, func() error {
+		conn, err := rtnl.Dial()
+		if err == nil {
+			found = a.indexAt(conn, rtnl.Query{}) != 0
+			conn.Close()
+		}
+		return err
+	})
+	return found
 }
 
 // outwait gives ErrDying until the TAP has been missing for missingGrace.
