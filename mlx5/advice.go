@@ -1,7 +1,10 @@
 package mlx5
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -84,12 +87,12 @@ func (m *machine) whyNoPort(link netdev) error {
 	}
 	if f, ok := m.functionAmong(m.cardFunctions(), link); ok {
 		if len(m.devices) == 0 {
-			return cardError{fmt.Errorf("%q is a ConnectX port, but there are %w here: %s", link.name, ErrNoDevices, m.whyNoDevice(f))}
+			return cardError{fmt.Errorf("%q is a ConnectX port, but there are %w here: %w", link.name, ErrNoDevices, m.whyNoDevice(f))}
 		}
-		return cardError{fmt.Errorf("%q is a ConnectX port with %w: %s", link.name, ErrNoPort, m.whyNoDevice(f))}
+		return cardError{fmt.Errorf("%q is a ConnectX port with %w: %w", link.name, ErrNoPort, m.whyNoDevice(f))}
 	}
 	if len(m.devices) == 0 {
-		return fmt.Errorf("%q cannot be used: this machine has %w; %s; %s", link.name, ErrNoDevices, m.whyNoDevices(), useMacvlan)
+		return fmt.Errorf("%q cannot be used: this machine has %w; %w; %s", link.name, ErrNoDevices, m.whyNoDevices(), useMacvlan)
 	}
 	return fmt.Errorf("%q has %w; %s; %s", link.name, ErrNoPort, m.usableInWords(), useMacvlan)
 }
@@ -116,43 +119,59 @@ func (m *machine) whyNoBondPort(bond netdev, members []netdev) error {
 }
 
 // whyNoDevice explains why libibverbs lists no device for a function of a ConnectX.
-func (m *machine) whyNoDevice(f function) string {
-	nodes, child := f.list("infiniband_verbs"), f.auxiliary("rdma")
-	switch {
-	case len(nodes) != 0 && m.exclusiveRDMA():
-		device := f.read("infiniband_verbs", nodes[0], "ibdev")
-		return fmt.Sprintf("each RDMA device belongs to one network namespace, and %s is in another; run `rdma dev set %[1]s netns NAME` there, with this namespace's name", device)
-	case len(nodes) != 0 && !exists("/dev/infiniband", nodes[0]):
-		return fmt.Sprintf("the device node /dev/infiniband/%s is missing; pass it into the container, or on a host run `udevadm trigger`", nodes[0])
-	case len(nodes) != 0:
-		return "libibverbs has no provider for it; install libmlx5 (ibverbs-providers)"
-	case child == "" && f.auxiliary("eth") != "":
-		return m.whyNoRDMA(f)
-	case !exists(m.sysfs, "module", "mlx5_ib") && !exists(m.sysfs, "bus", "auxiliary", "drivers", "mlx5_ib.rdma"):
-		return "the kernel module mlx5_ib is not loaded; run `modprobe -a mlx5_ib ib_uverbs` on the host"
-	case !exists(m.sysfs, "class", "infiniband_verbs"):
-		return "the kernel module ib_uverbs is not loaded; run `modprobe ib_uverbs` on the host"
-	case child != "" && !f.has(child, "driver"):
-		return fmt.Sprintf("mlx5_ib is not bound to it; unless a reload is in progress, see dmesg and write %s to /sys/bus/auxiliary/drivers/mlx5_ib.rdma/bind", child)
+func (m *machine) whyNoDevice(f function) error {
+	class := filepath.Join(m.sysfs, "class", "infiniband_verbs")
+	for _, node := range listDir(class) {
+		if functionAt(class, node, "device") == f {
+			return m.whyUnlisted(node, readLine(class, node, "ibdev"))
+		}
 	}
-	return tryAgain
+	child := f.auxiliary("rdma")
+	switch {
+	case child == "" && f.auxiliary("eth") != "":
+		return whyNoRDMA(f)
+	case !exists(class):
+		return errors.New("the kernel module ib_uverbs is not loaded; run `modprobe -a mlx5_ib ib_uverbs` on the host, and list both in /etc/modules-load.d")
+	case !exists(m.sysfs, "module", "mlx5_ib") && !exists(m.sysfs, "bus", "auxiliary", "drivers", "mlx5_ib.rdma"):
+		return errors.New("the kernel module mlx5_ib is not loaded; run `modprobe mlx5_ib` on the host, and list it in /etc/modules-load.d")
+	case child != "" && !f.has(child, "driver"):
+		return fmt.Errorf("mlx5_ib is not bound to it; unless a reload is in progress, see dmesg and write %s to /sys/bus/auxiliary/drivers/mlx5_ib.rdma/bind", child)
+	}
+	return errors.New(tryAgain)
+}
+
+// whyUnlisted explains why libibverbs leaves out a device that the kernel has.
+func (m *machine) whyUnlisted(node, device string) error {
+	path := filepath.Join("/dev/infiniband", node)
+	switch {
+	case m.exclusiveRDMA() && !m.seesRDMADevice(device):
+		return fmt.Errorf("RDMA namespaces are exclusive, and %s is in another one; run `rdma dev set %[1]s netns NAME` there, with this namespace's name", device)
+	case !exists(path): // try_access_device in rdma-core
+		return fmt.Errorf("%w; pass it into the container, or on a host run `udevadm trigger`", &fs.PathError{Op: "find the device node", Path: path, Err: fs.ErrNotExist})
+	}
+	return errors.New("libibverbs has no provider for it; install libmlx5 (ibverbs-providers)")
+}
+
+func (m *machine) seesRDMADevice(device string) bool {
+	_, err := m.rdmaPorts(device)
+	return err == nil
 }
 
 // whyNoRDMA is for a function that offers Ethernet alone, as subfunctions do by default.
-func (m *machine) whyNoRDMA(f function) string {
+func whyNoRDMA(f function) error {
 	handle := "pci/" + f.name()
 	if f.pciAddress() == "" {
 		handle = "auxiliary/" + f.name()
 	}
-	return fmt.Sprintf("RDMA is switched off for it, unless a reload is in progress; run `devlink dev param set %s name enable_rdma value true cmode driverinit` and `devlink dev reload %[1]s`", handle)
+	return fmt.Errorf("RDMA is switched off for it, unless a reload is in progress; run `devlink dev param set %s name enable_rdma value true cmode driverinit` and `devlink dev reload %[1]s`", handle)
 }
 
 // whyNoDevices explains why libibverbs lists no device at all.
-func (m *machine) whyNoDevices() string {
+func (m *machine) whyNoDevices() error {
 	if functions := m.cardFunctions(); len(functions) != 0 {
-		return "at " + functions[0].name() + ", " + m.whyNoDevice(functions[0])
+		return cardError{fmt.Errorf("for the ConnectX at %s, %w", functions[0].name(), m.whyNoDevice(functions[0]))}
 	}
-	return loadDrivers
+	return errors.New(loadDrivers)
 }
 
 // whyNoInterface explains why a function has no interface to use.

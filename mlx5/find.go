@@ -29,7 +29,7 @@ func List() ([]Location, error) {
 		return nil, err
 	}
 	if len(m.devices) == 0 {
-		return nil, fmt.Errorf("%w: %s", ErrNoDevices, m.whyNoDevices())
+		return nil, fmt.Errorf("%w: %w", ErrNoDevices, m.whyNoDevices())
 	}
 	return m.usable(), nil
 }

@@ -173,7 +173,7 @@ func TestAConnectXWithoutAVerbsDeviceGetsItsRealCure(t *testing.T) {
 		want    string
 	}{
 		"exclusive namespaces": {pf, func(m *fakeMachine) { m.unlist("mlx5_0"); m.exclusive = true }, "rdma dev set mlx5_0 netns"},
-		"no node":              {pf, func(m *fakeMachine) { m.unlist("mlx5_0") }, "is missing; pass it into the container"},
+		"no node":              {pf, func(m *fakeMachine) { m.unlist("mlx5_0") }, "does not exist; pass it into the container"},
 		"no mlx5_ib":           {pf, func(m *fakeMachine) { m.removeDevice("mlx5_0"); m.remove("module") }, "mlx5_ib is not loaded"},
 		"no ib_uverbs":         {pf, func(m *fakeMachine) { m.removeDevice("mlx5_0"); m.remove("class/infiniband_verbs") }, "ib_uverbs is not loaded"},
 		"unbound":              {pf, func(m *fakeMachine) { m.removeDevice("mlx5_0"); m.write("", "devices", pf, "mlx5_core.rdma.0/uevent") }, "write mlx5_core.rdma.0 to"},

@@ -21,6 +21,7 @@ type fakeMachine struct {
 	// ports is what RDMA netlink says, by device. It is nil without RDMA netlink.
 	ports     map[string]map[int]rdmanl.Port
 	exclusive bool
+	nodes     int
 }
 
 func newFakeMachine(t *testing.T) *fakeMachine {
@@ -70,6 +71,9 @@ func (m *fakeMachine) rdmaPorts(device string) (map[int]rdmanl.Port, error) {
 	if m.ports == nil {
 		return nil, rdmanl.ErrAbsent
 	}
+	if m.exclusive && !slices.ContainsFunc(m.listed, func(d verbs.Device) bool { return d.Name == device }) {
+		return nil, os.ErrNotExist
+	}
 	return m.ports[device], nil
 }
 
@@ -106,7 +110,8 @@ func (m *fakeMachine) addFunction(address string) {
 
 func (m *fakeMachine) addDevice(name, address string, ports int) {
 	m.addFunction(address)
-	node := "uverbs" + strconv.Itoa(len(listDir(m.root, "class/infiniband_verbs"))+100)
+	node := "uverbs" + strconv.Itoa(m.nodes+100)
+	m.nodes++
 	for port := range ports {
 		m.write("Ethernet", "class/infiniband", name, "ports", strconv.Itoa(port+1), "link_layer")
 	}
@@ -127,6 +132,7 @@ func (m *fakeMachine) unlist(name string) verbs.Device {
 func (m *fakeMachine) removeDevice(name string) {
 	device := m.unlist(name)
 	check(os.RemoveAll(filepath.Join(string(functionOf(device)), "infiniband_verbs")))
+	check(os.RemoveAll(device.NodePath))
 	check(os.RemoveAll(device.Path))
 }
 

@@ -42,6 +42,16 @@ func (l Location) KeepsFCS() (bool, error) {
 	return true, nil
 }
 
+// Warnings says, each with its cure, what would keep frames from a port that can
+// be opened all the same.
+func (l Location) Warnings() []string {
+	f := l.device.function
+	if !f.isVF() {
+		return nil
+	}
+	return vfWarnings(l.Interface, f.vfSettings())
+}
+
 // interfaceMbps is the speed that ethtool shows for the interface, or 0.
 func (l Location) interfaceMbps() int {
 	link, err := host{}.byIndex(l.Index)

@@ -214,3 +214,27 @@ func TestAClosedPortAnswersWithErrors(t *testing.T) {
 		}
 	})
 }
+
+// The simulator reports a quarter of its limit, as Linux 6.12 does.
+func TestRingsMayBeLongerThanTheDeviceReports(t *testing.T) {
+	onCard(t, simtest.Options{}, func() {
+		const size = 16384
+		for name, config := range drivers {
+			t.Run(name, func(t *testing.T) {
+				config.RxQueueSize, config.TxQueueSize = size, size
+				r := newRig(t, config, ourMAC)
+				if got := r.port.Features(); got.RxQueueSize != size || got.TxQueueSize != size || r.port.device.caps.MaxRequests >= size {
+					t.Errorf("got %+v of a device that reports %d", got, r.port.device.caps.MaxRequests)
+				}
+				r.exchange(2, 100)
+			})
+		}
+		// Where the report is the truth, the kernel refuses.
+		sim := simtest.Current(t)
+		sim.Must(sim.Control.FailNamedCommand("CREATE_WQ", 1, syscall.EINVAL))
+		_, err := Open(must(Find(control.HostLink)), Config{Queues: 1, NoStriding: true, RxQueueSize: size})
+		if cause, ok := errors.AsType[*SettingError](err); !ok || cause.Value != "8192" {
+			t.Errorf("got %v, want the reported limit as the cure", err)
+		}
+	})
+}

@@ -60,7 +60,7 @@ func describe(d *C.struct_ibv_device) Device {
 // Renamed returns the device with the name and the path that it has now.
 func (d Device) Renamed() Device {
 	text, _ := os.ReadFile(filepath.Join(d.NodePath, "ibdev")) // a device that has gone keeps its last name
-	name := strings.TrimSuffix(string(text), "\n")
+	name, _, _ := strings.Cut(string(text), "\n")
 	if d.NodePath != "" && name != "" {
 		d.Name, d.Path = name, filepath.Join(filepath.Dir(d.Path), name)
 	}

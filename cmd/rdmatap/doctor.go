@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"io"
 
 	"github.com/spf13/cobra"
 
@@ -10,7 +11,8 @@ import (
 )
 
 func doctorCommand() *cobra.Command {
-	return &cobra.Command{
+	var asJSON bool
+	command := &cobra.Command{
 		Use:   "doctor [ifname]",
 		Short: "List the usable ports and check what 'up' needs",
 		Long: `List the usable ports and check all that 'up' needs, each failure with its cure.
@@ -26,16 +28,24 @@ It exits with 1 if the named port, or without a name every port, is unfit.`,
 			if len(args) == 1 {
 				parent = args[0]
 			}
-			findings := doctor.Examine(parent, control.DefaultDir())
-			var t table
-			for _, finding := range findings {
-				t.row(finding.Verdict.String(), finding.Subject, finding.Text)
+			report := doctor.Examine(parent, control.DefaultDir(), withCures)
+			if err := printDoctor(command.OutOrStdout(), report, asJSON); err != nil || report.Ready {
+				return err
 			}
-			err := t.print(command.OutOrStdout())
-			if err == nil && doctor.Failed(findings) {
-				err = errors.New("not ready for `rdmatap up`: cure what has FAILED")
-			}
-			return err
+			return errors.New("not ready for `rdmatap up`: cure what has FAILED")
 		},
 	}
+	command.Flags().BoolVar(&asJSON, "json", false, "print the findings as JSON")
+	return command
+}
+
+func printDoctor(out io.Writer, report doctor.Report, asJSON bool) error {
+	if asJSON {
+		return printJSON(out, report)
+	}
+	var t table
+	for _, finding := range report.Findings {
+		t.row(finding.Verdict.String(), finding.Subject, finding.Text)
+	}
+	return t.print(out)
 }

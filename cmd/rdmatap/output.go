@@ -26,7 +26,7 @@ func printable(text string) string {
 	return safe.String()
 }
 
-func printJSON[T instanceJSON | []instanceJSON | statsJSON](out io.Writer, document T) error {
+func printJSON[T any](out io.Writer, document T) error {
 	encoder := json.NewEncoder(out)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(document)

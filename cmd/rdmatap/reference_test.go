@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/rdmatap/rdmatap/bridge"
+	"github.com/rdmatap/rdmatap/internal/doctor"
 )
 
 // The metrics and drop reasons of the reference are checked against a running
@@ -97,6 +98,9 @@ func TestReferenceHasEveryField(t *testing.T) {
 		"Fields of show":  reflect.TypeFor[instanceJSON](),
 		"Fields of stats": reflect.TypeFor[statsJSON](),
 		"Fields of trace": reflect.TypeFor[bridge.TraceRecord](),
+
+		"Fields of doctor":   reflect.TypeFor[doctor.Report](),
+		"Fields of selftest": reflect.TypeFor[selftestJSON](),
 	} {
 		if got, want := slices.Sorted(maps.Keys(documented(t, heading))), jsonFields(kind); !slices.Equal(got, want) {
 			t.Errorf("%s\nreference: %v\n     code: %v", heading, got, want)

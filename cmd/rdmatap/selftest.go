@@ -9,11 +9,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rdmatap/rdmatap/internal/doctor"
 	"github.com/rdmatap/rdmatap/internal/selftest"
+	"github.com/rdmatap/rdmatap/mlx5"
 )
 
 func selftestCommand() *cobra.Command {
 	var peer netip.Addr
+	var asJSON bool
 	command := &cobra.Command{
 		Use:   "selftest <ifname>",
 		Short: "Check the driver against a card, in ten seconds at most",
@@ -33,9 +36,13 @@ shut the port down for that.`,
 		RunE: func(command *cobra.Command, args []string) error {
 			test, err := selftest.New(args[0], peer)
 			if err != nil {
-				return err
+				return doctor.Explain(err, args[0], mlx5.Config{})
 			}
-			return runSelftest(command.OutOrStdout(), test)
+			report, err := runSelftest(command.OutOrStdout(), test, asJSON)
+			if err == nil && !report.Passed {
+				return exitStatus(exitFailure)
+			}
+			return err
 		},
 	}
 	flagSet{command}.text("peer", "IP", "also ask this IPv4 neighbour, by ARP, whether the wire accepts a new MAC", func(text string) (err error) {
@@ -45,15 +52,26 @@ shut the port down for that.`,
 		}
 		return nil
 	})
+	command.Flags().BoolVar(&asJSON, "json", false, "print the results as JSON, when all are in")
 	return command
 }
 
-func runSelftest(out io.Writer, test *selftest.Test) error {
+// selftestJSON is the output of `selftest --json`.
+type selftestJSON struct {
+	Version string `json:"version"`
+	selftest.Report
+}
+
+func runSelftest(out io.Writer, test *selftest.Test, asJSON bool) (selftest.Report, error) {
+	if asJSON {
+		report := test.Run(func(selftest.Result) {})
+		return report, printJSON(out, selftestJSON{buildVersion(), report})
+	}
 	where := test.Location
 	fmt.Fprintf(out, "%s\n\n", printable(fmt.Sprintf("%s: %s port %d, firmware %s, MTU %d; rdmatap %s",
 		where.Interface, where.Device, where.Port, test.Firmware, where.MTU, buildVersion())))
 	counts := map[selftest.Outcome]int{}
-	conclusive := test.Run(func(r selftest.Result) {
+	report := test.Run(func(r selftest.Result) {
 		counts[r.Outcome]++
 		if r.Workaround != "" {
 			r.Detail += "; work around it with " + r.Workaround
@@ -61,12 +79,8 @@ func runSelftest(out io.Writer, test *selftest.Test) error {
 		fmt.Fprintf(out, "%-22s%-14s%s\n", r.Check, r.Outcome, printable(r.Detail))
 	})
 	fmt.Fprintf(out, "\n%d passed, %d failed, %d not testable here.\n", counts[selftest.Passed], counts[selftest.Failed], counts[selftest.NotTestable])
-	switch {
-	case counts[selftest.Failed] > 0:
-		return exitStatus(exitFailure)
-	case !conclusive:
+	if counts[selftest.Failed] == 0 && !report.Conclusive {
 		fmt.Fprintln(out, "INCONCLUSIVE: no frame crossed the rings. The port must be up and loop frames back; without loopback, try --peer.")
-		return exitStatus(exitFailure)
 	}
-	return nil
+	return report, nil
 }

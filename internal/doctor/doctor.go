@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/rdmatap/rdmatap/internal/control"
@@ -27,11 +28,21 @@ const (
 
 func (v Verdict) String() string { return [...]string{"ok", "warning", "FAILED"}[v] }
 
+// MarshalText gives the verdict's name in JSON.
+func (v Verdict) MarshalText() ([]byte, error) { return []byte(strings.ToLower(v.String())), nil }
+
 // Finding is one check's result. Unless it is OK, Text ends with the cure.
 type Finding struct {
-	Verdict Verdict
-	Subject string
-	Text    string
+	Verdict Verdict `json:"verdict"`
+	Subject string  `json:"subject"`
+	Text    string  `json:"text"`
+}
+
+// Report is the outcome of all checks.
+type Report struct {
+	// Ready is set if no check has failed.
+	Ready    bool      `json:"ready"`
+	Findings []Finding `json:"findings"`
 }
 
 // Failed reports whether there is a failure among findings.
@@ -41,18 +52,23 @@ func Failed(findings []Finding) bool {
 
 // Examine checks the process, and the named port or else all of them. On each
 // port it makes the default queues for a moment, but no rule, so no frame is
-// drawn away from the host.
-func Examine(parent string, dir control.Dir) []Finding {
+// drawn away from the host. describe puts an error of the libraries into words.
+func Examine(parent string, dir control.Dir, describe func(error) string) Report {
+	findings := examine(parent, dir, describe)
+	return Report{Ready: !Failed(findings), Findings: findings}
+}
+
+func examine(parent string, dir control.Dir, describe func(error) string) []Finding {
 	self := thisProcess()
 	findings := slices.Concat(self.capabilities(), environment(), []Finding{thisMachine.tun(), runDirectory(dir)})
 	ports, err := findPorts(parent)
 	if err != nil {
-		return slices.Concat(findings, []Finding{{Failure, "port", err.Error()}}, thisMachine.missingDevice(err, parent))
+		return slices.Concat(findings, []Finding{{Failure, "port", describe(err)}}, thisMachine.missingDevice(err), withoutACard(err))
 	}
 	var ofPorts []Finding
 	oneWorks := false
 	for _, port := range ports {
-		results := self.examinePort(port)
+		results := self.examinePort(port, describe)
 		oneWorks = oneWorks || !Failed(results)
 		ofPorts = append(ofPorts, results...)
 	}
@@ -88,25 +104,25 @@ func runDirectory(dir control.Dir) Finding {
 // [Examine] would report for it, a line each.
 func Explain(err error, parent string, config mlx5.Config) error {
 	errs := []error{err}
-	for _, finding := range causes(err, parent, config) {
+	for _, finding := range append(causes(err, parent, config), withoutACard(err)...) {
 		if finding.Verdict != OK {
 			errs = append(errs, errors.New(finding.Text))
 		}
 	}
-	return errors.Join(append(errs, withoutACard(err)...)...)
+	return errors.Join(errs...)
 }
 
 // withoutACard points a user who has no ConnectX to the simulator.
-func withoutACard(err error) []error {
+func withoutACard(err error) []Finding {
 	if errors.Is(err, mlx5.ErrNotReady) || !errors.Is(err, mlx5.ErrNoPort) && !errors.Is(err, mlx5.ErrNoDevices) {
 		return nil
 	}
-	return []error{errors.New("`make demo` shows rdmatap on a simulated card")}
+	return []Finding{{Warning, "card", "without a ConnectX card, `make demo` shows rdmatap on a simulated one"}}
 }
 
 func causes(err error, parent string, config mlx5.Config) []Finding {
 	self := thisProcess()
-	if findings := thisMachine.missingDevice(err, parent); len(findings) > 0 {
+	if findings := thisMachine.missingDevice(err); len(findings) > 0 {
 		return findings
 	}
 	if errors.Is(err, namespace.ErrNoEntry) {

@@ -1,6 +1,8 @@
 package doctor
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -33,7 +35,7 @@ func expect(t *testing.T, what string, findings []Finding, want string) {
 
 func TestReasonsForNoDevice(t *testing.T) {
 	const loaded = "sys/module/ib_uverbs sys/module/mlx5_ib sys/class/infiniband/mlx5_0 "
-	const second = loaded + "dev/infiniband/uverbs0 sys/class/net/eth1/device/infiniband_verbs/uverbs1 "
+	noNode := &fs.PathError{Path: "/dev/infiniband/uverbs1", Err: fs.ErrNotExist}
 	for _, c := range []struct {
 		paths string
 		err   error
@@ -45,11 +47,12 @@ func TestReasonsForNoDevice(t *testing.T) {
 		{loaded, mlx5.ErrNoDevices, "--device /dev/infiniband"},
 		{"sys/class/infiniband_verbs sys/class/infiniband/mlx5_0", mlx5.ErrNoDevices, "--device /dev/infiniband"},
 		{loaded + "dev/infiniband/uverbs0", mlx5.ErrNoDevices, "ibverbs-providers"},
-		{second, mlx5.ErrNoPort, "/dev/infiniband/uverbs1 is missing"},
-		{second + "dev/infiniband/uverbs1", mlx5.ErrNoPort, ""},
+		{loaded, errors.Join(mlx5.ErrNoPort, mlx5.ErrNotReady, noNode), "/dev/infiniband/uverbs1 is missing"},
+		{loaded, errors.Join(mlx5.ErrNoDevices, mlx5.ErrNotReady), ""}, // the driver has named the cause
+		{loaded, mlx5.ErrNoPort, ""},
 		{"", mlx5.ErrNotFound, ""},
 	} {
-		expect(t, c.paths, machineWith(t, c.paths).missingDevice(c.err, "eth1"), c.want)
+		expect(t, c.paths, machineWith(t, c.paths).missingDevice(c.err), c.want)
 	}
 }
 
@@ -62,6 +65,27 @@ func TestReasonsForANodeThatDoesNotOpen(t *testing.T) {
 	expect(t, "stale", nodeRefusal(node, syscall.ENXIO), "no device behind it")
 	expect(t, "firmware", nodeRefusal(node, syscall.EIO), "")
 	expect(t, "tun", []Finding{without.tun()}, "modprobe tun")
+}
+
+func TestRootIsNotToldToRunAsRoot(t *testing.T) {
+	for _, root := range []bool{false, true} {
+		user := map[bool]int{false: 1000, true: 0}[root]
+		for _, text := range []string{accessCure(user), process{root: root}.capability(capNetRaw).Text} {
+			if strings.Contains(text, "run as root") == root {
+				t.Errorf("user %d is told: %s", user, text)
+			}
+		}
+	}
+}
+
+func TestOnlyAUserWithoutACardIsSentToTheDemo(t *testing.T) {
+	for err, want := range map[error]bool{
+		mlx5.ErrNoPort: true, mlx5.ErrNoDevices: true, mlx5.ErrNotFound: false, errors.Join(mlx5.ErrNoPort, mlx5.ErrNotReady): false,
+	} {
+		if text := Explain(err, "none0", mlx5.Config{}).Error(); strings.Contains(text, "make demo") != want {
+			t.Errorf("%v became: %s", err, text)
+		}
+	}
 }
 
 func TestMemlock(t *testing.T) {

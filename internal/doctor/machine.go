@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 
 	"github.com/rdmatap/rdmatap/mlx5"
@@ -37,17 +36,14 @@ func (m machine) list(path ...string) (names []string) {
 	return names
 }
 
-// missingDevice says why libibverbs lists no device, or none for the parent.
-func (m machine) missingDevice(err error, parent string) []Finding {
+// missingDevice says why libibverbs lists no device, where the driver has not.
+func (m machine) missingDevice(err error) []Finding {
 	const subject = "driver"
-	// libibverbs leaves out a device whose node is missing (try_access_device in
-	// rdma-core's libibverbs/init.c), even if it lists others.
-	if errors.Is(err, mlx5.ErrNoPort) && !strings.Contains(parent, "/") {
-		for _, node := range m.list("/sys/class/net", parent, "device/infiniband_verbs") {
-			if !m.has(nodes, node) {
-				return []Finding{missingNode(filepath.Join(nodes, node))}
-			}
+	if errors.Is(err, mlx5.ErrNotReady) {
+		if node, ok := errors.AsType[*fs.PathError](err); ok {
+			return []Finding{missingNode(node.Path)}
 		}
+		return nil
 	}
 	if !errors.Is(err, mlx5.ErrNoDevices) {
 		return nil
@@ -96,10 +92,19 @@ func (m machine) open(path string) error {
 	return file.Close()
 }
 
+// accessCure is for a device node whose permissions keep a user out.
+func accessCure(user int) string {
+	const mode = "give it mode 0666, as the stock udev rules do"
+	if user != 0 {
+		return mode + ", or run as root"
+	}
+	return mode + "; root is kept out without CAP_DAC_OVERRIDE, in a user namespace, on a nodev mount, or by SELinux or AppArmor"
+}
+
 func nodeRefusal(path string, refusal error) []Finding {
 	switch {
 	case errors.Is(refusal, syscall.EACCES):
-		return []Finding{failure("device node", "the device node %s denies access to user %d: run as root, or give it mode 0666 as rdma-core's udev rules do", path, os.Geteuid())}
+		return []Finding{failure("device node", "the device node %s denies access to user %d: %s", path, os.Geteuid(), accessCure(os.Geteuid()))}
 	case errors.Is(refusal, syscall.EPERM):
 		return []Finding{failure("device node", "the device node %s denies access, as a device cgroup does: %s; under systemd, allow it with DeviceAllow=", path, passNodes)}
 	case errors.Is(refusal, syscall.ENOENT):
@@ -117,7 +122,7 @@ func (m machine) tun() Finding {
 	case err == nil:
 		return Finding{OK, "TAP", path + " opens"}
 	case errors.Is(err, fs.ErrPermission):
-		return failure("TAP", "%s denies access: run as root, or give it mode 0666; in a container, pass it in (Docker: --device %[1]s)", path)
+		return failure("TAP", "%s denies access: %s; in a container, pass it in (Docker: --device %[1]s)", path, accessCure(os.Geteuid()))
 	}
 	return failure("TAP", "%s is missing or has no driver (%v): run `modprobe tun`; in a container, pass it in (Docker: --device %[1]s)", path, errors.Unwrap(err))
 }

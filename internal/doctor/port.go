@@ -3,21 +3,24 @@ package doctor
 import (
 	"errors"
 	"fmt"
-	"net"
 	"syscall"
 
 	"github.com/rdmatap/rdmatap/internal/quote"
+	"github.com/rdmatap/rdmatap/internal/rtnl"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
-func (p process) examinePort(port mlx5.Location) []Finding {
+func (p process) examinePort(port mlx5.Location, describe func(error) string) []Finding {
 	where := fmt.Sprintf("%s port %d", port.Device, port.Port)
 	if port.PCIAddress != "" {
 		where += " at " + port.PCIAddress
 	}
 	findings := []Finding{{OK, port.Interface, fmt.Sprintf("%s, MTU %d", where, port.MTU)}}
 	if mlx5.CheckEnvironment() == nil { // or the driver refuses to go on, as has been reported
-		findings = append(findings, p.tryQueues(port)...)
+		findings = append(findings, p.tryQueues(port, describe)...)
+	}
+	for _, warning := range port.Warnings() {
+		findings = append(findings, Finding{Verdict: Warning, Text: warning})
 	}
 	findings = append(findings, Link(port.Interface))
 	for i := range findings {
@@ -26,15 +29,15 @@ func (p process) examinePort(port mlx5.Location) []Finding {
 	return findings
 }
 
-func (p process) tryQueues(location mlx5.Location) []Finding {
+func (p process) tryQueues(location mlx5.Location, describe func(error) string) []Finding {
 	if reasons, err := thisMachine.unopenable(location); err != nil {
 		return append([]Finding{failure("", "%v", err)}, reasons...)
 	}
 	features, err := mlx5.Probe(location, mlx5.Config{})
 	if err != nil {
-		return []Finding{failure("", "%v", err)}
+		return []Finding{failure("", "%s", describe(err))}
 	}
-	findings := []Finding{{Text: fmt.Sprintf("firmware %s, mode %s", features.Firmware, features.Mode)}}
+	findings := []Finding{{Text: fmt.Sprintf("firmware %s, mode %s, %s", features.Firmware, features.Mode, queuesInWords(features.Queues))}}
 	for _, fallback := range features.Fallbacks {
 		findings = append(findings, Finding{Verdict: Warning, Text: fallback})
 	}
@@ -46,22 +49,43 @@ func (p process) tryQueues(location mlx5.Location) []Finding {
 	if err == nil {
 		return append(findings, Finding{Text: "made and destroyed its queues"})
 	}
-	findings = append(findings, failure("", "%v", err))
+	findings = append(findings, failure("", "%s", describe(err)))
 	if errors.Is(err, syscall.EPERM) {
 		findings = append(findings, p.confined()...)
 	}
 	return findings
 }
 
+func queuesInWords(count int) string {
+	if count == 1 {
+		return "1 queue"
+	}
+	return fmt.Sprintf("%d queues", count)
+}
+
+// flagsOf asks for one interface, where package net would list them all.
+func flagsOf(name string) (uint32, error) {
+	conn, err := rtnl.Dial()
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	link, err := conn.LinkByName(name)
+	if err != nil {
+		return 0, err
+	}
+	return link.Attrs().RawFlags, nil
+}
+
 // Link checks that a port's interface can carry traffic.
 func Link(name string) Finding {
-	link, err := net.InterfaceByName(name)
+	flags, err := flagsOf(name)
 	switch {
 	case err != nil:
 		return failure(name, "read the state of %q: %v", name, err)
-	case link.Flags&net.FlagUp == 0:
+	case flags&syscall.IFF_UP == 0:
 		return failure(name, "the parent %q is down, so the TAP has no carrier: run `ip link set %s up`", name, quote.ForShell(name))
-	case link.Flags&net.FlagRunning == 0:
+	case flags&syscall.IFF_RUNNING == 0:
 		return failure(name, "the parent %q has no carrier, so the TAP has none: check the cable and the switch's port", name)
 	}
 	return Finding{OK, name, "the link is up"}

@@ -17,6 +17,7 @@ type process struct {
 	memlockLimit uint64
 	// inUserNamespace means that the verbs driver disregards the capabilities.
 	inUserNamespace bool
+	root            bool
 }
 
 func thisProcess() process {
@@ -27,7 +28,7 @@ func thisProcess() process {
 	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit)
 	users, err := os.ReadFile("/proc/self/uid_map")
 	return process{
-		effective: sets[0].Effective, memlockLimit: limit.Cur,
+		effective: sets[0].Effective, memlockLimit: limit.Cur, root: os.Geteuid() == 0,
 		inUserNamespace: err == nil && !slices.Equal(strings.Fields(string(users)), []string{"0", "0", "4294967295"}),
 	}
 }
@@ -56,9 +57,13 @@ func (p process) capability(c capability) Finding {
 	if p.has(c.bit) {
 		return Finding{OK, "CAP_" + c.name, "for " + c.neededFor}
 	}
+	cure := "run as root, or grant it"
+	if p.root {
+		cure = "it was taken away from root, so grant it"
+	}
 	return Finding{c.without, "CAP_" + c.name, fmt.Sprintf(
-		"CAP_%[1]s is missing, and is needed for %[2]s: run as root, or grant it (systemd: AmbientCapabilities= and CapabilityBoundingSet=; Docker: --cap-add %[1]s)",
-		c.name, c.neededFor)}
+		"CAP_%[1]s is missing, and is needed for %[2]s: %[3]s (systemd: AmbientCapabilities= and CapabilityBoundingSet=; Docker: --cap-add %[1]s)",
+		c.name, c.neededFor, cure)}
 }
 
 // confined explains an EPERM that came although the process has the capabilities.

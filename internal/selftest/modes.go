@@ -32,7 +32,8 @@ func (t *Test) modes() []Result {
 	var details [2]string
 	var errs [2]error
 	for i, mode := range modes {
-		if details[i], errs[i] = t.firstFrames(plainConfig(mode)); errs[i] == nil {
+		details[i], errs[i] = t.firstFrames(plainConfig(mode))
+		if errs[i] == nil {
 			t.working = append(t.working, plainConfig(mode))
 		}
 	}

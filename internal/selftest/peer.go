@@ -97,7 +97,8 @@ func (t *Test) askPeer() (string, error) {
 		var mac mlx5.MAC
 		rand.Read(mac[:])
 		mac[0] = mac[0]&^1 | 2 // unicast, locally administered
-		if answered, err = t.askAs(mac, port); err == nil && !answered {
+		answered, err = t.askAs(mac, port)
+		if err == nil && !answered {
 			err = avoidable{fmt.Errorf("%s answers the port's own MAC but not %s: a VF's spoof check, a cloud or the switch allows no other",
 				t.peer, net.HardwareAddr(mac[:])), "--mac parent"}
 		}

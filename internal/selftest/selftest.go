@@ -30,14 +30,34 @@ const (
 
 func (o Outcome) String() string { return [...]string{"passed", "FAILED", "not testable"}[o] }
 
+// MarshalText gives the outcome's name in JSON.
+func (o Outcome) MarshalText() ([]byte, error) {
+	return []byte([...]string{"passed", "failed", "not_testable"}[o]), nil
+}
+
 // Result is the outcome of one check.
 type Result struct {
-	Check   string
-	Outcome Outcome
+	Check   string  `json:"check"`
+	Outcome Outcome `json:"outcome"`
 	// Detail is what was seen, or why nothing could be.
-	Detail string
+	Detail string `json:"detail"`
 	// Workaround is the flag of `rdmatap up` that avoids a failure, if any does.
-	Workaround string
+	Workaround string `json:"workaround"`
+}
+
+// Report is the outcome of a run.
+type Report struct {
+	Parent   string `json:"parent"`
+	Device   string `json:"device"`
+	Port     int    `json:"port"`
+	Firmware string `json:"firmware"`
+	MTU      int    `json:"mtu"`
+	// Conclusive is set if any frame was seen to cross the rings. Without that, a
+	// run with no failure shows nothing.
+	Conclusive bool `json:"conclusive"`
+	// Passed is set if the run was conclusive and no check failed.
+	Passed bool     `json:"passed"`
+	Checks []Result `json:"checks"`
 }
 
 // Test is one run on one port.
@@ -122,6 +142,7 @@ func (t *Test) checks() []check {
 		{"striding compression", "--no-cqe-compression", func() (string, error) { return t.compression(true) }},
 		{checkRSS, "--queues 1", t.inEachMode(t.spread)},
 		{"RSS hash", "--queues 1", t.hashes},
+		{"kept FCS", "", t.inEachMode(t.keptFCS)},
 		{"interrupts", "--busy-poll", t.inEachMode(t.interrupts)},
 		{"send recovery", "", t.inEachMode(t.sendRecovery)},
 		{"receive recovery", "", t.inEachMode(t.receiveRecovery)},
@@ -133,12 +154,11 @@ func (t *Test) checks() []check {
 	return checks
 }
 
-// Run makes the checks and reports each as it ends. It returns whether any frame
-// was seen to cross the rings: without that, a run with no failure shows nothing.
-func (t *Test) Run(report func(Result)) (conclusive bool) {
+// Run makes the checks, and shows each to progress as it ends.
+func (t *Test) Run(progress func(Result)) Report {
 	record := func(r Result) {
 		t.results = append(t.results, r)
-		report(r)
+		progress(r)
 	}
 	for _, r := range t.modes() {
 		record(r)
@@ -147,7 +167,13 @@ func (t *Test) Run(report func(Result)) (conclusive bool) {
 		detail, err := c.run()
 		record(c.judge(detail, err))
 	}
-	return len(t.working) > 0 || t.passed(checkPeer)
+	conclusive := len(t.working) > 0 || t.passed(checkPeer)
+	failed := slices.ContainsFunc(t.results, func(r Result) bool { return r.Outcome == Failed })
+	where := t.Location
+	return Report{
+		Parent: where.Interface, Device: where.Device, Port: int(where.Port), Firmware: t.Firmware, MTU: where.MTU,
+		Conclusive: conclusive, Passed: conclusive && !failed, Checks: t.results,
+	}
 }
 
 func (c check) judge(detail string, err error) Result {

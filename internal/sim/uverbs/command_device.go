@@ -17,7 +17,7 @@ import (
 const (
 	maxWQEs = 32768
 	// maxQPRequests is max_qp_wr. It limits nothing: rings may have maxWQEs entries.
-	maxQPRequests     = maxWQEs
+	maxQPRequests     = maxWQEs / 4
 	maxCQEs           = 1<<22 - 1
 	completionVectors = 4
 	maxModeration     = 1<<12 - 1

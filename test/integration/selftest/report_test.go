@@ -14,7 +14,7 @@ import (
 var (
 	loopbackChecks = []string{
 		"ibv mode", "dv mode", "legacy receive", "striding receive", "send checksums", "receive verdicts", "LSO",
-		"legacy compression", "striding compression", "RSS spread", "RSS hash", "interrupts", "send recovery", "receive recovery",
+		"legacy compression", "striding compression", "RSS spread", "RSS hash", "kept FCS", "interrupts", "send recovery", "receive recovery",
 	}
 	directChecks = []string{"striding receive", "receive verdicts", "LSO", "legacy compression", "striding compression", "RSS hash"}
 
@@ -67,13 +67,19 @@ func check(t *testing.T, r *rig.Rig, want report, flags ...string) string {
 		t.Errorf("exit code %d; want %d, and inconclusive %t", exitCode, code, want.inconclusive)
 	}
 
-	// The only mistakes are those made on purpose: two bad addresses in each mode.
+	wantOnlyDeliberateViolations(t, r, !slices.Contains(want.notTestable, "send recovery"))
+	return output
+}
+
+// The only mistakes are those that the send recovery check makes on purpose: two
+// bad addresses in each mode.
+func wantOnlyDeliberateViolations(t *testing.T, r *rig.Rig, sendRecoveryRan bool) {
+	t.Helper()
 	for _, v := range r.TakeViolations() {
-		if v.Kind != control.BadRange || v.Count > 4 || slices.Contains(want.notTestable, "send recovery") {
+		if v.Kind != control.BadRange || v.Count > 4 || !sendRecoveryRan {
 			t.Errorf("violation: %s", v)
 		}
 	}
-	return output
 }
 
 func with(flag string) string { return "; work around it with " + flag + "$" }

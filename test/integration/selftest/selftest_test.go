@@ -1,6 +1,7 @@
 package selftest
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 	"syscall"
@@ -19,7 +20,7 @@ func newRig(t *testing.T, card control.Config) *rig.Rig {
 func TestPassesBesideTheHostAndAnInstance(t *testing.T) {
 	lacking := map[control.Profile][]string{
 		control.Old:   {"striding receive", "striding compression"},
-		control.Plain: append([]string{"dv mode", "RSS spread"}, directChecks...),
+		control.Plain: append([]string{"dv mode", "RSS spread", "kept FCS"}, directChecks...),
 	}
 	for _, profile := range control.Profiles() {
 		t.Run(string(profile), func(t *testing.T) {
@@ -178,6 +179,34 @@ func TestPeer(t *testing.T) {
 			r := newRig(t, control.Config{Profile: control.VF, VF: vf})
 			check(t, r, report{failed: map[string]string{"peer": with("--mac parent")}}, "--peer", lab.FarIP)
 		})
+	}
+}
+
+func TestATimestampOverTheFCSNamesItsCure(t *testing.T) {
+	r := newRig(t, control.Config{TimestampOverFCS: true})
+	assertContains(t, check(t, r, report{notTestable: []string{"kept FCS"}}), "ethtool -K mlx0 rx-fcs on")
+}
+
+func TestJSON(t *testing.T) {
+	r := newRig(t, control.Config{Profile: control.Old})
+	r.Must(r.Control.Inject(control.WrongLSO))
+	result := r.CLI("selftest", control.HostLink, "--json")
+	wantOnlyDeliberateViolations(t, r, true)
+	var got struct {
+		Parent, Version    string
+		Passed, Conclusive bool
+		Checks             []struct{ Check, Outcome, Detail, Workaround string }
+	}
+	r.Must(json.Unmarshal([]byte(result.Stdout), &got))
+	if result.Code != 1 || got.Passed || !got.Conclusive || got.Parent != control.HostLink || got.Version == "" || len(got.Checks) != len(loopbackChecks)+1 {
+		t.Errorf("got %+v", result)
+	}
+	outcomes := map[string]string{}
+	for _, c := range got.Checks {
+		outcomes[c.Check] = strings.TrimSpace(c.Outcome + " " + c.Workaround)
+	}
+	if outcomes["LSO"] != "failed --no-offload" || outcomes["dv mode"] != "passed" || outcomes["striding receive"] != "not_testable" {
+		t.Errorf("got %v", outcomes)
 	}
 }
 

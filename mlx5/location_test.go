@@ -1,0 +1,205 @@
+package mlx5
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+
+	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simtest"
+)
+
+// wantCountedDrop has the card drop a frame, and waits for the location to count it.
+func (r *rig) wantCountedDrop(location Location) {
+	r.t.Helper()
+	before := must(location.OutOfBuffer())
+	check(r.sim.Control.Inject(control.EmptyRing))
+	check(r.wire.Send(r.inbound(0, 100)))
+	r.until("the drop to be counted", func() bool { return must(location.OutOfBuffer()) == before+1 })
+	check(r.sim.Control.Clear(control.EmptyRing))
+}
+
+func TestNothingReliesOnTheNameThatTheLibraryRemembers(t *testing.T) {
+	onCard(t, simtest.Options{}, func() {
+		r, location := newRig(t, Config{Queues: 1}, ourMAC), must(Find(control.HostLink))
+		check(r.sim.Control.RenameDevice("rocep127s0"))
+		r.wantCountedDrop(location)
+		check(must(Open(location, Config{})).Close())
+		if now := must(location.Refresh()); now.Device != "rocep127s0" || now != must(Find("rocep127s0")) {
+			t.Errorf("after the rename the port is %+v", now)
+		}
+		if _, err := Find(control.Device); !errors.Is(err, ErrNotFound) {
+			t.Errorf("the old name gave %v", err)
+		}
+	})
+}
+
+func TestAPortIsFoundAgainAfterEveryReloadUnderUdev(t *testing.T) {
+	onCard(t, simtest.Options{Card: control.Config{UdevName: "rocep127s0"}}, func() {
+		sim, location := simtest.Current(t), must(Find(control.HostLink))
+		for number := range 3 {
+			check(sim.Control.RemoveDevice())
+			if _, err := Open(location, Config{}); !errors.Is(err, ErrGone) {
+				t.Fatalf("without the device Open gave %v", err)
+			}
+			check(sim.Control.RestoreDevice(number))
+			location = must(location.Refresh())
+			check(must(Open(location, Config{})).Close())
+			must(location.OutOfBuffer())
+		}
+	})
+}
+
+func TestSwitchdevUsesTheUplinksPort(t *testing.T) {
+	onCard(t, simtest.Options{Card: control.Config{Switchdev: true}}, func() {
+		if ports := must(List()); len(ports) != 1 || ports[0].Port != 3 || ports[0] != must(Find(control.Device)) {
+			t.Errorf("the usable ports are %+v", ports)
+		}
+		_, err := Find(control.RepresentorPrefix + "0")
+		wantWords(t, err, "is a representor")
+		for name, config := range drivers {
+			t.Run(name, func(t *testing.T) {
+				r := newRig(t, config, ourMAC)
+				r.exchange(2, 100)
+				if got := r.port.Features(); got.Checksum != (config.Mode == ModeDirect) {
+					t.Errorf("on port 3 it uses %+v", got)
+				}
+			})
+		}
+	})
+}
+
+func TestWithoutRDMANetlinkThePortIsNeverGuessed(t *testing.T) {
+	for name, c := range map[string]struct {
+		card control.Config
+		port int
+	}{
+		"one port":  {control.Config{NoGIDs: true}, 1},
+		"a GID":     {control.Config{Port: 2}, 2},
+		"switchdev": {control.Config{Switchdev: true}, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c.card.NoRDMANetlink = true
+			onCard(t, simtest.Options{Card: c.card}, func() {
+				got, err := Find(control.HostLink)
+				if c.port == 0 {
+					wantWords(t, err, "several ports", "mode legacy")
+				}
+				if int(got.Port) != c.port {
+					t.Errorf("got port %d, %v", got.Port, err)
+				}
+			})
+		})
+	}
+}
+
+func TestOutOfBufferComesByNetlinkWhereSysfsLacksIt(t *testing.T) {
+	onCard(t, simtest.Options{Card: control.Config{NoHWCounters: true}}, func() {
+		newRig(t, Config{Queues: 1}, ourMAC).wantCountedDrop(must(Find(control.HostLink)))
+	})
+}
+
+func TestOutOfBufferIsUnknownWithoutEitherSource(t *testing.T) {
+	onCard(t, simtest.Options{Card: control.Config{NoHWCounters: true, NoRDMANetlink: true}}, func() {
+		_, err := must(Find(control.HostLink)).OutOfBuffer()
+		wantWords(t, err, "out_of_buffer", "no RDMA netlink")
+	})
+}
+
+func TestDeadFirmwareMeansThatTheDeviceIsGone(t *testing.T) {
+	onCard(t, simtest.Options{}, func() {
+		r := newRig(t, Config{Queues: 1}, ourMAC)
+		location := must(Find(control.HostLink))
+		check(r.sim.Control.KillFirmware())
+		_, linkErr := r.port.Link()
+		_, openErr := Open(location, Config{})
+		_, probeErr := Probe(location, Config{})
+		_, resetErr := r.ResetReceive()
+		for call, err := range map[string]error{
+			"Link": linkErr, "Open": openErr, "Probe": probeErr, "ResetReceive": resetErr, "ResetSend": r.ResetSend(), "Steer": r.port.Steer(Filter{Multicast: true}),
+		} {
+			if !errors.Is(err, ErrGone) {
+				t.Errorf("%s gave %v", call, err)
+			}
+		}
+	})
+}
+
+// What a lookup allocates stands for what it reads.
+func TestLookupsReadNothingOfOtherLinks(t *testing.T) {
+	onCard(t, simtest.Options{}, func() {
+		location := must(Find(control.HostLink))
+		lookUp := func() {
+			must(Find(control.HostLink))
+			must(Find(control.PCIAddress))
+			must(location.Refresh())
+			must(List())
+			check(location.Check())
+		}
+		quiet := testing.AllocsPerRun(3, lookUp)
+		const pairs = 50
+		for i := range pairs {
+			check(netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: fmt.Sprint("a", i)}, PeerName: fmt.Sprint("b", i)}))
+		}
+		huge := must(netlink.LinkByName("a0"))
+		for i := 0; netlink.LinkAddAltName(huge, fmt.Sprintf("%0127d", i)) == nil && i < 480; i++ {
+		}
+		if crowded := testing.AllocsPerRun(3, lookUp); crowded > quiet+pairs {
+			t.Errorf("%.0f allocations became %.0f", quiet, crowded)
+		}
+	})
+}
+
+func TestKeepsFCSFollowsTheInterface(t *testing.T) {
+	onCard(t, simtest.Options{}, func() {
+		location := must(Find(control.HostLink))
+		if must(location.KeepsFCS()) {
+			t.Error("rx-fcs is on, on an interface that cannot have it")
+		}
+		location.Index = 9999
+		if _, err := location.KeepsFCS(); !errors.Is(err, ErrNotFound) {
+			t.Errorf("without the interface: %v", err)
+		}
+	})
+}
+
+func TestDSCPTrustShowsInTheDCBTable(t *testing.T) {
+	const ethertypeSelector, appEntry = 1, 1
+	reply := func(selectors ...byte) []byte {
+		ieee := nl.NewRtAttr(dcbIEEE, nil)
+		table := ieee.AddRtAttr(dcbAppTable, nil)
+		for _, selector := range selectors {
+			table.AddRtAttr(appEntry, []byte{selector, 3, 26, 0})
+		}
+		return append(append([]byte{0, dcbGetIEEE, 0, 0}, nl.NewRtAttr(dcbInterface, nl.ZeroTerminated("eth0")).Serialize()...), ieee.Serialize()...)
+	}
+	if hasDSCPEntry(nil) || hasDSCPEntry(reply()) || hasDSCPEntry(reply(ethertypeSelector)) || !hasDSCPEntry(reply(ethertypeSelector, dcbSelectorDSCP)) {
+		t.Error("only an entry for a DSCP value means DSCP trust")
+	}
+}
+
+func TestAVFIsWarnedOfWhatItsOwnerForbids(t *testing.T) {
+	known := vfSettings{known: true, owner: "eth0", number: 3, trusted: true}
+	untrusted, checked := known, known
+	untrusted.trusted, checked.spoofCheck = false, true
+	for vf, want := range map[vfSettings]string{
+		known: "", untrusted: "`ip link set eth0 vf 3 trust on`", checked: "`ip link set eth0 vf 3 spoofchk off`", {}: "`ip link set PF vf N trust on spoofchk off`",
+	} {
+		got := vfWarnings("eth1", vf)
+		if len(got) != min(len(want), 1) || !strings.HasSuffix(strings.Join(got, ""), want) {
+			t.Errorf("%+v: got %q, want %s", vf, got, want)
+		}
+	}
+	m := newFakeMachine(t)
+	m.addCard("mlx5_0", "0000:00:05.0", "eth0")
+	for model, want := range map[string]int{"0x101d": 0, "0x101e": 1} {
+		m.write(model, "devices/0000:00:05.0/device")
+		if got := must(m.survey().find("eth0")).Warnings(); len(got) != want {
+			t.Errorf("model %s: got %q", model, got)
+		}
+	}
+}
