@@ -155,18 +155,18 @@ func TestEveryCommandFailsInARebuild(t *testing.T) {
 		// A daemon waits longer and longer if its queues keep failing, so each
 		// serves only two rounds. The TAP and the streams stay.
 		s := underLoad(t, withSmallRings(m), control.Config{}, "--persist")
-		rules, objects := ruleShapes(s.checkedRules()), s.Counters().Objects
-		s.forEveryCommand([]string{"GET_CONTEXT", "CREATE_WQ", "CREATE_FLOW", "DESTROY_FLOW", "DEALLOC_PD"}, func(arm func(syscall.Errno)) (resumed time.Duration) {
+		rules, objects, features := ruleShapes(s.checkedRules()), s.Counters().Objects, s.status().Features
+		s.forEveryCommand([]string{"GET_CONTEXT", "QUERY_DEVICE", "CREATE_WQ", "CREATE_FLOW", "DESTROY_FLOW", "DEALLOC_PD"}, func(arm func(syscall.Errno)) (resumed time.Duration) {
 			if rebuilds(s) >= 2 {
 				s.restart()
 			}
 			descriptors := s.daemon.Descriptors()
 			arm(syscall.ENOMEM)
 			resumed = s.resumption(func() { s.rebuild(control.ReceiveCQError) })
-			s.excuseLibmlx5()
 			s.awaitRules(rules)
 			s.awaitObjects(objects)
 			s.Eventually("the old descriptors to be closed", func() bool { return s.daemon.Descriptors() <= descriptors })
+			s.Eventually("the features of before", func() bool { return slices.Equal(s.status().Features, features) })
 			return resumed
 		})
 		s.finish()
@@ -182,24 +182,6 @@ func (s *scene) restart() {
 	s.launch("--persist")
 	s.awaitStreams()
 	s.bytesIn, s.bytesOut = -s.streams[0].Received(), -s.streams[1].Received()
-}
-
-// excuseLibmlx5 allows for one mistake that is not the daemon's. If the device
-// query inside ibv_open_device fails, libmlx5 goes on without capabilities and
-// refuses checksum offload (mlx5_query_device_ctx in rdma-core). A refusal in mid
-// batch makes it ring the doorbell with the unfinished request (_mlx5_post_send).
-// The daemon replaces those queues.
-func (s *scene) excuseLibmlx5() {
-	s.t.Helper()
-	if s.mode.direct || s.failedCommand() != "QUERY_DEVICE" {
-		return
-	}
-	s.awaitStreams() // they need the offload
-	for _, v := range s.TakeViolations() {
-		if v.Kind != control.UnrungDoorbell && v.Kind != control.WrongDoorbell {
-			s.t.Errorf("violation: %s", v)
-		}
-	}
 }
 
 // rebuild has a fault strike and waits for new queues. Until they have all their
@@ -297,14 +279,8 @@ func controlFaults(random *rand.Rand) []fault {
 		s.Must(s.Control.FailCommand(1+random.IntN(rebuildCommands), syscall.ENOMEM))
 		ended := time.Now()
 		s.rebuild(control.SendCQError)
-		s.excuseLibmlx5()
 		s.Must(s.Control.FailCommand(0, 0))
-		// Without libmlx5's query the card seems to lack features that later faults need.
 		s.Eventually("the new queues to be shown", func() bool { return rebuilds(s) != before && s.status().Carrier })
-		if len(s.status().Fallbacks) != 0 {
-			ended = time.Now()
-			s.rebuild(control.SendCQError)
-		}
 		s.dealt++
 		return ended
 	}}}

@@ -22,7 +22,7 @@ const (
 
 var queueFaults = []fault{
 	{name: "send error in mid batch", strike: failInMidBatch, counter: sendResets, message: resettingSend, cause: "protection"},
-	{name: "send queue stalls", strike: once(control.SendStall), counter: watchdogResets, atLeast: true, message: resettingSend, cause: "no send has completed"},
+	{name: "send queue stalls", strike: stallSends, counter: watchdogResets, atLeast: true, message: resettingSend, cause: "no send has completed"},
 	{name: "receive protection error", strike: once(control.ReceiveProtectionError), counter: receiveResets, message: resettingReceive, cause: "protection"},
 
 	{name: "frames larger than the buffers", card: control.Config{PortMTU: jumboMTU}, strike: sendOversize, counter: receiveDrops("too_long"), message: droppingLong},
@@ -69,6 +69,15 @@ func once(f control.Fault) func(*scene) time.Time {
 		s.dealt++
 		return ended
 	}
+}
+
+// stallLimit is how long the daemon takes a stalled ring for a peer's pause.
+const stallLimit = 4 * time.Second
+
+// stallSends is over when the daemon may know that it is no pause.
+func stallSends(s *scene) time.Time {
+	s.t.Helper()
+	return once(control.SendStall)(s).Add(stallLimit)
 }
 
 // failInMidBatch goes on until an error has had requests behind it.

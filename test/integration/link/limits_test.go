@@ -1,6 +1,7 @@
 package link
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"syscall"
@@ -30,6 +31,9 @@ func TestLargerMTUUnderAMemlockLimit(t *testing.T) {
 
 	setMTU("9000") // does not fit at all
 	r.Eventually("the problem to be told", func() bool { return strings.Contains(strings.Join(d.Status().Problems, ""), "do not fit") })
+	if s := d.Status(); !strings.Contains(strings.Join(s.Problems, ""), fmt.Sprintf("above %d bytes", s.MaxFrame)) {
+		t.Errorf("the largest frame is %d, but the problems are %q", s.MaxFrame, s.Problems)
+	}
 	r.Ping(r.Far, rig.TAPIPv6, "-s", "2900", "-M", "do")
 	r.Ping(r.Host, lab.FarIPv6)
 }
