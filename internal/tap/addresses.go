@@ -42,7 +42,8 @@ func (d *Device) AddAddress(address netip.Prefix) error {
 			return unix.EINVAL
 		}
 		metric := 0
-		if atHome() {
+		// An IPv6 route may yet come to the host by a router's advertisement.
+		if atHome() && (address.Addr().Is6() || hostRoutes(address, link)) {
 			metric = routeMetric(link)
 		}
 		err := addAddress(link.Attrs().Index, address, metric)
@@ -56,6 +57,14 @@ func (d *Device) AddAddress(address netip.Prefix) error {
 			return fmt.Errorf("%w (IPv6 is disabled: see the disable_ipv6 sysctls)", err)
 		}
 		return err
+	})
+}
+
+// hostRoutes reports whether another link has a route to exactly that subnet.
+func hostRoutes(address netip.Prefix, tap netlink.Link) bool {
+	routes, _ := netlink.RouteGetWithOptions(address.Addr().AsSlice(), &netlink.RouteGetOptions{FIBMatch: true}) // no route is an error
+	return slices.ContainsFunc(routes, func(route netlink.Route) bool {
+		return route.LinkIndex != tap.Attrs().Index && route.Dst.String() == address.Masked().String()
 	})
 }
 
