@@ -22,7 +22,7 @@ func TestTagsPassUntouched(t *testing.T) {
 		for name, tags := range tagStacks {
 			t.Log(name)
 			p.carry(p.wire, p.tap, tagged(tags, probesIn(60, 61, fullFrame)...)...)
-			// A raw socket counts a second tag against the MTU. The segments below are full.
+			// A second tag counts against the MTU. The segments below are full.
 			// Linux picks the queue of such a frame by its payload, so the order is open.
 			p.spread(p.tap, p.wire, tagged(tags, probesOut(60, 61, fullFrame-8)...)...)
 
@@ -31,7 +31,7 @@ func TestTagsPassUntouched(t *testing.T) {
 				f.tags = tags
 				o.carry(f, text(0, 333), 1400)
 				if !f.udp {
-					o.carry(f, text(1, 10000), 1440)
+					o.carry(f, text(1, 10000), 1444-4*len(tags))
 					p.checkDamagedSegment(f)
 				}
 			}
