@@ -248,6 +248,21 @@ func TestHandoverLosesNoFrameAndNoCount(t *testing.T) {
 		if s := b.Status(); s.Queues != 4 || len(s.Problems) != 0 {
 			t.Errorf("got %+v", s)
 		}
+
+		// Settings that differ are applied, and what the TAP's user did to the others lasts.
+		state := func() string { return r.Run(n.Namespace, "sh", "-c", "ip address show net1; ip route") }
+		n.config.MTU, n.config.Trust, n.config.Gateways = 1400, bridge.TrustAuto, []netip.Addr{netip.MustParseAddr(lab.FarIP)}
+		replace(process(), 1)()
+		if got := state(); !strings.Contains(got, "mtu 1400") || !strings.Contains(got, "default via "+lab.FarIP) {
+			t.Errorf("got %s", got)
+		}
+		r.IP(n.Namespace, "link set net1 mtu 1300 address "+control.HostMAC)
+		n.config.Gateways, n.config.Addresses = nil, []netip.Prefix{netip.MustParsePrefix("192.0.2.77/24")}
+		replace(process(), 1)()
+		if got := state(); !strings.Contains(got, "mtu 1300") || !strings.Contains(got, control.HostMAC) || !strings.Contains(got, "192.0.2.77/24") ||
+			strings.Contains(got, n.ip) || strings.Contains(got, "default via") || r.Steered(control.HostMAC) {
+			t.Errorf("got %s, and the rules %v", got, r.Rules())
+		}
 	})
 }
 

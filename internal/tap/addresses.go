@@ -104,6 +104,23 @@ func (d *Device) RemoveAddress(address netip.Prefix) error {
 	})
 }
 
+func defaultRoute(link netlink.Link, gateway netip.Addr) *netlink.Route {
+	return &netlink.Route{
+		LinkIndex: link.Attrs().Index, Dst: ipNet(netip.PrefixFrom(gateway, 0).Masked()), Gw: gateway.AsSlice(),
+		Priority: routeMetric(link), Protocol: unix.RTPROT_STATIC,
+	}
+}
+
+// RemoveGateway removes the route that AddGateway made, if it is still there.
+func (d *Device) RemoveGateway(gateway netip.Addr) error {
+	return d.set(fmt.Sprintf("remove the default route through %s", gateway), func(_ *rtnl.Conn, link netlink.Link) error {
+		if err := netlink.RouteDel(defaultRoute(link, gateway)); !errors.Is(err, unix.ESRCH) {
+			return err
+		}
+		return nil
+	})
+}
+
 // AddGateway sets the TAP's default route for the gateway's family. Any other
 // default route in the namespace wins over it. The TAP must be up.
 func (d *Device) AddGateway(gateway netip.Addr) error {
@@ -111,10 +128,7 @@ func (d *Device) AddGateway(gateway netip.Addr) error {
 		if !gateway.IsValid() || gateway.Is4In6() || gateway.IsUnspecified() || gateway.IsMulticast() {
 			return unix.EINVAL
 		}
-		err := netlink.RouteReplace(&netlink.Route{
-			LinkIndex: link.Attrs().Index, Dst: ipNet(netip.PrefixFrom(gateway, 0).Masked()), Gw: gateway.AsSlice(),
-			Priority: routeMetric(link), Protocol: unix.RTPROT_STATIC,
-		})
+		err := netlink.RouteReplace(defaultRoute(link, gateway))
 		if errors.Is(err, unix.ENETUNREACH) || errors.Is(err, unix.EHOSTUNREACH) {
 			return fmt.Errorf("%w (the TAP needs an address in the gateway's subnet)", err)
 		}

@@ -64,7 +64,7 @@ func (n *NIC) takesOver(mac mlx5.MAC) bool {
 // instance is stopped or has no device. Only the host's administrator may give
 // one to another TAP, by setting it as that TAP's address.
 func (n *NIC) checkUnreserved(mac mlx5.MAC) error {
-	if mac == n.pinned || mac == n.pinnedNext || mac == n.link.MAC && !n.link.Foreign {
+	if mac == n.pinned || mac == n.pinnedNext || slices.Contains(n.inherited, mac) || mac == n.link.MAC && !n.link.Foreign {
 		return nil
 	}
 	if owner := n.port.pinned[mac]; owner != nil {

@@ -24,10 +24,20 @@ type Record struct {
 	Claimed     []mlx5.MAC `json:"claimed"`
 	PinnedMAC   mlx5.MAC   `json:"pinned_mac"`
 
-	Carrier    bool           `json:"carrier"`
-	WantedMTU  int            `json:"wanted_mtu"`
-	ImposedMTU int            `json:"imposed_mtu"`
-	Addresses  []netip.Prefix `json:"addresses"`
+	Carrier    bool `json:"carrier"`
+	WantedMTU  int  `json:"wanted_mtu"`
+	ImposedMTU int  `json:"imposed_mtu"`
+	// Given is what the NIC was told to give the TAP.
+	Given Given `json:"given"`
+}
+
+// Given is the settings that the TAP's user may change afterwards. A successor
+// applies only those in which it differs, so that such changes last, and none of
+// them can fail a hand-over.
+type Given struct {
+	MTU       int            `json:"mtu"`
+	Addresses []netip.Prefix `json:"addresses"`
+	Gateways  []netip.Addr   `json:"gateways"`
 }
 
 // Offer describes the NIC for a successor, and goes on as before. The caller closes the files.
@@ -38,7 +48,8 @@ func (n *NIC) Offer() (record Record, err error) {
 		}
 		record = Record{
 			Name: n.name, ParentIndex: n.port.location.Index, Claimed: slices.Clone(n.claimed), PinnedMAC: n.pinned,
-			Carrier: n.carrier, WantedMTU: n.mtu.Wanted, ImposedMTU: n.mtu.Imposed, Addresses: n.config.Addresses,
+			Carrier: n.carrier, WantedMTU: n.mtu.Wanted, ImposedMTU: n.mtu.Imposed,
+			Given: Given{MTU: n.config.MTU, Addresses: n.config.Addresses, Gateways: n.config.Gateways},
 		}
 		record.TAP, record.Files, err = n.tap.Export()
 		return err
@@ -55,7 +66,7 @@ func (n *NIC) Retire() error {
 
 // inherit takes on the predecessor's state.
 func (n *NIC) inherit(from *Record) {
-	n.pinned, n.carrier, n.formerAddresses = from.PinnedMAC, from.Carrier, from.Addresses
+	n.pinned, n.carrier, n.formerlyGiven = from.PinnedMAC, from.Carrier, from.Given
 	n.mtu = policy.MTU{Wanted: max(from.WantedMTU, policy.MinMTU), Imposed: from.ImposedMTU}
 	if from.ParentIndex == n.port.location.Index {
 		n.inherited = from.Claimed
@@ -71,28 +82,29 @@ func (n *NIC) Commit() error {
 		if n.phase != joining {
 			return errors.New("the NIC is not taking over from another")
 		}
+		newMAC := n.pinned != n.pinnedNext
 		n.phase, n.borrowed, n.inherited, n.pinned = running, false, nil, n.pinnedNext
-		err := n.applyInheritedSettings()
+		err := n.applyInheritedSettings(newMAC)
 		n.touched.Store(true)
 		n.converge()
 		return err
 	})
-	if err == nil {
+	if err == nil && len(leftOut(n.config.Addresses, n.formerlyGiven.Addresses)) != 0 {
 		n.awaitAddresses()
 	}
 	return err
 }
 
-func (n *NIC) applyInheritedSettings() error {
-	c := &n.config
+func (n *NIC) applyInheritedSettings(newMAC bool) error {
+	c, former := &n.config, &n.formerlyGiven
 	var errs []error
 	if n.tap.Ours() {
 		errs = append(errs, n.tap.SetPersist(c.Persist))
 	}
-	if n.link.MAC != n.pinned {
+	if newMAC {
 		errs = append(errs, n.tap.SetMAC(n.pinned))
 	}
-	if c.MTU != 0 {
+	if c.MTU != 0 && c.MTU != former.MTU {
 		errs = append(errs, n.setWantedMTU(c.MTU))
 	}
 	if n.tap.Features().Checksum == c.NoOffload {
@@ -100,28 +112,34 @@ func (n *NIC) applyInheritedSettings() error {
 	}
 	errs = append(errs, n.growTAP())
 
-	// What both were told to add is left alone, as the TAP's user has it by now.
-	changed := n.link.MAC != n.pinned
-	for _, address := range n.formerAddresses {
-		if !slices.Contains(c.Addresses, address) {
-			errs = append(errs, n.tap.RemoveAddress(address))
-		}
+	for _, gateway := range leftOut(former.Gateways, c.Gateways) {
+		errs = append(errs, n.tap.RemoveGateway(gateway))
 	}
-	for _, address := range c.Addresses {
-		if !slices.Contains(n.formerAddresses, address) {
-			errs = append(errs, n.tap.AddAddress(address))
-			changed = true
-		}
+	// Removing an IPv4 subnet's first address takes the later ones with it, so adding comes second.
+	removed, added := leftOut(former.Addresses, c.Addresses), leftOut(c.Addresses, former.Addresses)
+	gateways := leftOut(c.Gateways, former.Gateways)
+	for _, address := range removed {
+		errs = append(errs, n.tap.RemoveAddress(address))
+		added, gateways = c.Addresses, c.Gateways
 	}
-	if n.link.Up {
-		errs = append(errs, n.addGateways())
+	for _, address := range added {
+		errs = append(errs, n.tap.AddAddress(address))
 	}
-	errs = append(errs, n.readTAP())
-	if changed && n.link.Up && n.carrier {
+	for _, gateway := range gateways {
+		errs = append(errs, n.tap.AddGateway(gateway))
+	}
+
+	_ = n.readTAP() // otherwise its event brings the reading
+	if (newMAC || len(added) != 0) && n.link.Up && n.carrier {
 		n.converge() // the answers need the new address's rules
-		errs = append(errs, n.tap.Announce())
+		n.announce()
 	}
 	return errors.Join(errs...)
+}
+
+// leftOut returns the items of all that others lacks.
+func leftOut[T comparable](all, others []T) []T {
+	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return slices.Contains(others, item) })
 }
 
 func (n *NIC) setWantedMTU(mtu int) error {

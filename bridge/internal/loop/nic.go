@@ -105,8 +105,8 @@ type NIC struct {
 	// that its predecessor holds. refused is as of the latest round.
 	claimed, inherited []mlx5.MAC
 	refused            map[mlx5.MAC]error
-	// formerAddresses are those that its predecessor was told to give the TAP.
-	formerAddresses []netip.Prefix
+	// formerlyGiven is what its predecessor was told to give the TAP.
+	formerlyGiven Given
 
 	queues   *queueSet // nil while there are none
 	recovery recovery

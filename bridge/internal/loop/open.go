@@ -53,7 +53,7 @@ func (l *Loop) admit(n *NIC) error {
 func (n *NIC) open(from *Record) error {
 	var location mlx5.Location
 	err := n.loop.slowly(func() (err error) {
-		if location, err = n.findParent(); err != nil {
+		if location, err = n.findParent(from); err != nil {
 			return err
 		}
 		return n.openTAP(location, from)
@@ -87,12 +87,15 @@ func (n *NIC) open(from *Record) error {
 	return nil
 }
 
-func (n *NIC) findParent() (mlx5.Location, error) {
+func (n *NIC) findParent(from *Record) (mlx5.Location, error) {
 	location, err := mlx5.Find(n.config.Parent)
 	if err != nil {
 		return location, err
 	}
-	return location, errors.Join(checkMTU(n.config.MTU, location), n.config.Workers.Check())
+	if from == nil || from.Given.MTU != n.config.MTU {
+		err = checkMTU(n.config.MTU, location)
+	}
+	return location, errors.Join(err, n.config.Workers.Check())
 }
 
 func checkMTU(mtu int, location mlx5.Location) error {
@@ -169,7 +172,9 @@ func (n *NIC) chooseMAC(from *Record) (mlx5.MAC, error) {
 		return p.parentLink.MAC, nil
 	case len(c.MAC) != 0:
 		mac = mlx5.MAC(c.MAC)
-	case (from != nil || !n.tap.Created()) && c.Trust != policy.TrustOff: // or the untrusted side could choose it between runs
+	case from != nil && c.Trust != policy.TrustOff:
+		mac = from.PinnedMAC
+	case !n.tap.Created() && c.Trust != policy.TrustOff: // or the untrusted side could choose it between runs
 		mac = n.link.MAC
 	default:
 		permanent, err := p.parent.PermanentMAC()
@@ -198,6 +203,9 @@ func (n *NIC) pin(mac mlx5.MAC, from *Record) error {
 	n.pinned, n.pinnedNext = mac, mac
 	if from != nil {
 		n.inherit(from)
+		if mac == from.PinnedMAC {
+			return nil // the rounds claim it if the TAP has it, and report it if the host has taken it
+		}
 	}
 	if holder := p.claims[mac]; holder != nil && holder != n {
 		holder.converge() // a container's NIC gives way
@@ -207,7 +215,7 @@ func (n *NIC) pin(mac mlx5.MAC, from *Record) error {
 
 func (n *NIC) makeFirstQueues(from *Record) error {
 	p := n.port
-	if p.state != portAttached || !slices.Contains(n.claimed, n.pinnedNext) {
+	if p.state != portAttached || from == nil && !slices.Contains(n.claimed, n.pinned) {
 		return errLostAtStart
 	}
 	n.maxFrame = policy.MaxFrame(n.config.Port.MaxFrame, p.parentLink.MTU)

@@ -216,6 +216,7 @@ func (p *port) round() {
 		err = p.observe()
 		if errors.Is(err, mlx5.ErrGone) {
 			p.lose(err)
+			return
 		}
 		p.again.after(err, p.wake)
 	case p.finding.waiting():

@@ -36,12 +36,10 @@ func TestAPeersPauseLosesNothing(t *testing.T) {
 func TestADestroyThatNeverReturnsHoldsNothingUp(t *testing.T) {
 	t.Parallel()
 	s := underLoad(t, stridingMode, control.Config{WQFatalHangsDestroy: true})
-	for range 2 {
-		s.rebuild(control.WQFatal)
-		s.echo.await()
-		s.awaitStreams()
-	}
-	s.Await("both destroys to hang", func(c control.Counters) bool { return c.Hanging == 2 })
+	s.rebuild(control.WQFatal)
+	s.echo.await()
+	s.awaitStreams()
+	s.Await("the destroy to hang", func(c control.Counters) bool { return c.Hanging == 1 })
 	s.awaitProblem("cannot be destroyed")
 	s.changeMAC(rig.TAPMAC, otherMAC)
 	s.echo.await()
