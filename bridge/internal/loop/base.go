@@ -62,6 +62,7 @@ func (p *port) repairBase() error {
 // own rings follow in their rounds.
 func (p *port) replaceBase(config mlx5.Config) error {
 	config.Queues, config.MaxFrame = len(p.loop.pool), mlx5.LargestFrame(p.parentLink.MTU)
+	config.CPUs = mlx5.NewCPUList(p.loop.poolWorkers.CPUs...)
 	opened, err := p.openBase(config)
 	if errors.Is(err, mlx5.ErrUnsupported) && config.Queues > 1 { // a card without RSS has one queue
 		config.Queues = 1

@@ -35,9 +35,9 @@ type Loop struct {
 	monitor  *linkmon.Monitor
 	heart    heartbeat.Heart
 	// pool is the workers that all NICs share. It is empty if each set of queues has its own.
-	pool     []*thread
-	busyPoll bool // of the pool
-	threads  threadList
+	pool        []*thread
+	poolWorkers Workers
+	threads     threadList
 
 	requests chan func()
 	woken    chan struct{}
@@ -70,7 +70,7 @@ type Workers struct {
 func Start(count int, workers Workers, logger *zap.Logger) (*Loop, error) {
 	l := &Loop{
 		requests: make(chan func()), woken: make(chan struct{}, 1), slow: make(chan struct{}, slowSteps),
-		stop: make(chan struct{}), stopped: make(chan struct{}), open: map[*NIC]bool{}, busyPoll: workers.BusyPoll,
+		stop: make(chan struct{}), stopped: make(chan struct{}), open: map[*NIC]bool{}, poolWorkers: workers,
 	}
 	var err error
 	if l.pool, err = l.threads.start(count, workers); err != nil {

@@ -91,6 +91,9 @@ func (l *Loop) portAt(location mlx5.Location, log *eventlog.Log) (*port, error) 
 	if err := p.attach(location); err != nil {
 		return nil, err
 	}
+	for _, warning := range location.Warnings() {
+		p.log.Warn(warning)
+	}
 	l.ports = append(l.ports, p)
 	return p, nil
 }

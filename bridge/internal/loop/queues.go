@@ -62,6 +62,11 @@ func (n *NIC) openQueues(maxFrame int) (*queueSet, error) {
 		if p.base == nil || p.base.failed {
 			return nil, errNoBase
 		}
+		var cpus []int
+		for i := 0; i < config.Queues && len(n.loop.poolWorkers.CPUs) != 0; i++ {
+			cpus = append(cpus, n.loop.poolWorkers.cpuOf(n.workerOf(i)))
+		}
+		config.CPUs = mlx5.NewCPUList(cpus...)
 		opened, err := p.base.port.Branch(config)
 		if err != nil {
 			return nil, err
@@ -73,6 +78,9 @@ func (n *NIC) openQueues(maxFrame int) (*queueSet, error) {
 		return set, nil
 	}
 
+	if cpus := n.config.Workers.CPUs; len(cpus) != 0 {
+		config.CPUs = mlx5.NewCPUList(cpus...)
+	}
 	opened, err := p.openBase(config)
 	if err != nil {
 		return nil, err

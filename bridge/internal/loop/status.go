@@ -157,7 +157,7 @@ func (n *NIC) describeQueues(s *Status) {
 		{"loopback", send.Loopback},
 		{"keep-fcs", n.config.Port.KeepFCS},
 		{"rx-end-padding", n.config.Port.EndPadding},
-		{"busy-poll", n.config.Workers.BusyPoll || n.loop.busyPoll},
+		{"busy-poll", n.config.Workers.BusyPoll || n.loop.poolWorkers.BusyPoll},
 	} {
 		if feature.used {
 			s.Features = append(s.Features, feature.name)

@@ -24,11 +24,7 @@ type threadList struct {
 
 func (t *threadList) start(count int, workers Workers) (started []*thread, err error) {
 	for i := range count {
-		cpu := worker.Unpinned
-		if len(workers.CPUs) != 0 {
-			cpu = workers.CPUs[i%len(workers.CPUs)]
-		}
-		w, err := worker.Start(cpu, workers.BusyPoll)
+		w, err := worker.Start(workers.cpuOf(i), workers.BusyPoll)
 		if err != nil {
 			t.stop(started)
 			return nil, err
@@ -57,6 +53,13 @@ func (t *threadList) stuckFor() (longest time.Duration) {
 		longest = max(longest, thread.Heart.StuckFor())
 	}
 	return longest
+}
+
+func (w Workers) cpuOf(index int) int {
+	if len(w.CPUs) == 0 {
+		return worker.Unpinned
+	}
+	return w.CPUs[index%len(w.CPUs)]
 }
 
 // Check tries every CPU, also those that no worker would get today.
