@@ -128,7 +128,9 @@ func (m *machine) whyNoDevice(f function) error {
 	}
 	child := f.auxiliary("rdma")
 	switch {
-	case child == "" && f.auxiliary("eth") != "":
+	case f.auxiliary("multiport") != "":
+		return errors.New("the card's dual-port RoCE mode gives its verbs device to the other port, where rules do not see this one's frames; use that port")
+	case child == "" && f.auxiliary("rdma-rep") == "" && f.auxiliary("eth") != "":
 		return whyNoRDMA(f)
 	case !exists(class):
 		return errors.New("the kernel module ib_uverbs is not loaded; run `modprobe -a mlx5_ib ib_uverbs` on the host, and list both in /etc/modules-load.d")

@@ -10,10 +10,11 @@ import (
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
-// The example has no Output comment because it can run only beside a card.
+// The example has no Output comment because it can run only beside a card. On a
+// VF the answer comes only to an address that has been registered.
 func TestExampleIsAnsweredByTheFarEnd(t *testing.T) {
 	t.Parallel()
-	sim := simtest.Inside(t, simtest.Options{})
+	sim := simtest.Inside(t, simtest.Options{Card: control.Config{Profile: control.VF}})
 	if sim == nil {
 		return
 	}

@@ -27,7 +27,15 @@ func Example() {
 		log.Fatal(err)
 	}
 	defer port.Close()
-	if err := port.Steer(mlx5.Filter{Unicast: []mlx5.MAC{mac}}); err != nil {
+	// The interface lets the frames into the card's function, and the port's rules
+	// then take them from the host.
+	filter := mlx5.Filter{Unicast: []mlx5.MAC{mac}}
+	registration, err := location.Register(filter)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer registration.Close()
+	if err := port.Steer(filter); err != nil {
 		log.Fatal(err)
 	}
 	queue := port.Queues()[0]

@@ -180,6 +180,7 @@ func TestAConnectXWithoutAVerbsDeviceGetsItsRealCure(t *testing.T) {
 		"probing":              {pf, func(m *fakeMachine) { m.removeDevice("mlx5_0"); bound(m, pf, "mlx5_core.rdma.0") }, "try again"},
 		"subfunction": {pf + "/mlx5_core.sf.2", func(m *fakeMachine) { m.removeDevice("mlx5_0"); bound(m, pf+"/mlx5_core.sf.2", "mlx5_core.eth.2") },
 			"devlink dev param set auxiliary/mlx5_core.sf.2 name enable_rdma"},
+		"dual port": {pf, func(m *fakeMachine) { m.removeDevice("mlx5_0"); bound(m, pf, "mlx5_core.multiport.1") }, "dual-port RoCE"},
 		"reloading": {pf, func(m *fakeMachine) {
 			m.removeDevice("mlx5_0")
 			m.remove("devices", pf, "net")

@@ -146,10 +146,32 @@ func TestLookupsReadNothingOfOtherLinks(t *testing.T) {
 			check(netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: fmt.Sprint("a", i)}, PeerName: fmt.Sprint("b", i)}))
 		}
 		huge := must(netlink.LinkByName("a0"))
-		for i := 0; netlink.LinkAddAltName(huge, fmt.Sprintf("%0127d", i)) == nil && i < 480; i++ {
+		for i := range 600 { // the kernel refuses more than 64 KiB of them
+			_ = netlink.LinkAddAltName(huge, fmt.Sprintf("%0127d", i))
+		}
+		if _, err := Find("a0"); !errors.Is(err, ErrNoPort) {
+			t.Errorf("the link with the huge message gave %v", err)
 		}
 		if crowded := testing.AllocsPerRun(3, lookUp); crowded > quiet+pairs {
 			t.Errorf("%.0f allocations became %.0f", quiet, crowded)
+		}
+	})
+}
+
+func TestTheKernelsInterfacesAreDescribed(t *testing.T) {
+	onCard(t, simtest.Options{}, func() {
+		sim := simtest.Current(t)
+		sim.Run(sim.Host, "ip", "link", "add", "mac0", "link", control.HostLink, "type", "macvlan")
+		_, err := Find("mac0")
+		wantWords(t, err, `macvlan device; use the interface under it, "mlx0"`)
+		sim.Run(sim.Host, "ip", "link", "delete", "mac0")
+		sim.Run(sim.Host, "ip", "link", "add", "br0", "type", "bridge")
+		sim.Run(sim.Host, "ip", "link", "set", control.HostLink, "master", "br0")
+		_, err = Find("br0")
+		wantWords(t, err, `use its port "mlx0"`)
+		check(must(Find(control.HostLink)).Check())
+		if members := must(host{}.members(must(host{}.byName("br0")))); len(members) != 1 || members[0].name != control.HostLink {
+			t.Errorf("the bridge has the members %+v", members)
 		}
 	})
 }

@@ -1,17 +1,18 @@
 package mlx5
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"syscall"
 
-	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmatap/rdmatap/internal/rdmanl"
+	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
 
 // netdev is a network interface of the kernel.
@@ -45,91 +46,65 @@ type kernel interface {
 type host struct{}
 
 func (host) byName(name string) (netdev, error) {
-	kind := unix.IFLA_IFNAME
-	if len(name) >= unix.IFNAMSIZ {
-		kind = unix.IFLA_ALT_IFNAME
-	}
 	const longestAltname = 127
-	if len(name) > longestAltname || strings.ContainsRune(name, 0) {
+	if name == "" || len(name) > longestAltname || strings.ContainsRune(name, 0) {
 		return netdev{}, fmt.Errorf("%w: %q", ErrNotFound, name)
 	}
-	return oneLink(fmt.Sprintf("%q", name), nl.NewIfInfomsg(unix.AF_UNSPEC), nl.NewRtAttr(kind, nl.ZeroTerminated(name)))
+	return queryLink(strconv.Quote(name), rtnl.Query{Name: name})
 }
 
 func (host) byIndex(index int) (netdev, error) {
-	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
-	header.Index = int32(index)
-	return oneLink(fmt.Sprintf("index %d", index), header)
+	return queryLink(fmt.Sprintf("index %d", index), rtnl.Query{Index: index})
 }
 
-func oneLink(what string, request ...nl.NetlinkRequestData) (netdev, error) {
-	links, err := queryLinks(0, request...)
+func queryLink(what string, query rtnl.Query) (netdev, error) {
+	conn, err := rtnl.Dial()
+	if err != nil {
+		return netdev{}, err
+	}
+	defer conn.Close()
+	link, err := conn.Summary(query)
 	switch {
-	case errors.Is(err, syscall.ENODEV), errors.Is(err, syscall.EINVAL), err == nil && len(links) == 0:
+	case errors.Is(err, syscall.ENODEV), errors.Is(err, syscall.EINVAL): // a kernel without altnames gives the latter
 		return netdev{}, fmt.Errorf("%w: %s", ErrNotFound, what)
 	case err != nil:
 		return netdev{}, fmt.Errorf("look up the interface %s: %w", what, err)
 	}
-	return links[0], nil
+	return netdevOf(link), nil
 }
 
-func queryLinks(flags int, parts ...nl.NetlinkRequestData) ([]netdev, error) {
-	request := nl.NewNetlinkRequest(unix.RTM_GETLINK, flags)
-	request.Data = parts
-	replies, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
-	// Any interface that comes or goes marks a dump as interrupted.
-	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+func netdevOf(link rtnl.Summary) netdev {
+	n := netdev{
+		name: link.Name, kind: cmp.Or(link.Kind, "device"), index: link.Index, mtu: link.MTU,
+		master: link.Master, vlan: int(link.VLAN), infiniBand: link.InfiniBand, portName: link.PortName,
+	}
+	if !link.LowerElsewhere && link.Kind != "veth" && link.Lower != link.Index { // a veth names its peer there
+		n.lower = link.Lower
+	}
+	return n
+}
+
+// searchMembers is for a master that does not list its members itself.
+func searchMembers(master netdev) (members []netdev, err error) {
+	conn, err := rtnl.Dial()
+	if err != nil {
 		return nil, err
 	}
-	links := make([]netdev, len(replies))
-	for i, reply := range replies {
-		if links[i], err = parseNetdev(reply); err != nil {
-			return nil, err
-		}
-	}
-	return links, nil
-}
-
-func parseNetdev(message []byte) (netdev, error) {
-	link, err := netlink.LinkDeserialize(nil, message)
+	defer conn.Close()
+	links, err := conn.Members(master.index)
 	if err != nil {
-		return netdev{}, err
+		return nil, fmt.Errorf("list the members of %q: %w", master.name, err)
 	}
-	attrs := link.Attrs()
-	n := netdev{
-		name: attrs.Name, kind: link.Type(), index: attrs.Index, mtu: attrs.MTU,
-		master: attrs.MasterIndex, infiniBand: attrs.EncapType == "infiniband",
+	for _, link := range links {
+		members = append(members, netdevOf(link))
 	}
-	if attrs.NetNsID < 0 && n.kind != "veth" { // a veth names its peer there
-		n.lower = attrs.ParentIndex
-	}
-	if vlan, ok := link.(*netlink.Vlan); ok {
-		n.vlan = vlan.VlanId
-	}
-	n.portName = unix.ByteSliceToString(findAttribute(message[unix.SizeofIfInfomsg:], unix.IFLA_PHYS_PORT_NAME))
-	return n, nil
-}
-
-// findAttribute returns the value of the first netlink attribute of that type, or nil.
-func findAttribute(attributes []byte, kind uint16) []byte {
-	parsed, _ := nl.ParseRouteAttr(attributes) // what cannot be read has no such attribute
-	for _, attribute := range parsed {
-		if attribute.Attr.Type&nl.NLA_TYPE_MASK == kind {
-			return attribute.Value
-		}
-	}
-	return nil
+	return members, nil
 }
 
 func (h host) members(master netdev) ([]netdev, error) {
-	// A bond lists its members. For other masters the kernel must search all links.
 	status, err := os.ReadFile("/proc/thread-self/net/bonding/" + master.name)
 	if err != nil {
-		all, err := queryLinks(unix.NLM_F_DUMP, nl.NewIfInfomsg(unix.AF_UNSPEC), nl.NewRtAttr(unix.IFLA_MASTER, nl.Uint32Attr(uint32(master.index))))
-		if err != nil {
-			return nil, fmt.Errorf("list the members of %q: %w", master.name, err)
-		}
-		return all, nil
+		return searchMembers(master)
 	}
 	var members []netdev
 	for line := range strings.SplitSeq(string(status), "\n") {

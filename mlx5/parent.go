@@ -4,6 +4,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmatap/rdmatap/internal/parent"
 	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
 
@@ -35,7 +36,7 @@ func (l Location) KeepsFCS() (bool, error) {
 	}
 	defer conn.Close()
 	for _, link := range links {
-		if on, err := conn.FeatureIsActive(link.name, "rx-fcs"); err != nil || !on {
+		if on, err := conn.Feature(link.name, "rx-fcs"); err != nil || !on {
 			return false, err
 		}
 	}
@@ -54,16 +55,7 @@ func (l Location) Warnings() []string {
 
 // interfaceMbps is the speed that ethtool shows for the interface, or 0.
 func (l Location) interfaceMbps() int {
-	link, err := host{}.byIndex(l.Index)
-	if err != nil {
-		return 0
-	}
-	conn, err := rtnl.Dial()
-	if err != nil {
-		return 0
-	}
-	defer conn.Close()
-	mbps, _ := conn.Speed(link.name)
+	mbps, _ := parent.Speed(l.Index)
 	return int(mbps)
 }
 
@@ -102,4 +94,15 @@ func hasDSCPEntry(reply []byte) bool {
 		}
 	}
 	return false
+}
+
+// findAttribute returns the value of the first netlink attribute of that type, or nil.
+func findAttribute(attributes []byte, kind uint16) []byte {
+	parsed, _ := nl.ParseRouteAttr(attributes) // what cannot be read has no such attribute
+	for _, attribute := range parsed {
+		if attribute.Attr.Type&nl.NLA_TYPE_MASK == kind {
+			return attribute.Value
+		}
+	}
+	return nil
 }

@@ -15,6 +15,7 @@ import (
 // Steer makes the card's rules match a filter. It creates the new rules before
 // it destroys the old, so a frame that both filters pass is never missed. If a
 // rule cannot be created, the old rules stay. After any error, call it again.
+// The frames must also be let into the card: see [Location.Register].
 func (p *Port) Steer(f Filter) error {
 	for _, mac := range slices.Concat(f.Unicast, f.Drop) {
 		if mac[0]&groupBit[0] != 0 {

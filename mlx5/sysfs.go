@@ -108,7 +108,7 @@ func (f function) lists(link netdev) bool {
 }
 
 // auxiliary returns the name of the child through which mlx5_core offers one of
-// its roles, "eth" or "rdma", or nothing. Linux has them since 5.11.
+// its roles, such as "eth" or "rdma", or nothing (mlx5_adev_devices in Linux 5.11).
 func (f function) auxiliary(role string) string {
 	for _, name := range f.list() {
 		if strings.HasPrefix(name, "mlx5_core."+role+".") {

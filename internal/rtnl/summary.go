@@ -11,6 +11,9 @@ import (
 // txDroppedOffset is that of tx_dropped in struct rtnl_link_stats64.
 const txDroppedOffset = 7 * 8
 
+// linkTypeOffset is that of ifi_type in struct ifinfomsg.
+const linkTypeOffset = 2
+
 // Summary is what we need to know of a link. It is far cheaper to decode than a
 // netlink.Link.
 type Summary struct {
@@ -38,6 +41,9 @@ type Summary struct {
 	// VLAN is the id of a VLAN device.
 	VLAN      uint16
 	TxDropped uint64
+	// InfiniBand is set for IP over InfiniBand. PortName is phys_port_name.
+	InfiniBand bool
+	PortName   string
 }
 
 // A Query names one link.
@@ -55,7 +61,9 @@ type Query struct {
 // Summary reads one link. A missing one gives ENODEV.
 func (c *Conn) Summary(q Query) (link Summary, err error) {
 	request := []nl.NetlinkRequestData{linkHeader(unix.AF_UNSPEC, q.Index)}
-	if q.Index == 0 {
+	if q.Index == 0 && len(q.Name) >= unix.IFNAMSIZ { // only an altname is so long
+		request = append(request, nl.NewRtAttr(unix.IFLA_ALT_IFNAME, nl.ZeroTerminated(q.Name)))
+	} else if q.Index == 0 {
 		request = append(request, nameAttribute(q.Name))
 	}
 	if q.Elsewhere {
@@ -80,16 +88,26 @@ func (c *Conn) Summaries() (links []Summary, err error) {
 	return links, err
 }
 
+// Members reads the links that have that master. The kernel searches all links
+// for them, but sends no other.
+func (c *Conn) Members(master int) (links []Summary, err error) {
+	err = c.dumpLinks(func(body []byte) { links = append(links, summarize(body)) }, nl.NewRtAttr(unix.IFLA_MASTER, nl.Uint32Attr(uint32(master))))
+	return links, err
+}
+
 func summarize(body []byte) (link Summary) {
 	if len(body) < unix.SizeofIfInfomsg {
 		return link
 	}
 	link.Index = indexIn(body)
 	link.Flags = binary.NativeEndian.Uint32(body[linkFlagsOffset:])
+	link.InfiniBand = binary.NativeEndian.Uint16(body[linkTypeOffset:]) == unix.ARPHRD_INFINIBAND
 	for kind, value := range attributes(soundPart(body)[unix.SizeofIfInfomsg:]) {
 		switch kind {
 		case unix.IFLA_IFNAME:
 			link.Name = text(value)
+		case unix.IFLA_PHYS_PORT_NAME:
+			link.PortName = text(value)
 		case unix.IFLA_LINK:
 			link.Lower = number(value)
 		case unix.IFLA_LINK_NETNSID:

@@ -12,8 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/linkmon"
-	"github.com/rdmatap/rdmatap/internal/parent"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
@@ -147,20 +145,13 @@ func (t *Test) askAsHost() (bool, error) {
 
 // askAs goes through the rings, with the MAC registered and steered as `up` does it.
 func (t *Test) askAs(mac mlx5.MAC, port *mlx5.Port) (answered bool, err error) {
-	monitor, err := linkmon.New()
+	filter := mlx5.Filter{Unicast: []mlx5.MAC{mac}}
+	registration, err := t.Location.Register(filter)
 	if err != nil {
 		return false, err
 	}
-	defer monitor.Close()
-	netdev, err := parent.Open(monitor, t.Location.Index, nil)
-	if err != nil {
-		return false, err
-	}
-	defer netdev.Close()
-	if err := netdev.Claim(mac); err != nil {
-		return false, err
-	}
-	if err := port.Steer(mlx5.Filter{Unicast: []mlx5.MAC{mac}}); err != nil {
+	defer registration.Close()
+	if err := port.Steer(filter); err != nil {
 		return false, err
 	}
 	queues := port.Queues()

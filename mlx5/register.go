@@ -1,0 +1,62 @@
+package mlx5
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/rdmatap/rdmatap/internal/linkmon"
+	"github.com/rdmatap/rdmatap/internal/parent"
+)
+
+// Registration keeps a filter's addresses and modes on a port's interface. It
+// ends with [Registration.Close], with the process, or with the interface.
+type Registration struct {
+	monitor *linkmon.Monitor
+	netdev  *parent.Parent
+}
+
+// Register tells the port's interface which frames a filter wants. Call it before
+// [Port.Steer]: rules only sort the frames that reach the PCI function, and the
+// card lets in what the interface asks for. It refuses an address that the host
+// or another program is using, whose frames a rule would take away. It needs
+// CAP_NET_RAW.
+func (l Location) Register(f Filter) (*Registration, error) {
+	monitor, err := linkmon.New()
+	if err != nil {
+		return nil, err
+	}
+	netdev, err := parent.Open(monitor, l.Index, nil)
+	if err != nil {
+		monitor.Close()
+		return nil, fmt.Errorf("register on %q: %w", l.Interface, err)
+	}
+	r := &Registration{monitor, netdev}
+	if err := r.add(f); err != nil {
+		_ = r.Close() // the first error is the one to tell
+		return nil, fmt.Errorf("register on %q: %w", l.Interface, err)
+	}
+	return r, nil
+}
+
+func (r *Registration) add(f Filter) error {
+	for _, mac := range slices.Concat(f.Unicast, f.Drop) {
+		if err := r.netdev.Claim(mac); err != nil {
+			return err
+		}
+	}
+	if err := r.netdev.SetAllMulticast(f.Multicast); err != nil {
+		return err
+	}
+	return r.netdev.SetPromiscuous(f.Promiscuous)
+}
+
+// Close withdraws the registration. A second call does nothing.
+func (r *Registration) Close() error {
+	if r.netdev == nil {
+		return nil
+	}
+	err := r.netdev.Close()
+	r.monitor.Close()
+	r.netdev, r.monitor = nil, nil
+	return err
+}
