@@ -78,7 +78,8 @@ func TestRulesAreSearchedInTheKernelsOrder(t *testing.T) {
 		for _, q := range c.ReceiveQueues {
 			got = append(got, q.Frames)
 		}
-		if got = append(got, c.Port.ToHost); !slices.Equal(got, test.totals) {
+		got = append(got, c.Port.ToHost)
+		if !slices.Equal(got, test.totals) {
 			t.Errorf("%s: got %v, want %v", test.why, got, test.totals)
 		}
 	}
@@ -196,7 +197,8 @@ func TestLoopback(t *testing.T) {
 		p.send(tcpFrame(dst, 10))
 		c := sim.Counters()
 		got := []uint64{c.Port.ToWire - before.Port.ToWire, c.Port.ToHost - before.Port.ToHost, c.Receive.Frames - before.Receive.Frames}
-		if before = c; !slices.Equal(got, []uint64{wire, host, clients}) {
+		before = c
+		if !slices.Equal(got, []uint64{wire, host, clients}) {
 			t.Errorf("%s: the wire, the host and the clients got %v", why, got)
 		}
 	}

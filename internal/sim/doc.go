@@ -3,6 +3,8 @@
 //
 //	nic      the card, in the terms of its firmware
 //	uverbs   the fast front end, which stands in for the kernel
+//	pci      the other front end: a PCI function under the real kernel
+//	vm       a QEMU guest on the host's files
 //	tap      the links at both ends of the cable
 //	packet   the card's parser, checksums, segmenter and hash
 //	shim     the library that leads libibverbs to the card

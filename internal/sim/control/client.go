@@ -41,7 +41,8 @@ func call[Result, Argument any](c Client, method string, argument Argument) (Res
 	}
 	client := jsonrpc.NewClient(conn)
 	defer client.Close()
-	if err = conn.SetDeadline(time.Now().Add(callTimeout)); err == nil {
+	err = conn.SetDeadline(time.Now().Add(callTimeout))
+	if err == nil {
 		err = client.Call(Service+"."+method, argument, &result)
 	}
 	if err != nil {

@@ -22,7 +22,8 @@ func Adopt(dir control.Dir) (*Lab, error) {
 	if err := errors.Join(os.MkdirAll(string(dir), 0o755), l.linkTools("")); err != nil {
 		return nil, fmt.Errorf("fill the lab's directory: %w", err)
 	}
-	if l.Far, err = l.addNamespace(); err != nil {
+	l.Far, err = l.addNamespace()
+	if err != nil {
 		return nil, err
 	}
 	l.Host = &Namespace{pid: os.Getpid(), executable: executable, env: []string{

@@ -74,7 +74,8 @@ func Start(options Options) (_ *Lab, err error) {
 		return nil, err
 	}
 	l := &Lab{}
-	if l.executable, err = findExecutable(options.Executable); err != nil {
+	l.executable, err = findExecutable(options.Executable)
+	if err != nil {
 		return nil, err
 	}
 	dir, err := os.MkdirTemp("", "mlx5sim")
@@ -88,17 +89,20 @@ func Start(options Options) (_ *Lab, err error) {
 	}()
 	l.Dir, l.Control = control.Dir(dir), control.Client{Dir: control.Dir(dir)}
 	// Clients may run as other users.
-	if err = errors.Join(os.Chmod(dir, 0o755), l.linkTools(options.LibraryDir)); err != nil {
+	err = errors.Join(os.Chmod(dir, 0o755), l.linkTools(options.LibraryDir))
+	if err != nil {
 		return nil, fmt.Errorf("fill the lab's directory: %w", err)
 	}
 	library, err := shim.Install(l.executable, dir)
 	if err != nil {
 		return nil, err
 	}
-	if l.Host, err = l.addNamespace(dir); err != nil {
+	l.Host, err = l.addNamespace(dir)
+	if err != nil {
 		return nil, err
 	}
-	if l.Far, err = l.addNamespace(); err != nil {
+	l.Far, err = l.addNamespace()
+	if err != nil {
 		return nil, err
 	}
 	l.Host.env = l.clientEnv(library, options.LibraryDir)
@@ -215,7 +219,8 @@ func (l *Lab) StartSimulator(number int) error {
 	}
 	cmd := l.Host.Command(l.executable, DaemonCommand, string(setup))
 	cmd.Env = nil
-	if l.simulator, err = startHelper(cmd); err != nil {
+	l.simulator, err = startHelper(cmd)
+	if err != nil {
 		return fmt.Errorf("start the simulator: %w", err)
 	}
 	return nil
@@ -273,7 +278,8 @@ func (l *Lab) Close() error {
 	defer l.mu.Unlock()
 	var err error
 	if l.simulator != nil {
-		if err = l.simulator.stop(); err != nil {
+		err = l.simulator.stop()
+		if err != nil {
 			err = fmt.Errorf("the simulator failed: %w", err)
 		}
 		l.simulator = nil

@@ -36,6 +36,10 @@ const (
 	midBatchPatience = 200 * time.Millisecond
 )
 
+func sendsFrames(opcode byte) bool {
+	return opcode == opcodeSend || opcode == opcodeLSO || opcode == opcodeMultiPacket
+}
+
 // fetch copies the next WQE out of the ring, and says how many blocks it takes.
 func (c *Card) fetch(q *SQ) (wqe []byte, blocks uint16) {
 	start, ringBytes := int(uint32(q.consumed)&(q.Blocks-1))*BlockBytes, int(q.Blocks)*BlockBytes
@@ -118,7 +122,7 @@ func (c *Card) executeWQE(q *SQ, wqe []byte, whole bool) Syndrome {
 		return c.Reject(q, SyndromeOperation, control.BadWQE, "a size of %d segments", size)
 	case !whole:
 		return c.Reject(q, SyndromeOperation, control.BadRecord, "its %d segments run past the doorbell record", size)
-	case q.Extension != nil && opcode != opcodeNOP && (q.NoFrames || opcode != opcodeSend && opcode != opcodeLSO && opcode != opcodeMultiPacket):
+	case q.Extension != nil && opcode != opcodeNOP && (q.NoFrames || !sendsFrames(opcode)):
 		q.Requests++
 		return q.Extension(wqe)
 	case q.NoFrames && opcode != opcodeNOP:

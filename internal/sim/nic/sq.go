@@ -148,11 +148,10 @@ func (c *Card) serveSendQueues() (worked bool) {
 
 // execute does up to budget WQEs, and reports whether there were any.
 func (c *Card) execute(q *SQ, budget int) (worked bool) {
-	// A queue with an Extension is the kernel's own, and its work needs no wire.
-	if c.Paused() && q.state == Ready && q.Extension == nil {
-		return false
-	}
 	for ; budget > 0 && q.hasWork(); budget-- {
+		if c.Paused() && q.needsWire() {
+			break
+		}
 		if q.state == Ready && c.strikes(control.SendStall, q.Owner, q.Number) {
 			q.stalled = true
 			break
@@ -161,6 +160,12 @@ func (c *Card) execute(q *SQ, budget int) (worked bool) {
 		worked = true
 	}
 	return worked
+}
+
+// needsWire reports whether the next WQE would send frames.
+func (q *SQ) needsWire() bool {
+	block := q.Ring.Bytes(uint64(uint32(q.consumed)&(q.Blocks-1))*BlockBytes, BlockBytes)
+	return q.state == Ready && !q.NoFrames && block != nil && sendsFrames(block[wqeOpcode])
 }
 
 // Drain executes at once all that the doorbell has been rung for.

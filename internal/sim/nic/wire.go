@@ -161,11 +161,11 @@ func (c *Card) mustWait(r *route, now time.Time) bool {
 var plainVirtio [virtioBytes]byte
 
 func (c *Card) writeToWire(frame []byte) {
+	parts := c.parts[:0]
 	if c.Config.FastWire {
-		c.CountWrite(&c.Counters.Port.ToWire, 1, c.port.wire.Write(plainVirtio[:], frame))
-	} else {
-		c.CountWrite(&c.Counters.Port.ToWire, 1, c.port.wire.Write(frame))
+		parts = append(parts, plainVirtio[:])
 	}
+	c.CountWrite(&c.Counters.Port.ToWire, 1, c.port.wire.Write(append(parts, frame)...))
 }
 
 // CountWrite counts frames as written to a link, or by the error as dropped.

@@ -103,7 +103,8 @@ func lockCache() (dir string, lock *os.File, err error) {
 	if err := unix.Lstat(dir, &status); err != nil || int(status.Uid) != os.Geteuid() {
 		return "", nil, fmt.Errorf("%s belongs to another user: remove it, or set TMPDIR", dir)
 	}
-	if lock, err = os.Open(dir); err != nil {
+	lock, err = os.Open(dir)
+	if err != nil {
 		return "", nil, err
 	}
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {

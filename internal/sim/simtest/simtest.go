@@ -47,7 +47,8 @@ func Start(t testing.TB, options Options) *Sim {
 func start(options Options) (*lab.Lab, error) {
 	if options.Executable == "" {
 		var err error
-		if options.Executable, err = Build("mlx5sim"); err != nil {
+		options.Executable, err = Build("mlx5sim")
+		if err != nil {
 			return nil, err
 		}
 	}

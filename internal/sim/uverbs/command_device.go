@@ -38,12 +38,14 @@ func (d *Device) getContext(r *request) unix.Errno {
 		return unix.EINVAL
 	}
 	var errno unix.Errno
-	if r.uar, errno = newUAR(total, private); errno != 0 {
+	r.uar, errno = newUAR(total, private)
+	if errno != 0 {
 		return errno
 	}
 	d.domains++
 	r.domain = nic.Domain(d.nextSerial())
-	if r.async, r.file, errno = newEventPipe(asyncEventBytes); errno != 0 {
+	r.async, r.file, errno = newEventPipe(asyncEventBytes)
+	if errno != 0 {
 		return errno
 	}
 	core := C.struct_ib_uverbs_get_context_resp{num_comp_vectors: completionVectors}

@@ -51,7 +51,8 @@ func newUAR(registers, private int) (*uar, unix.Errno) {
 	}
 	u.file = os.NewFile(uintptr(fd), "uar")
 	size := len(u.pages) * int(pageSize)
-	if err = u.file.Truncate(int64(size)); err == nil {
+	err = u.file.Truncate(int64(size))
+	if err == nil {
 		u.memory, err = unix.Mmap(fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	}
 	if err != nil {
