@@ -3,7 +3,7 @@
 case ${1-} in
 remove | 0)
 	if [ -d /run/systemd/system ]; then
-		systemctl stop 'rdmatap@*.service' || true
+		systemctl stop rdmatap.service 'rdmatap@*.service' || true
 	fi
 	;;
 esac

@@ -29,10 +29,11 @@ install-files:
 	for dir in $(plugin_dirs); do install -D -m 0755 bin/rdmatap-cni "$(to)/$$dir/rdmatap" || exit; done
 	install -D -m 0644 -t "$(to)/lib/mlx5sim" bin/libmlx5sim-shim.so
 	install -D -m 0644 -t "$(to)/lib/systemd/network" packaging/70-rdmatap.link
-	install -D -m 0644 -t "$(to)/share/doc/rdmatap" README.md $(wildcard LICENSE) packaging/example.conf
+	install -D -m 0644 -t "$(to)/share/doc/rdmatap" README.md $(wildcard LICENSE) packaging/example.conf packaging/example.env
 	install -D -m 0644 -t "$(to)/share/doc/rdmatap/docs" $(wildcard docs/*.*)
 	install -D -m 0644 -t "$(to)/share/doc/rdmatap/deploy" deploy/rdmatap.yaml
-	umask 022 && sed 's|/usr/bin/|$(PREFIX)/bin/|' packaging/rdmatap@.service >"$(to)/lib/systemd/system/rdmatap@.service"
+	umask 022 && for unit in rdmatap.service rdmatap@.service; do \
+		sed 's|/usr/bin/|$(PREFIX)/bin/|' packaging/$$unit >"$(to)/lib/systemd/system/$$unit" || exit; done
 	umask 022 && bin/rdmatap manual "$(to)/share/man/man8"
 	umask 022 && bin/rdmatap completion bash >"$(to)/share/bash-completion/completions/rdmatap"
 	umask 022 && bin/rdmatap completion zsh >"$(to)/share/zsh/site-functions/_rdmatap"
@@ -41,7 +42,7 @@ install-files:
 # The files in /etc/rdmatap are the user's, and stay.
 uninstall:
 	rm -f "$(to)/bin/rdmatap" "$(to)/bin/mlx5sim" "$(to)/share/man/man8/rdmatap.8" "$(to)"/share/man/man8/rdmatap-*.8 \
-		"$(to)/lib/systemd/system/rdmatap@.service" "$(to)/lib/systemd/network/70-rdmatap.link" \
+		"$(to)/lib/systemd/system/rdmatap.service" "$(to)/lib/systemd/system/rdmatap@.service" "$(to)/lib/systemd/network/70-rdmatap.link" \
 		"$(to)/share/bash-completion/completions/rdmatap" "$(to)/share/zsh/site-functions/_rdmatap" \
 		"$(to)/share/fish/vendor_completions.d/rdmatap.fish"
 	rm -f "$(to)/bin/rdmatap-cni" $(foreach dir,$(plugin_dirs),"$(to)/$(dir)/rdmatap")

@@ -14,6 +14,7 @@ contents:
   - {src: dist/root/usr/bin/rdmatap-cni, dst: /usr/bin/rdmatap-cni}
   - {src: ../../bin/rdmatap-cni, dst: /usr/libexec/cni/rdmatap, type: symlink}
   - {src: ../../bin/rdmatap-cni, dst: /usr/libexec/netavark/rdmatap, type: symlink}
+  - {src: dist/root/usr/lib/systemd/system/rdmatap.service, dst: /usr/lib/systemd/system/rdmatap.service}
   - {src: dist/root/usr/lib/systemd/system/rdmatap@.service, dst: /usr/lib/systemd/system/rdmatap@.service}
   - {src: dist/root/usr/lib/systemd/network/70-rdmatap.link, dst: /usr/lib/systemd/network/70-rdmatap.link}
   - {src: dist/root/usr/share/man/man8/*, dst: /usr/share/man/man8/}

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
 
-	control "github.com/rdmatap/rdmatap/internal/instance/legacy"
+	"github.com/rdmatap/rdmatap/internal/control"
+	"github.com/rdmatap/rdmatap/internal/instance/store"
 	"github.com/rdmatap/rdmatap/internal/quote"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
@@ -20,8 +22,17 @@ func completePort(_ *cobra.Command, args []string, _ string) ([]string, cobra.Sh
 }
 
 func completeInstance(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
-	names, _ := control.DefaultDir().Names()
+	names, _ := store.Names(control.DefaultDir())
 	return completeFirst(args, names)
+}
+
+func completeNamespace(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	entries, _ := os.ReadDir("/run/netns")
+	var names []string
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return completeFirst(nil, names)
 }
 
 // completeFirst leaves out the names that a shell might act on: cobra's script

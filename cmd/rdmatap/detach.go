@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,14 +11,18 @@ import (
 	"strconv"
 	"syscall"
 
+	"github.com/coreos/go-systemd/v22/journal"
 	"golang.org/x/sys/unix"
 )
 
-// detachedVariable marks the process that `up --detach` starts: Go cannot fork.
+// detachedVariable marks the process that --detach starts: Go cannot fork.
 const detachedVariable = "RDMATAP_DETACHED"
 
+// readyMark comes before the detached process's output, which may be empty.
+const readyMark = "ready\n"
+
 // detach runs the same command again, in a session of its own. That process
-// logs to our standard error while it starts, and then writes its name to a pipe.
+// logs to our standard error while it starts, and then writes its output to a pipe.
 func detach(ctx context.Context, out io.Writer) error {
 	executable, err := os.Executable()
 	if err != nil {
@@ -35,28 +40,28 @@ func detach(ctx context.Context, out io.Writer) error {
 		return fmt.Errorf("detach: %w", err)
 	}
 	stopForwarding := context.AfterFunc(ctx, func() { _ = child.Process.Signal(syscall.SIGTERM) })
-	name, _ := io.ReadAll(pipe) // whatever went wrong, the exit status tells more
-	if len(name) > 0 && stopForwarding() {
-		_, err := fmt.Fprintln(out, printable(string(name)))
+	said, _ := io.ReadAll(pipe) // Whatever went wrong, the exit status tells more.
+	if output, ready := bytes.CutPrefix(said, []byte(readyMark)); ready && stopForwarding() {
+		_, err := out.Write(output)
 		return err
 	}
 	err = child.Wait()
 	switch code := child.ProcessState.ExitCode(); {
 	case ctx.Err() != nil:
-		return errors.New("interrupted before the TAP was ready")
+		return errors.New("interrupted before the daemon was ready")
 	case code > 0:
 		return exitStatus(exitFailure)
 	case err != nil:
-		return fmt.Errorf("the daemon ended before the TAP was ready: %w", err)
+		return fmt.Errorf("the daemon ended before it was ready: %w", err)
 	}
-	return errors.New("the daemon was stopped before the TAP was ready")
+	return errors.New("the daemon was stopped before it was ready")
 }
 
 // leaveCaller returns what the detached process does once it is ready. Until
 // then it keeps what it inherited, which --netns may refer to.
-func leaveCaller() func(name string) error {
+func leaveCaller() func(output string) error {
 	inherited := inheritedFiles()
-	return func(name string) error {
+	return func(output string) error {
 		null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return fmt.Errorf("detach: open %s: %w", os.DevNull, err)
@@ -66,12 +71,11 @@ func leaveCaller() func(name string) error {
 			unix.Close(fd)
 		}
 		err = os.Chdir("/")
-		// Nobody waits for a log file to be closed, as they do for a pipe.
-		if info, statErr := os.Stderr.Stat(); err == nil && (statErr != nil || !info.Mode().IsRegular()) {
+		if err == nil && !keepsLog() {
 			err = unix.Dup3(null, unix.Stderr, 0)
 		}
 		if err == nil {
-			_, _ = os.Stdout.WriteString(name) // the caller may have been killed
+			_, _ = os.Stdout.WriteString(readyMark + output) // The caller may have been killed.
 			err = unix.Dup3(null, unix.Stdout, 0)
 		}
 		if err != nil {
@@ -79,6 +83,14 @@ func leaveCaller() func(name string) error {
 		}
 		return nil
 	}
+}
+
+// keepsLog reports whether standard error is a file or systemd's journal. Nobody
+// waits for those to be closed, as they do for a pipe.
+func keepsLog() bool {
+	info, err := os.Stderr.Stat()
+	isJournal, _ := journal.StderrIsJournalStream()
+	return isJournal || err == nil && info.Mode().IsRegular()
 }
 
 // inheritedFiles lists the descriptors beyond the standard three that have

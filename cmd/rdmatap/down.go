@@ -5,111 +5,74 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	control "github.com/rdmatap/rdmatap/internal/instance/legacy"
+	"github.com/rdmatap/rdmatap/internal/control"
+	"github.com/rdmatap/rdmatap/internal/instance"
+	"github.com/rdmatap/rdmatap/internal/instance/store"
 	"github.com/rdmatap/rdmatap/internal/quote"
-	"github.com/rdmatap/rdmatap/internal/tap"
 )
 
 func downCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "down <name>",
 		Short: "Stop an instance and remove its TAP",
-		Long: `Stop an instance, and return once its rules, its TAP and its process are gone.
+		Long: `Stop an instance, and return once its rules, its TAP and any process of its
+own are gone.
 
-A TAP that --persist made is removed too, whether or not its daemon is running,
-and wherever it has been moved. A TAP that you made yourself is left in place.`,
+A TAP that --persist or 'add' made is removed too, whether or not its daemon is
+running, and wherever it has been moved. A TAP that you made yourself is left in
+place.`,
 		Example:           "  rdmatap down rdmatap0",
 		Args:              instanceArgument(1),
 		ValidArgsFunction: completeInstance,
 		RunE: func(command *cobra.Command, args []string) error {
 			dir := control.DefaultDir()
-			return suggestInstances(command.Context(), dir, args[0], down(command.Context(), dir, args[0]))
+			return suggestInstances(command.Context(), dir, args[0], store.Down(command.Context(), dir, args[0]))
 		},
 	}
 }
 
-func down(ctx context.Context, dir control.Dir, name string) error {
-	const patience = 30 * time.Second
-	for start := time.Now(); time.Since(start) < patience; time.Sleep(10 * time.Millisecond) {
-		notRunning := dir.Down(ctx, name)
-		if notRunning != nil && !errors.Is(notRunning, control.ErrNotRunning) {
-			return notRunning
-		}
-		// A daemon that a signal was already ending has left its TAP, and a record.
-		if _, recorded := dir.Record(name); notRunning == nil && !recorded {
-			return nil
-		}
-		// The claim keeps a daemon from starting on the TAP meanwhile.
-		claim, err := dir.Claim(name)
-		switch {
-		case errors.Is(err, control.ErrRunning) && notRunning == nil:
-			return nil // a new instance has the name already
-		case errors.Is(err, control.ErrRunning):
-			continue // it is starting, or on its way out
-		case err != nil:
-			return errors.Join(notRunning, err)
-		}
-		found, err := removeLeftovers(dir, claim)
-		if !found && err == nil {
-			err = notRunning
-		}
-		return errors.Join(err, claim.Release())
-	}
-	return fmt.Errorf("a process has held the name %q for %v without answering: find it with `lslocks` and stop it", name, patience)
-}
-
-// removeLeftovers removes the persistent TAP of an instance that is not running.
-func removeLeftovers(dir control.Dir, claim *control.Claim) (found bool, err error) {
-	_, recorded := dir.Record(claim.Name())
-	left, err := dir.Locate(claim.Name())
-	switch {
-	case err != nil:
-		return false, err
-	case left == nil && recorded:
-		return true, claim.Forget()
-	case left == nil: // the run directory may have been emptied
-		left = &control.Whereabouts{Link: claim.Name(), Place: control.Place{Home: true}}
-	case !left.Home && left.Path == "":
-		return true, fmt.Errorf("the persistent TAP of %q is %s: run this as root on the host, or delete it there with `ip link del`", claim.Name(), inWords(left))
-	}
-	where, err := tap.ParseNamespace(left.Path)
-	if err == nil {
-		err = tap.Remove(left.Link, where, 0)
-	}
-	// A TAP that the user made stays, as it does when its daemon is running.
-	if errors.Is(err, tap.ErrNotFound) || errors.Is(err, tap.ErrNameTaken) || errors.Is(err, tap.ErrBusy) && !recorded {
-		return recorded, claim.Forget()
-	} else if err != nil {
-		return true, err
-	}
-	return true, claim.Forget()
-}
-
-// suggestInstances adds the names that would have worked to an error about one
-// that did not.
+// suggestInstances adds what would have worked to an error about a name that did not.
 func suggestInstances(ctx context.Context, dir control.Dir, name string, err error) error {
 	if !errors.Is(err, control.ErrNotRunning) {
 		return err
 	}
-	if record, ok := dir.Record(name); ok {
-		return errors.Join(err, fmt.Errorf("it has left the persistent TAP %q: attach to that with `rdmatap up %s --name %s`, or remove it with `rdmatap down %[3]s`",
-			record.Link, quote.ForShell(record.Parent), quote.ForShell(name)))
+	record, readErr := store.Read(dir, name)
+	if readErr == nil {
+		return errors.Join(err, suggestRestart(dir, record))
 	}
-	all, _ := survey(ctx, dir) // those that answer will do
-	if len(all.running) == 0 {
+	all, _ := instance.Survey(ctx, dir) // Those that answer will do.
+	if len(all.Running) == 0 {
 		return errors.Join(err, fmt.Errorf("no instance is running in %q: start one with `rdmatap up`", string(dir)))
 	}
+	const most = 20
 	var names []string
-	for _, status := range all.running {
+	for _, status := range all.Running {
 		running := fmt.Sprintf("%q", status.Name)
 		if status.Link != status.Name {
 			running += fmt.Sprintf(" (whose link is now %q)", status.Link)
 		}
 		names = append(names, running)
 	}
+	if len(names) > most {
+		names = append(names[:most], "and more that `rdmatap show` lists")
+	}
 	return errors.Join(err, fmt.Errorf("the running instances are %s", strings.Join(names, ", ")))
+}
+
+func suggestRestart(dir control.Dir, record store.Record) error {
+	cure := "`rdmatap serve` brings it back"
+	if !record.Served {
+		// The TAP may have been moved since its settings were given.
+		if left, _ := store.NewFinder(dir).Locate(record); left != nil && !left.Is(record.Settings.Namespace) {
+			record.Settings.Namespace, _ = left.Setting()
+		}
+		cure = "attach to that with `" + instance.Command(record) + "`"
+	}
+	if !record.HasSettings() {
+		cure += " and the flags that it had, which the first release did not store"
+	}
+	return fmt.Errorf("it has left the persistent TAP %q: %s, or remove it with `rdmatap down %s`", record.Link, cure, quote.ForShell(record.Name))
 }

@@ -8,7 +8,8 @@ import (
 	"go.uber.org/zap/zapcore"
 )
 
-func newLogger(out io.Writer, level zapcore.Level, asJSON bool) *zap.Logger {
+// newLogger lets every level through. The daemon has one for each NIC.
+func newLogger(out io.Writer, asJSON bool) *zap.Logger {
 	config := zap.NewProductionEncoderConfig()
 	config.EncodeTime = zapcore.ISO8601TimeEncoder
 	config.EncodeDuration = zapcore.StringDurationEncoder
@@ -17,7 +18,7 @@ func newLogger(out io.Writer, level zapcore.Level, asJSON bool) *zap.Logger {
 		config.EncodeLevel = zapcore.CapitalLevelEncoder
 		encoder = consoleEncoder{zapcore.NewConsoleEncoder(config)}
 	}
-	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(out)), level))
+	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(out)), zap.DebugLevel))
 }
 
 // consoleEncoder keeps a link's name in a message from forging a line or

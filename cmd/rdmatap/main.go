@@ -24,6 +24,9 @@ var commands = []func() *cobra.Command{
 	showCommand,
 	statsCommand,
 	traceCommand,
+	setCommand,
+	serveCommand,
+	addCommand,
 	doctorCommand,
 	selftestCommand,
 	versionCommand,
@@ -36,7 +39,7 @@ func main() {
 
 func run(args []string, stdout, stderr io.Writer) int {
 	root := rootCommand()
-	root.SetArgs(args)
+	root.SetArgs(withoutCarriageReturns(args))
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	command, err := root.ExecuteC()
@@ -46,14 +49,30 @@ func run(args []string, stdout, stderr io.Writer) int {
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}
-	for line := range strings.Lines(withCures(err)) {
-		fmt.Fprintln(stderr, "rdmatap:", printable(strings.TrimSuffix(line, "\n")))
-	}
+	printError(stderr, err)
 	if _, ok := errors.AsType[usageError](err); ok {
 		fmt.Fprintf(stderr, "See '%s --help'.\n", command.CommandPath())
 		return exitUsage
 	}
 	return exitFailure
+}
+
+func printError(out io.Writer, err error) {
+	for line := range strings.Lines(withCures(err)) {
+		fmt.Fprintln(out, "rdmatap:", printable(strings.TrimSuffix(line, "\n")))
+	}
+}
+
+// withoutCarriageReturns drops what a script or a conf file with Windows' line
+// ends leaves on the last word of a line.
+func withoutCarriageReturns(args []string) []string {
+	clean := []string{}
+	for _, arg := range args {
+		if arg != "\r" {
+			clean = append(clean, strings.TrimRight(arg, "\r"))
+		}
+	}
+	return clean
 }
 
 func rootCommand() *cobra.Command {

@@ -11,21 +11,23 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/rdmatap/rdmatap/bridge"
-	control "github.com/rdmatap/rdmatap/internal/instance/legacy"
+	"github.com/rdmatap/rdmatap/internal/control"
+	"github.com/rdmatap/rdmatap/internal/instance"
 )
 
 func TestNamesStayText(t *testing.T) {
 	const name, escaped = "é\x1b[2J\n\t\xff\u202e", `é\x1b[2J\n\t\xff\u202e`
 	status := bridge.Status{Name: name, Link: name, Parent: name, Problems: []string{name}, LastError: name}
+	owned := instance.Status{Status: status, Owner: control.Owner{Network: name, ContainerID: name, IfName: name, PodName: name, PodNamespace: name}}
 	var log, one, all bytes.Buffer
-	newLogger(&log, zap.InfoLevel, false).With(zap.Int("n", 1)).Info(name)
-	if err := printInstance(&one, control.Status{Status: status}); err != nil {
+	newLogger(&log, false).With(zap.Int("n", 1)).Info(name)
+	if err := printInstance(&one, owned); err != nil {
 		t.Fatal(err)
 	}
-	if err := printInstances(&all, instances{running: []control.Status{{Status: status}}}); err != nil {
+	if err := printInstances(&all, instance.Instances{Running: []instance.Status{owned}}); err != nil {
 		t.Fatal(err)
 	}
-	for _, text := range []string{log.String(), one.String(), all.String(), statusLine(status)} {
+	for _, text := range []string{log.String(), one.String(), all.String()} {
 		if !strings.Contains(text, escaped) || strings.Contains(text, "\x1b") {
 			t.Errorf("got %q", text)
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/rdmatap/rdmatap/bridge"
+	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/doctor"
 )
 
@@ -55,7 +56,14 @@ func TestReferenceHasEveryCommandAndFlag(t *testing.T) {
 
 		rows := documented(t, command.Name())
 		command.Flags().VisitAll(func(flag *pflag.Flag) {
+			if flag.Hidden {
+				return
+			}
 			row := rows["--"+flag.Name]
+			// The table of up says which commands share a flag.
+			if shared := documented(t, "up")["--"+flag.Name]; row == "" && shared != "" && strings.Contains(strings.Split(shared, "|")[2], command.Name()) {
+				row = shared
+			}
 			delete(rows, "--"+flag.Name)
 			stated := limits.FindString(flag.Usage)
 			if kind := flag.Value.Type(); kind != "N" && kind != "WORD" && kind != "LIST" {
@@ -80,7 +88,7 @@ func jsonFields(kind reflect.Type) (names []string) {
 	if kind.Kind() == reflect.Slice || kind.Kind() == reflect.Pointer {
 		kind = kind.Elem()
 	}
-	if kind.Kind() != reflect.Struct || kind == reflect.TypeFor[time.Time]() {
+	if kind.Kind() != reflect.Struct || kind == reflect.TypeFor[time.Time]() || kind == reflect.TypeFor[control.Settings]() {
 		return nil
 	}
 	for field := range kind.Fields() {

@@ -2,19 +2,19 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rdmatap/rdmatap/bridge"
-	control "github.com/rdmatap/rdmatap/internal/instance/legacy"
+	"github.com/rdmatap/rdmatap/internal/control"
+	"github.com/rdmatap/rdmatap/internal/instance"
 )
 
 func showCommand() *cobra.Command {
@@ -32,13 +32,13 @@ in use, the rules in the card, what it is not doing and why, and its last error.
 		RunE: func(command *cobra.Command, args []string) error {
 			ctx, dir, out := command.Context(), control.DefaultDir(), command.OutOrStdout()
 			if len(args) == 0 {
-				all, err := survey(ctx, dir)
+				all, err := instance.Survey(ctx, dir)
 				if asJSON {
-					return errors.Join(err, printJSON(out, all.inJSON()))
+					return errors.Join(err, printJSON(out, instancesJSON(all)))
 				}
 				return errors.Join(err, printInstances(out, all))
 			}
-			status, err := dir.Status(ctx, args[0])
+			status, err := instance.Show(ctx, dir, args[0])
 			switch {
 			case err != nil:
 				return suggestInstances(ctx, dir, args[0], err)
@@ -52,97 +52,63 @@ in use, the rules in the card, what it is not doing and why, and its last error.
 	return command
 }
 
-// instances is what a run directory holds.
-type instances struct {
-	running []control.Status
-	stopped []stoppedInstance
-}
-
-// stoppedInstance has left a persistent TAP.
-type stoppedInstance struct {
-	name string
-	control.Record
-}
-
 const stateStopped = "stopped"
 
 // instanceJSON repeats those fields of Status that a stopped instance has too.
 type instanceJSON struct {
-	State  string `json:"state"`
-	Name   string `json:"name"`
-	Link   string `json:"link"`
-	MAC    string `json:"mac"`
-	Parent string `json:"parent"`
-	*control.Status
+	State  string        `json:"state"`
+	Name   string        `json:"name"`
+	Link   string        `json:"link"`
+	MAC    string        `json:"mac"`
+	Parent string        `json:"parent"`
+	Owner  control.Owner `json:"owner,omitzero"`
+	*instance.Status
 }
 
-func runningJSON(s control.Status) instanceJSON {
-	return instanceJSON{state(s.Status), s.Name, s.Link, s.MAC, s.Parent, &s}
+func runningJSON(s instance.Status) instanceJSON {
+	return instanceJSON{instance.State(s.Status), s.Name, s.Link, s.MAC, s.Parent, s.Owner, &s}
 }
 
-func (all instances) inJSON() []instanceJSON {
+func instancesJSON(all instance.Instances) []instanceJSON {
 	list := []instanceJSON{}
-	for _, s := range all.running {
+	for _, s := range all.Running {
 		list = append(list, runningJSON(s))
 	}
-	for _, s := range all.stopped {
-		list = append(list, instanceJSON{stateStopped, s.name, s.Link, s.MAC, s.Parent, nil})
+	for _, s := range all.Stopped {
+		list = append(list, instanceJSON{stateStopped, s.Name, s.Link, s.MAC, s.Parent, s.Owner, nil})
 	}
 	return list
 }
 
-// survey asks all instances at once, so that one that hangs hides no other.
-func survey(ctx context.Context, dir control.Dir) (instances, error) {
-	var all instances
-	names, err := dir.Names()
-	if err != nil {
-		return all, err
+func printInstances(out io.Writer, all instance.Instances) error {
+	rows := [][]string{{"NAME", "LINK", "PARENT", "MAC", "STATE", "MODE", "QUEUES", "MTU", "PROBLEMS", "PID", "OWNER"}}
+	for _, s := range all.Running {
+		rows = append(rows, []string{s.Name, s.Link, s.Parent, s.MAC, instance.State(s.Status), cmp.Or(s.Mode, "-"),
+			strconv.Itoa(s.Queues), strconv.Itoa(s.MTU), strconv.Itoa(len(s.Problems)), strconv.Itoa(s.PID), ownerInShort(s.Owner)})
 	}
-	statuses, errs := make([]control.Status, len(names)), make([]error, len(names))
-	var asking sync.WaitGroup
-	for i, name := range names {
-		asking.Go(func() { statuses[i], errs[i] = dir.Status(ctx, name) })
+	for _, s := range all.Stopped {
+		rows = append(rows, []string{s.Name, s.Link, s.Parent, s.MAC, stateStopped, "-", "-", "-", "-", "-", ownerInShort(s.Owner)})
 	}
-	asking.Wait()
-	for i, name := range names {
-		if errs[i] == nil {
-			all.running = append(all.running, statuses[i])
-		} else if errors.Is(errs[i], control.ErrNotRunning) {
-			errs[i] = nil
-			if record, ok := dir.Record(name); ok {
-				all.stopped = append(all.stopped, stoppedInstance{name, record})
-			}
-		}
+	// The last column is there only if a plugin has made a NIC.
+	columns := len(rows[0]) - 1
+	if slices.ContainsFunc(rows[1:], func(row []string) bool { return row[columns] != "-" }) {
+		columns++
 	}
-	return all, errors.Join(errs...)
-}
-
-func state(s bridge.Status) string {
-	switch {
-	case !s.Attached:
-		return "no-device"
-	case !s.Up:
-		return "down"
-	case !s.Carrier:
-		return "no-carrier"
-	}
-	return "up"
-}
-
-func printInstances(out io.Writer, all instances) error {
 	var t table
-	t.row("NAME", "LINK", "PARENT", "MAC", "STATE", "MODE", "QUEUES", "MTU", "PROBLEMS", "PID")
-	for _, s := range all.running {
-		t.row(s.Name, s.Link, s.Parent, s.MAC, state(s.Status), cmp.Or(s.Mode, "-"),
-			strconv.Itoa(s.Queues), strconv.Itoa(s.MTU), strconv.Itoa(len(s.Problems)), strconv.Itoa(s.PID))
-	}
-	for _, s := range all.stopped {
-		t.row(s.name, s.Link, s.Parent, s.MAC, stateStopped, "-", "-", "-", "-", "-")
+	for _, row := range rows {
+		t.row(row[:columns]...)
 	}
 	return t.print(out)
 }
 
-func printInstance(out io.Writer, s control.Status) error {
+func ownerInShort(o control.Owner) string {
+	if o.PodName != "" {
+		return strings.TrimPrefix(o.PodNamespace+"/"+o.PodName, "/")
+	}
+	return cmp.Or(fmt.Sprintf("%.12s", o.ContainerID), "-")
+}
+
+func printInstance(out io.Writer, s instance.Status) error {
 	var t table
 	link := s.Link
 	if s.Foreign {
@@ -150,11 +116,20 @@ func printInstance(out io.Writer, s control.Status) error {
 	}
 	t.row("name", s.Name)
 	t.row("link", link)
-	t.row("state", state(s.Status))
+	if o := s.Owner; o != (control.Owner{}) {
+		t.row("container", fmt.Sprintf("%s, as %s on the network %s", o.ContainerID, o.IfName, o.Network))
+	}
+	if s.Owner.PodName != "" {
+		t.row("pod", ownerInShort(s.Owner))
+	}
+	t.row("state", instance.State(s.Status))
 	t.row("MAC", s.MAC)
 	t.row("MTU", strconv.Itoa(s.MTU))
 	t.row("flags", flagsInWords(s.Status))
 	t.row("trust", s.Trust)
+	if s.MaxRateIn != 0 || s.MaxRateOut != 0 {
+		t.row("rate limits", fmt.Sprintf("%s in, %s out", limitInWords(s.MaxRateIn), limitInWords(s.MaxRateOut)))
+	}
 	t.row("parent", s.Parent)
 	t.row("device", fmt.Sprintf("%s, port %d", s.Device, s.Port))
 	t.row("PCI address", cmp.Or(s.PCIAddress, "none"))
@@ -179,7 +154,14 @@ func printInstance(out io.Writer, s control.Status) error {
 	} else {
 		t.row("last error", s.LastErrorTime.Local().Format(time.DateTime)+" "+s.LastError)
 	}
-	t.row("process", fmt.Sprintf("%d, since %s, version %s", s.PID, s.Started.Local().Format(time.DateTime), s.Version))
+	process := strconv.Itoa(s.PID)
+	if s.Served {
+		process += " (serve)"
+	}
+	t.row("process", fmt.Sprintf("%s, since %s, version %s", process, s.Started.Local().Format(time.DateTime), s.Version))
+	if s.LostLogLines != 0 {
+		t.row("lost log lines", count(s.LostLogLines))
+	}
 	return t.print(out)
 }
 
@@ -194,6 +176,13 @@ func flagsInWords(s bridge.Status) string {
 		}
 	}
 	return cmp.Or(strings.Join(names, ", "), "none")
+}
+
+func limitInWords(bits uint64) string {
+	if bits == 0 {
+		return "none"
+	}
+	return instance.RateInWords(bits)
 }
 
 func speedInWords(mbps int) string {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -9,56 +10,93 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rdmatap/rdmatap/bridge"
-	control "github.com/rdmatap/rdmatap/internal/instance/legacy"
+	"github.com/rdmatap/rdmatap/internal/control"
+	"github.com/rdmatap/rdmatap/internal/instance"
 )
+
+type traceOptions struct {
+	bridge.TraceOptions
+	asJSON bool
+	pcap   string
+}
 
 func traceCommand() *cobra.Command {
 	const defaultCount = 20
-	count, asJSON := defaultCount, false
+	o := traceOptions{TraceOptions: bridge.TraceOptions{Count: defaultCount}}
 	command := &cobra.Command{
 		Use:   "trace <name>",
 		Short: "Print the next frames as the driver sees them",
 		Long: `Print a line for each of the next frames: direction, queue, length, addresses,
-RSS hash, checksum verdict, merging or segmentation, and the reason for a drop.
+VLAN, RSS hash, checksum verdict, merging or segmentation, and the reason for a drop.
 
-A trace never slows traffic, however slowly it is read. One can run at a time.`,
+A trace never slows traffic, however slowly it is read. One can run at a time for
+each instance.`,
 		Example: `  rdmatap trace rdmatap0
-  rdmatap trace rdmatap0 --count 1000 | grep drop=`,
+  rdmatap trace rdmatap0 --drops
+  rdmatap trace rdmatap0 --count 1000 --pcap - | tshark -r - -T fields -e frame.comment`,
 		Args:              instanceArgument(1),
 		ValidArgsFunction: completeInstance,
 		RunE: func(command *cobra.Command, args []string) error {
+			if o.asJSON && o.pcap != "" {
+				return usageError{errors.New("--json and --pcap are two forms of output: choose one")}
+			}
 			ctx, stop := untilSignal(command.Context())
 			defer stop()
-			dir, out := control.DefaultDir(), command.OutOrStdout()
 			// An interrupt must also end a trace that is blocked on its output.
 			result := make(chan error, 1)
-			go func() {
-				result <- dir.Trace(command.Context(), args[0], count, func(frame bridge.TraceRecord) error {
-					if asJSON {
-						return json.NewEncoder(out).Encode(frame)
-					}
-					_, err := io.WriteString(out, frameInWords(frame))
-					return err
-				})
-			}()
+			go func() { result <- o.run(command, args[0]) }()
 			select {
 			case err := <-result:
-				return suggestInstances(ctx, dir, args[0], err)
+				return suggestInstances(ctx, control.DefaultDir(), args[0], err)
 			case <-ctx.Done():
 				return nil
 			}
 		},
 	}
-	flagSet{command}.number(&count, "count", limits{least: 1, most: bridge.MaxTrace}, fmt.Sprintf("frames to print, %%s (default %d)", defaultCount))
-	flagSet{command}.toggle(&asJSON, "json", "print each frame as a line of JSON")
+	f := flagSet{command}
+	f.number(&o.Count, "count", limits{least: 1, most: bridge.MaxTrace}, fmt.Sprintf("frames to print, %%s (default %d)", defaultCount))
+	f.toggle(&o.DropsOnly, "drops", "only frames that are dropped")
+	f.toggle(&o.asJSON, "json", "print each frame as a line of JSON")
+	f.text("pcap", "FILE", "write the frames as pcapng, with each one's line as its comment; - is standard output", func(text string) error {
+		o.pcap = text
+		return nil
+	})
 	return command
+}
+
+func (o traceOptions) run(command *cobra.Command, name string) (err error) {
+	ctx, dir, out := command.Context(), control.DefaultDir(), command.OutOrStdout()
+	each := func(frame bridge.TraceRecord) error {
+		if o.asJSON {
+			return json.NewEncoder(out).Encode(frame)
+		}
+		_, err := io.WriteString(out, frame.Time.Local().Format("15:04:05.000000 ")+frameInWords(frame)+"\n")
+		return err
+	}
+	if o.pcap != "" {
+		// A mistyped name must not cost an earlier capture.
+		if _, err := instance.Show(ctx, dir, name); err != nil {
+			return err
+		}
+		o.Snap = wholeFrames
+		capture, openErr := newCapture(o.pcap, out, name)
+		if openErr != nil {
+			return openErr
+		}
+		defer func() { err = errors.Join(err, capture.close()) }()
+		each = capture.write
+	}
+	return instance.Trace(ctx, dir, name, o.TraceOptions, each)
 }
 
 func frameInWords(f bridge.TraceRecord) string {
 	var line strings.Builder
-	fmt.Fprintf(&line, "%s %s queue=%d length=%d", f.Time.Local().Format("15:04:05.000000"), f.Direction, f.Queue, f.Length)
+	fmt.Fprintf(&line, "%s queue=%d length=%d", f.Direction, f.Queue, f.Length)
 	if f.Source != "" {
 		fmt.Fprintf(&line, " %s > %s type=0x%04x", f.Source, f.Destination, f.EtherType)
+	}
+	if f.VLAN != nil {
+		fmt.Fprintf(&line, " vlan=%d", *f.VLAN)
 	}
 	if f.Hash != nil {
 		fmt.Fprintf(&line, " hash=0x%08x", *f.Hash)
@@ -72,5 +110,8 @@ func frameInWords(f bridge.TraceRecord) string {
 	if f.Drop != "" {
 		fmt.Fprintf(&line, " drop=%s", f.Drop)
 	}
-	return line.String() + "\n"
+	if f.SourceIP != "" {
+		fmt.Fprintf(&line, " %s > %s", f.SourceIP, f.DestinationIP)
+	}
+	return line.String()
 }

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/rdmatap/rdmatap/internal/tap"
+	"github.com/rdmatap/rdmatap/mlx5"
 )
 
 // usageError is a mistake in the command line.
@@ -62,10 +64,14 @@ func unknownCommand(group *cobra.Command, args []string) error {
 
 func explainFlag(command *cobra.Command, err error) error {
 	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
-		return usageError{fmt.Errorf("--%s %q: %w", invalid.GetFlag().Name, invalid.GetValue(), invalid.Unwrap())}
+		return usageError{fmt.Errorf("--%s %q%s: %w", invalid.GetFlag().Name, invalid.GetValue(), quotingHint(invalid.GetValue()), invalid.Unwrap())}
 	}
-	if _, ok := errors.AsType[*pflag.NotExistError](err); !ok {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
 		return usageError{err}
+	}
+	if strings.ContainsAny(unknown.GetSpecifiedName(), " \t") {
+		return usageError{fmt.Errorf("%w: several words have come as one, so remove the quotes around them", err)}
 	}
 	if args := command.Flags().Args(); command.HasSubCommands() && len(args) > 0 {
 		return unknownCommand(command, args)
@@ -75,6 +81,32 @@ func explainFlag(command *cobra.Command, err error) error {
 	return usageError{fmt.Errorf("%w: use %s", err, strings.Join(names, ", "))}
 }
 
+// quotingHint names what a conf file, which no shell reads, may have left in a word.
+func quotingHint(word string) string {
+	switch {
+	case strings.ContainsAny(word, "\"'\u2018\u2019\u201c\u201d"):
+		return " (the quotes have become part of it)"
+	case strings.HasPrefix(word, "#") || strings.Contains(word, " #"):
+		return " (a comment needs a line of its own)"
+	}
+	return ""
+}
+
+// portArgument accepts the name of a port. One that no link can have is bad
+// usage, which a unit does not try again.
+func portArgument() cobra.PositionalArgs {
+	return cobra.MatchAll(arguments(1, 1, "the port's interface"), func(_ *cobra.Command, args []string) error {
+		hint := quotingHint(args[0])
+		if hint == "" && !strings.ContainsFunc(args[0], unicode.IsSpace) {
+			return nil
+		}
+		if _, err := mlx5.Find(args[0]); err != nil {
+			return usageError{fmt.Errorf("%q%s is no port: give one interface, verbs device or PCI address, without white space", args[0], hint)}
+		}
+		return nil
+	})
+}
+
 // arguments accepts from least to most arguments, and says what a missing one is.
 func arguments(least, most int, what string) cobra.PositionalArgs {
 	return func(command *cobra.Command, args []string) error {
@@ -82,7 +114,7 @@ func arguments(least, most int, what string) cobra.PositionalArgs {
 		case len(args) < least:
 			return usageError{fmt.Errorf("%s is needed: %s", what, command.UseLine())}
 		case len(args) > most:
-			return usageError{fmt.Errorf("unexpected argument %q: %s", args[most], command.UseLine())}
+			return usageError{fmt.Errorf("unexpected argument %q%s: %s", args[most], quotingHint(args[most]), command.UseLine())}
 		case len(args) > 0 && args[0] == "":
 			return usageError{fmt.Errorf("%s cannot be empty", what)}
 		}

@@ -165,11 +165,13 @@ func (s *Server) read(ctx context.Context, conn *Conn) (Request, error) {
 	case err != nil:
 		return request, fmt.Errorf("the request is malformed: %w", err)
 	}
-	if who, err := conn.Peer(); err != nil || who.Uid != s.owner && who.Uid != 0 {
+	if who, err := conn.Peer(); err != nil || !s.admits(who.Uid) {
 		return request, fmt.Errorf("permission denied: only user %d, who started this instance, and root may use it", s.owner)
 	}
 	return request, nil
 }
+
+func (s *Server) admits(user uint32) bool { return user == s.owner || user == 0 }
 
 // trace waits as long as the reader likes, since a pager is slow. It ends when
 // the reader goes away, even if no frame comes to show that.

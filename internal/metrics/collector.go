@@ -1,4 +1,4 @@
-// Package metrics serves an instance's counters to Prometheus. They are read at
+// Package metrics serves a daemon's counters to Prometheus. They are read at
 // scrape time, so between scrapes it costs nothing.
 package metrics
 
@@ -9,12 +9,21 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rdmatap/rdmatap/bridge"
+	"github.com/rdmatap/rdmatap/internal/control"
 )
 
 // Source is what the metrics are read from.
-type Source interface {
-	Status() bridge.Status
-	Stats() bridge.Stats
+type Source struct {
+	NICs         func() []NIC
+	LostLogLines func() uint64
+	Version      string
+}
+
+// NIC is one instance at the time of a scrape.
+type NIC struct {
+	Status bridge.Status
+	Stats  bridge.Stats
+	Owner  control.Owner
 }
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -23,6 +32,8 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 
 var (
 	info        = describe("info", "Always 1; the labels describe the instance.", "link", "mac", "parent", "device", "mode", "firmware", "version")
+	owner       = describe("owner_info", "Always 1; the labels name the container that a plugin made the NIC for.", "network", "container_id", "ifname", "pod", "pod_namespace")
+	maxRate     = describe("max_rate_bytes_per_second", "The rate limit, or 0 for none.", "direction")
 	attached    = describe("attached", "1 while the verbs device is open.")
 	carrier     = describe("carrier", "1 while the TAP has carrier.")
 	promiscuous = describe("promiscuous", "1 while the card copies other hosts' unicast to the TAP.")
@@ -34,6 +45,8 @@ var (
 	recoveries  = describe("recoveries_total", "Faults that were cured.", "kind")
 	outOfBuffer = describe("out_of_buffer_frames_total", "Frames that the card dropped at an empty receive ring, of all verbs programs on the port.")
 	tapDropped  = describe("tap_dropped_frames_total", "Frames that the kernel dropped before a worker could read them.")
+
+	lostLogLines = prometheus.NewDesc("rdmatap_lost_log_lines_total", "Log lines that were lost because the log was not being read.", nil, nil)
 
 	receive  = newDirection("receive", "delivered to the TAP", "merged")
 	transmit = newDirection("transmit", "handed to the card", "segmented")
@@ -53,17 +66,26 @@ func newDirection(name, fate, offload string) direction {
 	}
 }
 
-type collector struct {
-	source  Source
-	version string
-}
+type collector struct{ Source }
 
-func (c collector) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByCollect(c, out) }
+// Describe names nothing, since NICs come and go.
+func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	status, stats := c.source.Status(), c.source.Stats()
-	s := scrape{out, status.Name}
-	s.gauge(info, 1, status.Link, status.MAC, status.Parent, status.Device, status.Mode, status.Firmware, c.version)
+	out <- prometheus.MustNewConstMetric(lostLogLines, prometheus.CounterValue, float64(c.LostLogLines()))
+	for _, nic := range c.NICs() {
+		scrape{out, nic.Status.Name}.nic(nic, c.Version)
+	}
+}
+
+func (s scrape) nic(nic NIC, version string) {
+	status, stats := nic.Status, nic.Stats
+	s.gauge(info, 1, status.Link, status.MAC, status.Parent, status.Device, status.Mode, status.Firmware, version)
+	if o := nic.Owner; o != (control.Owner{}) {
+		s.gauge(owner, 1, o.Network, o.ContainerID, o.IfName, o.PodName, o.PodNamespace)
+	}
+	s.gauge(maxRate, int(status.MaxRateIn/8), "in")
+	s.gauge(maxRate, int(status.MaxRateOut/8), "out")
 	s.gauge(attached, bit(status.Attached))
 	s.gauge(carrier, bit(status.Carrier))
 	s.gauge(promiscuous, bit(status.Promiscuous))
@@ -77,7 +99,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.count(recoveries, stats.Recoveries.WatchdogResets, "watchdog_reset")
 	s.count(recoveries, stats.Recoveries.Rebuilds, "rebuild")
 	s.count(recoveries, stats.Recoveries.Reopens, "reopen")
-	s.count(outOfBuffer, stats.OutOfBuffer)
+	if !stats.OutOfBufferUnknown {
+		s.count(outOfBuffer, stats.OutOfBuffer)
+	}
 	s.count(tapDropped, stats.TAPDropped)
 	for i, queue := range stats.Queues {
 		s.direction(receive, queue.Rx, strconv.Itoa(i))

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	control "github.com/rdmatap/rdmatap/internal/instance/legacy"
+	"github.com/rdmatap/rdmatap/internal/instance"
 	sim "github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
@@ -71,9 +71,9 @@ func decode[T any](t *testing.T, text string) (value T) {
 	return value
 }
 
-func show(t *testing.T, r *rig.Rig, name string) control.Status {
+func show(t *testing.T, r *rig.Rig, name string) instance.Status {
 	t.Helper()
-	return decode[control.Status](t, expect(t, r.CLI("show", name, "--json"), 0))
+	return decode[instance.Status](t, expect(t, r.CLI("show", name, "--json"), 0))
 }
 
 // detach starts a daemon, which the rig ends if the test does not, and returns its name.

@@ -4,6 +4,8 @@ import (
 	"bufio"
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -174,5 +176,25 @@ func TestDebugLogTellsOfChangesAndRules(t *testing.T) {
 	})
 	if usual.Stop(); strings.Contains(usual.Output(), "changed") {
 		t.Errorf("without debug it logged:\n%s", usual.Output())
+	}
+}
+
+func TestTraceOfDropsOpensInTshark(t *testing.T) {
+	r := busyRig(t)
+	r.Up("--trust", "off")
+	tap := r.Frames(r.Host, rig.TAP)
+	spoofed := rig.Probe(sim.FarMAC, "02:00:00:00:09:09", 1, 200)
+	// A tag of VLAN 7, and an IPv4 header from 192.0.2.66 to 192.0.2.2.
+	copy(spoofed[12:], []byte{0x81, 0, 0, 7, 8, 0, 0x45, 0, 0, 182, 0, 0, 0, 0, 64, 253, 0, 0, 192, 0, 2, 66, 192, 0, 2, 2})
+	traffic := func() { r.Send(tap, rig.Probe(sim.FarMAC, rig.TAPMAC, 2, 60), spoofed) }
+	const line = "vlan=7 drop=spoofed_source 192.0.2.66 > 192.0.2.2\n"
+	if text := trace(t, r, traffic, "--drops", "--count", "3"); strings.Count(text, line) != 3 {
+		t.Errorf("traced:\n%s", text)
+	}
+	file := filepath.Join(t.TempDir(), "drops.pcapng")
+	trace(t, r, traffic, "--drops", "--count", "3", "--pcap", file)
+	text, err := exec.Command("tshark", "-n", "-r", file, "-T", "fields", "-e", "frame.cap_len", "-e", "vlan.id", "-e", "ip.src", "-e", "frame.comment").Output()
+	if r.Must(err); strings.Count(string(text), "200\t7\t192.0.2.66\ttx queue=") != 3 || strings.Count(string(text), line) != 3 {
+		t.Errorf("tshark printed:\n%s", text)
 	}
 }

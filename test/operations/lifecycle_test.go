@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	control "github.com/rdmatap/rdmatap/internal/instance/legacy"
+	"github.com/rdmatap/rdmatap/internal/instance"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/rig"
@@ -119,7 +119,7 @@ func TestDefaultNamesAreNeverShared(t *testing.T) {
 	r.IP(r.Host, "link set rdmatap0 netns "+strconv.Itoa(r.Container().PID()))
 	expect(t, r.CLI("up", parent, "--name", "rdmatap0"), 1, "already running", "rdmatap down")
 	detach(t, r)
-	all := decode[[]control.Status](t, expect(t, r.CLI("show", "--json"), 0))
+	all := decode[[]instance.Status](t, expect(t, r.CLI("show", "--json"), 0))
 	for i, status := range all {
 		if status.Name != fmt.Sprint("rdmatap", i) || len(all) != 5 {
 			t.Errorf("instance %d of %d is %s", i, len(all), status.Name)
@@ -151,9 +151,15 @@ func TestSocketIsForItsOwner(t *testing.T) {
 	d := r.Up()
 	socket := r.RunDir + "/" + rig.TAP + ".sock"
 	contains(t, r.Run(r.Host, "stat", "--format=%a", r.RunDir, socket), "700\n600\n")
+	t.Run("another user", func(t *testing.T) { turnsAwayAnotherUser(t, r, socket) })
+	if !d.Status().Carrier {
+		t.Error("the instance lost its carrier")
+	}
+}
+
+func turnsAwayAnotherUser(t *testing.T, r *rig.Rig, socket string) {
 	if users := strings.Fields(read(t, "/proc/self/uid_map")); len(users) == 3 && users[2] == "1" {
-		t.Log("this user namespace has no second user to turn away")
-		return
+		t.Skip("this user namespace has no second user; internal/control tests the check itself")
 	}
 	r.Run(r.Host, "install", "-m", "0755", simtest.Binary(t, "rdmatap"), "/run/cli")
 	asNobody := func() rig.Result {
@@ -164,9 +170,6 @@ func TestSocketIsForItsOwner(t *testing.T) {
 	r.Run(r.Host, "chmod", "a+rwX", socket)
 	r.Run(r.Host, "chmod", "a+rX", r.RunDir)
 	expect(t, asNobody(), 1, "only user 0")
-	if !d.Status().Carrier {
-		t.Error("the instance lost its carrier")
-	}
 }
 
 func TestIdleDaemonIsSmallAndSilent(t *testing.T) {

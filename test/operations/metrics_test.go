@@ -22,20 +22,22 @@ import (
 // metricsAddress is in the rig's own namespace.
 const metricsAddress = "127.0.0.1:9477"
 
-func dialMetrics(r *rig.Rig) (conn net.Conn, err error) {
-	err = r.Host.Do(func() (err error) {
-		conn, err = net.Dial("tcp", metricsAddress)
+func dialFrom(n *lab.Namespace, address string) (conn net.Conn, err error) {
+	err = n.Do(func() (err error) {
+		conn, err = net.Dial("tcp", address)
 		return err
 	})
 	return conn, err
 }
 
-func scrape(r *rig.Rig) (string, error) {
+func scrape(r *rig.Rig) (string, error) { return scrapeAt(r.Host, metricsAddress) }
+
+func scrapeAt(n *lab.Namespace, address string) (string, error) {
 	client := http.Client{Timeout: simtest.Patience, Transport: &http.Transport{
 		DisableKeepAlives: true,
-		DialContext:       func(context.Context, string, string) (net.Conn, error) { return dialMetrics(r) },
+		DialContext:       func(context.Context, string, string) (net.Conn, error) { return dialFrom(n, address) },
 	}}
-	response, err := client.Get("http://" + metricsAddress + "/metrics")
+	response, err := client.Get("http://" + address + "/metrics")
 	if err != nil {
 		return "", err
 	}
@@ -90,7 +92,8 @@ func TestMetricsEqualTheCounters(t *testing.T) {
 		t.Errorf("unconventional: %v, %v", problems, err)
 	}
 
-	reference := read(t, root+"/docs/reference.md")
+	// Only a NIC that a plugin has made has this one.
+	reference := strings.ReplaceAll(read(t, root+"/docs/reference.md"), "`rdmatap_owner_info`", "")
 	for what, patterns := range map[string][2]string{
 		"metrics":             {`# TYPE (rdmatap_\w+)`, "`(rdmatap_\\w+)`"},
 		"reasons to drop in":  {`receive_dropped.*reason="(\w+)"`, "`(\\w+)` \\| rx(?:, tx)? \\|"},
@@ -120,16 +123,32 @@ func TestIdleScrapersCannotUseUpDescriptors(t *testing.T) {
 	before := d.Descriptors()
 	var conns []net.Conn
 	for range 100 {
-		conn, err := dialMetrics(r)
+		conn, err := dialFrom(r.Host, metricsAddress)
 		r.Must(err)
 		conns = append(conns, conn)
 	}
-	// Connections are taken in order, so this one's fate comes after theirs.
-	if _, err := scrape(r); err == nil || d.Descriptors() > before+64 {
-		t.Errorf("scrape: %v, with %d more descriptors", err, d.Descriptors()-before)
+	// The rest wait in the kernel's backlog, which ss shows as the listener's Recv-Q.
+	r.Eventually("just 64 connections to be accepted", func() bool { return strings.Fields(r.Run(r.Host, "ss", "-Hltn"))[1] == "36" })
+	if more := d.Descriptors() - before; more > 64+2 {
+		t.Errorf("%d more descriptors", more)
 	}
 	for _, conn := range conns {
 		conn.Close()
 	}
 	r.Eventually("scrapes to work again", func() bool { _, err := scrape(r); return err == nil })
+}
+
+func TestMetricsOnTheTAPsOwnAddress(t *testing.T) {
+	r := busyRig(t)
+	r.Sysctl(r.Host, "ipv6/conf/default/accept_dad", "1")
+	for _, host := range []string{rig.TAPIP, rig.TAPIPv6} {
+		address := net.JoinHostPort(host, "9477")
+		d := r.Up("--metrics", address)
+		text, err := scrapeAt(r.Far, address)
+		r.Must(err)
+		contains(t, text, `rdmatap_carrier{name="tap0"} 1`)
+		d.Stop()
+	}
+	expect(t, r.CLI("up", parent, "--addr", rig.TAPIP+"/24", "--metrics", "192.0.2.99:9477"), 1, "an address of this host")
+	assertAllGone(t, r)
 }

@@ -86,7 +86,7 @@ func TestPackageScriptStopsInstancesOnlyAtRemoval(t *testing.T) {
 	// The rig has a /run of its own, and this systemctl only prints.
 	r.Run(r.Host, "mkdir", "-p", "/run/systemd/system", "/run/bin")
 	r.Run(r.Host, "ln", "-s", "/bin/echo", "/run/bin/systemctl")
-	const stop = "stop rdmatap@*.service\n"
+	const stop = "stop rdmatap.service rdmatap@*.service\n"
 	for action, want := range map[string]string{"remove": stop, "0": stop, "upgrade": "", "1": ""} {
 		if got := r.Run(r.Host, "env", "PATH=/run/bin", checkout(t)+"/packaging/before-remove.sh", action); got != want {
 			t.Errorf("%s: systemctl %q", action, got)

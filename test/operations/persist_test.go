@@ -27,7 +27,7 @@ func TestDownRemovesOnlyOurPersistentTAPs(t *testing.T) {
 	if all := decode[[]map[string]string](t, expect(t, r.CLI("show", "--json"), 0)); len(all) != 1 || !maps.Equal(all[0], want) {
 		t.Errorf("listed %v", all)
 	}
-	expect(t, r.CLI("show", rig.TAP), 1, "`rdmatap up mlx0 --name tap0`", "`rdmatap down tap0`")
+	expect(t, r.CLI("show", rig.TAP), 1, "`rdmatap up mlx0 --name tap0 --mac "+rig.TAPMAC+" --persist`", "`rdmatap down tap0`")
 	expect(t, r.CLI("down", rig.TAP), 0)
 	assertAllGone(t, r)
 

@@ -21,9 +21,10 @@ import (
 )
 
 const (
-	unitFile = root + "/packaging/rdmatap@.service"
-	watchdog = 400 * time.Millisecond
-	ping     = "WATCHDOG=1"
+	unitFile      = root + "/packaging/rdmatap@.service"
+	serveUnitFile = root + "/packaging/rdmatap.service"
+	watchdog      = 400 * time.Millisecond
+	ping          = "WATCHDOG=1"
 )
 
 // settings reads a file in systemd's syntax, and joins the values of a repeated key.
@@ -90,30 +91,88 @@ func (m *manager) awaitPings() {
 
 // command is the unit's command line, with no capabilities but the unit's.
 func (m *manager) command(r *rig.Rig, name, options string) *exec.Cmd {
-	service := settings(m.t, unitFile)
-	line := strings.NewReplacer("${PARENT}", parent, "$OPTIONS", options, "%i", name).Replace(service["ExecStart"])
+	return m.commandOf(r, unitFile, "ExecStart", name, options)
+}
+
+// commandOf sets the variables that systemd does, which tells only the main process of the watchdog.
+func (m *manager) commandOf(r *rig.Rig, file, key, name, options string) *exec.Cmd {
+	service := settings(m.t, file)
+	line := strings.NewReplacer("${PARENT}", parent, "$OPTIONS", options, "%i", name).Replace(service[key])
 	capabilities := strings.NewReplacer("cap_", ",+", " ", "").Replace(strings.ToLower(service["CapabilityBoundingSet"]))
 	cmd := r.CommandThrough([]string{"setpriv", "--no-new-privs", "--bounding-set=-all" + capabilities}, strings.Fields(line)[1:]...)
-	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET="+m.path, fmt.Sprint("WATCHDOG_USEC=", watchdog.Microseconds()))
+	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET="+m.path)
+	if key == "ExecStart" {
+		cmd.Env = append(cmd.Env, fmt.Sprint("WATCHDOG_USEC=", watchdog.Microseconds()))
+	}
 	return cmd
 }
 
-func TestUnitVerifies(t *testing.T) {
+func TestUnitsVerify(t *testing.T) {
 	t.Parallel()
-	path := filepath.Join(t.TempDir(), "rdmatap@web0.service")
-	text := strings.ReplaceAll(read(t, unitFile), "/usr/bin/rdmatap", simtest.Binary(t, "rdmatap"))
-	if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
-		t.Fatal(err)
-	}
-	// An unknown key is only a warning. Other units' warnings are not ours.
-	if output, err := exec.Command("systemd-analyze", "verify", "--man=no", path).CombinedOutput(); err != nil || strings.Contains(string(output), "rdmatap@") {
-		t.Errorf("%v:\n%s", err, output)
-	}
-	service := settings(t, unitFile)
-	for key, want := range map[string]string{"Type": "notify", "Restart": "on-failure", "StartLimitIntervalSec": "0", "RuntimeDirectoryPreserve": "yes"} {
-		if service[key] != want {
-			t.Errorf("%s=%s, want %s", key, service[key], want)
+	for file, name := range map[string]string{unitFile: "rdmatap@web0.service", serveUnitFile: "rdmatap.service"} {
+		path := filepath.Join(t.TempDir(), name)
+		text := strings.ReplaceAll(read(t, file), "/usr/bin/rdmatap", simtest.Binary(t, "rdmatap"))
+		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
+			t.Fatal(err)
 		}
+		// An unknown key is only a warning. Other units' warnings are not ours.
+		if output, err := exec.Command("systemd-analyze", "verify", "--man=no", path).CombinedOutput(); err != nil || strings.Contains(string(output), name) {
+			t.Errorf("%v:\n%s", err, output)
+		}
+		service := settings(t, file)
+		for key, want := range map[string]string{
+			"Type": "notify", "NotifyAccess": "all", "Restart": "on-failure", "StartLimitIntervalSec": "0", "RuntimeDirectoryPreserve": "yes",
+		} {
+			if service[key] != want {
+				t.Errorf("%s has %s=%s, want %s", name, key, service[key], want)
+			}
+		}
+	}
+}
+
+func TestReloadMovesTheUnitToANewProcess(t *testing.T) {
+	r := quietRig(t)
+	for _, file := range []string{unitFile, serveUnitFile} {
+		m := newManager(t)
+		old := r.Spawn(m.commandOf(r, file, "ExecStart", rig.TAP, ""))
+		m.await("READY=1")
+		if file == serveUnitFile {
+			add(t, r, rig.TAP, "--netns", pid(r.Container()))
+			m.await("STATUS=NICs: 1 running")
+		}
+		expect(t, r.Finish(m.commandOf(r, file, "ExecReload", rig.TAP, "--metrics "+metricsAddress)), 0)
+		main := show(t, r, rig.TAP).PID
+		if message := m.await("MAINPID="); old.Wait() != 0 || message != fmt.Sprint("MAINPID=", main) {
+			t.Errorf("exit %d, after %q", old.Wait(), message)
+		}
+		for range len(m.messages) {
+			if message := <-m.messages; strings.Contains(message, "STOPPING") {
+				t.Errorf("the unit was told %q", message)
+			}
+		}
+		m.awaitPings()
+		_, err := scrape(r)
+		r.Must(err)
+		expect(t, r.CLI("down", rig.TAP), 0)
+		_ = unix.Kill(main, unix.SIGTERM) // That of up has ended already.
+		m.await("STOPPING=1")
+	}
+}
+
+// The watchdog sends SIGABRT, and a panic ends a process in the same way.
+func TestCrashIsNotTakenForBadUsage(t *testing.T) {
+	r := quietRig(t)
+	for _, file := range []string{unitFile, serveUnitFile} {
+		m := newManager(t)
+		cmd := m.commandOf(r, file, "ExecStart", rig.TAP, "")
+		service := r.Spawn(cmd)
+		m.await("READY=1")
+		r.Must(unix.Prlimit(service.PID(), unix.RLIMIT_CORE, &unix.Rlimit{}, nil))
+		service.Signal(unix.SIGABRT)
+		if code := strconv.Itoa(service.Wait()); code == "0" || code == settings(t, file)["RestartPreventExitStatus"] {
+			t.Errorf("exit %s, after which the unit is not restarted", code)
+		}
+		expect(t, r.Finish(m.commandOf(r, file, "ExecStart", rig.TAP, "--no-such-flag")), 2)
 	}
 }
 

@@ -41,7 +41,7 @@ func ClaimName(dir control.Dir, name string) (*Claim, error) {
 		return nil, err
 	}
 	if abandoned {
-		sweepReservations(dir, name)
+		SweepReservations(dir, name)
 	}
 	return c, nil
 }

@@ -82,6 +82,20 @@ func LookUp(link, given string) *Whereabouts {
 	return asPersistentTAP(found, place)
 }
 
+// RecordOf returns the record whose mark the TAP has.
+func RecordOf(dir control.Dir, w Whereabouts) (Record, bool) {
+	if w.Mark == 0 {
+		return Record{}, false
+	}
+	records, _ := List(dir) // Those that can be read will do.
+	for _, record := range records {
+		if record.marks(w) {
+			return record, true
+		}
+	}
+	return Record{}, false
+}
+
 func (r Record) marks(w Whereabouts) bool { return r.Mark != 0 && w.Mark == r.Mark }
 
 // likeness is 0 for a TAP that cannot be the recorded one. A mark is proof. A

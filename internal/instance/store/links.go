@@ -7,11 +7,11 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmatap/rdmatap/internal/namespace"
 	"github.com/rdmatap/rdmatap/internal/rtnl"
+	"github.com/rdmatap/rdmatap/internal/tap"
 )
 
 // persistentTAPs lists those at home, in the namespaces that have a path, and in
@@ -40,30 +40,30 @@ func persistentTAPs(records []Record) (taps []Whereabouts, unsearched map[namesp
 		}
 	}
 
-	peers, err := peerIDs()
+	hidden, err := conn.Peers()
 	if err != nil {
 		return nil, nil, err
 	}
-	peers[rtnl.NoPeer] = Place{Home: true, ID: home}
+	links, err := conn.TAPs(rtnl.NoPeer)
+	note(Place{Home: true, ID: home}, links, err)
 	for _, place := range otherPlaces(home) {
 		file, err := os.Open(place.Path)
 		if err != nil {
 			continue
 		}
 		peer, err := peerOf(conn, file, place, home, records)
-		switch {
-		case err != nil:
+		if err == nil {
+			links, err = tapsIn(conn, file, peer)
+			hidden = slices.DeleteFunc(hidden, func(other rtnl.PeerID) bool { return other == peer })
+			note(place, links, err)
+		} else {
 			note(place, nil, err)
-		case peer != rtnl.NoPeer:
-			peers[peer] = place
-		default:
-			note(place, markedTAPsInside(file), nil)
 		}
 		file.Close()
 	}
-	for peer, place := range peers {
-		links, err := tunLinks(conn, peer)
-		note(place, links, err)
+	for _, peer := range hidden {
+		links, err := conn.TAPs(peer)
+		note(Place{}, links, err)
 	}
 	return taps, unsearched, nil
 }
@@ -81,38 +81,26 @@ func peerOf(conn *rtnl.Conn, file *os.File, place Place, home namespace.ID, reco
 	return rtnl.PeerID(peer), err
 }
 
-// markedTAPsInside looks into a stranger, where a TAP may have been moved while
-// no daemon ran. Only a mark counts there. Without CAP_SYS_ADMIN it finds none.
-func markedTAPsInside(stranger *os.File) (links []netlink.Link) {
-	_ = namespace.Do(stranger, func() error {
-		conn, err := rtnl.Dial()
+// tapsIn enters the namespace if it may, since a dump from outside can miss a
+// link whose user has made its description huge.
+func tapsIn(conn *rtnl.Conn, file *os.File, peer rtnl.PeerID) (links []netlink.Link, err error) {
+	err = namespace.Do(file, func() error {
+		inside, err := rtnl.Dial()
 		if err != nil {
 			return err
 		}
-		defer conn.Close()
-		links, err = tunLinks(conn, rtnl.NoPeer)
+		defer inside.Close()
+		links, err = inside.TAPs(rtnl.NoPeer)
 		return err
 	})
-	return slices.DeleteFunc(links, func(link netlink.Link) bool { return markOf(link) == 0 })
-}
-
-// peerIDs returns the ids that home has for other namespaces.
-func peerIDs() (map[rtnl.PeerID]Place, error) {
-	request := nl.NewNetlinkRequest(unix.RTM_GETNSID, unix.NLM_F_DUMP)
-	header := nl.NewRtGenMsg()
-	request.AddData(header)
-	replies, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWNSID)
-	if err != nil {
-		return nil, fmt.Errorf("list namespace ids: %w", err)
+	switch {
+	case peer == rtnl.NoPeer:
+		// A TAP may have been moved to a stranger while no daemon ran. Only a mark counts there.
+		return slices.DeleteFunc(links, func(link netlink.Link) bool { return tap.MarkOf(link) == 0 }), nil
+	case err != nil:
+		return conn.TAPs(peer)
 	}
-	peers := map[rtnl.PeerID]Place{}
-	for _, message := range replies {
-		attributes, err := nl.ParseRouteAttrAsMap(message[len(header.Serialize()):])
-		if id := attributes[unix.NETNSA_NSID].Value; err == nil && len(id) == 4 {
-			peers[rtnl.PeerID(nl.NativeEndian().Uint32(id))] = Place{}
-		}
-	}
-	return peers, nil
+	return links, nil
 }
 
 // linkAt reads one link of a place that has a path, or of home.
@@ -142,5 +130,5 @@ func asPersistentTAP(link netlink.Link, place Place) *Whereabouts {
 	if !ok || t.Mode != netlink.TUNTAP_MODE_TAP || t.NonPersist {
 		return nil
 	}
-	return &Whereabouts{Link: t.Name, Place: place, Mark: markOf(t), mac: t.HardwareAddr.String()}
+	return &Whereabouts{Link: t.Name, Place: place, Mark: uint32(tap.MarkOf(t)), mac: t.HardwareAddr.String()}
 }

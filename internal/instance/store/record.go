@@ -127,18 +127,23 @@ func Write(dir control.Dir, record Record) error {
 	return nil
 }
 
-// Forget removes an instance's record, if it has one, and frees the MAC in it.
-func Forget(dir control.Dir, name string) error {
+// RemoveRecord removes an instance's record, if it has one.
+func RemoveRecord(dir control.Dir, name string) error {
 	stem, err := dir.Path(name, "")
 	if err != nil {
 		return err
 	}
+	return dir.Explain(errors.Join(removeIfThere(stem+recordSuffix), removeIfThere(stem+draftSuffix)))
+}
+
+// Forget is [RemoveRecord], and frees the MAC that the record holds.
+func Forget(dir control.Dir, name string) error {
 	record, readErr := Read(dir, name)
-	if err := errors.Join(removeIfThere(stem+recordSuffix), removeIfThere(stem+draftSuffix)); err != nil {
-		return dir.Explain(err)
+	if err := RemoveRecord(dir, name); err != nil {
+		return err
 	}
-	if readErr != nil && !errors.Is(readErr, fs.ErrNotExist) {
-		sweepReservations(dir, name)
+	if !record.HasSettings() && !errors.Is(readErr, fs.ErrNotExist) {
+		SweepReservations(dir, name)
 	}
 	return record.Reservation.Free(dir, name)
 }

@@ -113,11 +113,8 @@ func removeUnrecorded(dir control.Dir, name string, damaged bool) error {
 	if found := LookUp(name, ""); found != nil {
 		mark = found.Mark
 		// It may be another instance's, renamed.
-		records, _ := List(dir)
-		for _, record := range records {
-			if record.marks(*found) {
-				return errors.Join(control.NotRunning(name), Forget(dir, name))
-			}
+		if _, taken := RecordOf(dir, *found); taken {
+			return errors.Join(control.NotRunning(name), Forget(dir, name))
 		}
 	}
 	err := removeTAP(name, "", mark)
@@ -136,5 +133,5 @@ func removeTAP(link, given string, mark uint32) error {
 	if err != nil {
 		return err
 	}
-	return tapRemove(link, where, mark)
+	return tap.Remove(link, where, tap.Mark(mark))
 }

@@ -38,7 +38,10 @@ func (r Reservation) Holder(dir control.Dir) string {
 	if err != nil {
 		return ""
 	}
-	if record, err := Read(dir, name); err == nil && record.Reservation == r || claimed(dir, name) {
+	record, err := Read(dir, name)
+	// The first release recorded the MAC alone.
+	recorded := err == nil && (record.Reservation == r || !record.HasSettings() && record.MAC == r.MAC)
+	if recorded || claimed(dir, name) {
 		return name
 	}
 	return ""
@@ -98,9 +101,9 @@ func forgetIfGone(dir control.Dir, name string) bool {
 	return err == nil && left == nil && Forget(dir, name) == nil
 }
 
-// sweepReservations frees those of an instance that its record does not name, as
+// SweepReservations frees those of an instance that its record does not name, as
 // a process that was killed leaves them.
-func sweepReservations(dir control.Dir, name string) {
+func SweepReservations(dir control.Dir, name string) {
 	record, _ := Read(dir, name) // Without a record it keeps none.
 	entries, _ := os.ReadDir(string(dir))
 	for _, entry := range entries {

@@ -11,7 +11,8 @@ import (
 	"testing"
 	"time"
 
-	instance "github.com/rdmatap/rdmatap/internal/instance/legacy"
+	rundir "github.com/rdmatap/rdmatap/internal/control"
+	"github.com/rdmatap/rdmatap/internal/instance"
 	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
 	"github.com/rdmatap/rdmatap/test/integration/faults/fakekernel"
@@ -160,14 +161,14 @@ func (s *scene) launch(flags ...string) {
 // a command each time would cost more than the faults do.
 func (s *scene) status() instance.Status {
 	s.t.Helper()
-	status, err := instance.Dir(s.RunDir).Status(s.t.Context(), rig.TAP)
+	status, err := instance.Show(s.t.Context(), rundir.Dir(s.RunDir), rig.TAP)
 	s.Must(err)
 	return status
 }
 
 func (s *scene) stats() rig.Stats {
 	s.t.Helper()
-	stats, err := instance.Dir(s.RunDir).Stats(s.t.Context(), rig.TAP)
+	stats, err := instance.Stats(s.t.Context(), rundir.Dir(s.RunDir), rig.TAP)
 	s.Must(err)
 	return rig.Stats{Stats: stats}
 }

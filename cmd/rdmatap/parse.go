@@ -1,0 +1,127 @@
+package main
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/rdmatap/rdmatap/bridge"
+	"github.com/rdmatap/rdmatap/internal/tap"
+)
+
+// parseMAC reads colons, hyphens, Cisco's dots or bare digits, in either case.
+// Between colons or hyphens a leading zero may be left out, as ip allows.
+func parseMAC(text string) (net.HardwareAddr, error) {
+	text = strings.TrimSpace(text)
+	digits := text
+	for _, form := range []struct {
+		separator string
+		groups    int
+	}{{":", 6}, {"-", 6}, {".", 3}, {"-", 3}} {
+		groups := strings.Split(text, form.separator)
+		if len(groups) != form.groups {
+			continue
+		}
+		digits = ""
+		for _, group := range groups {
+			if len(group) == 1 && form.groups == 6 {
+				group = "0" + group
+			}
+			if len(group) == 12/form.groups {
+				digits += group
+			}
+		}
+	}
+	mac, err := hex.DecodeString(digits)
+	if err != nil || len(mac) != 6 {
+		return nil, errors.New("not a MAC address: write 02:00:5e:10:00:01, 02-00-5e-10-00-01, 0200.5e10.0001, 02005e100001 or the word parent")
+	}
+	return mac, nil
+}
+
+// parseAddress wants the prefix length: without one the TAP would reach nobody.
+func parseAddress(text string) (netip.Prefix, error) {
+	address, err := netip.ParsePrefix(strings.TrimSpace(text))
+	if err != nil || address.Addr().Is4In6() {
+		return address, errors.New("give an address with its prefix length (CIDR), such as 192.0.2.10/24 or 2001:db8::10/64")
+	}
+	return address, nil
+}
+
+// parseCPUs reads a list as taskset does, and keeps its order.
+func parseCPUs(text string) ([]int, error) {
+	allowed := limits{most: bridge.MaxCPU}
+	var cpus []int
+	for item := range strings.SplitSeq(text, ",") {
+		from, to, isRange := strings.Cut(item, "-")
+		if !isRange {
+			to = from
+		}
+		first, firstErr := allowed.parse(from)
+		last, lastErr := allowed.parse(to)
+		if firstErr != nil || lastErr != nil || last < first || len(cpus)+last-first > bridge.MaxCPU {
+			return nil, fmt.Errorf("use a list of CPUs from %s, such as 2,3 or 4-7", allowed)
+		}
+		for cpu := first; cpu <= last; cpu++ {
+			cpus = append(cpus, cpu)
+		}
+	}
+	return cpus, nil
+}
+
+var hostName = regexp.MustCompile(`^[\w.-]*$`)
+
+// parseListenAddress accepts HOST:PORT and :PORT.
+func parseListenAddress(text string) (string, error) {
+	ports := limits{least: 1, most: 65535}
+	host, portText, splitErr := net.SplitHostPort(strings.TrimSpace(text))
+	port, portErr := ports.parse(portText)
+	_, addressErr := netip.ParseAddr(host)
+	if splitErr != nil || portErr != nil || addressErr != nil && !hostName.MatchString(host) {
+		return "", fmt.Errorf("use HOST:PORT with a port from %s, such as 127.0.0.1:9477, [::1]:9477 or :9477", ports)
+	}
+	return net.JoinHostPort(host, strconv.Itoa(port)), nil
+}
+
+var rateForm = regexp.MustCompile(`^([0-9.]+) ?(?:([kmgt])(i?))?(bit|bit/s|bps)?$`)
+
+// parseRate returns bits a second. The units are tc's, in which bps is bytes a
+// second, and a bare K, M, G or T is of bits.
+func parseRate(text string) (uint64, error) {
+	wrong := errors.New("give a rate as tc writes it, such as 500kbit, 100mbit, 1.5gbit or 100M, or 0 for no limit")
+	parts := rateForm.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	if parts == nil {
+		return 0, wrong
+	}
+	number, prefix, binary, unit := parts[1], parts[2], parts[3], parts[4]
+	rate, err := strconv.ParseFloat(number, 64)
+	base := 1000.0
+	if binary != "" {
+		base = 1024
+	}
+	if prefix != "" {
+		rate *= math.Pow(base, float64(1+strings.Index("kmgt", prefix)))
+	}
+	if unit == "bps" {
+		rate *= 8
+	}
+	const most = 1e15
+	if err != nil || rate > most || rate > 0 && rate < 1 {
+		return 0, wrong
+	}
+	return uint64(math.Round(rate)), nil
+}
+
+// checkLinkName applies to the names of instances too.
+func checkLinkName(text string) error {
+	if strings.HasPrefix(text, "-") {
+		return errors.New("that would be taken for a flag: give a name that does not start with '-'")
+	}
+	return tap.ValidateName(text)
+}

@@ -1,0 +1,237 @@
+package instance
+
+import (
+	"errors"
+	"sync"
+
+	"go.uber.org/zap"
+
+	"github.com/rdmatap/rdmatap/bridge"
+	"github.com/rdmatap/rdmatap/internal/control"
+	"github.com/rdmatap/rdmatap/internal/doctor"
+	"github.com/rdmatap/rdmatap/internal/instance/store"
+	"github.com/rdmatap/rdmatap/internal/logqueue"
+	"github.com/rdmatap/rdmatap/internal/namespace"
+	"github.com/rdmatap/rdmatap/mlx5"
+)
+
+// nic is a running instance.
+type nic struct {
+	name   string
+	daemon *daemon
+	bridge *bridge.Bridge
+	level  zap.AtomicLevel
+	// port is the parent's key in reservations.
+	port string
+	// resumed is set if an earlier run left the TAP.
+	resumed bool
+
+	// changing is held through each change of the settings, and through the end.
+	changing sync.Mutex
+	config   bridge.Config
+
+	mu sync.Mutex
+	// record is in the run directory if stored is set. A NIC whose TAP ends with it has none there.
+	record store.Record
+	stored bool
+	// foreign is set while the files in the run directory are not this NIC's to
+	// write: before it has taken over, and after it has ended or been handed over.
+	foreign bool
+}
+
+// newNIC prepares a NIC for a record, whose settings it validates.
+func (d *daemon) newNIC(record store.Record, port mlx5.Location) (n *nic, err error) {
+	n = &nic{name: record.Name, daemon: d, level: d.level, port: portKey(port), record: record}
+	if n.config, err = configOf(record.Settings); err != nil {
+		return nil, err
+	}
+	if d.group != nil {
+		n.level = zap.NewAtomicLevelAt(d.level.Level())
+	}
+	n.setLevel(record.Settings)
+	n.config.Logger, n.config.Cure, n.config.Registry = logqueue.WithLevel(d.Logger, n.level), d.Cure, n
+	n.config.Mark = record.Mark
+	return n, nil
+}
+
+func (n *nic) setLevel(s control.Settings) {
+	if s.LogLevel != "" {
+		n.level.SetLevel(levelOf(s.LogLevel))
+	}
+}
+
+func (n *nic) log() *zap.Logger {
+	return logqueue.WithLevel(n.daemon.Logger, n.level).With(zap.String("name", n.name))
+}
+
+// open starts the bridge.
+func (n *nic) open() (err error) {
+	if group := n.daemon.group; group != nil {
+		n.bridge, err = group.Open(n.config)
+	} else {
+		makeRoomForWorkers(n.config)
+		n.bridge, err = bridge.Open(n.config)
+	}
+	if err != nil {
+		return doctor.Explain(err, n.config.Parent, n.config.Port)
+	}
+	n.config.Name, n.config.ClaimName, n.config.From = n.name, nil, nil
+	return nil
+}
+
+func (n *nic) snapshot() store.Record {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.record
+}
+
+// remember brings the record up to date with the TAP.
+func (n *nic) remember() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	s, r := n.bridge.Status(), &n.record
+	place := namespace.ID(s.Namespace)
+	if n.foreign || n.stored == s.Persistent && r.Parent == s.Parent && r.Link == s.Link && r.MAC == s.MAC && r.Namespace == place {
+		return nil
+	}
+	r.Parent, r.Link, r.MAC, r.Namespace = s.Parent, s.Link, s.MAC, place
+	if !s.Persistent {
+		return n.unstore()
+	}
+	if !r.Marked {
+		found := store.LookUp(s.Link, n.config.Namespace)
+		r.Marked = found != nil && found.Mark == r.Mark
+	}
+	return n.store()
+}
+
+// store needs mu.
+func (n *nic) store() (err error) {
+	if err = n.daemon.checkDirectory(); err == nil {
+		err = store.Write(n.daemon.Dir, n.record)
+	}
+	n.stored = err == nil
+	return err
+}
+
+// unstore removes the record and keeps the MAC. It needs mu.
+func (n *nic) unstore() error {
+	if !n.stored || n.daemon.checkDirectory() != nil {
+		return nil
+	}
+	n.stored = false
+	return store.RemoveRecord(n.daemon.Dir, n.name)
+}
+
+// checkDirectory fails if the run directory has been emptied under the daemon,
+// since the files there may then be another process's.
+func (d *daemon) checkDirectory() error {
+	if claim := d.held.Load(); claim != nil && !claim.Held() {
+		return d.Dir.Explain(errors.New("this daemon's files have been removed from it: restart the daemon"))
+	}
+	return nil
+}
+
+// forget removes all that the run directory has of a NIC that has ended.
+func (n *nic) forget() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.foreign || n.daemon.checkDirectory() != nil {
+		return nil
+	}
+	n.foreign = true
+	return errors.Join(store.Forget(n.daemon.Dir, n.name), n.record.Reservation.Free(n.daemon.Dir, n.name))
+}
+
+// run makes the NIC answer to its name, and follows it until it ends.
+func (n *nic) run() {
+	d := n.daemon
+	d.mu.Lock()
+	d.nics[n.name] = n
+	delete(d.waiting, n.name)
+	d.mu.Unlock()
+	go func() {
+		for complained := false; ; {
+			select {
+			case <-n.bridge.Changed():
+				err := n.remember()
+				if err != nil && !complained {
+					n.log().Warn("a restart may not find the TAP", zap.Error(err))
+				}
+				complained = err != nil
+				d.manager.update(d.summary())
+			case <-n.bridge.Done():
+				n.ended()
+				return
+			}
+		}
+	}()
+}
+
+// ended tells the daemon of a bridge that has ended by itself.
+func (n *nic) ended() {
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	if !n.isForeign() {
+		n.daemon.drop(n)
+	}
+}
+
+// drop takes a NIC that has ended off the list.
+func (d *daemon) drop(n *nic) {
+	d.mu.Lock()
+	if d.group != nil && d.nics[n.name] == n {
+		delete(d.nics, n.name)
+	}
+	d.mu.Unlock()
+	signal(d.ended)
+	if !n.isForeign() {
+		signal(d.lost)
+	}
+}
+
+func signal(ready chan<- struct{}) {
+	select {
+	case ready <- struct{}{}:
+	default:
+	}
+}
+
+func (n *nic) isForeign() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.foreign
+}
+
+func (n *nic) setForeign(foreign bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.foreign = foreign
+}
+
+// remove ends the NIC and deletes its TAP, unless the user made that.
+func (n *nic) remove() error {
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	select {
+	case <-n.bridge.Done():
+		// The TAP may still exist. The client looks for it, as for a stopped instance.
+		n.daemon.drop(n)
+		return control.NotRunning(n.name)
+	default:
+	}
+	err := n.bridge.Remove()
+	if err == nil {
+		err = n.forget()
+	}
+	n.daemon.drop(n)
+	return err
+}
+
+// close ends the NIC and leaves a persistent TAP.
+func (n *nic) close() error {
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	err := n.bridge.Close()
+	return errors.Join(err, n.remember())
+}

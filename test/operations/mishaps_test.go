@@ -1,0 +1,206 @@
+package operations
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	sim "github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/test/rig"
+)
+
+func TestUnreadLogCostsOnlyLines(t *testing.T) {
+	r := busyRig(t)
+	reader, writer, err := os.Pipe()
+	r.Must(err)
+	defer reader.Close()
+	defer writer.Close()
+	size, err := unix.FcntlInt(writer.Fd(), unix.F_GETPIPE_SZ, 0)
+	r.Must(err)
+	_, err = writer.Write(make([]byte, size))
+	r.Must(err)
+	run := func(args ...string) (wait func() int, signal func(os.Signal) error) {
+		cmd := r.Command(args...)
+		cmd.Stderr = writer
+		r.Must(cmd.Start())
+		t.Cleanup(func() { _ = cmd.Process.Kill() })
+		return func() int { _ = cmd.Wait(); return cmd.ProcessState.ExitCode() }, cmd.Process.Signal
+	}
+
+	wait, signal := run("up", parent, "--name", rig.TAP, "--addr", rig.TAPIP+"/24")
+	r.Eventually("the daemon to answer", func() bool { return r.CLI("show", rig.TAP).Code == 0 })
+	for _, plugged := range []bool{false, true} {
+		r.Must(r.Control.SetCable(plugged))
+		r.AwaitCarrier(r.Host, rig.TAP, plugged)
+	}
+	r.Ping(r.Far, rig.TAPIP)
+	if failed, _ := run("up", parent, "--name", rig.TAP); failed() != 1 {
+		t.Error("a second daemon has not failed")
+	}
+	if r.Must(signal(syscall.SIGTERM)); wait() != 0 {
+		t.Error("the daemon has failed at SIGTERM")
+	}
+	assertAllGone(t, r)
+}
+
+func TestNothingThatItsUserSetsLosesTheTAP(t *testing.T) {
+	r := quietRig(t)
+	first, second := r.Container(), r.Container()
+	r.Up("--persist", "--netns", pid(first)).Stop()
+	r.IP(first, "link set tap0 down")
+	r.IP(first, "link set tap0 name a\xff\xff\xff\xff\xff\xff alias uplink address 02:00:00:00:07:07 group 7")
+	var names strings.Builder
+	for i := range 400 {
+		fmt.Fprintf(&names, "link property add dev a\xff\xff\xff\xff\xff\xff altname %0120d\n", i)
+	}
+	batch := first.Command("ip", "-batch", "-")
+	batch.Stdin = strings.NewReader(names.String())
+	expect(t, r.Finish(batch), 0)
+	d := r.Up("--persist", "--netns", pid(first))
+	if r.HasLink(first, rig.TAP) {
+		t.Error("there is a second TAP")
+	}
+	d.Stop()
+
+	// It moves on, and leaves a namesake with its old MAC behind.
+	r.IP(first, "link set a\xff\xff\xff\xff\xff\xff netns "+pid(second))
+	r.IP(first, "tuntap add tap0 mode tap")
+	r.IP(first, "link set tap0 alias rdmatap address 02:00:00:00:08:08")
+	expect(t, r.CLI("show"), 0, "stopped")
+	expect(t, r.CLI("down", rig.TAP), 0)
+	if r.HasLink(second, "a\xff\xff\xff\xff\xff\xff") || !r.HasLink(first, rig.TAP) {
+		t.Error("down has not removed the right TAP")
+	}
+	assertAllGone(t, r)
+}
+
+func TestTAPIsRecordedBeforeItIsMade(t *testing.T) {
+	r := quietRig(t)
+	container := r.Container()
+	r.Must(r.Control.HangCommand("CREATE_WQ"))
+	p := r.Spawn(r.Command("up", parent, "--name", rig.TAP, "--persist", "--netns", pid(container), "--vlan", "10"))
+	r.Eventually("the start to be halfway", func() bool { return r.Counters().Hanging > 0 })
+	contains(t, read(t, filepath.Join(r.RunDir, rig.TAP+".json")), `"mark":`, `"vlan":10`)
+	p.Signal(syscall.SIGKILL)
+	r.Must(r.Control.ReleaseCommands())
+	p.Wait()
+	expect(t, r.CLI("down", rig.TAP), 0)
+	assertAllGone(t, r)
+}
+
+func TestDamagedRunDirectory(t *testing.T) {
+	r := quietRig(t)
+	r.RunDir = "/run/small"
+	r.Run(r.Host, "mkdir", r.RunDir)
+	r.Run(r.Host, "mount", "-t", "tmpfs", "-o", "size=16k,mode=0700", "none", r.RunDir)
+	r.Run(r.Host, "mkfifo", r.RunDir+"/a0.json", r.RunDir+"/b0.lock", r.RunDir+"/a0.draft", r.RunDir+"/a0.sock")
+	expect(t, r.CLI("show"), 0)
+	expect(t, r.CLI("up", parent, "--name", "b0"), 1, "b0.lock", "not a regular file")
+	expect(t, r.CLI("up", parent, "--name", "a0", "--persist", "--detach"), 0, "a0.json", "not a regular file")
+
+	r.Run(r.Host, "fallocate", "--length", "12k", r.RunDir+"/filler")
+	expect(t, r.CLI("up", parent, "--name", "c0", "--persist"), 1, "no space left", "make room")
+	expect(t, r.CLI("set", "a0", "--vlan", "3"), 1, "no space left")
+	if r.HasLink(r.Host, "c0") || show(t, r, "a0").VLAN != 0 {
+		t.Error("what could not be stored was done")
+	}
+	expect(t, r.CLI("down", "a0"), 0)
+	if left := r.Run(r.Host, "ls", r.RunDir); left != "b0.lock\nfiller\n" {
+		t.Errorf("left %q", left)
+	}
+}
+
+func TestRemovedRunDirectoryHarmsNoOtherDaemon(t *testing.T) {
+	r := quietRig(t)
+	first := r.UpNamed(rig.TAP, "--ifname", "first0", "--mac", rig.TAPMAC)
+	r.Must(os.RemoveAll(r.RunDir))
+	second := r.UpNamed(rig.TAP, "--persist")
+	if first.Stop() != 0 || show(t, r, rig.TAP).PID != second.PID() {
+		t.Error("the first daemon has failed, or still answers")
+	}
+	second.Stop()
+	awaitStates(t, r, "tap0 stopped")
+}
+
+func TestRestartThatLoosensWarns(t *testing.T) {
+	r := quietRig(t)
+	container := r.Container()
+	const command = "up mlx0 --name tap0 --netns %s --vlan 10 --trust off --max-rate-out 1mbit --persist"
+	for _, place := range []string{pid(container), container.Path()} {
+		line := fmt.Sprintf(command, place)
+		d := r.Launch(rig.TAP, r.Command(strings.Fields(line)...))
+		if d.Kill(); strings.Contains(d.Output(), "lost limits") {
+			t.Errorf("the same settings gave:\n%s", d.Output())
+		}
+		expect(t, r.CLI("show", rig.TAP), 1, "`rdmatap "+line+"`")
+	}
+	expect(t, r.CLI("up", parent, "--name", rig.TAP), 1, "--vlan 10 --trust off")
+	d := r.UpNamed(rig.TAP, "--netns", pid(container))
+	d.AwaitOutput("lost limits that it ran with: --vlan 10 --trust off --max-rate-out 1mbit")
+
+	// It was given the namespace by its process, so it lets go when that ends.
+	r.Must(container.Kill())
+	if d.Wait() != 0 {
+		t.Errorf("exit %d", d.Wait())
+	}
+	assertAllGone(t, r)
+}
+
+func TestMACStaysWithAStoppedInstance(t *testing.T) {
+	r := quietRig(t)
+	container := r.Container()
+	r.Up("--persist").Stop()
+	expect(t, r.CLI("up", parent, "--mac", rig.TAPMAC), 1, `"tap0"`, "rdmatap down tap0")
+	thief := r.UpNamed("thief0", "--netns", pid(container))
+	r.Run(container, "bridge", "fdb", "add", rig.TAPMAC, "dev", "thief0")
+	r.Eventually("the address to be refused", func() bool { return strings.Contains(strings.Join(thief.Status().Problems, " "), "tap0") })
+	if r.Steered(rig.TAPMAC) {
+		t.Error("the container gets the stopped instance's frames")
+	}
+	thief.Stop()
+	// An instance whose TAP is gone no longer exists.
+	r.IP(r.Host, "link del tap0")
+	r.UpNamed("heir0", "--mac", rig.TAPMAC).Stop()
+	assertAllGone(t, r)
+}
+
+func TestDownWithAThreadStuckInTheKernel(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, rig.Options{Quiet: true, Card: sim.Config{WQFatalHangsDestroy: true}})
+	d := r.Up("--persist", "--metrics", metricsAddress)
+	r.Must(r.Control.Inject(sim.WQFatal))
+	r.Send(r.Wire(), rig.FarProbe(rig.TAPMAC, 1))
+	r.Eventually("a destroy to hang", func() bool { return r.Counters().Hanging > 0 })
+	expect(t, r.CLI("down", rig.TAP), 0)
+	if files, _ := os.ReadDir(r.RunDir); len(files) != 0 || r.HasLink(r.Host, rig.TAP) {
+		t.Errorf("the TAP is left, or the files %v", files)
+	}
+	r.Must(r.Control.ReleaseCommands())
+	if d.Wait() != 0 {
+		t.Errorf("exit %d", d.Wait())
+	}
+}
+
+func TestTAPIsFoundAmongChurningLinks(t *testing.T) {
+	r := quietRig(t)
+	var links strings.Builder
+	for i := range 1000 {
+		fmt.Fprintf(&links, "link add a%d type veth peer b%[1]d\n", i)
+	}
+	batch := r.Host.Command("ip", "-batch", "-")
+	batch.Stdin = strings.NewReader(links.String())
+	expect(t, r.Finish(batch), 0)
+	r.Spawn(r.Host.Command("sh", "-c", "while ip link add c0 type veth peer d0 && ip link del c0; do :; done"))
+	r.Up("--persist").Stop()
+	r.IP(r.Host, "link set tap0 down")
+	r.IP(r.Host, "link set tap0 name lan0")
+	expect(t, r.CLI("down", rig.TAP), 0)
+	if r.HasLink(r.Host, "lan0") {
+		t.Error("down left the TAP")
+	}
+}
