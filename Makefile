@@ -70,7 +70,8 @@ fuzz:
 bench: build
 	@scripts/install-packages bench
 	$(GO) build -o bin/ ./test/bench
-	scripts/as-root bin/bench $(BENCH_FLAGS)
+	scripts/run-test bin/bench $(BENCH_FLAGS)
+	$(if $(BENCH_FLAGS),,scripts/run-test bin/bench many)
 
 clean:
 	rm -rf bin dist

@@ -20,7 +20,7 @@ import (
 )
 
 func main() {
-	o, err := parseOptions(os.Args[1:], os.Stdout)
+	measure, err := parse(os.Args[1:])
 	if errors.Is(err, pflag.ErrHelp) {
 		return
 	}
@@ -28,23 +28,38 @@ func main() {
 		fmt.Fprintf(os.Stderr, "bench: %v\nSee `bench --help`.\n", err)
 		os.Exit(2)
 	}
-	if err := run(o); err != nil {
+	if err := run(measure); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func run(o options) error {
+// parse returns the benchmark that a command line asks for.
+func parse(arguments []string) (func(context.Context) error, error) {
+	if len(arguments) > 0 && arguments[0] == "many" {
+		o, err := parseManyOptions(arguments[1:], os.Stdout)
+		return func(ctx context.Context) error { return o.run(ctx, os.Stdout) }, err
+	}
+	o, err := parseOptions(arguments, os.Stdout)
+	return o.compare, err
+}
+
+func run(measure func(context.Context) error) error {
 	if !lab.Privileged() {
 		return errors.New("it makes network namespaces: run it as root")
-	}
-	if err := os.MkdirAll(o.output, 0o755); err != nil {
-		return fmt.Errorf("make the output directory: %w", err)
 	}
 	// A generator must not keep the goroutine that reads the clocks waiting.
 	runtime.GOMAXPROCS(runtime.NumCPU() + 2)
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
 	defer stop()
+	return measure(ctx)
+}
+
+// compare runs the contenders against each other.
+func (o options) compare(ctx context.Context) error {
+	if err := os.MkdirAll(o.output, 0o755); err != nil {
+		return fmt.Errorf("make the output directory: %w", err)
+	}
 	results, err := (&session{options: o, progress: os.Stderr}).run(ctx)
 	if errors.Is(err, context.Canceled) {
 		return fmt.Errorf("interrupted, and nothing was saved: %w", err)

@@ -46,6 +46,7 @@ type ownPort struct {
 }
 
 const usage = `Usage: bench [flags]
+       bench many [flags]    one daemon with many NICs; see its own --help
 
 Runs each contender under each workload in interleaved rounds, and prints tables
 of the results and of rdmatap's targets. Unless it is given --interface, all its

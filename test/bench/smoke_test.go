@@ -129,3 +129,16 @@ func TestAViolationFailsTheRun(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestManyNICs(t *testing.T) {
+	t.Parallel()
+	o, err := parseManyOptions(strings.Fields("--nics 4 --most-nics 6 -r 1 -d 50ms -p rest,busy,siblings,replace,crash --rdmatap "+
+		simtest.Binary(t, "rdmatap")+" --mlx5sim "+simtest.Binary(t, "mlx5sim")), io.Discard)
+	var table strings.Builder
+	if err == nil {
+		err = o.run(t.Context(), &table)
+	}
+	if err != nil || !strings.Contains(table.String(), "| 4 | kill -9") || !strings.Contains(table.String(), "| 6 | Threads") {
+		t.Errorf("%v\n%s", err, &table)
+	}
+}

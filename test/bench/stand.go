@@ -15,7 +15,6 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/namespace"
 	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
 	"github.com/rdmatap/rdmatap/internal/sim/testpmd"
@@ -161,13 +160,25 @@ func disableIPv6(site traffic.Site) error {
 	})
 }
 
-func configure(end *traffic.End, name string, address netip.Prefix, mtu int) error {
+// describe fills in an end from its link.
+func describe(end *traffic.End, name string) error {
 	return end.Site.Do(func() error {
 		link, err := netlink.LinkByName(name)
 		if err != nil {
 			return fmt.Errorf("find %s: %w", name, err)
 		}
-		end.Index, end.MAC, end.IP = link.Attrs().Index, link.Attrs().HardwareAddr, address.Addr()
+		end.Index, end.MAC = link.Attrs().Index, link.Attrs().HardwareAddr
+		return nil
+	})
+}
+
+func configure(end *traffic.End, name string, address netip.Prefix, mtu int) error {
+	if err := describe(end, name); err != nil {
+		return err
+	}
+	end.IP = address.Addr()
+	return end.Site.Do(func() error {
+		link := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: end.Index, Name: name}}
 		parsed, err := netlink.ParseAddr(address.String())
 		if err == nil {
 			err = errors.Join(netlink.LinkSetMTU(link, mtu), netlink.AddrAdd(link, parsed), netlink.LinkSetUp(link))
@@ -222,13 +233,6 @@ func (g *guest) Command(name string, args ...string) *exec.Cmd {
 	return exec.Command("nsenter", append([]string{"--net=" + g.Path(), name}, args...)...)
 }
 
-func (g *guest) Do(f func() error) error {
-	file, err := os.Open(g.Path())
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return namespace.Do(file, f)
-}
+func (g *guest) Do(f func() error) error { return doAt(g.Path(), f) }
 
 func (g *guest) close() error { return errors.Join(g.input.Close(), g.holder.Wait()) }

@@ -60,6 +60,9 @@ func (r *Rig) Launch(name string, cmd *exec.Cmd) *Daemon {
 	return d
 }
 
+// Named returns an instance to ask by its name, whichever process has it.
+func (r *Rig) Named(name string) *Daemon { return &Daemon{Process: &Process{rig: r}, Name: name} }
+
 // Status is what `rdmatap show NAME --json` prints.
 type Status struct {
 	bridge.Status

@@ -121,3 +121,11 @@ func (p *Process) Descriptors() int {
 	p.rig.Must(err)
 	return len(entries)
 }
+
+// Threads counts the process's threads.
+func (p *Process) Threads() int {
+	p.rig.t.Helper()
+	threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", p.PID()))
+	p.rig.Must(err)
+	return len(threads)
+}

@@ -1,7 +1,6 @@
 package traffic
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +25,8 @@ type TCP struct {
 	Congestion string
 	// Inbound has the far end send.
 	Inbound bool
+	// Pace, unless empty, is iperf3's limit on each stream, such as 50M.
+	Pace string
 	// Limit ends the client even if this process was killed.
 	Limit time.Duration
 }
@@ -71,6 +72,9 @@ func (l *tcpLoad) connect(ctx context.Context) (err error) {
 	}
 	if l.Inbound {
 		args = append(args, "--reverse")
+	}
+	if l.Pace != "" {
+		args = append(args, "--bitrate", l.Pace, "--length", "32K")
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -137,50 +141,4 @@ func (l *tcpLoad) Stop() float64 {
 	}
 	l.near.Close()
 	return 0
-}
-
-// Process is a command that runs in the background.
-type Process struct {
-	cmd    *exec.Cmd
-	output bytes.Buffer
-	ended  chan struct{}
-}
-
-// Spawn starts a command, out of reach of the terminal's signals. It stays in our
-// session, since the scheduler may give each session a share of its own.
-func Spawn(cmd *exec.Cmd) (*Process, error) {
-	p := &Process{cmd: cmd, ended: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = &p.output, &p.output, &unix.SysProcAttr{Setpgid: true}
-	if err := cmd.Start(); err != nil {
-		return nil, err
-	}
-	go func() {
-		_ = cmd.Wait() // the status is in ProcessState
-		close(p.ended)
-	}()
-	return p, nil
-}
-
-// PID returns the process's id.
-func (p *Process) PID() int { return p.cmd.Process.Pid }
-
-// Err is nil while the process runs. Then it says how it ended, and what it printed.
-func (p *Process) Err() error {
-	select {
-	case <-p.ended:
-		return fmt.Errorf("%v: %v: %s", p.cmd.Args, p.cmd.ProcessState, bytes.TrimSpace(p.output.Bytes()))
-	default:
-		return nil
-	}
-}
-
-// Stop ends the process by SIGTERM, and fails unless it exits with 0.
-func (p *Process) Stop() error {
-	_ = p.cmd.Process.Signal(unix.SIGTERM)
-	limit := time.AfterFunc(patience, func() { _ = p.cmd.Process.Kill() })
-	defer limit.Stop()
-	if <-p.ended; p.cmd.ProcessState.Success() {
-		return nil
-	}
-	return p.Err()
 }

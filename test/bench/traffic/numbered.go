@@ -1,0 +1,132 @@
+package traffic
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Numbered is a stream of datagrams, one each millisecond, that shows which of
+// them were lost, doubled or held up.
+type Numbered struct {
+	source, sink *net.UDPConn
+	stop         chan struct{}
+	sending      sync.WaitGroup
+
+	mu      sync.Mutex
+	sentAt  []time.Time
+	copies  []int
+	arrived int
+	longest time.Duration
+	err     error
+}
+
+// Tally is what became of a [Numbered] stream.
+type Tally struct {
+	Sent, Lost, Doubled int
+	// LongestDelay is that of the slowest datagram's first copy.
+	LongestDelay time.Duration
+}
+
+// Plus adds the tally of another stream.
+func (t Tally) Plus(other Tally) Tally {
+	return Tally{t.Sent + other.Sent, t.Lost + other.Lost, t.Doubled + other.Doubled, max(t.LongestDelay, other.LongestDelay)}
+}
+
+// StartNumbered starts a stream between ends that know each other's MAC.
+func StartNumbered(from, to End) (*Numbered, error) {
+	n := &Numbered{stop: make(chan struct{})}
+	err := to.Site.Do(func() (err error) {
+		n.sink, err = net.ListenUDP("udp4", &net.UDPAddr{IP: to.IP.AsSlice()})
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("listen for numbered datagrams: %w", err)
+	}
+	err = errors.Join(enlargeSink(n.sink), from.Site.Do(func() (err error) {
+		n.source, err = net.DialUDP("udp4", nil, n.sink.LocalAddr().(*net.UDPAddr))
+		return err
+	}))
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("open a socket for numbered datagrams: %w", err), n.sink.Close())
+	}
+	go n.receive()
+	n.sending.Go(n.send)
+	return n, nil
+}
+
+// enlargeSink keeps a reader that waits for a CPU from losing datagrams itself.
+func enlargeSink(conn *net.UDPConn) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	controlErr := raw.Control(func(fd uintptr) { err = enlarge(int(fd), unix.SO_RCVBUFFORCE, unix.SO_RCVBUF) })
+	return errors.Join(controlErr, err)
+}
+
+func (n *Numbered) send() {
+	tick := time.NewTicker(time.Millisecond)
+	defer tick.Stop()
+	for number := uint32(0); ; number++ {
+		n.mu.Lock()
+		n.sentAt, n.copies = append(n.sentAt, time.Now()), append(n.copies, 0)
+		n.mu.Unlock()
+		if _, err := n.source.Write(binary.BigEndian.AppendUint32(nil, number)); err != nil {
+			n.mu.Lock()
+			n.err = err
+			n.mu.Unlock()
+		}
+		select {
+		case <-tick.C:
+		case <-n.stop:
+			return
+		}
+	}
+}
+
+func (n *Numbered) receive() {
+	for datagram := make([]byte, 4); ; {
+		if _, err := n.sink.Read(datagram); err != nil {
+			return
+		}
+		number := binary.BigEndian.Uint32(datagram)
+		n.mu.Lock()
+		n.copies[number]++
+		if n.copies[number] == 1 {
+			n.arrived++
+			n.longest = max(n.longest, time.Since(n.sentAt[number]))
+		}
+		n.mu.Unlock()
+	}
+}
+
+// Arrived is how many different datagrams have arrived so far.
+func (n *Numbered) Arrived() int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.arrived
+}
+
+// Stop ends the stream, and waits for so long at most for what is under way.
+func (n *Numbered) Stop(wait time.Duration) (Tally, error) {
+	close(n.stop)
+	n.sending.Wait()
+	for start := time.Now(); n.Arrived() < len(n.sentAt) && time.Since(start) < wait; {
+		time.Sleep(time.Millisecond)
+	}
+	err := errors.Join(n.source.Close(), n.sink.Close())
+
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	tally := Tally{Sent: len(n.sentAt), Lost: len(n.sentAt) - n.arrived, LongestDelay: n.longest}
+	for _, copies := range n.copies {
+		tally.Doubled += max(copies-1, 0)
+	}
+	return tally, errors.Join(err, n.err)
+}
