@@ -47,6 +47,20 @@ func TestAFullRingHoldsFramesBackInOrder(t *testing.T) {
 	equalFrames(t, "the card", p.card.sent, append(segmentsOf(t, farMAC, a.mac, 0, 5), last)...)
 }
 
+func TestAFloodLeavesRoomInASharedRing(t *testing.T) {
+	p := newFakePort()
+	flooder, other := p.add(nil), p.add(nil)
+	other.send(plain(tcpFrame(t, farMAC, other.mac, 0, 0, 10)))
+	p.card.stalled = true
+	for range 10 {
+		flooder.send(slices.Repeat([][]byte{plain(tcpFrame(t, farMAC, flooder.mac, 0, 0, 10))}, 100)...)
+	}
+	other.send(large(t, farMAC, other.mac, 10))
+	if len(other.tap.waiting) != 0 || p.card.pending != 1+fairPending+10 {
+		t.Errorf("the ring has %d packets, and %d frames wait behind the flood", p.card.pending, len(other.tap.waiting))
+	}
+}
+
 func TestAResetCountsEachNICsOwnLoss(t *testing.T) {
 	p := newFakePort()
 	a, b := p.add(nil), p.add(nil)

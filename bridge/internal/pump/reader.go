@@ -45,6 +45,8 @@ type Reader struct {
 	siblings *Switch
 	pacer    *Pacer
 	stopped  stop
+	// pending counts its packets in the send ring.
+	pending int
 
 	// These are as of the start of the batch.
 	settings *Settings
@@ -116,6 +118,8 @@ func (r *Reader) fillRing(flushing bool) (moved worker.Load, err error) {
 		case rate != 0 && !flushing && r.queue.NIC.out.lead(clock()) > 0:
 			r.stopped = rateReached
 			return moved, nil
+		case !r.sender.hasRoomFor(r):
+			return moved, mlx5.ErrFull
 		}
 		buffer := r.sender.hardware.Card.Buffer(readSize)
 		if buffer == nil {
@@ -188,7 +192,7 @@ func (r *Reader) takeUp(read []byte) (writes int) {
 		r.drop(frame, dropOfVerdict[verdict])
 		return writes
 	}
-	r.sender.owner = &r.queue
+	r.sender.takeFor(r)
 	r.count(frame, header, segmenter.Segments(), segmenter.WireBytes(), r.sender.next())
 	return writes
 }
@@ -232,8 +236,8 @@ func (r *Reader) Park() time.Duration {
 			return 0
 		}
 		return pendingSleepLimit
-	case r.sender.owner == &r.queue && h.Card.Pending() != 0:
-		return pendingSleepLimit // the latest to send keeps the watchdog running for all
+	case r.pending != 0:
+		return pendingSleepLimit
 	}
 	return worker.UntilSignal
 }

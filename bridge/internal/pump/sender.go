@@ -18,17 +18,27 @@ type Sender struct {
 	segmenter *offload.Segmenter
 	packet    mlx5.Packet
 	held      bool
-	owner     *Queue
+	owner     *Reader
 
 	// runs is a circle that says whose the pending packets are, so that a reset
 	// can count them. oldest and newest run freely.
 	runs           []run
 	oldest, newest int
+	// contested is for how many more packets the ring counts as shared.
+	contested int
 }
 
-// run is consecutive packets of one queue.
+const (
+	// fairPending is how many packets one reader may have in a ring that others
+	// use too. The card sends in order, so all of them wait behind those.
+	fairPending = maxSendBatch
+	// contestPackets is for how long after a change of reader that limit holds.
+	contestPackets = 8192
+)
+
+// run is consecutive packets of one reader.
 type run struct {
-	queue   *Queue
+	reader  *Reader
 	packets int
 }
 
@@ -43,6 +53,17 @@ func NewSender(hardware *Hardware) *Sender {
 }
 
 func (s *Sender) run(position int) *run { return &s.runs[position&(len(s.runs)-1)] }
+
+// takeFor notes whose frame the segmenter has been given.
+func (s *Sender) takeFor(r *Reader) {
+	if s.owner != nil && s.owner != r && s.owner.queue.NIC != r.queue.NIC {
+		s.contested = contestPackets
+	}
+	s.owner = r
+}
+
+// hasRoomFor reports whether a reader is within its share of the ring.
+func (s *Sender) hasRoomFor(r *Reader) bool { return s.contested == 0 || r.pending < fairPending }
 
 // holding reports whether a frame has been read and not wholly queued.
 func (s *Sender) holding() bool { return s.held || s.segmenter.Pending() }
@@ -64,11 +85,14 @@ func (s *Sender) post() (packets int, err error) {
 		s.held = false
 		packets++
 	}
-	switch {
-	case packets == 0:
-	case s.oldest != s.newest && s.run(s.newest-1).queue == s.owner:
+	if packets == 0 {
+		return 0, err
+	}
+	s.owner.pending += packets
+	s.contested = max(s.contested-packets, 0)
+	if s.oldest != s.newest && s.run(s.newest-1).reader == s.owner {
 		s.run(s.newest - 1).packets += packets
-	default:
+	} else {
 		*s.run(s.newest) = run{s.owner, packets}
 		s.newest++
 	}
@@ -83,9 +107,10 @@ func (s *Sender) reclaim() error {
 		oldest := s.run(s.oldest)
 		done := min(left, oldest.packets)
 		oldest.packets -= done
+		oldest.reader.pending -= done
 		left -= done
 		if oldest.packets == 0 {
-			oldest.queue = nil
+			oldest.reader = nil
 			s.oldest++
 		}
 	}
@@ -98,7 +123,7 @@ func (s *Sender) reclaim() error {
 // reset answers an error of the ring, which the reader of a queue has met.
 func (s *Sender) reset(cause error, met *Queue) {
 	if s.oldest != s.newest {
-		met = s.run(s.oldest).queue // the first request that did not complete is the one that failed
+		met = &s.run(s.oldest).reader.queue // the first request that did not complete is the one that failed
 	}
 	if !s.hardware.recover("resetting a send ring", cause, met.NIC.log, s.hardware.Card.ResetSend) {
 		return
@@ -115,8 +140,8 @@ func (s *Sender) reset(cause error, met *Queue) {
 func (s *Sender) losePending() {
 	for ; s.oldest != s.newest; s.oldest++ {
 		lost := s.run(s.oldest)
-		lost.queue.Counters.tx.drops[DropRingReset].Add(uint64(lost.packets))
-		lost.queue = nil
+		lost.reader.queue.Counters.tx.drops[DropRingReset].Add(uint64(lost.packets))
+		lost.reader.pending, lost.reader = 0, nil
 	}
 }
 
@@ -140,6 +165,6 @@ func (s *Sender) Finish(deadline time.Time) {
 	_ = s.reclaim() // a ring that has failed may still tell of earlier sends
 	s.losePending()
 	if s.holding() {
-		s.owner.Counters.tx.drops[DropRingReset].Add(1)
+		s.owner.queue.Counters.tx.drops[DropRingReset].Add(1)
 	}
 }
