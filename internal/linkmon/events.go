@@ -64,19 +64,6 @@ func (m *Monitor) listen(events *rtnl.Events, handle func(*rtnl.Event) (urgent b
 	}
 }
 
-// hearPeers subscribes to other namespaces, and reports whether that is allowed.
-func (m *Monitor) hearPeers() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.peerEvents == nil && !m.closed {
-		if events, err := rtnl.SubscribeToPeers(); err == nil {
-			m.peerEvents = events
-			m.running.Go(func() { m.listen(events, m.handlePeerEvent) })
-		}
-	}
-	return m.peerEvents != nil
-}
-
 func (m *Monitor) handleHomeEvent(event *rtnl.Event) (urgent bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

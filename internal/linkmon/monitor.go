@@ -30,19 +30,20 @@ type Locator interface {
 type Monitor struct {
 	homeID   namespace.ID
 	interval time.Duration
-	// homeEvents has a socket to itself, so that no container can overflow it.
-	homeEvents *rtnl.Events
+	// Our own namespace has a socket to itself, so that no container can overflow it.
+	homeEvents, peerEvents *rtnl.Events
+	// hearPeers is called once a link is in another namespace, and reports
+	// whether listening to those is allowed.
+	hearPeers func() bool
 	// conn is the scheduler's.
 	conn    *rtnl.Conn
 	wake    chan struct{}
 	closing chan struct{}
 	running sync.WaitGroup
 
-	mu     sync.Mutex
-	closed bool
-	// peerEvents is nil until a link is in another namespace.
-	peerEvents *rtnl.Events
-	listeners  map[*listener]struct{}
+	mu        sync.Mutex
+	closed    bool
+	listeners map[*listener]struct{}
 	// links holds all links by their namespace, and then by their index.
 	links map[rtnl.PeerID]map[int][]*Link
 	schedule
@@ -66,14 +67,22 @@ func NewPolling(interval time.Duration) (*Monitor, error) {
 		conn.Close()
 		return nil, err
 	}
+	peerEvents, err := rtnl.PreparePeerEvents()
+	if err != nil {
+		conn.Close()
+		events.Close()
+		return nil, err
+	}
 	m := &Monitor{
-		homeID: homeID, interval: interval, homeEvents: events, conn: conn,
-		wake: make(chan struct{}, 1), closing: make(chan struct{}),
+		homeID: homeID, interval: interval, homeEvents: events, peerEvents: peerEvents, conn: conn,
+		hearPeers: sync.OnceValue(func() bool { return peerEvents.HearPeers() == nil }),
+		wake:      make(chan struct{}, 1), closing: make(chan struct{}),
 		listeners: make(map[*listener]struct{}),
 		links:     make(map[rtnl.PeerID]map[int][]*Link),
 		schedule:  newSchedule(),
 	}
 	m.running.Go(func() { m.listen(events, m.handleHomeEvent) })
+	m.running.Go(func() { m.listen(peerEvents, m.handlePeerEvent) })
 	m.running.Go(m.runSchedule)
 	return m, nil
 }
@@ -82,7 +91,7 @@ func NewPolling(interval time.Duration) (*Monitor, error) {
 // and reading a link fails.
 func (m *Monitor) Close() {
 	m.mu.Lock()
-	wasClosed, peerEvents := m.closed, m.peerEvents
+	wasClosed := m.closed
 	m.closed = true
 	m.mu.Unlock()
 	if wasClosed {
@@ -90,9 +99,7 @@ func (m *Monitor) Close() {
 	}
 	close(m.closing)
 	m.homeEvents.Close()
-	if peerEvents != nil {
-		peerEvents.Close()
-	}
+	m.peerEvents.Close()
 	m.running.Wait()
 	m.conn.Close()
 }

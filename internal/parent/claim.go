@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"net"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -138,19 +137,6 @@ func (p *Parent) Release(mac [6]byte) error {
 	delete(p.conflicts, mac)
 	p.host.setClaimed(mac, false)
 	return nil
-}
-
-// KeepOnly gives up the claimed MACs that are not in the list.
-func (p *Parent) KeepOnly(macs [][6]byte) (err error) {
-	p.mu.Lock()
-	claims := slices.Collect(maps.Keys(p.claims))
-	p.mu.Unlock()
-	for _, mac := range claims {
-		if !slices.Contains(macs, mac) {
-			err = errors.Join(err, p.Release(mac))
-		}
-	}
-	return err
 }
 
 // Conflicts returns the claimed MACs that the parent, a device above it or a

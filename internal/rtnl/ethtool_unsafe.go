@@ -20,12 +20,6 @@ type ethtoolRequest struct {
 	_    [16]byte
 }
 
-// ethtoolValue is struct ethtool_value.
-type ethtoolValue struct {
-	_              structs.HostLayout
-	command, value uint32
-}
-
 // ethtoolSettings is struct ethtool_cmd.
 type ethtoolSettings struct {
 	_         structs.HostLayout
@@ -64,13 +58,6 @@ func (c *Conn) ethtool(name string, command unsafe.Pointer) error {
 		return fmt.Errorf("ethtool command %#x on %q: %w", *(*uint32)(command), name, errno)
 	}
 	return nil
-}
-
-// GRO reads a link's generic-receive-offload setting.
-func (c *Conn) GRO(name string) (bool, error) {
-	setting := ethtoolValue{command: unix.ETHTOOL_GGRO}
-	err := c.ethtool(name, unsafe.Pointer(&setting))
-	return setting.value != 0, err
 }
 
 // Speed reads a link's speed in Mbit/s; 0 means unknown.

@@ -70,10 +70,21 @@ func Subscribe() (*Events, error) {
 	return subscribe(unix.RTMGRP_LINK|unix.RTMGRP_NEIGH|unix.RTMGRP_IPV4_IFADDR|unix.RTMGRP_IPV6_IFADDR|1<<(unix.RTNLGRP_NSID-1), false)
 }
 
-// SubscribeToPeers listens to the links and forwarding entries of all
-// namespaces that have a PeerID. It needs CAP_NET_BROADCAST. Of a link with a
-// very long message, an event may tell no more than the index.
-func SubscribeToPeers() (*Events, error) { return subscribe(unix.RTMGRP_LINK|unix.RTMGRP_NEIGH, true) }
+// PreparePeerEvents makes a subscription that is silent until HearPeers.
+func PreparePeerEvents() (*Events, error) { return subscribe(0, true) }
+
+// HearPeers listens to the links and forwarding entries of all namespaces that
+// have a PeerID. It needs CAP_NET_BROADCAST. Of a link with a very long message,
+// an event may tell no more than the index.
+func (e *Events) HearPeers() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err := unix.SetsockoptInt(e.fd, unix.SOL_NETLINK, unix.NETLINK_LISTEN_ALL_NSID, 1); err != nil {
+		return err
+	}
+	return errors.Join(unix.SetsockoptInt(e.fd, unix.SOL_NETLINK, unix.NETLINK_ADD_MEMBERSHIP, unix.RTNLGRP_LINK),
+		unix.SetsockoptInt(e.fd, unix.SOL_NETLINK, unix.NETLINK_ADD_MEMBERSHIP, unix.RTNLGRP_NEIGH))
+}
 
 func subscribe(groups uint32, peers bool) (*Events, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
@@ -92,9 +103,6 @@ func (e *Events) setUp(groups uint32) error {
 	size := homeEventSize
 	if e.peers {
 		size = peerEventSize
-		if err := unix.SetsockoptInt(e.fd, unix.SOL_NETLINK, unix.NETLINK_LISTEN_ALL_NSID, 1); err != nil {
-			return err
-		}
 	}
 	e.batch = newEventBatch(size)
 	// Without privilege net.core.rmem_max limits the size, and overflows come sooner.
