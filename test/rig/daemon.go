@@ -9,11 +9,14 @@ import (
 	"github.com/rdmatap/rdmatap/internal/sim/control"
 )
 
-// Daemon is a running `rdmatap up`. If it still runs when the test ends, it
-// gets SIGTERM and must exit with 0.
+// Daemon is a running `rdmatap up`, or one NIC and the `rdmatap serve` that has
+// it. If the process still runs when the test ends, it gets SIGTERM and must
+// exit with 0.
 type Daemon struct {
 	*Process
 	Name string
+
+	served, persists bool
 }
 
 // Up starts the usual daemon, with further flags, and waits for its carrier.
@@ -36,7 +39,26 @@ func (r *Rig) Up(flags ...string) *Daemon {
 // and waits until it answers.
 func (r *Rig) UpNamed(name string, flags ...string) *Daemon {
 	r.t.Helper()
-	return r.Launch(name, r.Command(slices.Concat([]string{"up", control.HostLink, "--name", name}, flags)...))
+	return r.UpThrough(r.Command, name, flags...)
+}
+
+// UpThrough is [Rig.UpNamed] with another way to prepare the daemon's command.
+func (r *Rig) UpThrough(command func(args ...string) *exec.Cmd, name string, flags ...string) *Daemon {
+	r.t.Helper()
+	if r.Served() {
+		return r.add(name, command, flags)
+	}
+	return r.Launch(name, command(upArguments(name, flags)...))
+}
+
+// UpAlone is [Rig.UpNamed] with `rdmatap up`, in a served rig too.
+func (r *Rig) UpAlone(name string, flags ...string) *Daemon {
+	r.t.Helper()
+	return r.Launch(name, r.Command(upArguments(name, flags)...))
+}
+
+func upArguments(name string, flags []string) []string {
+	return slices.Concat([]string{"up", control.HostLink, "--name", name}, flags)
 }
 
 // Launch starts any command that runs the daemon called name, and waits until
@@ -50,14 +72,18 @@ func (r *Rig) Launch(name string, cmd *exec.Cmd) *Daemon {
 		}
 		return d.Output() != "" && r.CLI("show", name).Code == 0
 	})
+	r.stopAtEnd(name, d.Process)
+	return d
+}
+
+func (r *Rig) stopAtEnd(name string, p *Process) {
 	r.t.Cleanup(func() {
-		if d.Running() {
-			if code := d.Stop(); code != 0 {
+		if p.Running() {
+			if code := p.Stop(); code != 0 {
 				r.t.Errorf("%s exited with %d at SIGTERM", name, code)
 			}
 		}
 	})
-	return d
 }
 
 // Named returns an instance to ask by its name, whichever process has it.

@@ -5,6 +5,9 @@
 // Far, the other end of the cable. It fails its test if the card saw a
 // violation. Rigs share nothing, so their tests may be parallel. Call their
 // methods from the test's goroutine.
+//
+// A test written for `rdmatap up` runs against `rdmatap serve` as well if it is
+// wrapped in [BothWays].
 package rig
 
 import (
@@ -44,6 +47,9 @@ type Rig struct {
 
 	t     testing.TB
 	quiet bool
+	// serve is the daemon of a served rig, and added has the names of its NICs.
+	serve *Process
+	added []string
 }
 
 // New makes a rig that ends with the test. New links in Host skip duplicate

@@ -34,29 +34,31 @@ func (s *scene) lease(n *lab.Namespace, link, script string, flags ...string) {
 }
 
 func TestDHCP(t *testing.T) {
-	s := newScene(t, usual)
-	script := s.file("lease.sh", leaseScript, 0o700)
-	n := s.upNamed(rig.TAP, "--mac", rig.TAPMAC)
-	n.awaitCarrier(true)
-	s.dnsmasq("--dhcp-range=192.0.2.0,static", "--dhcp-host="+rig.TAPMAC+",192.0.2.41", "--dhcp-host="+newMAC+",192.0.2.42",
-		"--dhcp-range=198.51.100.0,static", "--dhcp-host="+control.HostMAC+",198.51.100.43")
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, usual)
+		script := s.file("lease.sh", leaseScript, 0o700)
+		n := s.upNamed(rig.TAP, "--mac", rig.TAPMAC)
+		n.awaitCarrier(true)
+		s.dnsmasq("--dhcp-range=192.0.2.0,static", "--dhcp-host="+rig.TAPMAC+",192.0.2.41", "--dhcp-host="+newMAC+",192.0.2.42",
+			"--dhcp-range=198.51.100.0,static", "--dhcp-host="+control.HostMAC+",198.51.100.43")
 
-	n.crossing(2, func() { s.lease(s.Host, rig.TAP, script) })
-	s.awaitAddress(s.Host, "dev tap0", "192.0.2.41/24")
-	n.pingFar()
+		n.crossing(2, func() { s.lease(s.Host, rig.TAP, script) })
+		s.awaitAddress(s.Host, "dev tap0", "192.0.2.41/24")
+		n.pingFar()
 
-	// -B has the answers broadcast.
-	s.lease(s.Host, control.HostLink, script, "-B")
-	s.awaitAddress(s.Host, "dev mlx0", "198.51.100.43/24")
+		// -B has the answers broadcast.
+		s.lease(s.Host, control.HostLink, script, "-B")
+		s.awaitAddress(s.Host, "dev mlx0", "198.51.100.43/24")
 
-	// A container's runtime does this with no pause for the daemon.
-	guest := s.container()
-	n.set("netns " + pid(guest))
-	n.at = guest
-	n.set("address " + newMAC + " up")
-	n.crossing(2, func() { s.lease(guest, rig.TAP, script, "-B") })
-	s.awaitAddress(guest, "dev tap0", "192.0.2.42/24")
-	n.pingFar()
+		// A container's runtime does this with no pause for the daemon.
+		guest := s.container()
+		n.set("netns " + pid(guest))
+		n.at = guest
+		n.set("address " + newMAC + " up")
+		n.crossing(2, func() { s.lease(guest, rig.TAP, script, "-B") })
+		s.awaitAddress(guest, "dev tap0", "192.0.2.42/24")
+		n.pingFar()
+	})
 }
 
 // awaitLinkLocal waits until a link can send IPv6.
@@ -66,47 +68,51 @@ func (s *scene) awaitLinkLocal(n *lab.Namespace, link string) {
 }
 
 func TestIPv6Autoconfiguration(t *testing.T) {
-	const tapAddress, hostAddress = "2001:db8::ff:fe00:100/64", "2001:db8::ff:fe00:1/64"
-	s := newScene(t, usual)
-	s.awaitLinkLocal(s.Far, control.FarLink)
-	s.dnsmasq("--enable-ra", "--dhcp-range=2001:db8::,ra-only", "--ra-param="+control.FarLink+",4")
-	n := s.upNamed(rig.TAP, "--mac", rig.TAPMAC)
-	s.awaitAddress(s.Host, "dev tap0 -tentative", tapAddress)
-	s.awaitAddress(s.Host, "dev mlx0", hostAddress)
-	if routes := s.IP(s.Host, "-6 route show default"); !strings.Contains(routes, "dev mlx0") || strings.Contains(routes, "dev tap0") {
-		t.Errorf("the host's default route must stay on the parent alone, got %q", routes)
-	}
+	rig.BothWays(t, func(t *testing.T) {
+		const tapAddress, hostAddress = "2001:db8::ff:fe00:100/64", "2001:db8::ff:fe00:1/64"
+		s := newScene(t, usual)
+		s.awaitLinkLocal(s.Far, control.FarLink)
+		s.dnsmasq("--enable-ra", "--dhcp-range=2001:db8::,ra-only", "--ra-param="+control.FarLink+",4")
+		n := s.upNamed(rig.TAP, "--mac", rig.TAPMAC)
+		s.awaitAddress(s.Host, "dev tap0 -tentative", tapAddress)
+		s.awaitAddress(s.Host, "dev mlx0", hostAddress)
+		if routes := s.IP(s.Host, "-6 route show default"); !strings.Contains(routes, "dev mlx0") || strings.Contains(routes, "dev tap0") {
+			t.Errorf("the host's default route must stay on the parent alone, got %q", routes)
+		}
 
-	n.moveTo(s.container())
-	s.awaitAddress(n.at, "dev tap0 -tentative", tapAddress)
-	if routes := s.IP(n.at, "-6 route show default"); !strings.Contains(routes, "dev tap0") {
-		t.Errorf("the container took no default route: %q", routes)
-	}
-	n.crossing(3, func() { s.Ping(s.Far, strings.TrimSuffix(tapAddress, "/64")) })
+		n.moveTo(s.container())
+		s.awaitAddress(n.at, "dev tap0 -tentative", tapAddress)
+		if routes := s.IP(n.at, "-6 route show default"); !strings.Contains(routes, "dev tap0") {
+			t.Errorf("the container took no default route: %q", routes)
+		}
+		n.crossing(3, func() { s.Ping(s.Far, strings.TrimSuffix(tapAddress, "/64")) })
+	})
 }
 
 func TestDuplicateAddressDetection(t *testing.T) {
-	const hostIPv6, freeIPv6 = "2001:db8::10", "2001:db8::11"
-	s := newScene(t, usual)
-	s.IP(s.Host, "address add "+hostIPv6+"/64 dev mlx0 nodad")
-	n := s.upInContainer()
-	s.awaitLinkLocal(n.at, rig.TAP)
-	detect := func(at *lab.Namespace, link, address, solicitations string) {
-		// Without enhanced_dad, a solicitation that came back would count as a duplicate.
-		for setting, value := range map[string]string{"accept_dad": "1", "enhanced_dad": "0", "router_solicitation_delay": "0", "dad_transmits": solicitations} {
-			s.Sysctl(at, "ipv6/conf/"+link+"/"+setting, value)
+	rig.BothWays(t, func(t *testing.T) {
+		const hostIPv6, freeIPv6 = "2001:db8::10", "2001:db8::11"
+		s := newScene(t, usual)
+		s.IP(s.Host, "address add "+hostIPv6+"/64 dev mlx0 nodad")
+		n := s.upInContainer()
+		s.awaitLinkLocal(n.at, rig.TAP)
+		detect := func(at *lab.Namespace, link, address, solicitations string) {
+			// Without enhanced_dad, a solicitation that came back would count as a duplicate.
+			for setting, value := range map[string]string{"accept_dad": "1", "enhanced_dad": "0", "router_solicitation_delay": "0", "dad_transmits": solicitations} {
+				s.Sysctl(at, "ipv6/conf/"+link+"/"+setting, value)
+			}
+			s.IP(at, "address add "+address+"/64 dev "+link)
 		}
-		s.IP(at, "address add "+address+"/64 dev "+link)
-	}
 
-	detect(n.at, rig.TAP, freeIPv6, "1")
-	s.awaitAddress(n.at, "dev tap0 -tentative", freeIPv6+"/")
-	for _, taken := range []string{lab.FarIPv6, hostIPv6} {
-		detect(n.at, rig.TAP, taken, "30")
-		s.awaitAddress(n.at, "dev tap0 dadfailed", taken+"/")
-	}
-	detect(s.Far, control.FarLink, freeIPv6, "30")
-	s.awaitAddress(s.Far, "dev wire0 dadfailed", freeIPv6+"/")
+		detect(n.at, rig.TAP, freeIPv6, "1")
+		s.awaitAddress(n.at, "dev tap0 -tentative", freeIPv6+"/")
+		for _, taken := range []string{lab.FarIPv6, hostIPv6} {
+			detect(n.at, rig.TAP, taken, "30")
+			s.awaitAddress(n.at, "dev tap0 dadfailed", taken+"/")
+		}
+		detect(s.Far, control.FarLink, freeIPv6, "30")
+		s.awaitAddress(s.Far, "dev wire0 dadfailed", freeIPv6+"/")
+	})
 }
 
 // member is a UDP socket that has joined a multicast group on one link.
@@ -159,21 +165,23 @@ func (s *scene) exchange(to *net.UDPAddr, members []member) {
 }
 
 func TestMulticastAndBroadcastSockets(t *testing.T) {
-	const port = 5000
-	s := newScene(t, usual)
-	n := s.upInContainer("--addr", "198.51.100.10/24")
-	// So that every datagram has a source that the host has a route to.
-	s.IP(n.at, "address delete "+rig.TAPIP+"/24 dev tap0")
-	s.IP(s.Far, "address delete "+lab.FarIP+"/24 dev wire0")
-	ends := map[string]*lab.Namespace{rig.TAP: n.at, control.HostLink: s.Host, control.FarLink: s.Far}
-	for network, destinations := range map[string][]string{"udp4": {"233.252.0.1", "198.51.100.255"}, "udp6": {"ff05::db8:0:1"}} {
-		var members []member
-		for link, at := range ends {
-			s.awaitLinkLocal(at, link)
-			members = append(members, s.join(at, link, network, &net.UDPAddr{IP: net.ParseIP(destinations[0]), Port: port}))
+	rig.BothWays(t, func(t *testing.T) {
+		const port = 5000
+		s := newScene(t, usual)
+		n := s.upInContainer("--addr", "198.51.100.10/24")
+		// So that every datagram has a source that the host has a route to.
+		s.IP(n.at, "address delete "+rig.TAPIP+"/24 dev tap0")
+		s.IP(s.Far, "address delete "+lab.FarIP+"/24 dev wire0")
+		ends := map[string]*lab.Namespace{rig.TAP: n.at, control.HostLink: s.Host, control.FarLink: s.Far}
+		for network, destinations := range map[string][]string{"udp4": {"233.252.0.1", "198.51.100.255"}, "udp6": {"ff05::db8:0:1"}} {
+			var members []member
+			for link, at := range ends {
+				s.awaitLinkLocal(at, link)
+				members = append(members, s.join(at, link, network, &net.UDPAddr{IP: net.ParseIP(destinations[0]), Port: port}))
+			}
+			for _, destination := range destinations {
+				n.crossing(2, func() { s.exchange(&net.UDPAddr{IP: net.ParseIP(destination), Port: port}, members) })
+			}
 		}
-		for _, destination := range destinations {
-			n.crossing(2, func() { s.exchange(&net.UDPAddr{IP: net.ParseIP(destination), Port: port}, members) })
-		}
-	}
+	})
 }

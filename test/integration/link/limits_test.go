@@ -39,21 +39,23 @@ func TestLargerMTUUnderAMemlockLimit(t *testing.T) {
 }
 
 func TestPromiscuityEndsAtAMoveEvenIfNoRuleCanBeMade(t *testing.T) {
-	t.Parallel()
-	r := rig.New(t, rig.Options{Quiet: true})
-	d := r.Up()
-	r.IP(r.Host, "link set tap0 promisc on")
-	r.Eventually("the promiscuous rule", r.Promiscuous)
+	rig.BothWays(t, func(t *testing.T) {
+		t.Parallel()
+		r := rig.New(t, rig.Options{Quiet: true})
+		d := r.Up()
+		r.IP(r.Host, "link set tap0 promisc on")
+		r.Eventually("the promiscuous rule", r.Promiscuous)
 
-	// The move takes the TAP down, which needs a new rule to drop its frames.
-	r.Must(r.Control.FailNamedCommand("CREATE_FLOW", 1, syscall.ENOMEM))
-	before := r.Counters().CommandsByName["DESTROY_FLOW"]
-	r.IP(r.Host, "link set tap0 netns "+strconv.Itoa(r.Container().PID()))
-	var c control.Counters
-	for c.FailedCommand == "" && d.Running() { // no pause: the next try is 10 ms away
-		c = r.Counters()
-	}
-	if c.CommandsByName["DESTROY_FLOW"] == before {
-		t.Error("the promiscuous rule was still there when the new rule was refused")
-	}
+		// The move takes the TAP down, which needs a new rule to drop its frames.
+		r.Must(r.Control.FailNamedCommand("CREATE_FLOW", 1, syscall.ENOMEM))
+		before := r.Counters().CommandsByName["DESTROY_FLOW"]
+		r.IP(r.Host, "link set tap0 netns "+strconv.Itoa(r.Container().PID()))
+		var c control.Counters
+		for c.FailedCommand == "" && d.Running() { // no pause: the next try is 10 ms away
+			c = r.Counters()
+		}
+		if c.CommandsByName["DESTROY_FLOW"] == before {
+			t.Error("the promiscuous rule was still there when the new rule was refused")
+		}
+	})
 }

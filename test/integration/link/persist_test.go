@@ -19,58 +19,60 @@ func (n *nic) configuration() string {
 }
 
 func TestPersistentTAPSurvives(t *testing.T) {
-	t.Parallel()
-	for name, c := range map[string]struct {
-		end         func(*nic)
-		inContainer bool
-	}{
-		"restart":                {end: (*nic).stop},
-		"kill -9":                {end: (*nic).Kill},
-		"kill -9 in a container": {end: (*nic).Kill, inContainer: true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := newScene(t, usual)
-			at, flags := s.Host, []string{"--persist"}
-			if c.inContainer {
-				at, flags = s.container(), append(flags, "--netns", "guest")
-				s.Must(s.NameNamespace(at, "guest"))
-			}
-			start := func() *nic {
-				n := &nic{s.UpNamed(rig.TAP, flags...), s, at, rig.TAP}
-				n.awaitCarrier(true)
-				return n
-			}
-			n := start()
-			s.ip(at, "link set tap0 address "+newMAC+" mtu 1400",
-				"address add "+rig.TAPIP+"/24 dev tap0", "address add "+rig.TAPIPv6+"/64 dev tap0",
-				"route add 198.18.0.0/15 via "+lab.FarIP, "route add 2001:db8:1::/64 via "+lab.FarIPv6)
-			in, out := s.Stream(s.Far, at, rig.TAPIP), s.Stream(at, s.Far, lab.FarIPv6)
-			before := n.configuration()
+	rig.BothWays(t, func(t *testing.T) {
+		t.Parallel()
+		for name, c := range map[string]struct {
+			end         func(*nic)
+			inContainer bool
+		}{
+			"restart":                {end: (*nic).stop},
+			"kill -9":                {end: (*nic).Kill},
+			"kill -9 in a container": {end: (*nic).Kill, inContainer: true},
+		} {
+			t.Run(name, func(t *testing.T) {
+				s := newScene(t, usual)
+				at, flags := s.Host, []string{"--persist"}
+				if c.inContainer {
+					at, flags = s.container(), append(flags, "--netns", "guest")
+					s.Must(s.NameNamespace(at, "guest"))
+				}
+				start := func() *nic {
+					n := &nic{s.UpNamed(rig.TAP, flags...), s, at, rig.TAP}
+					n.awaitCarrier(true)
+					return n
+				}
+				n := start()
+				s.ip(at, "link set tap0 address "+newMAC+" mtu 1400",
+					"address add "+rig.TAPIP+"/24 dev tap0", "address add "+rig.TAPIPv6+"/64 dev tap0",
+					"route add 198.18.0.0/15 via "+lab.FarIP, "route add 2001:db8:1::/64 via "+lab.FarIPv6)
+				in, out := s.Stream(s.Far, at, rig.TAPIP), s.Stream(at, s.Far, lab.FarIPv6)
+				before := n.configuration()
 
-			c.end(n)
-			n.awaitCarrier(false)
-			s.AssertNothingLeft()
+				c.end(n)
+				n.awaitCarrier(false)
+				s.AssertNothingLeft()
 
-			n = start()
-			n.crossing(100, func() {
-				in.AwaitProgress()
-				out.AwaitProgress()
+				n = start()
+				n.crossing(100, func() {
+					in.AwaitProgress()
+					out.AwaitProgress()
+				})
+				in.Finish()
+				out.Finish()
+				if after := n.configuration(); after != before {
+					t.Errorf("the TAP had\n%s\nand has\n%s", before, after)
+				}
+
+				if result := s.CLI("down", rig.TAP); result.Code != 0 {
+					t.Errorf("down: %+v", result)
+				}
+				n.awaitExit()
+				if s.HasLink(at, rig.TAP) {
+					t.Error("down has left the TAP")
+				}
 			})
-			in.Finish()
-			out.Finish()
-			if after := n.configuration(); after != before {
-				t.Errorf("the TAP had\n%s\nand has\n%s", before, after)
-			}
-
-			if result := s.CLI("down", rig.TAP); result.Code != 0 {
-				t.Errorf("down: %+v", result)
-			}
-			n.awaitExit()
-			if s.HasLink(at, rig.TAP) {
-				t.Error("down has left the TAP")
-			}
-		})
-	}
+		}
+	})
 }
 
 func TestTAPGoesWithAKilledDaemonWithoutPersist(t *testing.T) {
@@ -84,32 +86,34 @@ func TestTAPGoesWithAKilledDaemonWithoutPersist(t *testing.T) {
 }
 
 func TestUsersOwnTAPIsAdoptedAndLeft(t *testing.T) {
-	t.Parallel()
-	for name, option := range map[string]string{"one queue": "", "many queues": "multi_queue"} {
-		t.Run(name, func(t *testing.T) {
-			s := newScene(t, usual)
-			s.ip(s.Host, "tuntap add tap0 mode tap "+option, "link set tap0 address "+newMAC+" mtu 1400",
-				"address add "+rig.TAPIP+"/24 dev tap0")
-			var before string
-			for _, end := range []func(*nic){(*nic).stop, (*nic).Kill, func(n *nic) { s.CLI("down", rig.TAP); n.awaitExit() }} {
-				n := s.upNamed(rig.TAP)
-				n.awaitCarrier(true)
-				n.crossing(100, func() { s.Transfer(s.Far, s.Host, rig.TAPIP, 4<<20); s.Transfer(s.Host, s.Far, lab.FarIP, 256<<10) })
-				if before == "" {
-					before = n.configuration()
+	rig.BothWays(t, func(t *testing.T) {
+		t.Parallel()
+		for name, option := range map[string]string{"one queue": "", "many queues": "multi_queue"} {
+			t.Run(name, func(t *testing.T) {
+				s := newScene(t, usual)
+				s.ip(s.Host, "tuntap add tap0 mode tap "+option, "link set tap0 address "+newMAC+" mtu 1400",
+					"address add "+rig.TAPIP+"/24 dev tap0")
+				var before string
+				for _, end := range []func(*nic){(*nic).stop, (*nic).Kill, func(n *nic) { s.CLI("down", rig.TAP); n.awaitExit() }} {
+					n := s.upNamed(rig.TAP)
+					n.awaitCarrier(true)
+					n.crossing(100, func() { s.Transfer(s.Far, s.Host, rig.TAPIP, 4<<20); s.Transfer(s.Host, s.Far, lab.FarIP, 256<<10) })
+					if before == "" {
+						before = n.configuration()
+					}
+					if now := n.configuration(); now != before || !hasAll(now, []string{newMAC, "\n1400\n", rig.TAPIP}) {
+						t.Errorf("the TAP had\n%s\nand has\n%s", before, now)
+					}
+					end(n)
 				}
-				if now := n.configuration(); now != before || !hasAll(now, []string{newMAC, "\n1400\n", rig.TAPIP}) {
-					t.Errorf("the TAP had\n%s\nand has\n%s", before, now)
+				// Not even a down with no daemon takes it.
+				s.CLI("down", rig.TAP)
+				if !s.HasLink(s.Host, rig.TAP) {
+					t.Error("the user's TAP is gone")
 				}
-				end(n)
-			}
-			// Not even a down with no daemon takes it.
-			s.CLI("down", rig.TAP)
-			if !s.HasLink(s.Host, rig.TAP) {
-				t.Error("the user's TAP is gone")
-			}
-		})
-	}
+			})
+		}
+	})
 }
 
 func TestSecondDaemonOnOneTAPIsRefused(t *testing.T) {
@@ -127,7 +131,7 @@ func TestSecondDaemonOnOneTAPIsRefused(t *testing.T) {
 
 	s.ip(s.Host, "link set tap0 down", "link set tap0 name lan0", "link set lan0 up")
 	n.link = "lan0"
-	s.refused("--name lan0", "lan0", "in use")
+	s.refused("--name lan0", "lan0", `"tap0"`)
 	n.steersExactly(rig.TAPMAC)
 	n.pingFar()
 }

@@ -29,211 +29,231 @@ func bridgePort(n *nic) func() {
 }
 
 func TestPromiscuousUntilTheLastListenerEnds(t *testing.T) {
-	t.Parallel()
-	listeners := []listener{stoppedCapture, killedCapture, promiscFlag, bridgePort}
-	// Each listener is first once and last once.
-	for name, order := range map[string]struct{ start, end []int }{
-		"capture outlasts bridge": {[]int{3, 2, 1, 0}, []int{3, 2, 1, 0}},
-		"flag outlasts captures":  {[]int{0, 2, 3, 1}, []int{1, 3, 0, 2}},
-		"bridge outlasts flag":    {[]int{2, 3, 0, 1}, []int{2, 0, 1, 3}},
-		"killed capture is last":  {[]int{1, 0, 3, 2}, []int{0, 3, 2, 1}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := newScene(t, quiet)
-			n := s.up()
-			s.IP(s.Host, "link add br0 up type bridge")
-			n.expect(stranger, toHost)
+	rig.BothWays(t, func(t *testing.T) {
+		t.Parallel()
+		listeners := []listener{stoppedCapture, killedCapture, promiscFlag, bridgePort}
+		// Each listener is first once and last once.
+		for name, order := range map[string]struct{ start, end []int }{
+			"capture outlasts bridge": {[]int{3, 2, 1, 0}, []int{3, 2, 1, 0}},
+			"flag outlasts captures":  {[]int{0, 2, 3, 1}, []int{1, 3, 0, 2}},
+			"bridge outlasts flag":    {[]int{2, 3, 0, 1}, []int{2, 0, 1, 3}},
+			"killed capture is last":  {[]int{1, 0, 3, 2}, []int{0, 3, 2, 1}},
+		} {
+			t.Run(name, func(t *testing.T) {
+				s := newScene(t, quiet)
+				n := s.up()
+				s.IP(s.Host, "link add br0 up type bridge")
+				n.expect(stranger, toHost)
 
-			ends := make([]func(), len(listeners))
-			for _, i := range order.start {
-				ends[i] = listeners[i](n)
-				s.awaitPromiscuous(true)
-			}
-			for _, i := range order.end {
-				n.catchUp()
-				n.expect(stranger, toBoth)
-				ends[i]()
-			}
-			s.awaitPromiscuous(false)
-			n.expect(stranger, toHost)
-			n.expect(rig.TAPMAC, toTAP)
-		})
-	}
+				ends := make([]func(), len(listeners))
+				for _, i := range order.start {
+					ends[i] = listeners[i](n)
+					s.awaitPromiscuous(true)
+				}
+				for _, i := range order.end {
+					n.catchUp()
+					n.expect(stranger, toBoth)
+					ends[i]()
+				}
+				s.awaitPromiscuous(false)
+				n.expect(stranger, toHost)
+				n.expect(rig.TAPMAC, toTAP)
+			})
+		}
+	})
 }
 
 func TestCaptureShowsEveryFrameOnceAndTheHostKeepsItsOwn(t *testing.T) {
-	s := newScene(t, quiet)
-	n := s.up()
-	capture := s.Capture(s.Host, rig.TAP)
-	s.awaitPromiscuous(true)
-	n.expect(control.HostMAC, toBoth)
-	n.expect(stranger, toBoth)
-	n.expect(rig.TAPMAC, toTAP)
-	capture.AwaitOutput("> " + rig.TAPMAC)
-	for _, to := range []string{control.HostMAC, stranger} {
-		if lines := linesWith(capture.Output(), "> "+to); len(lines) != 1 {
-			t.Errorf("tcpdump shows the frame for %s as %q", to, lines)
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, quiet)
+		n := s.up()
+		capture := s.Capture(s.Host, rig.TAP)
+		s.awaitPromiscuous(true)
+		n.expect(control.HostMAC, toBoth)
+		n.expect(stranger, toBoth)
+		n.expect(rig.TAPMAC, toTAP)
+		capture.AwaitOutput("> " + rig.TAPMAC)
+		for _, to := range []string{control.HostMAC, stranger} {
+			if lines := linesWith(capture.Output(), "> "+to); len(lines) != 1 {
+				t.Errorf("tcpdump shows the frame for %s as %q", to, lines)
+			}
 		}
-	}
-	s.Eventually("show to say promiscuous", func() bool { return n.Status().Promiscuous })
+		s.Eventually("show to say promiscuous", func() bool { return n.Status().Promiscuous })
+	})
 }
 
 func TestCaptureWithoutPromiscuity(t *testing.T) {
-	s := newScene(t, quiet)
-	n := s.up()
-	capture := s.Capture(s.Host, rig.TAP, "-p")
-	n.catchUp()
-	n.expect(stranger, toHost)
-	n.expect(rig.TAPMAC, toTAP)
-	capture.AwaitOutput("> " + rig.TAPMAC)
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, quiet)
+		n := s.up()
+		capture := s.Capture(s.Host, rig.TAP, "-p")
+		n.catchUp()
+		n.expect(stranger, toHost)
+		n.expect(rig.TAPMAC, toTAP)
+		capture.AwaitOutput("> " + rig.TAPMAC)
+	})
 }
 
 func TestPromiscuityFollowsDownAndUp(t *testing.T) {
-	s := newScene(t, quiet)
-	n := s.up()
-	n.set("promisc on")
-	s.awaitPromiscuous(true)
-	n.set("down")
-	s.awaitPromiscuous(false)
-	n.set("up")
-	s.awaitPromiscuous(true)
-	n.catchUp()
-	n.expect(stranger, toBoth)
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, quiet)
+		n := s.up()
+		n.set("promisc on")
+		s.awaitPromiscuous(true)
+		n.set("down")
+		s.awaitPromiscuous(false)
+		n.set("up")
+		s.awaitPromiscuous(true)
+		n.catchUp()
+		n.expect(stranger, toBoth)
+	})
 }
 
 func TestLeavingABridgeIsNotDeletion(t *testing.T) {
-	s := newScene(t, usual)
-	n := s.up()
-	for _, leave := range []string{"link set tap0 nomaster", "link delete br0"} {
-		s.ip(s.Host, "link add br0 up type bridge", "link set tap0 master br0")
-		s.awaitPromiscuous(true)
-		s.IP(s.Host, leave)
-		s.awaitPromiscuous(false)
-		n.pingFar()
-		if s.HasLink(s.Host, "br0") {
-			s.IP(s.Host, "link delete br0")
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, usual)
+		n := s.up()
+		for _, leave := range []string{"link set tap0 nomaster", "link delete br0"} {
+			s.ip(s.Host, "link add br0 up type bridge", "link set tap0 master br0")
+			s.awaitPromiscuous(true)
+			s.IP(s.Host, leave)
+			s.awaitPromiscuous(false)
+			n.pingFar()
+			if s.HasLink(s.Host, "br0") {
+				s.IP(s.Host, "link delete br0")
+			}
 		}
-	}
-	s.IP(s.Host, "link delete tap0")
-	n.awaitExit()
+		s.IP(s.Host, "link delete tap0")
+		n.awaitExit()
+	})
 }
 
 func TestParentsOwnBridgeIsALoop(t *testing.T) {
-	t.Parallel()
-	for name, links := range map[string]struct{ first, second string }{
-		"TAP joins last":    {control.HostLink, rig.TAP},
-		"parent joins last": {rig.TAP, control.HostLink},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := newScene(t, quiet)
-			n := s.up()
-			s.ip(s.Host, "link add br0 up type bridge mcast_snooping 0", "link set "+links.first+" master br0")
-			n.catchUp()
-			n.awaitCarrier(true)
+	rig.BothWays(t, func(t *testing.T) {
+		t.Parallel()
+		for name, links := range map[string]struct{ first, second string }{
+			"TAP joins last":    {control.HostLink, rig.TAP},
+			"parent joins last": {rig.TAP, control.HostLink},
+		} {
+			t.Run(name, func(t *testing.T) {
+				s := newScene(t, quiet)
+				n := s.up()
+				s.ip(s.Host, "link add br0 up type bridge mcast_snooping 0", "link set "+links.first+" master br0")
+				n.catchUp()
+				n.awaitCarrier(true)
 
-			s.IP(s.Host, "link set "+links.second+" master br0")
-			n.awaitCarrier(false)
-			n.awaitProblem("same bridge", "loop")
-			bridge := s.Frames(s.Host, "br0")
-			if copies := s.copiesAt(broadcast, bridge)[0]; copies != 1 {
-				t.Errorf("the host's bridge got a broadcast %d times", copies)
-			}
-			if sent := s.Counters().Send.Frames; sent != 0 {
-				t.Errorf("the TAP sent %d frames back into the port", sent)
-			}
+				s.IP(s.Host, "link set "+links.second+" master br0")
+				n.awaitCarrier(false)
+				n.awaitProblem("same bridge", "loop")
+				bridge := s.Frames(s.Host, "br0")
+				if copies := s.copiesAt(broadcast, bridge)[0]; copies != 1 {
+					t.Errorf("the host's bridge got a broadcast %d times", copies)
+				}
+				if sent := s.Counters().Send.Frames; sent != 0 {
+					t.Errorf("the TAP sent %d frames back into the port", sent)
+				}
 
-			s.IP(s.Host, "link set "+links.first+" nomaster")
-			n.awaitCarrier(true)
-			n.awaitNoProblem()
-			n.expect(rig.TAPMAC, toTAP)
-		})
-	}
+				s.IP(s.Host, "link set "+links.first+" nomaster")
+				n.awaitCarrier(true)
+				n.awaitNoProblem()
+				n.expect(rig.TAPMAC, toTAP)
+			})
+		}
+	})
 }
 
 func TestALoopThroughAMacvlanIsSeenToo(t *testing.T) {
-	s := newScene(t, quiet)
-	n := s.up()
-	s.ip(s.Host, "link add br0 up type bridge mcast_snooping 0", "link set mlx0 master br0",
-		"link add mv0 link tap0 up master br0 type macvlan mode bridge")
-	n.awaitCarrier(false)
-	n.awaitProblem("same bridge", "loop")
-	s.IP(s.Host, "link set mv0 nomaster")
-	n.awaitCarrier(true)
-	n.awaitNoProblem()
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, quiet)
+		n := s.up()
+		s.ip(s.Host, "link add br0 up type bridge mcast_snooping 0", "link set mlx0 master br0",
+			"link add mv0 link tap0 up master br0 type macvlan mode bridge")
+		n.awaitCarrier(false)
+		n.awaitProblem("same bridge", "loop")
+		s.IP(s.Host, "link set mv0 nomaster")
+		n.awaitCarrier(true)
+		n.awaitNoProblem()
+	})
 }
 
 func TestTCPThroughABridgeToAVeth(t *testing.T) {
-	const guestIP, guestIPv6 = "192.0.2.20", "2001:db8::20"
-	s := newScene(t, usual)
-	n := s.upNamed(rig.TAP)
-	guest := s.container()
-	s.ip(s.Host, "link add br0 up type bridge", "link set tap0 master br0",
-		"link add veth0 up master br0 type veth peer name eth0 netns "+pid(guest))
-	s.ip(guest, "address add "+guestIP+"/24 dev eth0", "address add "+guestIPv6+"/64 dev eth0", "link set eth0 up")
-	s.awaitPromiscuous(true)
-	s.AwaitCarrier(guest, "eth0", true)
+	rig.BothWays(t, func(t *testing.T) {
+		const guestIP, guestIPv6 = "192.0.2.20", "2001:db8::20"
+		s := newScene(t, usual)
+		n := s.upNamed(rig.TAP)
+		guest := s.container()
+		s.ip(s.Host, "link add br0 up type bridge", "link set tap0 master br0",
+			"link add veth0 up master br0 type veth peer name eth0 netns "+pid(guest))
+		s.ip(guest, "address add "+guestIP+"/24 dev eth0", "address add "+guestIPv6+"/64 dev eth0", "link set eth0 up")
+		s.awaitPromiscuous(true)
+		s.AwaitCarrier(guest, "eth0", true)
 
-	large := s.Capture(guest, "eth0", "-p", "-Q", "in", "-c", "1", "tcp and greater 3000")
-	for address, far := range map[string]string{guestIP: lab.FarIP, guestIPv6: lab.FarIPv6} {
-		before := n.Stats()
-		s.Transfer(s.Far, guest, address, 4<<20)
-		s.Transfer(guest, s.Far, far, 4<<20)
-		after := n.Stats()
-		if after.Rx().LargeFrames == before.Rx().LargeFrames || after.Tx().LargeFrames == before.Tx().LargeFrames {
-			t.Errorf("%s: no large frames crossed the TAP: in %+v, out %+v", address, after.Rx(), after.Tx())
+		large := s.Capture(guest, "eth0", "-p", "-Q", "in", "-c", "1", "tcp and greater 3000")
+		for address, far := range map[string]string{guestIP: lab.FarIP, guestIPv6: lab.FarIPv6} {
+			before := n.Stats()
+			s.Transfer(s.Far, guest, address, 4<<20)
+			s.Transfer(guest, s.Far, far, 4<<20)
+			after := n.Stats()
+			if after.Rx().LargeFrames == before.Rx().LargeFrames || after.Tx().LargeFrames == before.Tx().LargeFrames {
+				t.Errorf("%s: no large frames crossed the TAP: in %+v, out %+v", address, after.Rx(), after.Tx())
+			}
 		}
-	}
-	large.AwaitOutput("1 packet captured")
+		large.AwaitOutput("1 packet captured")
 
-	// Now the kernel must cut the merged frames up, and the guest checks each piece.
-	s.Run(s.Host, "ethtool", "-K", "veth0", "tx", "off")
-	s.Transfer(s.Far, guest, guestIP, 2<<20)
-	s.Transfer(s.Far, guest, guestIPv6, 2<<20)
-	if damaged := s.ChecksumErrors(guest) + s.ChecksumErrors(s.Far); damaged != 0 {
-		t.Errorf("%d packets arrived damaged", damaged)
-	}
+		// Now the kernel must cut the merged frames up, and the guest checks each piece.
+		s.Run(s.Host, "ethtool", "-K", "veth0", "tx", "off")
+		s.Transfer(s.Far, guest, guestIP, 2<<20)
+		s.Transfer(s.Far, guest, guestIPv6, 2<<20)
+		if damaged := s.ChecksumErrors(guest) + s.ChecksumErrors(s.Far); damaged != 0 {
+			t.Errorf("%d packets arrived damaged", damaged)
+		}
+	})
 }
 
 // The port loops a frame back only if its destination is in the parent's list.
 func TestHostReachesABridgedGuestWhoseMACIsListed(t *testing.T) {
-	s := newScene(t, usual)
-	n := s.upNamed(rig.TAP)
-	guest := s.container()
-	s.ip(s.Host, "link add br0 up type bridge", "link set tap0 master br0",
-		"link add veth0 up master br0 type veth peer name eth0 address "+extraMAC+" netns "+pid(guest))
-	s.Sysctl(s.Host, "ipv4/conf/br0/arp_ignore", "1")
-	s.ip(guest, "address add 198.51.100.20/24 dev eth0", "link set eth0 up")
-	n.fdb("add", extraMAC)
-	s.awaitSteered(extraMAC, true)
-	n.crossing(3, func() { s.Ping(s.Host, "198.51.100.20") })
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, usual)
+		n := s.upNamed(rig.TAP)
+		guest := s.container()
+		s.ip(s.Host, "link add br0 up type bridge", "link set tap0 master br0",
+			"link add veth0 up master br0 type veth peer name eth0 address "+extraMAC+" netns "+pid(guest))
+		s.Sysctl(s.Host, "ipv4/conf/br0/arp_ignore", "1")
+		s.ip(guest, "address add 198.51.100.20/24 dev eth0", "link set eth0 up")
+		n.fdb("add", extraMAC)
+		s.awaitSteered(extraMAC, true)
+		n.crossing(3, func() { s.Ping(s.Host, "198.51.100.20") })
+	})
 }
 
 // An echo would teach a bridge that its guests are on the far side of the TAP.
 func TestWhatTheTAPSendsDoesNotComeBack(t *testing.T) {
-	t.Parallel()
-	for _, profile := range []control.Profile{control.Current, control.Old} {
-		t.Run(string(profile), func(t *testing.T) {
-			s := newScene(t, rig.Options{Quiet: true, Card: control.Config{Profile: profile}})
-			n := s.up("--no-striding")
-			n.set("promisc on")
-			s.awaitPromiscuous(true)
-			tap, host := s.Frames(s.Host, rig.TAP), s.Frames(s.Host, control.HostLink)
-			noEcho := func() {
-				t.Helper()
-				for _, to := range []string{broadcast, control.HostMAC} {
-					frame, marker := rig.Probe(to, stranger, 0, 60), s.probe(broadcast)
-					s.Send(tap, frame)
-					s.ReceiveUntil(host, frame)
-					s.Send(s.wire, marker)
-					if echoes := rig.Count(s.ReceiveUntil(tap, marker), frame); echoes != 0 {
-						t.Errorf("the frame for %s came back %d times", to, echoes)
+	rig.BothWays(t, func(t *testing.T) {
+		t.Parallel()
+		for _, profile := range []control.Profile{control.Current, control.Old} {
+			t.Run(string(profile), func(t *testing.T) {
+				s := newScene(t, rig.Options{Quiet: true, Card: control.Config{Profile: profile}})
+				n := s.up("--no-striding")
+				n.set("promisc on")
+				s.awaitPromiscuous(true)
+				tap, host := s.Frames(s.Host, rig.TAP), s.Frames(s.Host, control.HostLink)
+				noEcho := func() {
+					t.Helper()
+					for _, to := range []string{broadcast, control.HostMAC} {
+						frame, marker := rig.Probe(to, stranger, 0, 60), s.probe(broadcast)
+						s.Send(tap, frame)
+						s.ReceiveUntil(host, frame)
+						s.Send(s.wire, marker)
+						if echoes := rig.Count(s.ReceiveUntil(tap, marker), frame); echoes != 0 {
+							t.Errorf("the frame for %s came back %d times", to, echoes)
+						}
 					}
 				}
-			}
-			noEcho()
-			s.IP(s.Host, "link set mlx0 mtu 9000")
-			n.awaitRebuild()
-			noEcho()
-		})
-	}
+				noEcho()
+				s.IP(s.Host, "link set mlx0 mtu 9000")
+				n.awaitRebuild()
+				noEcho()
+			})
+		}
+	})
 }

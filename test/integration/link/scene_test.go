@@ -96,10 +96,10 @@ func (s *scene) awaitAddress(n *lab.Namespace, selector string, words ...string)
 	})
 }
 
-// refused runs `rdmatap up mlx0`, which must fail with an error that has all the words.
+// refused tries a start, which must fail with an error that has all the words.
 func (s *scene) refused(flags string, words ...string) {
 	s.t.Helper()
-	result := s.CLI(append([]string{"up", control.HostLink}, strings.Fields(flags)...)...)
+	result := s.TryUp(strings.Fields(flags)...)
 	if result.Code != 1 || !hasAll(result.Stderr, words) {
 		s.t.Errorf("up %s: got %+v, want exit code 1 and an error with %q", flags, result, words)
 	}
@@ -120,7 +120,7 @@ func (s *scene) probe(to string) []byte {
 }
 
 // copiesAt sends a frame from the wire, and returns how often it comes to each
-// socket. A broadcast behind it, which takes the same queues, ends the count.
+// of the host's sockets. A broadcast behind it ends the count.
 func (s *scene) copiesAt(to string, sockets ...*lab.FrameSocket) (copies []int) {
 	s.t.Helper()
 	frame, marker := s.probe(to), s.probe(broadcast)
@@ -140,6 +140,28 @@ var (
 	toBoth   = fate{tap: 1, host: 1}
 	toNobody = fate{}
 )
+
+// fateOf is copiesAt for a socket on a TAP and one elsewhere. With `up` the
+// broadcast takes the TAP's own queue. In `serve` it takes a shared one and may
+// overtake, so there we wait for a frame that is wanted, and then for a second
+// broadcast.
+func (s *scene) fateOf(to string, want fate, tap, host *lab.FrameSocket) (got fate) {
+	s.t.Helper()
+	frame, marker := s.probe(to), s.probe(broadcast)
+	s.Send(s.wire, frame, marker)
+	got.tap = rig.Count(s.ReceiveUntil(tap, marker), frame)
+	if s.Served() {
+		if got.tap < want.tap {
+			s.ReceiveUntil(tap, frame)
+			got.tap++
+		}
+		marker = s.probe(broadcast)
+		s.Send(s.wire, marker)
+		got.tap += rig.Count(s.ReceiveUntil(tap, marker), frame)
+	}
+	got.host = rig.Count(s.ReceiveUntil(host, marker), frame)
+	return got
+}
 
 // nic is a daemon, and where its TAP is now.
 type nic struct {
@@ -221,8 +243,7 @@ func (n *nic) expect(to string, want fate) {
 	tap, host := n.s.Frames(n.at, n.link), n.s.Frames(n.s.Host, control.HostLink)
 	// Closing takes the kernel a while, and an open socket keeps its namespace alive.
 	defer func() { go tap.Close(); go host.Close() }()
-	copies := n.s.copiesAt(to, tap, host)
-	if got := (fate{copies[0], copies[1]}); got != want {
+	if got := n.s.fateOf(to, want, tap, host); got != want {
 		n.s.t.Fatalf("a frame for %s came %+v times, want %+v; the rules are %v", to, got, want, n.s.Rules())
 	}
 }

@@ -27,144 +27,156 @@ func (n *nic) awaitRebuild() {
 }
 
 func TestMTUChangesUnderLoad(t *testing.T) {
-	t.Parallel()
-	// Striding buffers hold a frame of any size already.
-	for flag, wantRebuilds := range map[string]uint64{"--mode=dv": 0, "--no-striding": 1, "--mode=ibv": 1} {
-		t.Run(flag, func(t *testing.T) {
-			s := newScene(t, usual)
-			n := s.up(flag)
-			in, out := s.Stream(s.Far, s.Host, rig.TAPIP), s.Stream(s.Host, s.Far, lab.FarIP)
-			carries := func(mtu int) {
-				t.Helper()
-				n.awaitMTU(mtu)
-				n.pingFar(fullSize(mtu)...)
-				in.AwaitProgress()
-				out.AwaitProgress()
-			}
+	rig.BothWays(t, func(t *testing.T) {
+		t.Parallel()
+		// Striding buffers hold a frame of any size already.
+		for flag, wantRebuilds := range map[string]uint64{"--mode=dv": 0, "--no-striding": 1, "--mode=ibv": 1} {
+			t.Run(flag, func(t *testing.T) {
+				s := newScene(t, usual)
+				n := s.up(flag)
+				in, out := s.Stream(s.Far, s.Host, rig.TAPIP), s.Stream(s.Host, s.Far, lab.FarIP)
+				carries := func(mtu int) {
+					t.Helper()
+					n.awaitMTU(mtu)
+					n.pingFar(fullSize(mtu)...)
+					in.AwaitProgress()
+					out.AwaitProgress()
+				}
 
-			n.set("mtu 1300")
-			carries(1300)
-			if rebuilds := n.Stats().Recoveries.Rebuilds; rebuilds != 0 {
-				t.Errorf("%d rebuilds for a smaller MTU", rebuilds)
-			}
+				n.set("mtu 1300")
+				carries(1300)
+				if rebuilds := n.Stats().Recoveries.Rebuilds; rebuilds != 0 {
+					t.Errorf("%d rebuilds for a smaller MTU", rebuilds)
+				}
 
-			s.IP(s.Far, "link set wire0 mtu 9000")
-			s.ip(s.Host, "link set mlx0 mtu 9000", "link set tap0 mtu 9000")
-			carries(9000)
-			s.Transfer(s.Far, s.Host, rig.TAPIP, 1<<20)
-			s.Transfer(s.Host, s.Far, lab.FarIP, 1<<20)
-			if rebuilds := n.Stats().Recoveries.Rebuilds; rebuilds != wantRebuilds {
-				t.Errorf("%d rebuilds for a larger MTU, want %d", rebuilds, wantRebuilds)
-			}
+				s.IP(s.Far, "link set wire0 mtu 9000")
+				s.ip(s.Host, "link set mlx0 mtu 9000", "link set tap0 mtu 9000")
+				carries(9000)
+				s.Transfer(s.Far, s.Host, rig.TAPIP, 1<<20)
+				s.Transfer(s.Host, s.Far, lab.FarIP, 1<<20)
+				if rebuilds := n.Stats().Recoveries.Rebuilds; rebuilds != wantRebuilds {
+					t.Errorf("%d rebuilds for a larger MTU, want %d", rebuilds, wantRebuilds)
+				}
 
-			// The TAP comes down with its parent.
-			s.IP(s.Host, "link set mlx0 mtu 4000")
-			carries(4000)
-			in.Finish()
-			out.Finish()
-			if changes := n.attribute("carrier_down_count"); changes != "1" {
-				t.Errorf("the carrier has been off %s times, want only before the start", changes)
-			}
-		})
-	}
+				// The TAP comes down with its parent.
+				s.IP(s.Host, "link set mlx0 mtu 4000")
+				carries(4000)
+				in.Finish()
+				out.Finish()
+				if changes := n.attribute("carrier_down_count"); changes != "1" {
+					t.Errorf("the carrier has been off %s times, want only before the start", changes)
+				}
+			})
+		}
+	})
 }
 
 func TestMTUAboveTheParentsIsSetBack(t *testing.T) {
-	s := newScene(t, usual)
-	n := s.upInContainer("--mtu", "1400")
-	n.set("mtu 9000")
-	n.awaitMTU(1400)
-	n.loggedOnce("MTU", "above the parent's", "9000", "1500")
-	n.set("mtu 9000")
-	n.awaitMTU(1400)
-	n.pingFar(fullSize(1400)...)
-	n.set("mtu 1500")
-	n.awaitMTU(1500)
-	n.pingFar(fullSize(1500)...)
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, usual)
+		n := s.upInContainer("--mtu", "1400")
+		n.set("mtu 9000")
+		n.awaitMTU(1400)
+		n.loggedOnce("MTU", "above the parent's", "9000", "1500")
+		n.set("mtu 9000")
+		n.awaitMTU(1400)
+		n.pingFar(fullSize(1400)...)
+		n.set("mtu 1500")
+		n.awaitMTU(1500)
+		n.pingFar(fullSize(1500)...)
+	})
 }
 
 // Below 1280 the kernel discards a link's IPv6 settings.
 func TestSmallMTUDoesNotLetTheTAPTakeTheDefaultRoute(t *testing.T) {
-	s := newScene(t, usual)
-	n := s.up()
-	for _, mtu := range []int{576, 1500} {
-		n.set("mtu " + strconv.Itoa(mtu))
-		n.awaitMTU(mtu)
-		n.pingFar(fullSize(mtu)...)
-	}
-	if setting := s.Run(s.Host, "cat", "/proc/sys/net/ipv6/conf/tap0/accept_ra_defrtr"); setting != "0\n" {
-		t.Errorf("accept_ra_defrtr is %q", setting)
-	}
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, usual)
+		n := s.up()
+		for _, mtu := range []int{576, 1500} {
+			n.set("mtu " + strconv.Itoa(mtu))
+			n.awaitMTU(mtu)
+			n.pingFar(fullSize(mtu)...)
+		}
+		if setting := s.Run(s.Host, "cat", "/proc/sys/net/ipv6/conf/tap0/accept_ra_defrtr"); setting != "0\n" {
+			t.Errorf("accept_ra_defrtr is %q", setting)
+		}
+	})
 }
 
 func TestRebuildKeepsTheRules(t *testing.T) {
-	s := newScene(t, quiet)
-	n := s.up("--no-striding")
-	n.fdb("add", extraMAC)
-	n.set("promisc on")
-	n.catchUp()
-	before := s.Counters().Objects
-	s.IP(s.Host, "link set mlx0 mtu 9000")
-	n.awaitRebuild()
-	n.expect(extraMAC, toTAP)
-	n.expect(stranger, toBoth)
-	// The old queues are destroyed beside the new ones' work.
-	s.Await("the card to hold what it did before", func(c control.Counters) bool { return c.Objects == before })
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, quiet)
+		n := s.up("--no-striding")
+		n.fdb("add", extraMAC)
+		n.set("promisc on")
+		n.catchUp()
+		before := s.Counters().Objects
+		s.IP(s.Host, "link set mlx0 mtu 9000")
+		n.awaitRebuild()
+		n.expect(extraMAC, toTAP)
+		n.expect(stranger, toBoth)
+		// The old queues are destroyed beside the new ones' work.
+		s.Await("the card to hold what it did before", func(c control.Counters) bool { return c.Objects == before })
+	})
 }
 
 func TestDownAndUp(t *testing.T) {
-	s := newScene(t, usual)
-	n := s.up()
-	pinger := s.PingHost()
-	host := s.Frames(s.Host, control.HostLink)
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, usual)
+		n := s.up()
+		pinger := s.PingHost()
+		host := s.Frames(s.Host, control.HostLink)
 
-	n.set("down")
-	s.Eventually("only a rule that drops", func() bool {
-		rules := s.Rules()
-		return len(rules) == 1 && rules[0].Drops && rules[0].DstMAC == rig.TAPMAC
+		n.set("down")
+		s.Eventually("only a rule that drops", func() bool {
+			rules := s.Rules()
+			return len(rules) == 1 && rules[0].Drops && rules[0].DstMAC == rig.TAPMAC
+		})
+		if copies := s.copiesAt(rig.TAPMAC, host)[0]; copies != 0 {
+			t.Errorf("the host got a frame for the TAP %d times", copies)
+		}
+		s.Eventually("show to say down", func() bool { return !n.Status().Up })
+
+		n.set("address " + newMAC)
+		n.set("up")
+		n.awaitCarrier(true)
+		n.steersExactly(newMAC)
+		n.expect(rig.TAPMAC, toHost)
+		n.pingFar()
+		pinger.Finish()
 	})
-	if copies := s.copiesAt(rig.TAPMAC, host)[0]; copies != 0 {
-		t.Errorf("the host got a frame for the TAP %d times", copies)
-	}
-	s.Eventually("show to say down", func() bool { return !n.Status().Up })
-
-	n.set("address " + newMAC)
-	n.set("up")
-	n.awaitCarrier(true)
-	n.steersExactly(newMAC)
-	n.expect(rig.TAPMAC, toHost)
-	n.pingFar()
-	pinger.Finish()
 }
 
 func TestRename(t *testing.T) {
-	s := newScene(t, usual)
-	n := s.up()
-	// Another link takes the old name, and must not be mistaken for the TAP.
-	s.ip(s.Host, "link set tap0 down", "link set tap0 name lan0", "link set lan0 up",
-		"link add tap0 address "+extraMAC+" up type bridge", "link set tap0 promisc on")
-	n.link = "lan0"
-	n.set("address " + newMAC)
-	n.steersExactly(newMAC)
-	n.expect(extraMAC, toHost)
-	n.pingFar()
-	if status := n.Status(); status.Name != rig.TAP || status.Link != "lan0" {
-		t.Errorf("the instance is %q and its link %q", status.Name, status.Link)
-	}
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, usual)
+		n := s.up()
+		// Another link takes the old name, and must not be mistaken for the TAP.
+		s.ip(s.Host, "link set tap0 down", "link set tap0 name lan0", "link set lan0 up",
+			"link add tap0 address "+extraMAC+" up type bridge", "link set tap0 promisc on")
+		n.link = "lan0"
+		n.set("address " + newMAC)
+		n.steersExactly(newMAC)
+		n.expect(extraMAC, toHost)
+		n.pingFar()
+		if status := n.Status(); status.Name != rig.TAP || status.Link != "lan0" {
+			t.Errorf("the instance is %q and its link %q", status.Name, status.Link)
+		}
 
-	s.ip(s.Host, "link set mlx0 down", "link set mlx0 name uplink0", "link set uplink0 up")
-	s.Eventually("show to have the parent's new name", func() bool { return n.Status().Parent == "uplink0" })
-	n.awaitCarrier(true)
-	n.pingFar()
-	s.ip(s.Host, "link set uplink0 down", "link set uplink0 name mlx0", "link set mlx0 up")
+		s.ip(s.Host, "link set mlx0 down", "link set mlx0 name uplink0", "link set uplink0 up")
+		s.Eventually("show to have the parent's new name", func() bool { return n.Status().Parent == "uplink0" })
+		n.awaitCarrier(true)
+		n.pingFar()
+		s.ip(s.Host, "link set uplink0 down", "link set uplink0 name mlx0", "link set mlx0 up")
 
-	if result := s.CLI("down", rig.TAP); result.Code != 0 {
-		t.Errorf("down: %+v", result)
-	}
-	n.awaitExit()
-	if s.HasLink(s.Host, "lan0") || !s.HasLink(s.Host, "tap0") {
-		t.Errorf("down removed the wrong link:\n%s", s.IP(s.Host, "link"))
-	}
+		if result := s.CLI("down", rig.TAP); result.Code != 0 {
+			t.Errorf("down: %+v", result)
+		}
+		n.awaitExit()
+		if s.HasLink(s.Host, "lan0") || !s.HasLink(s.Host, "tap0") {
+			t.Errorf("down removed the wrong link:\n%s", s.IP(s.Host, "link"))
+		}
+	})
 }
 
 // awaitEthtool waits until ethtool's report has all the lines.
@@ -174,48 +186,52 @@ func (n *nic) awaitEthtool(lines ...string) {
 }
 
 func TestCarrierAndSpeedFollowThePort(t *testing.T) {
-	s := newScene(t, usual)
-	n := s.up()
-	n.awaitEthtool("Speed: 100000Mb/s", "Duplex: Full", "Link detected: yes")
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, usual)
+		n := s.up()
+		n.awaitEthtool("Speed: 100000Mb/s", "Duplex: Full", "Link detected: yes")
 
-	s.IP(s.Host, "link set mlx0 down")
-	n.awaitEthtool("Link detected: no")
-	s.IP(s.Host, "link set mlx0 up")
-	n.awaitEthtool("Speed: 100000Mb/s", "Link detected: yes")
-	n.pingFar()
+		s.IP(s.Host, "link set mlx0 down")
+		n.awaitEthtool("Link detected: no")
+		s.IP(s.Host, "link set mlx0 up")
+		n.awaitEthtool("Speed: 100000Mb/s", "Link detected: yes")
+		n.pingFar()
 
-	n.moveTo(s.container())
-	n.awaitEthtool("Speed: 100000Mb/s", "Link detected: yes")
-	s.Must(s.Control.SetCable(false))
-	n.awaitEthtool("Speed: Unknown", "Link detected: no")
-	s.Must(s.Control.SetSpeed(control.Speed{Lanes: 1, LaneMbps: 25000}))
-	s.Must(s.Control.SetCable(true))
-	n.awaitEthtool("Speed: 25000Mb/s", "Link detected: yes")
-	n.pingFar()
+		n.moveTo(s.container())
+		n.awaitEthtool("Speed: 100000Mb/s", "Link detected: yes")
+		s.Must(s.Control.SetCable(false))
+		n.awaitEthtool("Speed: Unknown", "Link detected: no")
+		s.Must(s.Control.SetSpeed(control.Speed{Lanes: 1, LaneMbps: 25000}))
+		s.Must(s.Control.SetCable(true))
+		n.awaitEthtool("Speed: 25000Mb/s", "Link detected: yes")
+		n.pingFar()
 
-	s.Must(s.Control.SetSpeed(control.Speed{Lanes: 4, LaneMbps: 200000}))
-	n.awaitEthtool("Speed: 800000Mb/s")
+		s.Must(s.Control.SetSpeed(control.Speed{Lanes: 4, LaneMbps: 200000}))
+		n.awaitEthtool("Speed: 800000Mb/s")
+	})
 }
 
 func TestParentDownAtTheStart(t *testing.T) {
-	s := newScene(t, usual)
-	s.IP(s.Host, "link set mlx0 down")
-	n := s.upNamed(rig.TAP, "--addr", rig.TAPIP+"/24")
-	n.awaitEthtool("Link detected: no")
-	if status := n.Status(); !status.Up || status.Carrier {
-		t.Errorf("want the TAP up without carrier, got %+v", status)
-	}
-	if state := s.LinkAttribute(s.Host, control.HostLink, "operstate"); state != "down" {
-		t.Errorf("the parent is now %s", state)
-	}
-	// Setting the TAP down and up must not bring a carrier.
-	s.ip(s.Host, "link set tap0 down", "link set tap0 up")
-	n.catchUp()
-	n.awaitEthtool("Link detected: no")
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, usual)
+		s.IP(s.Host, "link set mlx0 down")
+		n := s.upNamed(rig.TAP, "--addr", rig.TAPIP+"/24")
+		n.awaitEthtool("Link detected: no")
+		if status := n.Status(); !status.Up || status.Carrier {
+			t.Errorf("want the TAP up without carrier, got %+v", status)
+		}
+		if state := s.LinkAttribute(s.Host, control.HostLink, "operstate"); state != "down" {
+			t.Errorf("the parent is now %s", state)
+		}
+		// Setting the TAP down and up must not bring a carrier.
+		s.ip(s.Host, "link set tap0 down", "link set tap0 up")
+		n.catchUp()
+		n.awaitEthtool("Link detected: no")
 
-	s.IP(s.Host, "link set mlx0 up")
-	n.awaitEthtool("Speed: 100000Mb/s", "Link detected: yes")
-	n.pingFar()
+		s.IP(s.Host, "link set mlx0 up")
+		n.awaitEthtool("Speed: 100000Mb/s", "Link detected: yes")
+		n.pingFar()
+	})
 }
 
 // offloads says which of them a transfer each way has used.
@@ -247,29 +263,33 @@ func (n *nic) ethtoolK(settings string) {
 }
 
 func TestEthtoolOffloadChoices(t *testing.T) {
-	s := newScene(t, usual)
-	n := s.up()
-	n.ethtoolK("tso off")
-	n.expectOffloads(offloads{checksum: true, merging: true})
-	n.ethtoolK("tx off gro off")
-	n.expectOffloads(offloads{})
-	n.ethtoolK("tx on tso on gro on")
-	n.expectOffloads(offloads{checksum: true, segmentation: true, merging: true})
-	if damaged := s.ChecksumErrors(s.Host) + s.ChecksumErrors(s.Far); damaged != 0 {
-		t.Errorf("%d packets arrived damaged", damaged)
-	}
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, usual)
+		n := s.up()
+		n.ethtoolK("tso off")
+		n.expectOffloads(offloads{checksum: true, merging: true})
+		n.ethtoolK("tx off gro off")
+		n.expectOffloads(offloads{})
+		n.ethtoolK("tx on tso on gro on")
+		n.expectOffloads(offloads{checksum: true, segmentation: true, merging: true})
+		if damaged := s.ChecksumErrors(s.Host) + s.ChecksumErrors(s.Far); damaged != 0 {
+			t.Errorf("%d packets arrived damaged", damaged)
+		}
+	})
 }
 
 func TestEthtoolChoicesOutlastRestartRebuildAndMove(t *testing.T) {
-	s := newScene(t, usual)
-	n := s.up("--persist")
-	n.ethtoolK("tso off gro off")
-	n.stop()
-	n = s.up("--persist", "--no-striding")
-	s.IP(s.Host, "link set mlx0 mtu 9000")
-	n.awaitRebuild()
-	n.moveTo(s.container())
-	n.expectOffloads(offloads{checksum: true})
-	n.ethtoolK("tso on gro on")
-	n.expectOffloads(offloads{checksum: true, segmentation: true, merging: true})
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, usual)
+		n := s.up("--persist")
+		n.ethtoolK("tso off gro off")
+		n.stop()
+		n = s.up("--persist", "--no-striding")
+		s.IP(s.Host, "link set mlx0 mtu 9000")
+		n.awaitRebuild()
+		n.moveTo(s.container())
+		n.expectOffloads(offloads{checksum: true})
+		n.ethtoolK("tso on gro on")
+		n.expectOffloads(offloads{checksum: true, segmentation: true, merging: true})
+	})
 }

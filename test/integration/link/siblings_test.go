@@ -73,100 +73,110 @@ func TestThirtyTwoInstances(t *testing.T) {
 }
 
 func TestMACInUseIsAnErrorAtTheStart(t *testing.T) {
-	const aboveParent, listed, inContainer = "02:00:00:00:04:01", "02:00:00:00:04:02", "02:00:00:00:04:03"
-	s := newScene(t, quiet)
-	n := s.up()
-	n.fdb("add", extraMAC)
-	s.awaitSteered(extraMAC, true)
-	guest := s.container()
-	s.ip(s.Host, "link add mv0 link mlx0 address "+aboveParent+" type macvlan",
-		"link add mv1 link mlx0 address "+inContainer+" netns "+pid(guest)+" type macvlan")
-	s.IP(guest, "link set mv1 up")
-	s.Run(s.Host, "bridge", "fdb", "add", listed, "dev", control.HostLink, "self", "permanent")
-	rules := s.rulesMade()
+	rig.BothWays(t, func(t *testing.T) {
+		const aboveParent, listed, inContainer = "02:00:00:00:04:01", "02:00:00:00:04:02", "02:00:00:00:04:03"
+		s := newScene(t, quiet)
+		n := s.up()
+		n.fdb("add", extraMAC)
+		s.awaitSteered(extraMAC, true)
+		guest := s.container()
+		s.ip(s.Host, "link add mv0 link mlx0 address "+aboveParent+" type macvlan",
+			"link add mv1 link mlx0 address "+inContainer+" netns "+pid(guest)+" type macvlan")
+		s.IP(guest, "link set mv1 up")
+		s.Run(s.Host, "bridge", "fdb", "add", listed, "dev", control.HostLink, "self", "permanent")
+		rules := s.rulesMade()
 
-	for mac, cause := range map[string]string{
-		control.HostMAC: "--mac parent",
-		aboveParent:     "mv0",
-		listed:          "unicast list",
-		inContainer:     "unicast list",
-		rig.TAPMAC:      "another rdmatap",
-		extraMAC:        "another rdmatap",
-	} {
-		s.refused("--name tap1 --mac "+mac, mac, cause)
-	}
-	// A sibling keeps its address while it is down.
-	n.set("down")
-	s.awaitSteered(rig.TAPMAC, false)
-	s.refused("--name tap1 --mac "+rig.TAPMAC, rig.TAPMAC, "in use")
+		for mac, cause := range map[string]string{
+			control.HostMAC: "--mac parent",
+			aboveParent:     "mv0",
+			listed:          "unicast list",
+			inContainer:     "unicast list",
+			rig.TAPMAC:      `"tap0"`,
+			extraMAC:        "another rdmatap",
+		} {
+			s.refused("--name tap1 --mac "+mac, mac, cause)
+		}
+		// A sibling keeps its address while it is down.
+		n.set("down")
+		s.awaitSteered(rig.TAPMAC, false)
+		s.refused("--name tap1 --mac "+rig.TAPMAC, rig.TAPMAC, "in use")
 
-	if made := s.rulesMade() - rules; made != 1 || s.HasLink(s.Host, "tap1") {
-		t.Errorf("%d rules were made, want only the sibling's that drops; the links are\n%s", made, s.IP(s.Host, "-brief link"))
-	}
+		if made := s.rulesMade() - rules; made != 1 || s.HasLink(s.Host, "tap1") {
+			t.Errorf("%d rules were made, want only the sibling's that drops; the links are\n%s", made, s.IP(s.Host, "-brief link"))
+		}
+	})
 }
 
 func TestSiblingsMACIsRetriedUntilFree(t *testing.T) {
-	s := newScene(t, quiet)
-	owner := s.up()
-	other := s.upNamed("tap1", "--mac", newMAC)
-	other.set("address " + rig.TAPMAC)
-	other.awaitProblem(rig.TAPMAC, "not steered", "another rdmatap")
-	owner.expect(rig.TAPMAC, toTAP)
-	other.expect(rig.TAPMAC, toNobody)
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, quiet)
+		owner := s.up()
+		other := s.upNamed("tap1", "--mac", newMAC)
+		other.set("address " + rig.TAPMAC)
+		other.awaitProblem(rig.TAPMAC, "not steered", "another rdmatap")
+		owner.expect(rig.TAPMAC, toTAP)
+		other.expect(rig.TAPMAC, toNobody)
 
-	owner.Kill()
-	other.awaitNoProblem()
-	other.expect(rig.TAPMAC, toTAP)
+		owner.stop()
+		other.awaitNoProblem()
+		other.expect(rig.TAPMAC, toTAP)
+	})
 }
 
 func TestSiblingsSwapMACs(t *testing.T) {
-	s := newScene(t, quiet)
-	first, second := s.up(), s.upNamed("tap1", "--mac", newMAC)
-	s.ip(s.Host, "link set tap0 address "+newMAC, "link set tap1 address "+rig.TAPMAC)
-	for _, n := range []*nic{first, second} {
-		n.catchUp()
-		n.awaitNoProblem()
-	}
-	first.expect(newMAC, toTAP)
-	first.expect(rig.TAPMAC, toNobody)
-	second.expect(rig.TAPMAC, toTAP)
-	second.expect(newMAC, toNobody)
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, quiet)
+		first, second := s.up(), s.upNamed("tap1", "--mac", newMAC)
+		s.ip(s.Host, "link set tap0 address "+newMAC, "link set tap1 address "+rig.TAPMAC)
+		for _, n := range []*nic{first, second} {
+			n.catchUp()
+			n.awaitNoProblem()
+		}
+		first.expect(newMAC, toTAP)
+		first.expect(rig.TAPMAC, toNobody)
+		second.expect(rig.TAPMAC, toTAP)
+		second.expect(newMAC, toNobody)
+	})
 }
 
 func TestHostsMACIsNeverTakenLater(t *testing.T) {
-	s := newScene(t, usual)
-	n := s.upInContainer()
-	pinger := s.PingHost()
-	n.set("address " + control.HostMAC)
-	n.awaitProblem(control.HostMAC, "not steered", "the parent")
-	n.expect(control.HostMAC, toHost)
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, usual)
+		n := s.upInContainer()
+		pinger := s.PingHost()
+		n.set("address " + control.HostMAC)
+		n.awaitProblem(control.HostMAC, "not steered", "the parent")
+		n.expect(control.HostMAC, toHost)
 
-	// Nor dropped, as the TAP's frames are while it is down.
-	n.set("down")
-	n.catchUp()
-	pinger.AwaitAnswer()
+		// Nor dropped, as the TAP's frames are while it is down.
+		n.set("down")
+		n.catchUp()
+		pinger.AwaitAnswer()
 
-	n.set("address " + rig.TAPMAC + " up")
-	n.awaitNoProblem()
-	n.pingFar()
-	pinger.Finish()
+		n.set("address " + rig.TAPMAC + " up")
+		n.awaitNoProblem()
+		n.pingFar()
+		pinger.Finish()
+	})
 }
 
 func TestHostTakesTheTAPsMAC(t *testing.T) {
-	t.Parallel()
-	for name, c := range map[string]struct{ take, release, user string }{
-		"for the parent": {"link set mlx0 address " + rig.TAPMAC, "link set mlx0 address " + control.HostMAC, "the parent"},
-		"for a macvlan":  {"link add mv0 link mlx0 address " + rig.TAPMAC + " up type macvlan", "link delete mv0", "mv0"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := newScene(t, quiet)
-			n := s.up()
-			s.IP(s.Host, c.take)
-			n.awaitProblem(rig.TAPMAC, "not steered", c.user)
-			n.expect(rig.TAPMAC, toHost)
-			s.IP(s.Host, c.release)
-			n.awaitNoProblem()
-			n.expect(rig.TAPMAC, toTAP)
-		})
-	}
+	rig.BothWays(t, func(t *testing.T) {
+		t.Parallel()
+		for name, c := range map[string]struct{ take, release, user string }{
+			"for the parent": {"link set mlx0 address " + rig.TAPMAC, "link set mlx0 address " + control.HostMAC, "the parent"},
+			"for a macvlan":  {"link add mv0 link mlx0 address " + rig.TAPMAC + " up type macvlan", "link delete mv0", "mv0"},
+		} {
+			t.Run(name, func(t *testing.T) {
+				s := newScene(t, quiet)
+				n := s.up()
+				s.IP(s.Host, c.take)
+				n.awaitProblem(rig.TAPMAC, "not steered", c.user)
+				n.expect(rig.TAPMAC, toHost)
+				s.IP(s.Host, c.release)
+				n.awaitNoProblem()
+				n.expect(rig.TAPMAC, toTAP)
+			})
+		}
+	})
 }

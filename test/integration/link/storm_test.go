@@ -37,44 +37,47 @@ func (n *nic) overflowed() bool {
 }
 
 func TestConvergesAfterLosingEvents(t *testing.T) {
-	const events = 5000
-	s := newScene(t, usual)
-	n := s.up()
-	n.pingFar()
-	objects, goroutines, descriptors := s.Counters().Objects, n.Status().Goroutines, n.Descriptors()
+	rig.BothWays(t, func(t *testing.T) {
+		const events = 5000
+		s := newScene(t, usual)
+		n := s.up()
+		n.pingFar()
+		objects, goroutines, descriptors := s.Counters().Objects, n.Status().Goroutines, n.Descriptors()
 
-	n.Signal(syscall.SIGSTOP)
-	t.Cleanup(func() { n.Signal(syscall.SIGCONT) })
-	var storm []string
-	for i := range events {
-		storm = append(storm, fmt.Sprintf("link set tap0 address 02:00:00:01:%02x:%02x", i>>8, i&0xff))
-	}
-	// All that matters comes when there is no room left to tell it.
-	guest := s.container()
-	s.ip(s.Host, append(storm, "link set tap0 address "+newMAC+" mtu 1400", "link set mlx0 mtu 1300", "link set tap0 netns "+pid(guest))...)
-	s.ip(guest, "link set tap0 name eth0 up", "address add "+rig.TAPIP+"/24 dev eth0")
-	n.at, n.link = guest, "eth0"
-	n.fdb("add", extraMAC)
-	if !n.overflowed() {
-		t.Fatal("the daemon's sockets have not overflowed")
-	}
-	n.Signal(syscall.SIGCONT)
+		n.Signal(syscall.SIGSTOP)
+		t.Cleanup(func() { n.Signal(syscall.SIGCONT) })
+		var storm []string
+		for i := range events {
+			storm = append(storm, fmt.Sprintf("link set tap0 address 02:00:00:01:%02x:%02x", i>>8, i&0xff))
+		}
+		// All that matters comes when there is no room left to tell it.
+		guest := s.container()
+		s.ip(s.Host, append(storm, "link set tap0 address "+newMAC+" mtu 1400", "link set mlx0 mtu 1300", "link set tap0 netns "+pid(guest))...)
+		s.ip(guest, "link set tap0 name eth0 up", "address add "+rig.TAPIP+"/24 dev eth0")
+		n.at, n.link = guest, "eth0"
+		n.fdb("add", extraMAC)
+		if !n.overflowed() {
+			t.Fatal("the daemon's sockets have not overflowed")
+		}
+		n.Signal(syscall.SIGCONT)
 
-	n.awaitMTU(1300)
-	n.steersExactly(newMAC)
-	n.expect(extraMAC, toTAP)
-	n.expect(rig.TAPMAC, toHost)
-	n.pingFar()
-	s.toggles("a change after the storm", announcedWithin, either(func(verb string) { n.fdb(verb, extraMAC) }, "del", "add"),
-		func() bool { return !s.Steered(extraMAC) })
+		n.awaitMTU(1300)
+		n.steersExactly(newMAC)
+		n.expect(extraMAC, toTAP)
+		n.expect(rig.TAPMAC, toHost)
+		n.pingFar()
+		s.toggles("a change after the storm", announcedWithin, either(func(verb string) { n.fdb(verb, extraMAC) }, "del", "add"),
+			func() bool { return !s.Steered(extraMAC) })
 
-	n.fdb("del", extraMAC)
-	s.Await("the card to hold what it did before", func(c control.Counters) bool { return c.Objects == objects })
-	s.Eventually("no more goroutines than before", func() bool { return n.Status().Goroutines <= goroutines })
-	s.Eventually("no more descriptors than before", func() bool { return n.Descriptors() <= descriptors })
-	if filter := s.parentFilter(); strings.Count(filter, "\n") != 1 || !strings.Contains(filter, newMAC) {
-		t.Errorf("want only %s in the parent's unicast list, got\n%s", newMAC, filter)
-	}
+		n.fdb("del", extraMAC)
+		s.Await("the card to hold what it did before", func(c control.Counters) bool { return c.Objects == objects })
+		s.Eventually("no more goroutines than before", func() bool { return n.Status().Goroutines <= goroutines })
+		// Before Linux 6.10 the daemon keeps a weak reference to a container's namespace.
+		s.Eventually("at most one descriptor more than before", func() bool { return n.Descriptors() <= descriptors+1 })
+		if filter := s.parentFilter(); strings.Count(filter, "\n") != 1 || !strings.Contains(filter, newMAC) {
+			t.Errorf("want only %s in the parent's unicast list, got\n%s", newMAC, filter)
+		}
+	})
 }
 
 // ledger sends numbered frames from the wire in small bursts, each once the
@@ -82,6 +85,8 @@ func TestConvergesAfterLosingEvents(t *testing.T) {
 type ledger struct {
 	wire, tap, host *lab.FrameSocket
 	bursts          atomic.Int64
+	// served says that broadcasts reach the TAP through a queue of their own.
+	served bool
 }
 
 func (l *ledger) burst() error {
@@ -102,70 +107,77 @@ func (l *ledger) burst() error {
 		return func(frame []byte) bool { return bytes.HasPrefix(frame, address) }
 	}
 	// The TAP may or may not get the host's frames.
-	if err := receiveExactly(l.tap, slices.DeleteFunc(slices.Clone(frames), isFor(control.HostMAC)), isFor(control.HostMAC)); err != nil {
+	if err := receiveExactly(l.tap, l.served, slices.DeleteFunc(slices.Clone(frames), isFor(control.HostMAC)), isFor(control.HostMAC)); err != nil {
 		return fmt.Errorf("the TAP: %w", err)
 	}
-	if err := receiveExactly(l.host, slices.DeleteFunc(frames, isFor(rig.TAPMAC)), func([]byte) bool { return false }); err != nil {
+	if err := receiveExactly(l.host, false, slices.DeleteFunc(frames, isFor(rig.TAPMAC)), func([]byte) bool { return false }); err != nil {
 		return fmt.Errorf("the host: %w", err)
 	}
 	l.bursts.Add(1)
 	return nil
 }
 
-func receiveExactly(socket *lab.FrameSocket, want [][]byte, ignored func([]byte) bool) error {
+// receiveExactly wants the frames in order or, with twoQueues, those for each address.
+func receiveExactly(socket *lab.FrameSocket, twoQueues bool, want [][]byte, ignored func([]byte) bool) error {
 	for len(want) > 0 {
 		got, err := socket.Receive(simtest.Patience)
+		next := 0
+		if err == nil && twoQueues {
+			next = max(0, slices.IndexFunc(want, func(frame []byte) bool { return bytes.HasPrefix(got, frame[:6]) }))
+		}
 		switch {
 		case err != nil:
 			return fmt.Errorf("waiting for %.18x: %w", want[0], err)
-		case bytes.Equal(got, want[0]):
-			want = want[1:]
+		case bytes.Equal(got, want[next]):
+			want = slices.Delete(want, next, next+1)
 		case !ignored(got):
-			return fmt.Errorf("got %.18x, want %.18x", got, want[0])
+			return fmt.Errorf("got %.18x, want %.18x", got, want[next])
 		}
 	}
 	return nil
 }
 
 func TestNothingIsLostWhilePromiscuityIsToggled(t *testing.T) {
-	const toggles = 1000
-	s := newScene(t, quiet)
-	n := s.up()
-	l := &ledger{wire: s.wire, tap: s.Frames(s.Host, rig.TAP), host: s.Frames(s.Host, control.HostLink)}
-	var sending sync.WaitGroup
-	var done atomic.Bool
-	finish := func() { done.Store(true); sending.Wait() }
-	defer finish()
-	sending.Go(func() {
-		for ; !done.Load(); time.Sleep(100 * time.Microsecond) {
-			if err := l.burst(); err != nil {
-				t.Error(err)
-				return
+	rig.BothWays(t, func(t *testing.T) {
+		const toggles = 1000
+		s := newScene(t, quiet)
+		n := s.up()
+		l := &ledger{served: s.Served(), wire: s.wire, tap: s.Frames(s.Host, rig.TAP), host: s.Frames(s.Host, control.HostLink)}
+		var sending sync.WaitGroup
+		var done atomic.Bool
+		finish := func() { done.Store(true); sending.Wait() }
+		defer finish()
+		sending.Go(func() {
+			for ; !done.Load(); time.Sleep(100 * time.Microsecond) {
+				if err := l.burst(); err != nil {
+					t.Error(err)
+					return
+				}
 			}
+		})
+
+		// A thousand runs of ip would take longer than all the rest.
+		var links *netlink.Handle
+		s.Must(s.Host.Do(func() (err error) {
+			links, err = netlink.NewHandle(syscall.NETLINK_ROUTE)
+			return err
+		}))
+		defer links.Close()
+		tap, err := links.LinkByName(rig.TAP)
+		s.Must(err)
+		for i := 0; i < toggles && !t.Failed(); i++ {
+			on, set, bursts := i%2 == 0, links.SetPromiscOff, l.bursts.Load()
+			if on {
+				set = links.SetPromiscOn
+			}
+			s.Must(set(tap))
+			s.Eventually("the card to follow, with frames flowing", func() bool {
+				return t.Failed() || l.bursts.Load() > bursts && s.Promiscuous() == on
+			})
+		}
+		finish()
+		if drops := n.Stats().Rx().Drops; len(drops) != 0 {
+			t.Errorf("the daemon dropped %v", drops)
 		}
 	})
-
-	// A thousand runs of ip would take longer than all the rest.
-	var links *netlink.Handle
-	s.Must(s.Host.Do(func() (err error) {
-		links, err = netlink.NewHandle(syscall.NETLINK_ROUTE)
-		return err
-	}))
-	defer links.Close()
-	tap, err := links.LinkByName(rig.TAP)
-	s.Must(err)
-	for i := 0; i < toggles && !t.Failed(); i++ {
-		on, set, bursts := i%2 == 0, links.SetPromiscOff, l.bursts.Load()
-		if on {
-			set = links.SetPromiscOn
-		}
-		s.Must(set(tap))
-		s.Eventually("the card to follow, with frames flowing", func() bool {
-			return t.Failed() || l.bursts.Load() > bursts && s.Promiscuous() == on
-		})
-	}
-	finish()
-	if drops := n.Stats().Rx().Drops; len(drops) != 0 {
-		t.Errorf("the daemon dropped %v", drops)
-	}
 }

@@ -10,53 +10,59 @@ import (
 )
 
 func TestTrustOffPinsTheMAC(t *testing.T) {
-	s := newScene(t, usual)
-	n := s.upInContainer("--trust", "off")
-	rules := s.rulesMade()
-	try := func(mac string) {
-		n.set("address " + mac)
-		s.Eventually("the MAC to be set back", func() bool { return n.attribute("address") == rig.TAPMAC })
-	}
-	try(newMAC)
-	n.loggedOnce("pinned", "--trust off")
-	try(newMAC)
-	try(control.HostMAC)
-	n.catchUp()
-	if made := s.rulesMade() - rules; made != 0 {
-		t.Errorf("%d rules were made meanwhile", made)
-	}
-	n.expect(newMAC, toHost)
-	n.pingFar()
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, usual)
+		n := s.upInContainer("--trust", "off")
+		rules := s.rulesMade()
+		try := func(mac string) {
+			n.set("address " + mac)
+			s.Eventually("the MAC to be set back", func() bool { return n.attribute("address") == rig.TAPMAC })
+		}
+		try(newMAC)
+		n.loggedOnce("pinned", "--trust off")
+		try(newMAC)
+		try(control.HostMAC)
+		n.catchUp()
+		if made := s.rulesMade() - rules; made != 0 {
+			t.Errorf("%d rules were made meanwhile", made)
+		}
+		n.expect(newMAC, toHost)
+		n.pingFar()
+	})
 }
 
 func TestTrustOffPinsTheMACBetweenRuns(t *testing.T) {
-	s := newScene(t, quiet)
-	n := s.upNamed(rig.TAP, "--trust", "off", "--persist")
-	mac := n.attribute("address")
-	n.stop()
-	n.set("address " + newMAC)
-	n = s.upNamed(rig.TAP, "--trust", "off", "--persist")
-	n.steersExactly(mac)
-	n.expect(newMAC, toHost)
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, quiet)
+		n := s.upNamed(rig.TAP, "--trust", "off", "--persist")
+		mac := n.attribute("address")
+		n.stop()
+		n.set("address " + newMAC)
+		n = s.upNamed(rig.TAP, "--trust", "off", "--persist")
+		n.steersExactly(mac)
+		n.expect(newMAC, toHost)
+	})
 }
 
 func TestTrustOffIgnoresPromiscuityAndExtraMACs(t *testing.T) {
-	t.Parallel()
-	for name, up := range map[string]func(*scene, ...string) *nic{"at home": (*scene).up, "in a container": (*scene).upInContainer} {
-		t.Run(name, func(t *testing.T) {
-			s := newScene(t, quiet)
-			n := up(s, "--trust", "off")
-			s.IP(n.at, "link add mv0 link tap0 address "+extraMAC+" up type macvlan")
-			n.awaitProblem("extra MACs", "--trust off")
-			n.set("promisc on")
-			n.awaitProblem("promiscuous", "--trust off")
-			n.expect(extraMAC, toHost)
-			n.expect(control.HostMAC, toHost)
-			n.expect(rig.TAPMAC, toTAP)
-			s.ip(n.at, "link delete mv0", "link set tap0 promisc off")
-			n.awaitNoProblem()
-		})
-	}
+	rig.BothWays(t, func(t *testing.T) {
+		t.Parallel()
+		for name, up := range map[string]func(*scene, ...string) *nic{"at home": (*scene).up, "in a container": (*scene).upInContainer} {
+			t.Run(name, func(t *testing.T) {
+				s := newScene(t, quiet)
+				n := up(s, "--trust", "off")
+				s.IP(n.at, "link add mv0 link tap0 address "+extraMAC+" up type macvlan")
+				n.awaitProblem("extra MACs", "--trust off")
+				n.set("promisc on")
+				n.awaitProblem("promiscuous", "--trust off")
+				n.expect(extraMAC, toHost)
+				n.expect(control.HostMAC, toHost)
+				n.expect(rig.TAPMAC, toTAP)
+				s.ip(n.at, "link delete mv0", "link set tap0 promisc off")
+				n.awaitNoProblem()
+			})
+		}
+	})
 }
 
 const (
@@ -69,37 +75,39 @@ func tagged(frame []byte, kind, vlan uint16) []byte {
 }
 
 func TestTrustDecidesWhatMayBeSent(t *testing.T) {
-	t.Parallel()
-	own := rig.Probe(control.FarMAC, rig.TAPMAC, 0, 64)
-	spoofed := [][]byte{rig.Probe(control.FarMAC, stranger, 1, 64), rig.Probe(broadcast, control.HostMAC, 2, 64)}
-	withTags := [][]byte{tagged(own, customerTag, 7), tagged(own, customerTag, 0), tagged(own, serviceTag, 9)}
-	for name, c := range map[string]struct {
-		flags           []string
-		vlan            uint16
-		spoofed, tagged int
-	}{
-		"auto":            {},
-		"off":             {flags: []string{"--trust", "off"}, spoofed: len(spoofed)},
-		"off with a VLAN": {flags: []string{"--trust", "off", "--vlan", "7"}, vlan: 7, spoofed: len(spoofed), tagged: len(withTags)},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := newScene(t, quiet)
-			guest := s.container()
-			s.Sysctl(guest, "ipv6/conf/default/disable_ipv6", "1")
-			// With one queue, frames leave in order.
-			n := s.upIn(guest, pid(guest), append(c.flags, "--queues", "1")...)
-			frames, marker := slices.Concat(spoofed, withTags), own
-			s.Send(s.Frames(guest, rig.TAP), append(slices.Clone(frames), marker)...)
-			if c.vlan != 0 {
-				marker = tagged(marker, customerTag, c.vlan)
-			}
-			got, want := s.ReceiveUntil(s.wire, marker), frames[c.spoofed+c.tagged:]
-			if !slices.EqualFunc(got, want, slices.Equal) {
-				t.Errorf("the wire got\n%x\nwant\n%x", got, want)
-			}
-			if drops := n.Stats().Tx().Drops; drops["spoofed_source"] != uint64(c.spoofed) || drops["tagged"] != uint64(c.tagged) {
-				t.Errorf("the drops are %v, want %d spoofed and %d tagged", drops, c.spoofed, c.tagged)
-			}
-		})
-	}
+	rig.BothWays(t, func(t *testing.T) {
+		t.Parallel()
+		own := rig.Probe(control.FarMAC, rig.TAPMAC, 0, 64)
+		spoofed := [][]byte{rig.Probe(control.FarMAC, stranger, 1, 64), rig.Probe(broadcast, control.HostMAC, 2, 64)}
+		withTags := [][]byte{tagged(own, customerTag, 7), tagged(own, customerTag, 0), tagged(own, serviceTag, 9)}
+		for name, c := range map[string]struct {
+			flags           []string
+			vlan            uint16
+			spoofed, tagged int
+		}{
+			"auto":            {},
+			"off":             {flags: []string{"--trust", "off"}, spoofed: len(spoofed)},
+			"off with a VLAN": {flags: []string{"--trust", "off", "--vlan", "7"}, vlan: 7, spoofed: len(spoofed), tagged: len(withTags)},
+		} {
+			t.Run(name, func(t *testing.T) {
+				s := newScene(t, quiet)
+				guest := s.container()
+				s.Sysctl(guest, "ipv6/conf/default/disable_ipv6", "1")
+				// With one queue, frames leave in order.
+				n := s.upIn(guest, pid(guest), append(c.flags, "--queues", "1")...)
+				frames, marker := slices.Concat(spoofed, withTags), own
+				s.Send(s.Frames(guest, rig.TAP), append(slices.Clone(frames), marker)...)
+				if c.vlan != 0 {
+					marker = tagged(marker, customerTag, c.vlan)
+				}
+				got, want := s.ReceiveUntil(s.wire, marker), frames[c.spoofed+c.tagged:]
+				if !slices.EqualFunc(got, want, slices.Equal) {
+					t.Errorf("the wire got\n%x\nwant\n%x", got, want)
+				}
+				if drops := n.Stats().Tx().Drops; drops["spoofed_source"] != uint64(c.spoofed) || drops["tagged"] != uint64(c.tagged) {
+					t.Errorf("the drops are %v, want %d spoofed and %d tagged", drops, c.spoofed, c.tagged)
+				}
+			})
+		}
+	})
 }

@@ -22,88 +22,96 @@ func (s *scene) parentFilter() string {
 }
 
 func TestTrustedVF(t *testing.T) {
-	const group = "01:00:5e:7c:00:01"
-	s := newScene(t, onVF(control.VFSettings{Trust: true}))
-	before := s.parentFilter()
-	n := s.up()
-	n.expect(rig.TAPMAC, toTAP)
-	n.expect(group, toBoth)
-	n.expect(extraMAC, toNobody)
-	n.crossing(3, func() { s.Ping(s.Far, rig.TAPIPv6) })
+	rig.BothWays(t, func(t *testing.T) {
+		const group = "01:00:5e:7c:00:01"
+		s := newScene(t, onVF(control.VFSettings{Trust: true}))
+		before := s.parentFilter()
+		n := s.up()
+		n.expect(rig.TAPMAC, toTAP)
+		n.expect(group, toBoth)
+		n.expect(extraMAC, toNobody)
+		n.crossing(3, func() { s.Ping(s.Far, rig.TAPIPv6) })
 
-	n.fdb("add", extraMAC)
-	n.set("address " + newMAC)
-	n.catchUp()
-	n.expect(extraMAC, toTAP)
-	n.expect(newMAC, toTAP)
-	if filter := s.parentFilter(); strings.Contains(filter, rig.TAPMAC) {
-		t.Errorf("the old MAC is still on the parent:\n%s", filter)
-	}
+		n.fdb("add", extraMAC)
+		n.set("address " + newMAC)
+		n.catchUp()
+		n.expect(extraMAC, toTAP)
+		n.expect(newMAC, toTAP)
+		if filter := s.parentFilter(); strings.Contains(filter, rig.TAPMAC) {
+			t.Errorf("the old MAC is still on the parent:\n%s", filter)
+		}
 
-	n.set("promisc on")
-	n.catchUp()
-	n.expect(stranger, toBoth)
-	if flags := s.IP(s.Host, "link show mlx0"); strings.Contains(flags, "PROMISC") || strings.Contains(flags, "ALLMULTI") {
-		t.Errorf("the parent's own flags were changed: %s", flags)
-	}
+		n.set("promisc on")
+		n.catchUp()
+		n.expect(stranger, toBoth)
+		if flags := s.IP(s.Host, "link show mlx0"); strings.Contains(flags, "PROMISC") || strings.Contains(flags, "ALLMULTI") {
+			t.Errorf("the parent's own flags were changed: %s", flags)
+		}
 
-	n.Kill()
-	s.Eventually("the parent to be as before", func() bool { return s.parentFilter() == before })
-	s.AssertNothingLeft()
+		n.Kill()
+		s.Eventually("the parent to be as before", func() bool { return s.parentFilter() == before })
+		s.AssertNothingLeft()
+	})
 }
 
 func TestUntrustedVF(t *testing.T) {
-	s := newScene(t, onVF(control.VFSettings{}))
-	n := s.up()
-	n.pingFar()
-	n.set("promisc on")
-	n.catchUp()
-	n.expect(stranger, toNobody)
-	n.expect(rig.TAPMAC, toTAP)
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, onVF(control.VFSettings{}))
+		n := s.up()
+		n.pingFar()
+		n.set("promisc on")
+		n.catchUp()
+		n.expect(stranger, toNobody)
+		n.expect(rig.TAPMAC, toTAP)
+	})
 }
 
 // cloudVF passes nothing but its assigned MAC, either way.
 var cloudVF = control.VFSettings{OwnMACOnly: true, SpoofCheck: true}
 
 func TestCloudVFNeedsTheParentsMAC(t *testing.T) {
-	s := newScene(t, onVF(cloudVF))
-	n := s.up()
-	n.expect(rig.TAPMAC, toNobody)
-	n.stop()
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, onVF(cloudVF))
+		n := s.up()
+		n.expect(rig.TAPMAC, toNobody)
+		n.stop()
 
-	s.IP(s.Host, "address flush dev mlx0 scope global")
-	n = s.upInContainer("--mac", "parent")
-	if mac := n.attribute("address"); mac != control.HostMAC {
-		t.Errorf("the TAP's MAC is %s", mac)
-	}
-	n.expect(control.HostMAC, toTAP)
-	n.crossing(500, func() {
-		s.Transfer(s.Far, n.at, rig.TAPIP, 1<<20)
-		s.Transfer(n.at, s.Far, lab.FarIP, 1<<20)
+		s.IP(s.Host, "address flush dev mlx0 scope global")
+		n = s.upInContainer("--mac", "parent")
+		if mac := n.attribute("address"); mac != control.HostMAC {
+			t.Errorf("the TAP's MAC is %s", mac)
+		}
+		n.expect(control.HostMAC, toTAP)
+		n.crossing(500, func() {
+			s.Transfer(s.Far, n.at, rig.TAPIP, 1<<20)
+			s.Transfer(n.at, s.Far, lab.FarIP, 1<<20)
+		})
+		s.refused("--name tap1 --mac parent", control.HostMAC, "in use")
+
+		// The host gets its MAC back for as long as it has a use for it.
+		s.IP(s.Host, "address add "+lab.HostIP+"/24 dev mlx0")
+		n.awaitProblem(control.HostMAC, "not steered", lab.HostIP)
+		s.Ping(s.Far, lab.HostIP)
+		s.IP(s.Host, "address flush dev mlx0 scope global")
+		n.awaitNoProblem()
+		n.pingFar()
+
+		n.Kill()
+		s.IP(s.Host, "address add "+lab.HostIP+"/24 dev mlx0")
+		s.Ping(s.Far, lab.HostIP)
 	})
-	s.refused("--name tap1 --mac parent", control.HostMAC, "in use")
-
-	// The host gets its MAC back for as long as it has a use for it.
-	s.IP(s.Host, "address add "+lab.HostIP+"/24 dev mlx0")
-	n.awaitProblem(control.HostMAC, "not steered", lab.HostIP)
-	s.Ping(s.Far, lab.HostIP)
-	s.IP(s.Host, "address flush dev mlx0 scope global")
-	n.awaitNoProblem()
-	n.pingFar()
-
-	n.Kill()
-	s.IP(s.Host, "address add "+lab.HostIP+"/24 dev mlx0")
-	s.Ping(s.Far, lab.HostIP)
 }
 
 func TestParentsMACIsRefusedWhileTheHostNeedsIt(t *testing.T) {
-	s := newScene(t, onVF(cloudVF))
-	s.refused("--name tap0 --mac parent", "mlx0", lab.HostIP)
-	s.ip(s.Host, "address flush dev mlx0 scope global", "address add 2001:db8::10/64 dev mlx0")
-	s.refused("--name tap0 --mac parent", "mlx0", "2001:db8::10")
-	s.ip(s.Host, "address flush dev mlx0 scope global", "link add br0 type bridge", "link set mlx0 master br0")
-	s.refused("--name tap0 --mac parent", "mlx0", "br0")
-	if made := s.rulesMade(); made != 0 || s.HasLink(s.Host, rig.TAP) {
-		t.Errorf("%d rules were made; the links are\n%s", made, s.IP(s.Host, "-brief link"))
-	}
+	rig.BothWays(t, func(t *testing.T) {
+		s := newScene(t, onVF(cloudVF))
+		s.refused("--name tap0 --mac parent", "mlx0", lab.HostIP)
+		s.ip(s.Host, "address flush dev mlx0 scope global", "address add 2001:db8::10/64 dev mlx0")
+		s.refused("--name tap0 --mac parent", "mlx0", "2001:db8::10")
+		s.ip(s.Host, "address flush dev mlx0 scope global", "link add br0 type bridge", "link set mlx0 master br0")
+		s.refused("--name tap0 --mac parent", "mlx0", "br0")
+		if made := s.rulesMade(); made != 0 || s.HasLink(s.Host, rig.TAP) {
+			t.Errorf("%d rules were made; the links are\n%s", made, s.IP(s.Host, "-brief link"))
+		}
+	})
 }

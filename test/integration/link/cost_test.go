@@ -1,0 +1,216 @@
+package link_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/test/rig"
+)
+
+// numbered returns count commands, made from their numbers.
+func numbered(count int, command func(i int) string) (commands []string) {
+	for i := range count {
+		commands = append(commands, command(i))
+	}
+	return commands
+}
+
+// churn is an `ip -batch` that is fed commands at a steady rate.
+type churn struct {
+	s    *scene
+	sent atomic.Int64
+	// stop returns once all commands have run.
+	stop func()
+}
+
+// churn runs the commands in turn, over and over, until it is stopped.
+func (s *scene) churn(n *lab.Namespace, perSecond int, commands ...string) *churn {
+	s.t.Helper()
+	cmd := n.Command("ip", "-batch", "-")
+	input, err := cmd.StdinPipe()
+	s.Must(err)
+	process := s.Spawn(cmd)
+
+	c := &churn{s: s}
+	var stopping atomic.Bool
+	var feeding sync.WaitGroup
+	feeding.Go(func() {
+		defer input.Close()
+		ticker := time.NewTicker(time.Second / time.Duration(perSecond))
+		defer ticker.Stop()
+		for ; !stopping.Load(); <-ticker.C {
+			if _, err := fmt.Fprintln(input, commands[int(c.sent.Add(1)-1)%len(commands)]); err != nil {
+				return
+			}
+		}
+	})
+	c.stop = sync.OnceFunc(func() {
+		stopping.Store(true)
+		feeding.Wait()
+		if code := process.Wait(); code != 0 {
+			s.t.Errorf("ip ended with %d: %s", code, process.Output())
+		}
+	})
+	s.t.Cleanup(func() { stopping.Store(true); feeding.Wait() })
+	return c
+}
+
+// await waits for so many more commands.
+func (c *churn) await(count int64) {
+	c.s.t.Helper()
+	goal := c.sent.Load() + count
+	c.s.Eventually("the churn to go on", func() bool { return c.sent.Load() >= goal })
+}
+
+// wakeups counts how often the daemon's threads have gone to sleep.
+func (n *nic) wakeups() (total int64) {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", n.PID()))
+	for _, path := range threads {
+		status, _ := os.ReadFile(path) // a thread may have ended
+		_, value, _ := strings.Cut(string(status), "\nvoluntary_ctxt_switches:")
+		var count int64
+		_, _ = fmt.Sscan(value, &count)
+		total += count
+	}
+	return total
+}
+
+func TestACrowdedMachineIsLikeAQuietOne(t *testing.T) {
+	rig.BothWays(t, func(t *testing.T) {
+		const links = 5000
+		s := newScene(t, quiet)
+		s.ip(s.Host, numbered(links/2, func(i int) string { return fmt.Sprintf("link add a%d type veth peer name b%d", i, i) })...)
+		// Deleting a link may take longer than this allows, so the churn can only be denser.
+		c := s.churn(s.Host, 50, "link add passing type veth peer name by", "link delete passing")
+		c.await(4)
+
+		n := s.up()
+		s.IP(s.Host, "link add mv0 link mlx0 address "+rig.TAPMAC+" up type macvlan")
+		n.awaitProblem(rig.TAPMAC, "not steered", "mv0")
+		n.expect(rig.TAPMAC, toHost)
+		s.IP(s.Host, "link delete mv0")
+		n.awaitNoProblem()
+		n.expect(rig.TAPMAC, toTAP)
+
+		if result := s.CLI("down", rig.TAP); result.Code != 0 || s.HasLink(s.Host, rig.TAP) {
+			t.Errorf("down: %+v", result)
+		}
+		if lines := linesWith(n.Output(), "trying again"); len(lines) != 0 {
+			t.Errorf("steps failed: %q", lines)
+		}
+	})
+}
+
+func TestAddressesElsewhereDoNotShakeTheParentsMAC(t *testing.T) {
+	rig.BothWays(t, func(t *testing.T) {
+		const addresses = 5000
+		s := newScene(t, usual)
+		s.ip(s.Host, "address flush dev mlx0 scope global", "link add other type veth peer name another")
+		s.ip(s.Host, numbered(addresses, func(i int) string { return fmt.Sprintf("address add 198.18.%d.%d/32 dev other", i>>8, i&0xff) })...)
+		c := s.churn(s.Host, 200, "address add 198.19.0.1/32 dev another", "address delete 198.19.0.1/32 dev another")
+
+		n := s.upInContainer("--mac", "parent")
+		rules, pinger := s.rulesMade(), s.KeepPinging(s.Far, rig.TAPIP)
+		// Each change of the TAP has the daemon look at the parent's addresses again.
+		for range 5 {
+			c.await(60)
+			n.catchUp()
+		}
+		pinger.Finish()
+		if made, refusals := s.rulesMade()-rules, linesWith(n.Output(), "not steered"); made != 0 || len(refusals) != 0 {
+			t.Errorf("%d rules were made, and the log has %q", made, refusals)
+		}
+
+		s.IP(s.Host, "address add "+lab.HostIP+"/24 dev mlx0")
+		n.awaitProblem(control.HostMAC, "not steered", lab.HostIP)
+	})
+}
+
+func TestAContainersStormWakesNobodyForEachEvent(t *testing.T) {
+	rig.BothWays(t, func(t *testing.T) {
+		// A daemon that woke for each event would do so over 2,000 times a second.
+		const perSecond, wakeupsPerSecond = 1000, 600
+		s := newScene(t, quiet)
+		noisy := s.upInContainer("--trust", "off")
+		guest := s.container()
+		sibling := &nic{s.UpNamed("tap1", "--netns", pid(guest), "--trust", "off"), s, guest, "tap1"}
+		c := s.churn(noisy.at, perSecond, "link set tap0 mtu 1400", "link set tap0 mtu 1500")
+		c.await(perSecond / 2) // the first events are followed at once
+
+		start, before := time.Now(), []int64{noisy.wakeups(), sibling.wakeups()}
+		c.await(perSecond)
+		for i, n := range []*nic{noisy, sibling} {
+			if got, limit := n.wakeups()-before[i], int64(time.Since(start).Seconds()*wakeupsPerSecond); got > limit {
+				t.Errorf("the daemon of %s woke %d times in %v", n.link, got, time.Since(start))
+			}
+		}
+
+		for _, n := range []*nic{noisy, sibling} {
+			mac := n.attribute("address")
+			n.set("address " + newMAC)
+			s.Eventually("the MAC to be set back in the storm", func() bool { return n.attribute("address") == mac })
+		}
+		c.stop()
+	})
+}
+
+// followsChanges checks that a daemon under --trust off still sees its TAP.
+func (n *nic) followsChanges() {
+	n.s.t.Helper()
+	n.set("mtu 9000 address " + newMAC)
+	n.s.Eventually("the TAP to be set back", func() bool { return n.attribute("mtu") != "9000" && n.attribute("address") == rig.TAPMAC })
+	n.catchUp()
+}
+
+func TestAContainersLongListCostsNoRules(t *testing.T) {
+	rig.BothWays(t, func(t *testing.T) {
+		const macs = 20_000
+		s := newScene(t, quiet)
+		n := s.upInContainer("--trust", "off")
+		rules := s.rulesMade()
+		list := numbered(macs, func(i int) string {
+			return fmt.Sprintf("fdb add 02:00:00:07:%02x:%02x dev tap0 self permanent\n", i>>8, i&0xff)
+		})
+		s.Run(n.at, "bridge", "-batch", s.file("fdb", strings.Join(list, ""), 0o600))
+		n.awaitProblem("extra MACs", "--trust off")
+		n.followsChanges()
+		n.expect(rig.TAPMAC, toTAP)
+		if made := s.rulesMade() - rules; made != 0 || strings.Contains(s.Run(s.Host, "bridge", "fdb", "show", "dev", control.HostLink), "02:00:00:07:") {
+			t.Errorf("%d rules were made, or the parent lists the container's MACs", made)
+		}
+	})
+}
+
+func TestAHugeLinkMessageBlindsNothing(t *testing.T) {
+	rig.BothWays(t, func(t *testing.T) {
+		// That many of the longest alternative names are just under the kernel's limit.
+		const names, longest = 495, 127
+		s := newScene(t, usual)
+		guest := s.container()
+		s.Must(s.NameNamespace(guest, "guest"))
+		flags := []string{"--trust", "off", "--persist"}
+		n := s.upIn(guest, "guest", flags...)
+		s.ip(guest, numbered(names, func(i int) string { return fmt.Sprintf("link property add dev tap0 altname %0*d", longest, i) })...)
+		n.followsChanges()
+		n.awaitNoProblem()
+
+		// Nor does a new name hide it from a restart, or from down.
+		n.stop()
+		s.ip(guest, "link set tap0 down", "link set tap0 name eth0", "link set eth0 up")
+		n = &nic{s.Up(append(flags, "--netns", "guest")...), s, guest, "eth0"}
+		n.followsChanges()
+		n.pingFar()
+		n.stop()
+		if result := s.CLI("down", rig.TAP); result.Code != 0 || s.HasLink(guest, "eth0") || s.HasLink(guest, rig.TAP) {
+			t.Errorf("down has left the TAP: %+v", result)
+		}
+	})
+}
