@@ -45,7 +45,7 @@ TAP or namespace.`,
 		},
 	}
 	command.Flags().SortFlags = false
-	f := nicFlags{flagSet{command}, &settings, &nicDefaults{queues: 1, queueSize: mlx5.MinQueueSize}}
+	f := nicFlags{flagSet{command}, &settings, &nicDefaults{queues: 1, rxQueueSize: mlx5.MinQueueSize}}
 	f.declareIdentity()
 	command.Flags().Lookup("persist").Hidden = true
 	f.declareLink()

@@ -21,7 +21,7 @@ type nicFlags struct {
 	defaults *nicDefaults
 }
 
-type nicDefaults struct{ queues, queueSize int }
+type nicDefaults struct{ queues, rxQueueSize int }
 
 func (f nicFlags) byDefault(format string, args ...any) string {
 	if f.defaults == nil {
@@ -107,8 +107,8 @@ func (f nicFlags) declareQueues() {
 	f.choice(&s.Mode, "mode", []string{"auto", "dv", "ibv"}, f.initial("auto"), "who drives the rings, rdmatap (dv) or libibverbs (ibv)")
 	f.number(&s.Queues, "queues", limits{least: 1, most: mlx5.MaxQueues}, "queues, %s"+f.byDefault(" %d", defaults.queues))
 	sizes := limits{least: mlx5.MinQueueSize, most: mlx5.MaxQueueSize, powerOfTwo: true}
-	f.number(&s.RxQueueSize, "rx-queue-size", sizes, "frames in each receive ring, %s"+f.byDefault(" %d", defaults.queueSize))
-	f.number(&s.TxQueueSize, "tx-queue-size", sizes, "frames in each send ring, %s"+f.byDefault(" %d", defaults.queueSize))
+	f.number(&s.RxQueueSize, "rx-queue-size", sizes, "frames in each receive ring, %s"+f.byDefault(" %d", defaults.rxQueueSize))
+	f.number(&s.TxQueueSize, "tx-queue-size", sizes, "frames in each send ring, %s"+f.byDefault(" %d", mlx5.DefaultQueueSize))
 	f.words("rss", []string{"ipv4", "ipv4-tcp", "ipv4-udp", "ipv6", "ipv6-tcp", "ipv6-udp", "inner"}, "",
 		"what spreads frames over the queues, by default addresses and ports; repeatable", func(words []string) bool {
 			s.RSS = slices.Concat(s.RSS, words)

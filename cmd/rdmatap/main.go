@@ -89,15 +89,14 @@ found through /run/rdmatap, or the directory that $RDMATAP_RUN_DIR names.`,
   rdmatap up enp1s0f0 --addr 192.0.2.10/24 --detach
   rdmatap show
   rdmatap down rdmatap0`,
-		Version:       buildVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	for _, command := range commands {
 		root.AddCommand(command())
 	}
-	root.SetVersionTemplate(versionLine())
 	explainUsage(root)
+	addVersionFlag(root)
 	return root
 }
 

@@ -75,3 +75,12 @@ func TestVersionNamesTheCommitOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestVersionFlagsAndCommandAgree(t *testing.T) {
+	for _, word := range []string{"version", "--version", "-v"} {
+		var out bytes.Buffer
+		if code := run([]string{word}, &out, &out); code != 0 || out.String() != versionLine() {
+			t.Errorf("%s: exit %d after %q", word, code, &out)
+		}
+	}
+}

@@ -1,14 +1,11 @@
 package main
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-
-	"github.com/gopacket/gopacket"
-	"github.com/gopacket/gopacket/layers"
-	"github.com/gopacket/gopacket/pcapgo"
 
 	"github.com/rdmatap/rdmatap/bridge"
 )
@@ -16,48 +13,96 @@ import (
 // wholeFrames is above the longest frame that crosses a TAP.
 const wholeFrames = 128 << 10
 
-// capture writes a trace as pcapng.
+// The pcapng format, from the IETF's draft-ietf-opsawg-pcapng. gopacket has a
+// writer, but linking it makes every daemon 7 MiB larger in memory.
+const (
+	sectionHeaderBlock        = 0x0a0d0d0a
+	interfaceDescriptionBlock = 1
+	enhancedPacketBlock       = 6
+
+	byteOrderMagic = 0x1a2b3c4d
+	linkEthernet   = 1
+
+	optionEnd           = 0
+	optionComment       = 1
+	optionInterfaceName = 2
+	optionPacketFlags   = 2
+
+	flagInbound  = 1
+	flagOutbound = 2
+)
+
+// block is the body of a pcapng block, in little-endian words of 32 bits.
+type block []byte
+
+func (b block) words(words ...uint32) block {
+	for _, word := range words {
+		b = binary.LittleEndian.AppendUint32(b, word)
+	}
+	return b
+}
+
+func (b block) padded(data []byte) block {
+	return append(append(b, data...), make([]byte, -len(data)&3)...)
+}
+
+func (b block) option(code uint32, value []byte) block {
+	return b.words(code | uint32(len(value))<<16).padded(value)
+}
+
+// framed ends the options, and puts the type and the length around the body.
+func (b block) framed(kind uint32) []byte {
+	const framing = 12
+	b = b.option(optionEnd, nil)
+	length := uint32(len(b) + framing)
+	return block{}.words(kind, length).padded(b).words(length)
+}
+
+// capture writes a trace as pcapng. Each frame takes one write, so the capture
+// is whole after an interrupt.
 type capture struct {
-	writer *pcapgo.NgWriter
-	file   *os.File // It is nil for standard output.
+	out io.Writer
+	// file is nil for standard output.
+	file *os.File
 }
 
 func newCapture(path string, stdout io.Writer, name string) (c *capture, err error) {
-	c, out := &capture{}, stdout
+	c = &capture{out: stdout}
 	if path != "-" {
-		// The frames are a tenant's.
+		// The frames are a tenant's, so the file is private.
 		if c.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
 			return nil, err
 		}
-		out = c.file
+		c.out = c.file
 	}
-	link := pcapgo.NgInterface{Name: printable(name), LinkType: layers.LinkTypeEthernet, TimestampResolution: 9}
-	options := pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "rdmatap " + buildVersion()}}
-	if c.writer, err = pcapgo.NewNgWriterInterface(out, link, options); err == nil {
-		err = c.writer.Flush()
-	}
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("write the capture: %w", err), c.close())
+	const version, unknownLength = 1, 0xffffffff
+	section := block{}.words(byteOrderMagic, version, unknownLength, unknownLength)
+	link := block{}.words(linkEthernet, wholeFrames).option(optionInterfaceName, []byte(printable(name)))
+	if err := c.emit(append(section.framed(sectionHeaderBlock), link.framed(interfaceDescriptionBlock)...)); err != nil {
+		return nil, errors.Join(err, c.close())
 	}
 	return c, nil
 }
 
-// write flushes each frame, so that the capture is whole after an interrupt.
 func (c *capture) write(frame bridge.TraceRecord) error {
 	if frame.Length > 0 && len(frame.Data) == 0 {
 		return errors.New("the daemon is of the first release, which sends no frame's contents: restart it")
 	}
-	direction := pcapgo.NgEpbFlagDirectionOutbound
+	var direction uint32 = flagOutbound
 	if frame.Direction == "rx" {
-		direction = pcapgo.NgEpbFlagDirectionInbound
+		direction = flagInbound
 	}
-	info := gopacket.CaptureInfo{Timestamp: frame.Time, CaptureLength: len(frame.Data), Length: max(frame.Length, len(frame.Data))}
-	options := pcapgo.NgPacketOptions{Comments: []string{frameInWords(frame)}, Flags: &pcapgo.NgEpbFlags{Direction: direction}}
-	err := c.writer.WritePacketWithOptions(info, frame.Data, options)
-	if err == nil {
-		err = c.writer.Flush()
-	}
-	if err != nil {
+	const onlyInterface = 0
+	microseconds := uint64(frame.Time.UnixMicro())
+	packet := block{}.words(onlyInterface, uint32(microseconds>>32), uint32(microseconds), uint32(len(frame.Data)), uint32(frame.Length)).
+		padded(frame.Data).
+		option(optionComment, []byte(frameInWords(frame))).
+		option(optionPacketFlags, block{}.words(direction))
+	return c.emit(packet.framed(enhancedPacketBlock))
+}
+
+func (c *capture) emit(blocks []byte) error {
+	if _, err := c.out.Write(blocks); err != nil {
 		return fmt.Errorf("write the capture: %w", err)
 	}
 	return nil

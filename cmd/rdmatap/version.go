@@ -26,6 +26,18 @@ func versionCommand() *cobra.Command {
 	}
 }
 
+// addVersionFlag stands in for cobra's, whose text can be changed only by a
+// template. Templates call methods by name, so the linker would keep them all.
+func addVersionFlag(root *cobra.Command) {
+	asked, otherwise := root.Flags().BoolP("version", "v", false, "version for rdmatap"), root.RunE
+	root.RunE = func(command *cobra.Command, args []string) error {
+		if *asked {
+			return versionCommand().RunE(command, nil)
+		}
+		return otherwise(command, args)
+	}
+}
+
 func versionLine() string {
 	return fmt.Sprintf("rdmatap %s %s %s/%s\n", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/rdmatap/rdmatap/bridge"
 	"github.com/rdmatap/rdmatap/internal/control"
-	"github.com/rdmatap/rdmatap/internal/doctor"
 	"github.com/rdmatap/rdmatap/internal/instance/store"
 	"github.com/rdmatap/rdmatap/internal/logqueue"
 	"github.com/rdmatap/rdmatap/internal/namespace"
@@ -69,11 +68,11 @@ func (n *nic) open() (err error) {
 	if group := n.daemon.group; group != nil {
 		n.bridge, err = group.Open(n.config)
 	} else {
-		makeRoomForWorkers(n.config)
+		makeRoomForWorkers(workersOf(n.config))
 		n.bridge, err = bridge.Open(n.config)
 	}
 	if err != nil {
-		return doctor.Explain(err, n.config.Parent, n.config.Port)
+		return n.daemon.explain(err, n.config)
 	}
 	n.config.Name, n.config.ClaimName, n.config.From = n.name, nil, nil
 	return nil

@@ -8,7 +8,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/rdmatap/rdmatap/internal/control"
-	"github.com/rdmatap/rdmatap/internal/doctor"
 )
 
 // set changes the settings that the keys name. A failure changes nothing.
@@ -47,10 +46,11 @@ func (n *nic) reconfigure(settings control.Settings, mtu int) error {
 	c.Port, c.MTU, c.Trust, c.NoOffload = wanted.Port, mtu, wanted.Trust, wanted.NoOffload
 	c.MaxRateIn, c.MaxRateOut, c.BusyPoll, c.CPUs = wanted.MaxRateIn, wanted.MaxRateOut, wanted.BusyPoll, wanted.CPUs
 	if n.daemon.group == nil {
-		makeRoomForWorkers(c)
+		// For a moment the old workers run beside the new ones.
+		makeRoomForWorkers(n.bridge.Status().Queues + workersOf(c))
 	}
 	if err := n.bridge.Reconfigure(c); err != nil {
-		return doctor.Explain(err, c.Parent, c.Port)
+		return n.daemon.explain(err, c)
 	}
 	return nil
 }

@@ -90,11 +90,13 @@ func metricsOnTAP(s control.Settings) bool {
 }
 
 // makeRoomForWorkers leaves processors for the control loop and the sockets.
-func makeRoomForWorkers(config bridge.Config) {
-	if needed := cmp.Or(config.Port.Queues, mlx5.DefaultQueues) + 2; needed > runtime.GOMAXPROCS(0) {
+func makeRoomForWorkers(workers int) {
+	if needed := workers + 2; needed > runtime.GOMAXPROCS(0) {
 		runtime.GOMAXPROCS(needed)
 	}
 }
+
+func workersOf(config bridge.Config) int { return cmp.Or(config.Port.Queues, mlx5.DefaultQueues) }
 
 // stopUp ends the NIC, and leaves its record only if a later run needs it. Only a
 // NIC that a signal ends is sure to leave its TAP.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -203,4 +204,21 @@ func TestTAPIsFoundAmongChurningLinks(t *testing.T) {
 	if r.HasLink(r.Host, "lan0") {
 		t.Error("down left the TAP")
 	}
+}
+
+func TestMemlockLimitIsNamedWhenFurtherQueuesDoNotFit(t *testing.T) {
+	r := quietRig(t)
+	limited := []string{"prlimit", fmt.Sprint("--memlock=", 8<<20), "setpriv", "--bounding-set=-ipc_lock"}
+	d := r.Launch(rig.TAP, r.CommandThrough(limited, "up", parent, "--name", rig.TAP))
+	expect(t, r.CLI("set", rig.TAP, "--no-cqe-compression"), 1, "memlock limit")
+	if s := d.Status(); !s.Carrier || !slices.Contains(s.Features, "cqe-compression") {
+		t.Errorf("the refusal has left %+v", s)
+	}
+
+	p := r.Spawn(r.CommandThrough(limited, "serve", "--workers", "1"))
+	p.AwaitOutput("serving")
+	add(t, r, "web0")
+	expect(t, r.CLI("add", parent, "--rx-queue-size", "2048"), 1, "memlock limit")
+	awaitStates(t, r, "tap0 up, web0 up")
+	stop(t, p)
 }

@@ -134,13 +134,15 @@ func TestReloadMovesTheUnitToANewProcess(t *testing.T) {
 	r := quietRig(t)
 	for _, file := range []string{unitFile, serveUnitFile} {
 		m := newManager(t)
-		old := r.Spawn(m.commandOf(r, file, "ExecStart", rig.TAP, ""))
+		// The test cannot lift the memlock limit, as the units do.
+		options := map[string]string{serveUnitFile: "--workers 1"}[file]
+		old := r.Spawn(m.commandOf(r, file, "ExecStart", rig.TAP, options))
 		m.await("READY=1")
 		if file == serveUnitFile {
 			add(t, r, rig.TAP, "--netns", pid(r.Container()))
 			m.await("STATUS=NICs: 1 running")
 		}
-		expect(t, r.Finish(m.commandOf(r, file, "ExecReload", rig.TAP, "--metrics "+metricsAddress)), 0)
+		expect(t, r.Finish(m.commandOf(r, file, "ExecReload", rig.TAP, options+" --metrics "+metricsAddress)), 0)
 		main := show(t, r, rig.TAP).PID
 		if message := m.await("MAINPID="); old.Wait() != 0 || message != fmt.Sprint("MAINPID=", main) {
 			t.Errorf("exit %d, after %q", old.Wait(), message)

@@ -15,7 +15,7 @@ const firstRelease = "f53220f"
 
 func buildFirstRelease(t *testing.T) string {
 	dir := t.TempDir()
-	const script = `git -c safe.directory='*' -C "$1" archive "$2" | tar x -C "$3" && cd "$3" && go build -buildvcs=false -trimpath ./cmd/rdmatap`
+	const script = `git -c safe.directory='*' -C "$1" archive "$2" | tar x -C "$3" && cd "$3" && go build -buildvcs=false ./cmd/rdmatap`
 	if output, err := exec.Command("sh", "-c", script, "build", root, firstRelease, dir).CombinedOutput(); err != nil {
 		t.Fatalf("build the first release, which needs the repository's whole history: %v\n%s", err, output)
 	}

@@ -1,0 +1,36 @@
+package instance
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/bridge"
+	"github.com/rdmatap/rdmatap/internal/doctor"
+)
+
+// explain adds the likely causes to an error from making queues.
+func (d *daemon) explain(err error, config bridge.Config) error {
+	err = doctor.Explain(err, config.Parent, config.Port)
+	// Those queues may fit the limit by themselves, and not beside the process's others.
+	if !errors.Is(err, unix.ENOMEM) || strings.Contains(err.Error(), "memlock") || d.group == nil && d.only() == nil {
+		return err
+	}
+	limit, applies := memlockLimit()
+	if !applies {
+		return err
+	}
+	return errors.Join(err, fmt.Errorf("the daemon's memlock limit of %d KiB must have room for these queues beside all that it has already: "+
+		"raise it (shell: ulimit -l; systemd: LimitMEMLOCK=), or grant CAP_IPC_LOCK", limit>>10))
+}
+
+func memlockLimit() (bytes uint64, applies bool) {
+	var limit unix.Rlimit
+	var capabilities [2]unix.CapUserData
+	err := errors.Join(unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit),
+		unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0]))
+	exempt := capabilities[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0
+	return limit.Cur, err == nil && limit.Cur != unix.RLIM_INFINITY && !exempt
+}
