@@ -82,7 +82,8 @@ func (m *machine) whyNoPort(link netdev) error {
 	if representorName.MatchString(link.portName) {
 		return representorError(link)
 	}
-	if driver, _ := m.driver(link); driver == hyperVDriver {
+	driver, bus := m.driver(link)
+	if driver == hyperVDriver {
 		return hyperVError(link)
 	}
 	if f, ok := m.functionAmong(m.cardFunctions(), link); ok {
@@ -90,6 +91,9 @@ func (m *machine) whyNoPort(link netdev) error {
 			return cardError{fmt.Errorf("%q is a ConnectX port, but there are %w here: %w", link.name, ErrNoDevices, m.whyNoDevice(f))}
 		}
 		return cardError{fmt.Errorf("%q is a ConnectX port with %w: %w", link.name, ErrNoPort, m.whyNoDevice(f))}
+	}
+	if driver == "mlx5_core" {
+		return cardError{fmt.Errorf("%q is a ConnectX port with %w: sysfs does not show its function %s; mount /sys", link.name, ErrNoPort, bus)}
 	}
 	if len(m.devices) == 0 {
 		return fmt.Errorf("%q cannot be used: this machine has %w; %w; %s", link.name, ErrNoDevices, m.whyNoDevices(), useMacvlan)

@@ -25,7 +25,7 @@ func (p *Port) build() error {
 	p.vectors = p.device.vectors().choose(p.plan.Queues, p.plan.config.CPUs)
 	for range p.plan.Queues {
 		channel, err := p.device.context.NewChannel()
-		if _, err = own(&p.objects, channel, err); err != nil {
+		if _, err := own(&p.objects, channel, err); err != nil {
 			return err
 		}
 		p.queues = append(p.queues, &Queue{channel: channel})
@@ -53,11 +53,12 @@ func (p *Port) build() error {
 // only frames, which are read after their completions. The rings are registered
 // by the kernel, and the card's writes to them stay in order.
 func (p *Port) registerBuffers() (err error) {
-	if p.buffers, err = mapBuffers(p.plan.Queues*p.plan.queueBytes(), p.device.location.device.function.numaNode()); err != nil {
+	p.buffers, err = mapBuffers(p.plan.Queues*p.plan.queueBytes(), p.device.location.device.function.numaNode())
+	if err != nil {
 		return err
 	}
 	region, err := p.device.pd.RegisterRelaxed(p.buffers)
-	if _, err = own(&p.objects, region, err); err != nil {
+	if _, err := own(&p.objects, region, err); err != nil {
 		return err
 	}
 	p.key = region.Key()
@@ -105,7 +106,8 @@ func (p *Port) buildSenders() (err error) {
 		if err != nil {
 			return err
 		}
-		if qps[i], err = p.newQP(verbs.QPConfig{CQ: q.sendAlarm.cq, Sends: p.plan.TxQueueSize, SendPieces: p.plan.sendPieces()}); err != nil {
+		qps[i], err = p.newQP(verbs.QPConfig{CQ: q.sendAlarm.cq, Sends: p.plan.TxQueueSize, SendPieces: p.plan.sendPieces()})
+		if err != nil {
 			return err
 		}
 		if err := qps[i].Start(); err != nil {
@@ -140,7 +142,8 @@ func (p *Port) driveSendersDirectly(qps []*verbs.QP) (err error) {
 	first := map[*rings.Register]*rings.SendMemory{}
 	for i, qp := range qps {
 		m := &memories[i]
-		if *m, err = qp.Direct(); err != nil {
+		*m, err = qp.Direct()
+		if err != nil {
 			return err
 		}
 		if other := first[m.Register]; other == nil {
@@ -196,7 +199,8 @@ func (p *Port) buildReceiver(i int, q *Queue) (receiveQueue, error) {
 
 	buffers, _, _ := p.share(i)
 	if p.plan.Mode == ModeDirect {
-		if q.receiver, err = p.driveReceiverDirectly(wq, cq, buffers); err != nil {
+		q.receiver, err = p.driveReceiverDirectly(wq, cq, buffers)
+		if err != nil {
 			return nil, err
 		}
 	} else {

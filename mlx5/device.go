@@ -53,7 +53,8 @@ func (d *device) query() error {
 	if !state.Ethernet {
 		return infiniBandError(fmt.Sprintf("port %d", d.location.Port))
 	}
-	if d.caps, err = d.context.Capabilities(); err != nil {
+	d.caps, err = d.context.Capabilities()
+	if err != nil {
 		return err
 	}
 	if d.caps.MLX5 && lacksAllExtras(d.caps) {
@@ -87,7 +88,8 @@ func (d *device) confirmLackOfExtras() error {
 // start makes what must exist before the first queue.
 func (d *device) start(base *health) error {
 	pd, err := d.context.NewPD()
-	if d.pd, err = own(&d.objects, pd, err); err != nil {
+	d.pd, err = own(&d.objects, pd, err)
+	if err != nil {
 		return err
 	}
 	events, err := readEvents(d.context, base)
@@ -100,7 +102,7 @@ func (d *device) start(base *health) error {
 func (d *device) buildIdleQueues(plan *plan) error {
 	idle := verbs.ReceiveConfig{Entries: 1, Layout: rings.Layout{Pieces: 1}}
 	cq, err := d.context.NewCQ(verbs.CQConfig{Entries: 1})
-	if _, err = own(&d.objects, cq, err); err != nil {
+	if _, err := own(&d.objects, cq, err); err != nil {
 		return err
 	}
 	newQP := func(selfLoopback bool) (*verbs.QP, error) {
@@ -123,11 +125,11 @@ func (d *device) buildIdleQueues(plan *plan) error {
 
 	// A work queue that is not ready drops what it gets (mlx5_rxq_ibv_obj_drop_create in DPDK).
 	wq, err := d.pd.NewWQ(cq, idle)
-	if _, err = own(&d.objects, wq, err); err != nil {
+	if _, err := own(&d.objects, wq, err); err != nil {
 		return err
 	}
 	table, err := d.context.NewTable([]*verbs.WQ{wq})
-	if _, err = own(&d.objects, table, err); err != nil {
+	if _, err := own(&d.objects, table, err); err != nil {
 		return err
 	}
 	qp, err := d.pd.NewHashQP(verbs.HashQPConfig{Port: d.location.Port, Table: table, Key: toeplitzKey, SelfLoopback: plan.config.HearSelf})

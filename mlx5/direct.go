@@ -106,7 +106,8 @@ func (r *directReceiver) reset() (lost int, err error) {
 	if err := r.wq.Reset(); err != nil {
 		return 0, err
 	}
-	if lost, err = r.ring.Reset(); err != nil {
+	lost, err = r.ring.Reset()
+	if err != nil {
 		return lost, err
 	}
 	if err := r.wq.Start(); err != nil {

@@ -181,6 +181,11 @@ func TestAConnectXWithoutAVerbsDeviceGetsItsRealCure(t *testing.T) {
 		"subfunction": {pf + "/mlx5_core.sf.2", func(m *fakeMachine) { m.removeDevice("mlx5_0"); bound(m, pf+"/mlx5_core.sf.2", "mlx5_core.eth.2") },
 			"devlink dev param set auxiliary/mlx5_core.sf.2 name enable_rdma"},
 		"dual port": {pf, func(m *fakeMachine) { m.removeDevice("mlx5_0"); bound(m, pf, "mlx5_core.multiport.1") }, "dual-port RoCE"},
+		"no sysfs": {pf, func(m *fakeMachine) {
+			m.unlist("mlx5_0")
+			m.remove("bus")
+			m.drivers["eth0"] = [2]string{"mlx5_core", pf}
+		}, "mount /sys"},
 		"reloading": {pf, func(m *fakeMachine) {
 			m.removeDevice("mlx5_0")
 			m.remove("devices", pf, "net")

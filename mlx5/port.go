@@ -66,7 +66,8 @@ func Open(location Location, config Config) (*Port, error) {
 	}
 	health := newHealth()
 	var p *Port
-	if err = d.start(health); err != nil {
+	err = d.start(health)
+	if err != nil {
 		err = explain(err, 0)
 	} else {
 		p, err = d.newPort(d.request(config, false), health)
@@ -123,7 +124,8 @@ func (d *device) newPort(r request, health *health) (*Port, error) {
 	}
 	p, err := d.buildPort(plan, health)
 	if limit := reportedRingLimit(d.caps); errors.Is(err, syscall.EINVAL) && plan.longestRing() > limit {
-		if plan, err = newPlan(r, d.caps, limit); err != nil {
+		plan, err = newPlan(r, d.caps, limit)
+		if err != nil {
 			return nil, err
 		}
 		p, err = d.buildPort(plan, health)

@@ -46,7 +46,7 @@ func (p *Port) buildTargets(receivers []receiveQueue) error {
 		entries[i] = receivers[i%len(receivers)].(*verbs.WQ)
 	}
 	table, err := d.context.NewTable(entries)
-	if _, err = own(&p.objects, table, err); err != nil {
+	if _, err := own(&p.objects, table, err); err != nil {
 		return err
 	}
 	for _, r := range p.plan.steering().unicast(MAC{}, netip.Addr{}) {
@@ -56,7 +56,8 @@ func (p *Port) buildTargets(receivers []receiveQueue) error {
 		qp, err := d.pd.NewHashQP(verbs.HashQPConfig{
 			Port: d.location.Port, Table: table, Hash: r.target.hash, Key: toeplitzKey, SelfLoopback: p.plan.config.HearSelf,
 		})
-		if p.targets[r.target], err = own(&p.objects, qp, err); err != nil {
+		p.targets[r.target], err = own(&p.objects, qp, err)
+		if err != nil {
 			return err
 		}
 	}

@@ -87,7 +87,8 @@ func (q *Queue) Send(p *Packet) error {
 		return ErrBadPacket
 	}
 	if len(header) > q.inlineLimit {
-		if header = q.headers.reserve(len(header)); header == nil {
+		header = q.headers.reserve(len(header))
+		if header == nil {
 			return ErrFull
 		}
 		copy(header, p.Header)

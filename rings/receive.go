@@ -50,8 +50,8 @@ type Receive struct {
 	stride  int    // strides of that entry used so far
 	posted  uint32 // entries given to the card
 
-	// The compressed run being read. Its title stays the next completion, and
-	// so ours, until the run ends.
+	// These describe the compressed run that is being read. The index stays at its
+	// title until the run ends, so the card cannot overwrite it.
 	runLength, runNext uint32
 	runFlags           FrameFlags
 
@@ -78,7 +78,8 @@ func NewReceive(queue ReceiveMemory, completion CompletionMemory, layout Layout,
 	if err != nil {
 		return nil, err
 	}
-	// Twice, because the frames of a half-read run are given back before its slots.
+	// The ring needs room for twice as many, because the buffers of a half-read run
+	// go back to the card before its slots do.
 	if need := 2 * layout.Completions(int(entries)); len(done.entries) < need {
 		return nil, fmt.Errorf("%d completions are too few for a receive ring that needs %d", len(done.entries), need)
 	}
@@ -123,8 +124,9 @@ func (r *Receive) readEntry(frame *Frame, entry *cqe, status status) (filled int
 	case status.opcode() != opcodeReceiveError || status.format() == formatCompressed:
 		return 0, fmt.Errorf("%w: status %#02x on a receive queue", ErrCorrupt, uint8(status))
 	case entry.syndrome() == syndromeLength && !r.layout.Striding:
-		// Any peer can cause this. It costs one entry and the queue runs on
-		// (mlx5_rx_err_handle in DPDK). Only Linux trusts its count of strides.
+		// Any peer can send a frame that is too long. It costs one entry and the queue
+		// runs on (mlx5_rx_err_handle in DPDK). A striding ring is reset instead, since
+		// of the public drivers only Linux trusts such a completion's count of strides.
 		if r.current == r.posted {
 			return 0, r.misfit(0, entry.counter())
 		}
@@ -174,7 +176,8 @@ func (r *Receive) readRun(frames []Frame) (n int, err error) {
 		frame.Flags = r.runFlags
 		n += filled
 	}
-	if r.runNext = next; next == r.runLength {
+	r.runNext = next
+	if next == r.runLength {
 		r.done.skipRun(r.runLength)
 		r.runLength = 0
 	}
@@ -183,7 +186,8 @@ func (r *Receive) readRun(frames []Frame) (n int, err error) {
 
 func (r *Receive) isCurrent(counter uint16) bool { return (uint32(counter)^r.current)&r.mask == 0 }
 
-// impossible stands for the number of frames in a completion that cannot be true.
+// impossible is returned in place of a number of frames if a completion contradicts
+// the ring's state.
 const impossible = -1
 
 // takeEntry points frame at the bytes of a legacy completion, and accounts for

@@ -51,7 +51,8 @@ func (t *Test) spread(config mlx5.Config) (string, error) {
 			}
 			used := map[int]bool{}
 			for flow, a := range first {
-				if used[a.queue] = true; second[flow].queue != a.queue {
+				used[a.queue] = true
+				if second[flow].queue != a.queue {
 					return fmt.Errorf("a flow moved from queue %d to queue %d", a.queue, second[flow].queue)
 				}
 			}
