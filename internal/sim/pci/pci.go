@@ -41,7 +41,7 @@ type Function struct {
 	control  io.Closer
 	listener *net.UnixListener
 
-	// done is closed when the guest has gone, and err then says why, if not by itself.
+	// done is closed when the guest has gone. err is then set if we cut it off.
 	done chan struct{}
 	err  error
 
@@ -112,11 +112,15 @@ func (f *Function) serve(server *vfiouser.Server) error {
 // Close unplugs the function. It reports an error that had cut the guest off.
 func (f *Function) Close() error {
 	f.mu.Lock()
+	again := f.closed
 	f.closed = true
 	if f.guest != nil {
 		f.guest.Close()
 	}
 	f.mu.Unlock()
+	if again {
+		return nil
+	}
 	f.listener.Close()
 	<-f.done
 	f.release()

@@ -39,8 +39,10 @@ func TestControlSocketUntilClose(t *testing.T) {
 	if err := client.SetSpeed(control.Speed{Lanes: 8, LaneMbps: 50000}); err == nil {
 		t.Error("a ConnectX-5 ran at 400 Gb/s")
 	}
-	if err := f.Close(); err != nil {
-		t.Error(err)
+	for range 2 {
+		if err := f.Close(); err != nil {
+			t.Error(err)
+		}
 	}
 	if left, _ := os.ReadDir(dir); len(left) != 0 {
 		t.Errorf("%v is left", left)

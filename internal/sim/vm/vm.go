@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/pci"
 	"github.com/rdmatap/rdmatap/internal/sim/vm/session"
 	"github.com/rdmatap/rdmatap/internal/sim/vm/tools"
 )
@@ -54,6 +55,9 @@ func (o Options) Validate() error {
 		return fmt.Errorf("%d CPUs: use 1 to %d", o.CPUs, maxCPUs)
 	case o.Timeout < 0:
 		return fmt.Errorf("the timeout %v is negative: use 0 for no limit", o.Timeout)
+	}
+	if err := pci.Check(o.Card); err != nil {
+		return err
 	}
 	return tools.CheckKernel(o.Kernel)
 }

@@ -56,16 +56,17 @@ func (f *Firmware) createRQ(r *request) {
 func (f *Firmware) readStrides(r *request, ring ifc.Struct, q *nic.RQ) {
 	// The field counts from 2^9 strides. Its values from 10 on stand for 2^3 to 2^8
 	// (fw_map in Linux's create_rq).
-	logStrides := (ring.Get(ifc.WQLogWQENumOfStrides) + 9) % 16
-	if ring.Get(ifc.WQLogWQENumOfStrides) == 7 {
-		logStrides = 16
+	code := ring.Get(ifc.WQLogWQENumOfStrides)
+	logStrides := code + 9
+	if code >= 10 {
+		logStrides = code - 7
 	}
 	q.Strides, q.StrideBytes = 1<<logStrides, 1<<(ring.Get(ifc.WQLogWQEStrideSize)+logLeastStride)
 	if ring.Has(ifc.WQTwoByteShiftEn) {
 		q.Shift = 2
 	}
 	r.require(f.card.Features.Striding, "a striding ring, which this card lacks")
-	r.require(logStrides >= 3, "2^%d strides", logStrides)
+	r.require(logStrides <= 16, "2^%d strides", logStrides)
 	r.require(q.WQEBytes >= 2*unitBytes, "a striding WQE of %d bytes has no room for its data segment", q.WQEBytes)
 }
 

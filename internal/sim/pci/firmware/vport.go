@@ -3,7 +3,6 @@ package firmware
 import (
 	"slices"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/packet"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
@@ -132,7 +131,7 @@ func (f *Firmware) netdevAddress() nic.MAC {
 // Accepts reports whether a frame from the wire reaches the function. A physical
 // function gets all; a VF is behind esw_update_vport_rx_mode in Linux.
 func (f *Firmware) Accepts(frame []byte) bool {
-	if f.card.Config.Profile != control.VF {
+	if !f.virtual() {
 		return true
 	}
 	v, settings, destination := &f.vport, f.card.Config.VF, nic.MAC(frame)
