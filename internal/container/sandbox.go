@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmatap/rdmatap/internal/namespace"
+	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
 
 // Sandbox is a container's network namespace, held open.
@@ -61,7 +62,12 @@ func (s *Sandbox) Close() { s.file.Close() }
 // withLink runs work inside the namespace, on the link of that name.
 func (s *Sandbox) withLink(name string, work func(netlink.Link) error) error {
 	return namespace.Do(s.file, func() error {
-		link, err := netlink.LinkByName(name)
+		conn, err := rtnl.Dial()
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		link, err := conn.LinkByName(name)
 		if err != nil {
 			return fmt.Errorf("the container's link %q: %w", name, err)
 		}
@@ -74,7 +80,7 @@ func (s *Sandbox) CheckFree(name string) error {
 	err := s.withLink(name, func(netlink.Link) error {
 		return fmt.Errorf("a link named %q already exists in the container: detach it, or choose another name", name)
 	})
-	if errors.As(err, &netlink.LinkNotFoundError{}) {
+	if errors.Is(err, unix.ENODEV) {
 		return nil
 	}
 	return err

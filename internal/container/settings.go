@@ -9,6 +9,13 @@ import (
 	"github.com/rdmatap/rdmatap/internal/setting"
 )
 
+// These are the limits of packages bridge and mlx5, which need cgo.
+const (
+	minMTU, maxMTU = 68, 65509
+	maxVLAN        = 4094
+	maxQueues      = 64
+)
+
 // Settings describe a container's NIC. Zero values mean the daemon's defaults,
 // except that Trust defaults to off.
 type Settings struct {
@@ -26,12 +33,12 @@ func (s Settings) Validate() error {
 	switch {
 	case s.Parent == "":
 		return setting.Cure(errors.New("it is required: name the ConnectX port, such as eth0"), setting.Parent, "")
-	case s.VLAN < 0 || s.VLAN > 4094:
-		return setting.Cure(fmt.Errorf("%d is no VLAN: use 1 to 4094, or 0 for none", s.VLAN), setting.VLAN, "")
-	case s.MTU != 0 && (s.MTU < 68 || s.MTU > 65535):
-		return setting.Cure(fmt.Errorf("an MTU of %d: use at least 68, and at most the port's", s.MTU), setting.MTU, "")
-	case s.Queues < 0:
-		return setting.Cure(fmt.Errorf("%d queues: use 1 or more", s.Queues), setting.Queues, "")
+	case s.VLAN < 0 || s.VLAN > maxVLAN:
+		return setting.Cure(fmt.Errorf("%d is no VLAN: use 1 to %d, or 0 for none", s.VLAN, maxVLAN), setting.VLAN, "")
+	case s.MTU != 0 && (s.MTU < minMTU || s.MTU > maxMTU):
+		return setting.Cure(fmt.Errorf("an MTU of %d: use at least %d, and at most the port's", s.MTU, minMTU), setting.MTU, "")
+	case s.Queues < 0 || s.Queues > maxQueues:
+		return setting.Cure(fmt.Errorf("%d queues: use 1 to %d", s.Queues, maxQueues), setting.Queues, "")
 	case !slices.Contains([]string{"", "off", "auto", "on"}, s.Trust):
 		return setting.Cure(fmt.Errorf("unknown trust %.40q: use off, auto or on", s.Trust), setting.Trust, "")
 	case s.MAC != "" && !isUnicastMAC(s.MAC):

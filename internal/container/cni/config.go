@@ -236,7 +236,7 @@ func (c *config) explain(err error) error {
 	}
 	field, known := map[setting.Name]string{
 		setting.Parent: "master", setting.VLAN: "vlan", setting.MTU: "mtu", setting.Queues: "queues",
-		setting.Trust: "trust", setting.MAC: c.macField,
+		setting.Trust: "trust", setting.MAC: c.macField, setting.TakeParentMAC: c.macField,
 		setting.MaxRateIn: "runtimeConfig.bandwidth.ingressRate", setting.MaxRateOut: "runtimeConfig.bandwidth.egressRate",
 	}[cause.Setting]
 	if !known {

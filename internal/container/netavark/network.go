@@ -107,7 +107,7 @@ func explain(err error) error {
 	if !errors.As(err, &cause) {
 		return err
 	}
-	if cause.Setting == setting.MAC {
+	if cause.Setting == setting.MAC || cause.Setting == setting.TakeParentMAC {
 		return fmt.Errorf("--mac-address: %w", err)
 	}
 	name, known := map[setting.Name]string{
