@@ -32,7 +32,7 @@ micromamba create -y -q -p $(1) --override-channels -c conda-forge $(2)
 endef
 
 $(PODMAN5)/bin/podman:
-	$(call from_conda,$(PODMAN5),podman=5 netavark)
+	$(call from_conda,$(PODMAN5),podman=5 netavark crun)
 
 $(KUBERNETES)/bin/kubelet:
 	$(call from_conda,$(KUBERNETES),$(foreach part,server node client,kubernetes-$(part)=$(KUBERNETES_VERSION)))

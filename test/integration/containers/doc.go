@@ -1,0 +1,3 @@
+// Package containers tests rdmatap-cni under the real libcni and podman, with
+// the distribution's CNI plugins beside it.
+package containers
