@@ -32,6 +32,7 @@ type options struct {
 	noProfile      bool
 	congestion     string
 	mlx5sim        string
+	plugin         string
 	output         string
 	// port is the user's own. Its name is empty for a run on the simulator.
 	port ownPort
@@ -84,6 +85,7 @@ func parseOptions(arguments []string, help io.Writer) (options, error) {
 	f.StringVarP(&o.output, "output", "o", filepath.Join(filepath.Dir(self), "bench-results"), "the `directory` for the tables, the chart and the samples")
 	rdmatap := f.String("rdmatap", filepath.Join(filepath.Dir(self), "rdmatap"), "the `binary` to measure")
 	f.StringVar(&o.mlx5sim, "mlx5sim", filepath.Join(filepath.Dir(self), "mlx5sim"), "the simulator's `binary`")
+	f.StringVar(&o.plugin, "plugin", filepath.Join(filepath.Dir(self), "rdmatap-cni"), "the CNI plugin's `binary`")
 	f.StringVar(&o.port.name, "interface", "", "a real `port` to use in place of the simulator")
 	f.TextVar(&o.port.address, "addr", netip.Prefix{}, "with --interface: an unused IPv4 address for the TAP, as `CIDR`")
 	f.TextVar(&o.port.remote, "remote", netip.Addr{}, "with --interface: the IPv4 `address` of the iperf3 server")

@@ -108,6 +108,9 @@ func (s *session) round(ctx context.Context, round int) error {
 // sample gives a contender its turn. Between turns it is stopped, or those that
 // spin would take a core from the others.
 func (s *session) sample(ctx context.Context, e entry, w workload, duration time.Duration) (report.Sample, error) {
+	if w.Kind == report.CNIAdd {
+		return s.timeCNIAdd(ctx, e.contender)
+	}
 	stand, err := s.stand(ctx, e, w.mtu)
 	if err != nil {
 		return report.Sample{}, err

@@ -25,7 +25,7 @@ type workload struct {
 
 func (w workload) String() string { return w.Name }
 
-func (w workload) needsFarEnd() bool { return w.flows > 0 || w.udp }
+func (w workload) needsFarEnd() bool { return w.flows > 0 || w.udp || w.Kind == report.CNIAdd }
 
 // everyRound is false for those that take long and vary little.
 func (w workload) everyRound() bool { return w.Kind != report.Idle && w.Kind != report.Soak }
@@ -52,6 +52,7 @@ var workloads = slices.Concat(
 	bothWays("flows1000", "64-byte frames in 1,000 flows", report.Frames, workload{mtu: usualMTU, flows: 1000, like: "small"}),
 	single("rtt", "Back-to-back round trip", report.RoundTrip),
 	bothWays("rtt", "Round trip beside a TCP stream", report.RoundTrip, workload{mtu: usualMTU, streams: 1, like: "tcp"}),
+	single("cni-add", "CNI ADD with host-local", report.CNIAdd),
 	single("idle", "Idle", report.Idle),
 	single("soak", "Soak", report.Soak),
 )
@@ -63,6 +64,9 @@ func workloadNamed(name string) workload {
 // takes reports whether a contender runs the workload. Growth is a question for
 // rdmatap alone, and the kernel has no process to watch.
 func (w workload) takes(c contender) bool {
+	if w.Kind == report.CNIAdd {
+		return c.name == report.Default || c.name == report.Kernel
+	}
 	if w.flows > 1 || w.Kind == report.Soak {
 		return c.judged
 	}

@@ -28,6 +28,8 @@ func Progress(kind Kind, s Sample) string {
 		text = fmt.Sprintf("%5s µs, 99%% in %s", number(s.Median), number(s.Tail))
 	case Idle:
 		return fmt.Sprintf("%s%% of a core, %s MiB", number(bridgeShare(s)), number(peakResident(s)))
+	case CNIAdd:
+		return fmt.Sprintf("%s µs, the slowest %s", number(s.Median), number(s.Tail))
 	case Soak:
 		return fmt.Sprintf("%s MiB after %d cycles", number(peakResident(s)), len(s.Resident))
 	}
@@ -110,6 +112,8 @@ func (r Results) workloadTable(w Workload) table {
 		}, shares...)
 	case Idle:
 		columns = []column{spread("% of a core", bridgeShare), median("Resident MiB", peakResident), median("Pinned MiB", pinned)}
+	case CNIAdd:
+		columns = []column{spread("Median µs", medianTrip), ratio(Kernel, medianTrip), spread("Slowest µs", tailTrip)}
 	case Soak:
 		columns = []column{
 			median("Seconds", func(s Sample) float64 { return s.Seconds }),

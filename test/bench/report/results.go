@@ -26,6 +26,8 @@ const (
 	RoundTrip Kind = "round-trip"
 	Idle      Kind = "idle"
 	Soak      Kind = "soak"
+	// CNIAdd is the time for a plugin to give a pod its link. Tail is the slowest.
+	CNIAdd Kind = "cni-add"
 )
 
 // Workload names a row of the benchmark.

@@ -60,6 +60,9 @@ func (r Results) targets() (all []target) {
 		add(name, target{"rate over testpmd's", overPeer(name, Rate), 1, true, "×"})
 	}
 	add("rtt", target{"median over testpmd's", overPeer("rtt", medianTrip), 1, false, "×"})
+	add("cni-add", target{"median over macvlan's", func(r Results, contender string) series {
+		return r.series("cni-add", contender, medianTrip).over(r.series("cni-add", Kernel, medianTrip))
+	}, 2, false, "×"})
 	add("idle", target{"share of a core", own("idle", bridgeShare), 0.5, false, "%"})
 	add("soak", target{"resident memory", own("soak", peakResident), 30, false, " MiB"})
 	add("soak", target{"pinned memory", own("soak", pinned), 8, false, " MiB"})

@@ -1,0 +1,114 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/invoke"
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/internal/control"
+	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/test/bench/report"
+)
+
+// podsPerSample is how many pods are added, one after another, for one median.
+const podsPerSample = 20
+
+// stockPlugins are where Debian, Fedora and Kubernetes keep the reference plugins.
+var stockPlugins = []string{"/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"}
+
+// timeCNIAdd times a plugin's whole process, host-local included, on a card of
+// its own. The pods get only IPv4, since for IPv6 macvlan waits a second or two
+// for duplicate address detection.
+func (o options) timeCNIAdd(ctx context.Context, c contender) (_ report.Sample, err error) {
+	l, err := lab.Start(lab.Options{Executable: o.mlx5sim})
+	if err != nil {
+		return report.Sample{}, err
+	}
+	defer func() {
+		violations, takeErr := l.TakeViolations()
+		if len(violations) > 0 {
+			takeErr = fmt.Errorf("the simulated card saw a violation: %v", violations[0])
+		}
+		err = errors.Join(err, takeErr, l.Close())
+	}()
+	runDir := l.Host.File("/run/rdmatap")
+	plugin := o.plugin
+	if c.name == report.Kernel {
+		plugin, err = invoke.FindInPath("macvlan", stockPlugins)
+	} else {
+		var stop func()
+		stop, err = serveForPods(ctx, l, c.binary, runDir)
+		defer stop()
+	}
+	if err != nil {
+		return report.Sample{}, err
+	}
+	config := fmt.Sprintf(`{"cniVersion": "1.0.0", "name": "bench", "type": "plugin", "master": "mlx0", "runDir": %q,
+		"ipam": {"type": "host-local", "dataDir": %q, "subnet": "192.0.2.0/24", "rangeStart": "192.0.2.10", "routes": [{"dst": "0.0.0.0/0"}]}}`,
+		runDir, l.Host.File("/run/leases"))
+	var (
+		micros []float64
+		total  time.Duration
+	)
+	for pod := range podsPerSample {
+		took, err := addPod(ctx, l, plugin, config, pod)
+		if err != nil {
+			return report.Sample{}, err
+		}
+		micros, total = append(micros, float64(took.Microseconds())), total+took
+	}
+	return report.Sample{Seconds: total.Seconds(), Delivered: podsPerSample, Median: report.Quantile(micros, 0.5), Tail: report.Quantile(micros, 1)}, nil
+}
+
+// serveForPods starts the daemon. Call stop also after an error.
+func serveForPods(ctx context.Context, l *lab.Lab, binary, runDir string) (stop func(), err error) {
+	daemon := l.Host.Command(binary, "serve")
+	daemon.Env = append(daemon.Env, control.DirVariable+"=/run/rdmatap")
+	err = daemon.Start()
+	if err != nil {
+		return func() {}, err
+	}
+	stop = func() {
+		_ = daemon.Process.Signal(unix.SIGTERM)
+		_ = daemon.Wait()
+	}
+	for deadline := time.Now().Add(20 * time.Second); ; time.Sleep(10 * time.Millisecond) {
+		err = control.Dir(runDir).Ping(ctx)
+		if err == nil || ctx.Err() != nil || time.Now().After(deadline) {
+			return stop, err
+		}
+	}
+}
+
+// addPod returns how long ADD took, and fails unless the pod's first ping is answered.
+func addPod(ctx context.Context, l *lab.Lab, plugin, config string, number int) (took time.Duration, err error) {
+	pod, err := l.NewNamespace()
+	if err != nil {
+		return 0, err
+	}
+	// Started from a thread in the namespace, the plugin needs no launcher that would be timed too.
+	err = l.Host.Do(func() error {
+		cmd := exec.CommandContext(ctx, plugin)
+		cmd.Stdin = strings.NewReader(config)
+		cmd.Env = append(os.Environ(), "CNI_COMMAND=ADD", fmt.Sprint("CNI_CONTAINERID=pod", number), "CNI_NETNS="+pod.Path(),
+			"CNI_IFNAME=net1", "CNI_PATH="+strings.Join(stockPlugins, ":"))
+		start := time.Now()
+		output, err := cmd.CombinedOutput()
+		took = time.Since(start)
+		if err != nil {
+			return fmt.Errorf("ADD of %s: %w: %s", plugin, err, output)
+		}
+		return nil
+	})
+	if err == nil {
+		_, err = pod.Run("ping", "-n", "-c", "1", "-W", "10", lab.FarIP)
+	}
+	return took, err
+}
