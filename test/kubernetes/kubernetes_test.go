@@ -1,0 +1,198 @@
+//go:build kubernetes
+
+package kubernetes
+
+import (
+	"encoding/json"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/test/rig"
+)
+
+const (
+	daemonLabel = "app.kubernetes.io/name=rdmatap"
+	// nodeIP is the node's address on the card.
+	nodeIP = "192.0.2.3"
+	// Pod b asks for these.
+	macOfB, addressOfB = "02:00:00:00:00:0b", "192.0.2.150"
+)
+
+// The steps share one cluster, since a node takes minutes to start.
+func TestKubernetes(t *testing.T) {
+	c := newCluster(t)
+	c.makeDisk()
+	c.boot()
+	c.kubectl("apply -f", checkout+"/deploy/rdmatap.yaml")
+	c.await("the DaemonSet", func() bool { return len(c.readyDaemons()) == 1 })
+	c.kubectl("apply -f testdata/pods.yaml")
+	c.awaitPods(0)
+	c.checkPods()
+	c.checkPrivileges()
+
+	t.Log("a rolling update under traffic")
+	c.updateUnderTraffic()
+
+	t.Log("a power cut")
+	c.cutPower()
+	c.boot()
+	c.awaitPods(1)
+	c.checkPods()
+
+	t.Log("the pods are deleted, after their network")
+	c.kubectl("delete network-attachment-definition rdmatap")
+	c.kubectl("delete -f testdata/pods.yaml")
+	c.await("the leases to be freed", func() bool { return len(c.leases()) == 0 })
+	if nics := c.nics(); len(nics) > 0 {
+		t.Errorf("NICs are left: %+v", nics)
+	}
+	c.shutDown()
+}
+
+// readyDaemons returns the names of the DaemonSet's pods that are ready.
+func (c *cluster) readyDaemons() (names []string) {
+	for line := range strings.Lines(c.kubectl("get pods -n kube-system --no-headers -l", daemonLabel)) {
+		if fields := strings.Fields(line); fields[1] == "1/1" {
+			names = append(names, fields[0])
+		}
+	}
+	return names
+}
+
+// awaitPods waits until both pods are ready, after that many restarts.
+func (c *cluster) awaitPods(restarts int) {
+	c.t.Helper()
+	c.await("the pods", func() bool {
+		states := c.kubectl("get pods -o", "jsonpath={range .items[*].status.containerStatuses[0]}{.ready}:{.restartCount} {end}")
+		return strings.Count(states, "true:"+strconv.Itoa(restarts)) == 2
+	})
+}
+
+// addressOf is what Multus reports of a pod's second network.
+func (c *cluster) addressOf(pod string) string {
+	var networks []struct{ IPs []string }
+	status := c.kubectl("get pod "+pod+" -o", `jsonpath={.metadata.annotations.k8s\.v1\.cni\.cncf\.io/network-status}`)
+	if json.Unmarshal([]byte(status), &networks) != nil || len(networks) != 2 || len(networks[1].IPs) != 1 {
+		c.t.Fatalf("pod %s has the networks %s", pod, status)
+	}
+	return networks[1].IPs[0]
+}
+
+type nic struct {
+	MAC, Link  string
+	MaxRateOut uint64 `json:"max_rate_out"`
+	Problems   []string
+	Owner      struct {
+		Pod       string `json:"pod_name"`
+		Namespace string `json:"pod_namespace"`
+	}
+}
+
+func (c *cluster) nics() (nics []nic) {
+	c.Must(json.Unmarshal([]byte(c.kubectl("exec -n kube-system daemonset/rdmatap -c serve -- rdmatap show --json")), &nics))
+	slices.SortFunc(nics, func(a, b nic) int { return strings.Compare(a.Owner.Pod, b.Owner.Pod) })
+	return nics
+}
+
+func (c *cluster) leases() []string {
+	return strings.Fields(c.node.run("ls /node/var/lib/cni/networks/rdmatap | sed -n '/^192/p'"))
+}
+
+func (c *cluster) checkPods() {
+	addressOfA := c.addressOf("a")
+	for pod, peer := range map[string]string{"a": addressOfB, "b": addressOfA} {
+		for _, address := range []string{peer, nodeIP, lab.FarIP} {
+			c.kubectl("exec " + pod + " -- busybox ping -c 1 -W 30 -I net1 " + address)
+		}
+		c.node.run("mlx5sim far ping -c 1 -W 30 " + peer)
+	}
+	if leases := c.leases(); !slices.Equal(leases, []string{addressOfA, addressOfB}) {
+		c.t.Errorf("the leases are %v, and the pods have %s and %s", leases, addressOfA, addressOfB)
+	}
+	nics := c.nics()
+	if len(nics) != 2 || nics[0].MAC == macOfB || nics[1].MAC != macOfB || nics[1].MaxRateOut != 20e6 {
+		c.t.Fatalf("the NICs are %+v", nics)
+	}
+	for i, pod := range []string{"a", "b"} {
+		if n := nics[i]; n.Owner.Pod != pod || n.Owner.Namespace != "default" || n.Link != "net1" || len(n.Problems) > 0 {
+			c.t.Errorf("the NIC of %s is %+v", pod, n)
+		}
+	}
+}
+
+// processOf finds a process of the node by the start of its command line.
+const processOf = `processOf() { for p in /proc/[0-9]*; do case $(tr '\0' ' ' 2>/dev/null <$p/cmdline) in "$1"*) echo ${p#/proc/} ;; esac; done; }; `
+
+func (c *cluster) checkPrivileges() {
+	// These are CAP_NET_BROADCAST, CAP_NET_ADMIN, CAP_NET_RAW, CAP_IPC_LOCK and CAP_SYS_ADMIN.
+	if held := c.node.run(processOf + `grep CapPrm /proc/$(processOf "rdmatap serve")/status`); !strings.HasSuffix(held, "0000000000207800") {
+		c.t.Errorf("the daemon has %s", held)
+	}
+}
+
+// updateUnderTraffic holds the update while both pods exist, and has the kubelet
+// restart the old one.
+func (c *cluster) updateUnderTraffic() {
+	pings := map[string]*rig.Process{}
+	for pod, address := range map[string]string{"a": lab.FarIP, "b": c.addressOf("a")} {
+		pings[address] = c.Spawn(c.command("exec", pod, "--", "busybox", "ping", "-i", "0.02", address))
+		c.await("answers from "+address, func() bool { return len(answered(pings[address])) > 0 })
+	}
+	old := c.readyDaemons()[0]
+	oldSupervisor := c.node.run(processOf + `processOf "rdmatap-cni supervise"`)
+	c.kubectl("patch -n kube-system daemonset/rdmatap -p", `{"spec": {"minReadySeconds": 3600}}`)
+	c.kubectl("rollout restart -n kube-system daemonset/rdmatap")
+	c.await("the new pod", func() bool {
+		return slices.ContainsFunc(c.readyDaemons(), func(name string) bool { return name != old })
+	})
+	var daemon string
+	c.await("the old daemon to exit", func() bool {
+		daemon = c.node.run(processOf + `processOf "rdmatap serve"`)
+		return len(strings.Fields(daemon)) == 1
+	})
+
+	// An old pod that is not ready is deleted, so the controller has to pause.
+	c.controllers.Signal(syscall.SIGSTOP)
+	c.node.run("kill -KILL " + oldSupervisor)
+	c.await("the old pod to restart and stand by", func() bool {
+		restarts := c.kubectl("get pod -n kube-system "+old+" -o", "jsonpath={.status.containerStatuses[0].restartCount}")
+		log, _ := c.command("logs", "-n", "kube-system", old, "-c", "serve").Output()
+		return restarts == "1" && strings.Contains(string(log), "standing by")
+	})
+	c.controllers.Signal(syscall.SIGCONT)
+	c.kubectl("patch -n kube-system daemonset/rdmatap -p", `{"spec": {"minReadySeconds": 0}}`)
+	c.await("the old pod to go", func() bool { return !strings.Contains(c.kubectl("get pods -n kube-system"), old) })
+	if now := c.node.run(processOf + `processOf "rdmatap serve"`); now != daemon {
+		c.t.Errorf("process %s had the NICs, and now %s has", daemon, now)
+	}
+
+	for address, ping := range pings {
+		// Requests are numbered from 0. These were sent during the update.
+		count := slices.Max(answered(ping)) + 50
+		c.await("later answers from "+address, func() bool { return slices.Max(answered(ping)) > count+50 })
+		ping.Kill()
+		numbers := slices.DeleteFunc(answered(ping), func(number int) bool { return number >= count })
+		slices.Sort(numbers)
+		all, distinct := len(numbers), len(slices.Compact(numbers))
+		c.t.Logf("%d pings to %s: %d lost, %d doubled", count, address, count-distinct, all-distinct)
+		if distinct != count {
+			c.t.Error("the update lost frames")
+		}
+	}
+}
+
+var pingAnswer = regexp.MustCompile(`seq=(\d+) `)
+
+// answered returns the number of each answer that a ping has printed.
+func answered(ping *rig.Process) (numbers []int) {
+	for _, match := range pingAnswer.FindAllStringSubmatch(ping.Output(), -1) {
+		number, _ := strconv.Atoi(match[1])
+		numbers = append(numbers, number)
+	}
+	return numbers
+}
