@@ -67,3 +67,24 @@ func TestAddressesBeyondTheListAreDropped(t *testing.T) {
 		t.Errorf("the client got %x, and the port has %+v", got, sim.Counters().Port)
 	}
 }
+
+func TestPortAllowsOneTagBeyondItsMTU(t *testing.T) {
+	const headers, longest = 54, 1500 + 14 + 4
+	sim := quietLab(t, control.Config{})
+	sim.Run(sim.Far, "ip", "link", "set", control.FarLink, "mtu", "1600")
+	p, wire := startProbe(t, sim, 0), sim.Wire()
+	p.listen(clientMAC)
+	for _, size := range []int{longest + 1, longest} {
+		p.send(tcpFrame(control.FarMAC, size-headers))
+		sim.Must(wire.Send(tcpFrame(clientMAC, size-headers)))
+	}
+	if got := p.receive(); len(got) != longest {
+		t.Errorf("a frame of %d bytes came in", len(got))
+	}
+	if c := sim.Counters().Port; c.ToWire != 1 || c.DroppedOversize != 2 {
+		t.Errorf("the port has %+v", c)
+	}
+	if got := sim.TakeViolations(); len(got) != 1 || got[0].Kind != control.OversizeSend {
+		t.Errorf("the violations are %v", got)
+	}
+}

@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	// frameOverhead is what a port accepts beyond its MTU.
-	frameOverhead = 22
+	// frameOverhead is what a port accepts beyond its MTU: the header and one tag.
+	// MLX5E_ETH_HARD_MTU in Linux adds the FCS, which the frames here lack.
+	frameOverhead = packet.EthernetHeader + packet.TagBytes
 	// MaxFrame is the size of the largest frame that a link can carry.
 	MaxFrame = 1<<16 + frameOverhead
 	// tagAt is where a frame's VLAN tag starts.

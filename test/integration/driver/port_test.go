@@ -226,7 +226,8 @@ func (p *port) whileStopped(do func()) {
 	do()
 }
 
-// allowTags lets the far end send two tags on top of a full frame.
+// allowTags lets the far end send two tags on top of a full frame. The port takes
+// the second only if its PortMTU has room for it.
 func (p *port) allowTags(mtu int) {
 	p.t.Helper()
 	p.IP(p.Far, fmt.Sprintf("link set %s mtu %d", control.FarLink, mtu+8))

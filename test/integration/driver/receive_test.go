@@ -83,7 +83,7 @@ func TestIndicesPassSixteenBits(t *testing.T) {
 func TestJumboFrames(t *testing.T) {
 	t.Parallel()
 	forEach(t, allLayouts, func(t *testing.T, l layout) {
-		p := newPort(t, rig.Options{MTU: jumboMTU}, l.with(smallRing...)...)
+		p := newPort(t, rig.Options{MTU: jumboMTU, Card: control.Config{PortMTU: jumboMTU + 4}}, l.with(smallRing...)...)
 		var lengths []int
 		for edge := 1024; edge < jumboFrame; edge += 1024 {
 			lengths = append(lengths, edge-1, edge, edge+1)
@@ -129,7 +129,7 @@ func TestMaxPktlenDropsLongerFramesAndGoesOn(t *testing.T) {
 func TestKeepFCSLeavesItOnAndMergesNothing(t *testing.T) {
 	t.Parallel()
 	forEach(t, eachReceiver, func(t *testing.T, l layout) {
-		p := quietPort(t, control.Config{}, l.with("--queues", "1", "--keep-fcs")...)
+		p := quietPort(t, control.Config{PortMTU: 1500 + 4}, l.with("--queues", "1", "--keep-fcs")...)
 		p.allowTags(1500)
 		frames := slices.Concat(
 			flow{}.segments(text(0, 8000), 1000),

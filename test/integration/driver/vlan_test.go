@@ -21,8 +21,8 @@ func TestTagsPassUntouched(t *testing.T) {
 		o := p.offloader()
 		for name, tags := range tagStacks {
 			t.Log(name)
-			p.carry(p.wire, p.tap, tagged(tags, probesIn(60, 61, fullFrame)...)...)
 			// A second tag counts against the MTU. The segments below are full.
+			p.carry(p.wire, p.tap, tagged(tags, probesIn(60, 61, fullFrame-4*(len(tags)-1))...)...)
 			// Linux picks the queue of such a frame by its payload, so the order is open.
 			p.spread(p.tap, p.wire, tagged(tags, probesOut(60, 61, fullFrame-8)...)...)
 
@@ -85,5 +85,17 @@ func TestAccessPort(t *testing.T) {
 		used(t, "frames hashed by port", c.Receive.HashedPorts, true)
 		used(t, "checksum requests", c.Send.ChecksumRequests, true)
 		used(t, "LSO requests", c.Send.LSORequests, l.direct)
+	})
+}
+
+func TestFullFrameWithTwoTagsIsTooLong(t *testing.T) {
+	t.Parallel()
+	own, inner := customerTag(100), customerTag(20)
+	forEach(t, eachReceiver, func(t *testing.T, l layout) {
+		p := quietPort(t, control.Config{}, l.with("--queues", "1", "--vlan", "100")...)
+		frames := probesOut(fullFrame, fullFrame-3, fullFrame-4)
+		p.Send(p.tap, tagged([]tag{inner}, frames...)...)
+		p.expect(p.wire, tagged([]tag{own, inner}, frames[2])...)
+		p.Eventually("two frames to count as too long", func() bool { return p.daemon.Stats().Tx().Drops["too_long"] == 2 })
 	})
 }
