@@ -41,6 +41,10 @@ func (l Location) Refresh() (Location, error) {
 	return m.refresh(l)
 }
 
+// Renamed reports whether the verbs device has got another name than Device,
+// which no netlink event about its interface tells. It reads one small file.
+func (l Location) Renamed() bool { return l.device.Renamed().Name != l.device.Name }
+
 // Check says why the port would now miss some of its interface's frames, as when
 // a bond has got a member that the card does not serve. For an interface that
 // neither is nor has a master, it costs one netlink query.

@@ -13,7 +13,9 @@ import (
 	"github.com/rdmatap/rdmatap/bridge"
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/instance/store"
+	"github.com/rdmatap/rdmatap/internal/linkmon"
 	"github.com/rdmatap/rdmatap/internal/tap"
+	"github.com/rdmatap/rdmatap/internal/tapns"
 )
 
 // succession is the new process's side of one hand-over.
@@ -180,8 +182,9 @@ func (s *succession) open(offer nicOffer) error {
 		}
 	}
 	n, err := s.openOffered(offer, settings)
-	// Such a NIC moves no frames, so it loses none by being left to its record.
-	if s.settings == nil && (errors.Is(err, errNoPort) || errors.Is(err, tap.ErrGone)) {
+	// A NIC without its port or TAP moves no frames, so it loses none by being left
+	// to its record. One whose tenant keeps moving it must not hold up all others.
+	if s.settings == nil && (errors.Is(err, errNoPort) || errors.Is(err, tap.ErrGone) || errors.Is(err, linkmon.ErrUnsteady) || errors.Is(err, tapns.ErrDying)) {
 		return nil
 	} else if err != nil {
 		return err

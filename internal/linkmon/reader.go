@@ -19,7 +19,8 @@ const (
 	maxEntries = 16384
 )
 
-var errUnsteady = fmt.Errorf("it keeps moving or changing its name: %w", unix.EAGAIN)
+// ErrUnsteady means that a link could not be read for being changed all the time.
+var ErrUnsteady = fmt.Errorf("it keeps moving or changing its name: %w", unix.EAGAIN)
 
 // A reader takes one reading of a link.
 type reader struct {
@@ -34,7 +35,7 @@ func (r *reader) read() (State, error) {
 	}
 	for attempt := 1; ; attempt++ {
 		now, err := r.readLocated(attempt == attempts)
-		if !errors.Is(err, errUnsteady) || attempt == attempts {
+		if !errors.Is(err, ErrUnsteady) || attempt == attempts {
 			return now, err
 		}
 	}
@@ -76,7 +77,7 @@ func (r *reader) readLocated(lastResort bool) (State, error) {
 		now, peer, err = r.readForeign(place, query)
 	}
 	if errors.Is(err, unix.ENODEV) {
-		return State{}, errUnsteady
+		return State{}, ErrUnsteady
 	} else if err != nil {
 		return State{}, err
 	}
@@ -84,16 +85,16 @@ func (r *reader) readLocated(lastResort bool) (State, error) {
 
 	placeAfter, idAfter, nameAfter, err := r.locate()
 	if err != nil {
-		return State{}, errUnsteady
+		return State{}, ErrUnsteady
 	}
 	_ = placeAfter.Close()
 	if idAfter != id || query.Index == 0 && nameAfter != now.Name {
-		return State{}, errUnsteady
+		return State{}, ErrUnsteady
 	}
 	// Events from the new address were not delivered during this reading.
 	if r.link.moveTo(address{peer, now.Index}) {
 		r.previous = now
-		return State{}, errUnsteady
+		return State{}, ErrUnsteady
 	}
 	return now, nil
 }

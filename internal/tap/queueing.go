@@ -59,26 +59,12 @@ func listQdiscs(link netlink.Link) ([]netlink.Qdisc, error) {
 	return rtnl.Consistent(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(link) })
 }
 
-// rootQdisc returns zeros for a link that has none yet.
-func rootQdisc(link netlink.Link) (netlink.QdiscAttrs, error) {
-	qdiscs, err := listQdiscs(link)
-	for _, qdisc := range qdiscs {
-		if qdisc.Attrs().Parent == netlink.HANDLE_ROOT {
-			return *qdisc.Attrs(), nil
-		}
-	}
-	return netlink.QdiscAttrs{}, err
-}
-
 // QdiscDrops counts the frames dropped before they reached a queue, which
 // tx_dropped leaves out. With back-pressure, that is where overload shows. The
 // count restarts when the TAP moves.
 func (d *Device) QdiscDrops() (drops uint64, err error) {
-	err = d.configure(func(_ *rtnl.Conn, link netlink.Link) error {
-		root, err := rootQdisc(link)
-		if root.Statistics != nil && root.Statistics.Queue != nil {
-			drops = uint64(root.Statistics.Queue.Drops)
-		}
+	err = d.configure(func(conn *rtnl.Conn, link netlink.Link) (err error) {
+		drops, err = conn.RootQdiscDrops(link.Attrs().Index)
 		return err
 	})
 	return drops, err

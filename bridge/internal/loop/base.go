@@ -3,6 +3,7 @@ package loop
 import (
 	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/policy"
 	"github.com/rdmatap/rdmatap/bridge/internal/pump"
@@ -52,6 +53,16 @@ func (p *port) repairBase() error {
 		return p.err
 	}
 	err := p.replaceBase(p.baseConfig)
+	if errors.Is(err, syscall.ENOMEM) && errors.Is(p.err, syscall.ENOMEM) && state.State == policy.QueuesFailed {
+		// The memlock limit has no room for a second base. This one's device context
+		// and memory go only with its branches, so all are made anew.
+		for _, n := range p.nics {
+			n.dropQueues(toNobody)
+		}
+		p.loop.retire(p.base, toNobody, p.noteStuck)
+		p.base = nil
+		err = p.replaceBase(p.baseConfig)
+	}
 	if err != nil {
 		p.rebuilding.later(p.wake)
 	}
@@ -91,15 +102,33 @@ func (p *port) replaceBase(config mlx5.Config) error {
 	return err
 }
 
-// fitBase makes sure that a group's port has a base that suits all its NICs.
-// Their send rings are shared, so those are as long as any NIC asks, and driven
-// through libibverbs only if all ask for that.
-func (p *port) fitBase() error {
+// makeQueues gives a NIC queues for its present settings, on a base that suits
+// them. After an error the NIC's queues and the port's settings are as before.
+func (n *NIC) makeQueues(filter mlx5.Filter) error {
+	p := n.port
+	former, formerConfig := p.base, p.baseConfig
+	if err := p.fitBase(n); err != nil {
+		return err
+	}
+	err := n.replaceQueues(policy.MaxFrame(n.config.Port.MaxFrame, p.parentLink.MTU), filter)
+	if err != nil && n.loop.shared() && former != nil && p.baseConfig != formerConfig {
+		err = errors.Join(err, p.replaceBase(formerConfig))
+	}
+	return err
+}
+
+// fitBase makes sure that a group's port has a base that suits one NIC and those
+// that run. Their send rings are shared, so those are as long as any NIC asks,
+// and driven through libibverbs only if all ask for that.
+func (p *port) fitBase(asking *NIC) error {
 	if !p.loop.shared() {
 		return nil
 	}
 	wanted := mlx5.Config{Mode: mlx5.ModeVerbs, NoLoopback: true}
 	for _, n := range p.nics {
+		if n != asking && n.phase == opening && n.queues == nil {
+			continue // it may yet be refused
+		}
 		if n.config.Port.Mode != mlx5.ModeVerbs {
 			wanted.Mode = mlx5.ModeAuto
 		}

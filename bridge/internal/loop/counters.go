@@ -37,8 +37,8 @@ type counters struct {
 	// earlier is what a predecessor had counted, and inherited the same for each of its queues.
 	earlier   Stats
 	inherited []*pump.Counters
-	// cardDropsBefore is the port's count when the NIC joined it.
-	cardDropsBefore uint64
+	// These are the readings from which the NIC's own share counts.
+	cardDropsBefore, tapDroppedBefore uint64
 
 	// tapMu is held during readings, which are slow.
 	tapMu       sync.Mutex
@@ -74,9 +74,12 @@ func (c *counters) use(queues []pump.Queue) {
 // Carry makes the counters go on from a predecessor's. A later call replaces the reading.
 func (n *NIC) Carry(earlier Stats) {
 	c := &n.counters
+	// Until now both have seen the same drops of the card and of the kernel.
+	cardDrops, _ := n.port.cardDrops.read()
+	tapDropped := c.tapDropped(n)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.earlier = earlier
+	c.earlier, c.cardDropsBefore, c.tapDroppedBefore = earlier, cardDrops, tapDropped
 	for i, queue := range earlier.Queues {
 		if i == len(c.inherited) {
 			c.inherited = append(c.inherited, new(pump.Counters))
@@ -111,8 +114,8 @@ func (n *NIC) Stats() Stats {
 	stats := Stats{
 		Queues:      make([]QueueStats, len(c.queues)),
 		Recoveries:  c.earlier.Recoveries,
-		OutOfBuffer: c.earlier.OutOfBuffer + cardDrops - c.cardDropsBefore, OutOfBufferUnknown: !known,
-		TAPDropped: c.earlier.TAPDropped + tapDropped,
+		OutOfBuffer: c.earlier.OutOfBuffer + cardDrops - min(c.cardDropsBefore, cardDrops), OutOfBufferUnknown: !known,
+		TAPDropped: c.earlier.TAPDropped + tapDropped - min(c.tapDroppedBefore, tapDropped),
 	}
 	stats.Recoveries.Rebuilds += c.rebuilds.Load()
 	stats.Recoveries.Reopens += c.reopens.Load()

@@ -64,8 +64,9 @@ func (n *NIC) releaseAll(why ending) error {
 			return nil
 		}
 		for _, r := range n.readers {
-			r.thread.Do(r.Flush)
+			r.thread.Remove(r.Reader, r.Flush)
 		}
+		n.readers = nil
 		destroyed = n.dropQueues(handOver(why == replaced))
 		return n.leavePort()
 	})}

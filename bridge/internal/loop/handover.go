@@ -72,7 +72,6 @@ func (n *NIC) inherit(from *Record) {
 		n.inherited = from.Claimed
 	}
 	n.persistent = n.config.Persist || !n.tap.Ours()
-	n.counters.tapDropped(n) // drops so far are in the predecessor's counters
 }
 
 // Commit puts a joining NIC in charge of its TAP, and gives that the settings

@@ -106,7 +106,10 @@ func (l *Loop) run() {
 			tick.Reset(linkmon.UntilPoll())
 		case <-l.stop:
 			for _, p := range slices.Clone(l.ports) {
-				p.close()
+				// The process may exit next, with frames still in the send rings.
+				if destroyed := p.close(); destroyed != nil {
+					<-destroyed
+				}
 			}
 			return
 		}

@@ -68,6 +68,8 @@ type NIC struct {
 	pump     *pump.NIC
 	// firstWorker is the shared worker that has the first queue.
 	firstWorker int
+	// defaultQueues, unless 0, stands in for the driver's default, which the TAP cannot match.
+	defaultQueues int
 
 	due bool // guarded by the loop's mutex
 	// touched is set when the TAP may have been changed, though it may look the same.

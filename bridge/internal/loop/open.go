@@ -209,6 +209,9 @@ func (n *NIC) pin(mac mlx5.MAC, from *Record) error {
 	}
 	if holder := p.claims[mac]; holder != nil && holder != n {
 		holder.converge() // a container's NIC gives way
+		if p.state != portAttached {
+			return errLostAtStart
+		}
 	}
 	return n.claim(mac)
 }
@@ -220,15 +223,12 @@ func (n *NIC) makeFirstQueues(from *Record) error {
 	}
 	n.maxFrame = policy.MaxFrame(n.config.Port.MaxFrame, p.parentLink.MTU)
 	n.configurePump()
-	if err := p.fitBase(); err != nil {
-		return err
-	}
 	// The first round steers a joining NIC, whose TAP may have any address.
 	var filter mlx5.Filter
 	if from == nil {
 		filter = mlx5.Filter{Unicast: []mlx5.MAC{n.pinned}, Multicast: true}
 	}
-	if err := n.replaceQueues(n.maxFrame, filter); err != nil {
+	if err := n.makeQueues(filter); err != nil {
 		return err
 	}
 	for _, fallback := range n.fallbacks() {
@@ -241,10 +241,10 @@ func (n *NIC) makeFirstQueues(from *Record) error {
 func (n *NIC) begin(phase phase) error {
 	n.phase = phase
 	n.touched.Store(true)
-	if err := n.readTAP(); err != nil {
-		return err
-	}
 	if phase == running {
+		if err := n.readTAP(); err != nil {
+			return err
+		}
 		n.mtu = policy.MTU{Wanted: n.link.MTU}
 		n.persistent = n.config.Persist || !n.tap.Created()
 	}

@@ -153,10 +153,11 @@ func (p *port) lose(why error) {
 	p.wake()
 }
 
-// detach gives up the base and all that is held on the parent.
-func (p *port) detach() {
+// detach gives up the base and all that is held on the parent. The result, which
+// is nil if there was no base, is ready once that has been destroyed.
+func (p *port) detach() (destroyed <-chan error) {
 	if p.base != nil {
-		p.loop.retire(p.base, toNobody, p.noteStuck)
+		destroyed = p.loop.retire(p.base, toNobody, p.noteStuck)
 		p.base = nil
 	}
 	if p.parent != nil {
@@ -167,14 +168,16 @@ func (p *port) detach() {
 	p.siblings.Set(nil)
 	p.conflicts, p.link, p.linkKnown, p.followed = nil, mlx5.Link{}, false, false
 	p.rebuilding.reset()
+	return destroyed
 }
 
-func (p *port) close() {
+func (p *port) close() (destroyed <-chan error) {
 	p.state = portClosed
-	p.detach()
+	destroyed = p.detach()
 	p.finding.reset()
 	p.again.reset()
 	p.loop.ports = slices.DeleteFunc(p.loop.ports, func(other *port) bool { return other == p })
+	return destroyed
 }
 
 func (p *port) noteStuck(err error) {
@@ -259,7 +262,8 @@ func (p *port) observe() error {
 	}
 	joined := link.Master != p.parentLink.Master
 	p.seeParent(link)
-	if joined || p.refused != nil { // its master may be a bond
+	// Its master may be a bond. udev renames a new device a moment after it appears.
+	if joined || p.refused != nil || p.location.Renamed() {
 		p.refused = p.refresh()
 		if errors.Is(p.refused, mlx5.ErrGone) {
 			return p.refused

@@ -1,6 +1,7 @@
 package loop
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -57,7 +58,7 @@ func (n *NIC) replaceQueues(maxFrame int, filter mlx5.Filter) error {
 // openQueues makes a base with workers of its own or, in a group, a branch.
 func (n *NIC) openQueues(maxFrame int) (*queueSet, error) {
 	p, config := n.port, n.config.Port
-	config.MaxFrame = maxFrame
+	config.MaxFrame, config.Queues = maxFrame, cmp.Or(config.Queues, n.defaultQueues)
 	if n.loop.shared() {
 		if p.base == nil || p.base.failed {
 			return nil, errNoBase

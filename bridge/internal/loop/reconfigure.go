@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/rdmatap/rdmatap/bridge/internal/policy"
 	"github.com/rdmatap/rdmatap/internal/setting"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
@@ -98,10 +97,7 @@ func (n *NIC) changeQueues(port mlx5.Config, workers Workers) error {
 	}
 	oldPort, oldWorkers, oldQueues := n.config.Port, n.config.Workers, n.queues
 	n.config.Port, n.config.Workers = port, workers
-	err := n.port.fitBase()
-	if err == nil {
-		err = n.replaceQueues(policy.MaxFrame(port.MaxFrame, n.port.parentLink.MTU), n.installed)
-	}
+	err := n.makeQueues(n.installed)
 	if n.queues == oldQueues {
 		n.config.Port, n.config.Workers = oldPort, oldWorkers
 	}

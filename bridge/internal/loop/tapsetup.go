@@ -56,7 +56,7 @@ func (n *NIC) openTAP(location mlx5.Location, from *Record) (err error) {
 			return setting.Cure(err, setting.Queues, "1")
 		}
 		n.log.Info("using one queue: the TAP was made without multi_queue")
-		n.config.Port.Queues = got
+		n.defaultQueues = got
 	}
 	n.watch, err = n.loop.monitor.Follow(n.tap, detail(n.config.Trust), func() {
 		n.touched.Store(true)

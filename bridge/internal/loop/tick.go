@@ -35,7 +35,7 @@ func (l *Loop) tick() {
 			p.close()
 			continue
 		}
-		if l.ticks%slowTicks == 0 && (p.location.Bond || p.refused != nil || p.unfit != nil) {
+		if l.ticks%slowTicks == 0 && (p.location.Bond || p.refused != nil || p.unfit != nil) || p.state == portAttached && p.location.Renamed() {
 			p.wake()
 		}
 		received := false

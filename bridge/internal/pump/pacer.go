@@ -7,13 +7,19 @@ import (
 	"github.com/rdmatap/rdmatap/internal/offload"
 )
 
-// maxFrameTime is the longest that one read may take at a NIC's rate. At
-// 1 Mbit/s, a frame of 64 KiB would leave at once and be followed by half a
-// second of silence.
-const maxFrameTime = 5 * time.Millisecond
+const (
+	// maxFrameTime is the longest that one read may take at a NIC's rate. At
+	// 1 Mbit/s, a frame of 64 KiB would leave at once and be followed by half a
+	// second of silence.
+	maxFrameTime = 5 * time.Millisecond
+	// maxSegments is the most that one read may turn into on a shared worker. It
+	// is a full frame at the smallest usual MSS; a tenant can ask for 65,000.
+	maxSegments = 128
+)
 
-// Pacer reads one queue of a TAP, and gives out a frame that is too long for
-// the NIC's rate one segment at a time. The zero value is ready for use.
+// Pacer reads one queue of a TAP. It gives out a frame one segment at a time if
+// that is too long for the NIC's rate, or too much work for one step of a shared
+// worker. The zero value is ready for use.
 type Pacer struct {
 	// These are made at the first such frame. The send ring's memory is shared,
 	// so the frame cannot wait there.
@@ -24,10 +30,10 @@ type Pacer struct {
 func (p *Pacer) pending() bool { return p.cutter != nil && p.cutter.Pending() }
 
 // read is [TAP.Read].
-func (p *Pacer) read(from TAP, buffer []byte, settings *Settings) (int, syscall.Errno) {
+func (p *Pacer) read(from TAP, buffer []byte, settings *Settings, shared bool) (int, syscall.Errno) {
 	if !p.pending() {
 		n, errno := from.Read(buffer)
-		if settings.RateOut == 0 || errno != 0 || !p.hold(buffer[:n], settings) {
+		if settings.RateOut == 0 && !shared || errno != 0 || !p.hold(buffer[:n], settings, shared) {
 			return n, errno
 		}
 	}
@@ -40,17 +46,31 @@ func (p *Pacer) read(from TAP, buffer []byte, settings *Settings) (int, syscall.
 }
 
 // hold takes up what was read if it is to be spread out.
-func (p *Pacer) hold(read []byte, settings *Settings) bool {
-	if len(read) < offload.VirtioHeaderLen || len(read) == readSize || settings.RateOut.timeFor(len(read)) <= maxFrameTime {
+func (p *Pacer) hold(read []byte, settings *Settings, shared bool) bool {
+	if len(read) < offload.VirtioHeaderLen+ethernetHeader || len(read) == readSize {
 		return false
 	}
-	header := offload.VirtioHeader(read)
+	header, frame := (*offload.VirtioHeader)(read), read[offload.VirtioHeaderLen:]
 	if header.GSOType() == offload.GSONone {
+		return false
+	}
+	tooLong := settings.RateOut != 0 && settings.RateOut.timeFor(len(frame)) > maxFrameTime
+	// Each segment of a multicast may cost a write to every sibling.
+	tooDear := shared && (isMulticast(frame) || len(frame) > maxSegments*int(header.GSOSize()))
+	if !tooLong && !tooDear {
 		return false
 	}
 	if p.cutter == nil {
 		p.frame, p.cutter = make([]byte, readSize), offload.NewSegmenter(offload.Card{})
 	}
-	n := copy(p.frame, read[offload.VirtioHeaderLen:])
-	return p.cutter.Start(header, p.frame[:n], settings.MTU) == offload.Accepted
+	n := copy(p.frame, frame)
+	return p.cutter.Start(*header, p.frame[:n], settings.MTU) == offload.Accepted
+}
+
+// abandon forgets the rest of the frame, and returns how many segments that was.
+func (p *Pacer) abandon() (segments int) {
+	for ; p.pending(); segments++ {
+		p.cutter.Next()
+	}
+	return segments
 }

@@ -140,6 +140,24 @@ func TestABroadcastIsHeardOnceOnItsVLANAndNotByItsSender(t *testing.T) {
 	equalFrames(t, "the NIC without one", trunk.tap.written, plain(ownTagged), plain(farTagged), plain(far))
 }
 
+func TestNoFrameMakesOneStepLong(t *testing.T) {
+	for name, to := range map[string]mlx5.MAC{"the wire": farMAC, "a sibling": {2, 0, 0, 0, 0, 2}, "all": broadcast} {
+		p := newFakePort()
+		a, b := p.add(func(s *Settings) { s.Untrusted = true }), p.add(nil)
+		read := large(t, to, a.mac, 5)
+		(*offload.VirtioHeader)(read).SetGSOSize(1)
+		a.tap.waiting = [][]byte{read}
+		for done := 0; done < 5*mss; {
+			a.reader.Step()
+			now := max(len(p.card.sent), len(b.tap.written))
+			if now == done || now > done+maxSendBatch {
+				t.Fatalf("to %s: a step has taken %d segments to %d", name, done, now)
+			}
+			done = now
+		}
+	}
+}
+
 func TestAnUntrustedNICsFramesReachNoSiblingThatTheWireWouldNotGet(t *testing.T) {
 	p := newFakePort()
 	a, b := p.add(func(s *Settings) { s.Untrusted, s.VLAN = true, 7 }), p.add(nil)

@@ -71,11 +71,17 @@ func (r *Reader) Wake() bool { return r.stopped != tapGone }
 // Step reads one batch and sends it with one doorbell.
 func (r *Reader) Step() worker.Load { return r.step(false) }
 
-// Flush sends the rest of a frame that a rate limit was spreading out, if the
-// ring has room. It is for a TAP that another process is to read from now on.
+// Flush sends what has been read from the TAP, whatever the rate, and counts
+// what finds no room in time. It is the last call of a TAP's last reader.
 func (r *Reader) Flush() {
-	for r.pacer.pending() && r.step(true).Frames != 0 {
+	const limit = 20 * time.Millisecond // the worker's other tasks wait
+	holding := func() bool { return r.pacer.pending() || r.sender.owner == r && r.sender.holding() }
+	for start := time.Now(); holding() && !r.sender.hardware.broken && time.Since(start) < limit; {
+		if r.step(true).Frames == 0 {
+			time.Sleep(100 * time.Microsecond)
+		}
 	}
+	r.queue.Counters.tx.drops[DropRingReset].Add(uint64(r.pacer.abandon()))
 }
 
 func (r *Reader) step(flushing bool) (moved worker.Load) {
@@ -118,14 +124,14 @@ func (r *Reader) fillRing(flushing bool) (moved worker.Load, err error) {
 		case rate != 0 && !flushing && r.queue.NIC.out.lead(clock()) > 0:
 			r.stopped = rateReached
 			return moved, nil
-		case !r.sender.hasRoomFor(r):
+		case !flushing && !r.sender.hasRoomFor(r):
 			return moved, mlx5.ErrFull
 		}
 		buffer := r.sender.hardware.Card.Buffer(readSize)
 		if buffer == nil {
 			return moved, mlx5.ErrFull
 		}
-		n, errno := r.pacer.read(r.queue.TAP, buffer, r.settings)
+		n, errno := r.pacer.read(r.queue.TAP, buffer, r.settings, r.table != nil)
 		switch errno {
 		case 0:
 			// Copies to siblings count toward the batch, or broadcasts would make it long.
@@ -229,10 +235,7 @@ func (r *Reader) Park() time.Duration {
 	case r.stopped == ringFull && h.resting:
 		return time.Millisecond // the frames that wait in the receive ring would raise the interrupt at once
 	case r.stopped == ringFull:
-		asked, err := h.Card.Arm(true)
-		if err != nil {
-			h.fail(err)
-		} else if asked {
+		if h.arm(true) {
 			return 0
 		}
 		return pendingSleepLimit

@@ -56,6 +56,8 @@ type Hardware struct {
 	broken bool
 	// resting is set while a rate limit keeps the receive ring from being read.
 	resting bool
+	// justArmed is set from a request for an interrupt until the receive ring's next step.
+	justArmed bool
 	// resets counts those since the time beside it.
 	resets      int
 	resetsSince time.Time
@@ -67,6 +69,18 @@ func (h *Hardware) fail(err error) {
 		h.broken = true
 		h.Failed(fmt.Errorf("queue %d: %w", h.Index, err))
 	}
+}
+
+// arm asks for an interrupt at the next frame and, with sends, at the next
+// completed send. It reports whether it had to.
+func (h *Hardware) arm(sends bool) bool {
+	asked, err := h.Card.Arm(sends)
+	if err != nil {
+		h.fail(err)
+		return false
+	}
+	h.justArmed = h.justArmed || asked
+	return asked
 }
 
 // recover resets a ring that has stopped, and reports whether it runs again.

@@ -67,7 +67,7 @@ func (r *Ring) Step() worker.Load {
 	if h.broken || h.resting && clock() < r.restUntil {
 		return worker.Load{}
 	}
-	h.resting = false
+	h.resting, h.justArmed = false, false
 	batch := min(r.maxBatch, r.to.batch())
 	moved := r.receive(batch)
 
@@ -115,10 +115,7 @@ func (r *Ring) Park() time.Duration {
 	case h.resting:
 		return max(r.restUntil-clock(), 0)
 	}
-	asked, err := h.Card.Arm(false)
-	if err != nil {
-		h.fail(err)
-	} else if asked {
+	if h.arm(false) || h.justArmed {
 		return 0
 	}
 	return worker.UntilSignal

@@ -62,8 +62,8 @@ func TestARenamedDeviceIsFoundAndCounted(t *testing.T) {
 	}
 	s.Must(s.Control.RenameDevice("other0"))
 	count()
-	s.rebuild(control.SendCQError)
 	s.Eventually("the new name", func() bool { return s.status().Device == "other0" })
+	s.rebuild(control.SendCQError)
 
 	s.outage(func() {
 		s.Must(s.Control.KillFirmware())

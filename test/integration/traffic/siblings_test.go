@@ -199,6 +199,21 @@ func TestAddPastTheCardsLimitHarmsNoOtherNIC(t *testing.T) {
 	})
 }
 
+func TestSharedQueuesReturnWithoutRoomForASecondSet(t *testing.T) {
+	h := newHost(t, control.Config{MemlockLimit: 6 << 20})
+	all := []*tenant{h.add(), h.add()}
+	pinned := h.Counters().PinnedBytes
+	if result := h.CLI("set", all[0].name, "--tx-queue-size", "2048"); result.Code != 1 || h.Counters().PinnedBytes != pinned {
+		t.Fatalf("there is room for a second set, or a refusal has left one: %+v", result)
+	}
+	h.Ping(all[0].Namespace, lab.FarIP)
+	h.Must(h.Control.Inject(control.SendCQError))
+	for _, n := range all {
+		h.Eventually(n.name+" to be back", func() bool { return h.stats(n).Recoveries.Rebuilds == 1 && len(h.status(n).Problems) == 0 })
+		h.Ping(n.Namespace, lab.FarIP)
+	}
+}
+
 func TestAllNICsReturnAfterADeviceReset(t *testing.T) {
 	h := newHost(t, control.Config{})
 	all := []*tenant{h.add(), h.add("--queues", "2"), h.add("--trust", "off", "--mode", "ibv")}
