@@ -36,11 +36,11 @@ func (p *process) mappings(s span) []mapping {
 
 // mappingQuery is struct procmap_query in linux/fs.h.
 type mappingQuery struct {
-	size, queryFlags, address                  uint64
-	start, end, flags, pageSize, offset, inode uint64
-	_, _, nameSize, _                          uint32
-	name                                       *[unix.PathMax]byte
-	_                                          uint64
+	size, queryFlags, address           uint64
+	start, end, flags, _, offset, inode uint64
+	_, _, nameSize, _                   uint32
+	name                                *[unix.PathMax]byte
+	_                                   uint64
 }
 
 // queryMappings asks for the mappings one by one, at a cost that does not grow
