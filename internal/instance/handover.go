@@ -14,10 +14,12 @@ import (
 // A hand-over is these messages, after the new process has sent its request:
 //
 //	old: process, and a nic for each NIC
-//	new: progress, now and then while it makes its queues; then ready
+//	new: ready, once it has queues and rules
 //	old: retired, with the last counters
 //	new: committed
 //	old: done
+//
+// A side that is busy sends progress each second.
 //
 // Either side may send an error in place of its next message, and then the old
 // one goes on. The old one hangs up without a word only by dying, and then the

@@ -64,9 +64,10 @@ func (d *daemon) handOver(conn *control.Conn) (gone bool, err error) {
 	return true, nil
 }
 
-// offer sends all that the successor needs. The offers are the caller's to close.
-func (d *daemon) offer(successor partner) (nics []*nic, offers []nicOffer, err error) {
+// collectOffers describes each NIC that still runs.
+func (d *daemon) collectOffers(advance func()) (nics []*nic, offers []nicOffer, err error) {
 	for _, n := range d.all() {
+		advance()
 		handover, err := n.bridge.Offer()
 		if err != nil && d.group != nil && n.hasEnded() {
 			continue // The successor finds its record.
@@ -75,6 +76,18 @@ func (d *daemon) offer(successor partner) (nics []*nic, offers []nicOffer, err e
 		}
 		nics = append(nics, n)
 		offers = append(offers, nicOffer{Name: n.name, Record: n.snapshot(), Resumed: n.resumed, State: handover.State, files: handover.Files})
+	}
+	return nics, offers, nil
+}
+
+// offer sends all that the successor needs. The offers are the caller's to close.
+func (d *daemon) offer(successor partner) (nics []*nic, offers []nicOffer, err error) {
+	err = successor.reporting(func(advance func()) (err error) {
+		nics, offers, err = d.collectOffers(advance)
+		return err
+	})
+	if err != nil {
+		return nics, offers, err
 	}
 	process := processOffer{Version: handOverVersion, NICs: len(offers), Watchdog: d.manager.watchdog}
 	files := []*os.File{d.claim.Lock(), d.controlSocket}

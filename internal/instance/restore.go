@@ -27,7 +27,12 @@ type setback struct {
 	pause  time.Duration
 	// retry is zero for a record that cannot be read, which waiting does not cure.
 	retry time.Time
+	// logged is the reason that has been logged last.
+	logged string
 }
+
+// errOutOfReach is also what a namespace gives for a moment while it dies.
+var errOutOfReach = errors.New("name that with `ip netns attach`")
 
 // restoration is one look at the stored NICs that do not run.
 type restoration struct {
@@ -130,7 +135,7 @@ func (r *restoration) prepare(name string) (*nic, error) {
 	}
 	given, reachable := left.Setting()
 	if !reachable {
-		return nil, fmt.Errorf("its TAP is %s: name that with `ip netns attach`", left)
+		return nil, fmt.Errorf("its TAP is %s: %w", left, errOutOfReach)
 	}
 	if left.Is(record.Settings.Namespace) {
 		given = record.Settings.Namespace
@@ -175,11 +180,13 @@ func (d *daemon) setBack(name string, reason error, longest time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	last := d.waiting[name]
-	s := setback{reason: reason.Error(), pause: min(max(2*last.pause, firstPause), longest)}
+	s := setback{reason: reason.Error(), pause: min(max(2*last.pause, firstPause), longest), logged: last.logged}
 	if longest != 0 {
 		s.retry = time.Now().Add(s.pause)
 	}
-	if s.reason != last.reason {
+	mayBeDying := errors.Is(reason, errOutOfReach) && s.pause < longestPortPause
+	if s.reason != s.logged && !mayBeDying {
+		s.logged = s.reason
 		d.log.Warn("cannot bring a NIC back", zap.String("name", name), zap.Error(reason))
 	}
 	d.waiting[name] = s
