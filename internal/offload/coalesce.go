@@ -47,6 +47,9 @@ type Coalescer struct {
 	runs    []run // in the order of their first frames
 	flows   flowTable
 	latest  int // the run that the last two frames went to, or noRun
+	// outers has the outer layout of each run that is in a tunnel, at the run's index.
+	outers           []layout
+	sawUnknownTunnel bool
 
 	// What Packets returns points into these.
 	packets         []Packet
@@ -63,6 +66,7 @@ func NewCoalescer(maxFrames int) *Coalescer {
 		runs:    make([]run, 0, maxFrames),
 		flows:   newFlowTable(maxFrames),
 		latest:  noRun,
+		outers:  make([]layout, maxFrames),
 		packets: make([]Packet, 0, maxFrames),
 		pieces:  make([][]byte, 0, 2*maxFrames),
 		indices: make([]int, 0, maxFrames),
@@ -77,7 +81,7 @@ func (c *Coalescer) Reset(m Merging) {
 	c.merging = m
 	c.frames, c.runs = c.frames[:0], c.runs[:0]
 	c.flows.forget()
-	c.latest = noRun
+	c.latest, c.sawUnknownTunnel = noRun, false
 }
 
 // Add puts a frame in the batch. It must stay as it is until the packets are written.
@@ -111,11 +115,14 @@ func (c *Coalescer) Add(frame []byte, cardVerified bool) {
 	case obscure:
 		c.flows.forget() // no later frame may overtake it
 	case transport:
+		slot := c.flows.slot(frame, l)
+		if l.proto == protoUDP && c.merging.TCP && c.addTunnelled(slot, cardVerified) {
+			return
+		}
 		if cardVerified && hasChecksum(frame, l) {
 			c.frames[index].integrity = intact
 		}
-		slot := c.flows.slot(frame, l)
-		if mergeable(frame, l, c.merging) {
+		if mergeable(frame, l, &c.merging) {
 			if slot.run != noRun && c.continues(&c.runs[slot.run], frame, l) && c.extend(&c.runs[slot.run], index, l) {
 				if c.runs = c.runs[:newest]; c.frames[index-1].next == index {
 					c.latest = slot.run
@@ -142,7 +149,7 @@ func (c *Coalescer) followsOn(r *run, index int, cardVerified bool) bool {
 }
 
 func (c *Coalescer) continues(r *run, frame []byte, l *layout) bool {
-	return r.open && r.continuedBy(c.frames[r.first].frame, frame, l)
+	return r.open && !r.inTunnel && r.continuedBy(c.frames[r.first].frame, frame, 0, l)
 }
 
 // extend adds a frame to the run that it continues, if both are intact.
@@ -170,14 +177,18 @@ func (c *Coalescer) Packets() []Packet {
 		firstPiece, firstIndex := len(pieces), len(indices)
 		if r.count == 1 {
 			h := &c.plain
-			if head.integrity == intact {
+			if head.integrity == intact && !r.inTunnel {
 				h = &c.verified
 			}
 			pieces = append(pieces, h[:], head.frame)
 			indices = append(indices, r.first)
 		} else {
 			start := len(headers)
-			headers = r.appendHeaders(headers, head.frame, c.frames[r.last].frame)
+			var outer *layout
+			if r.inTunnel {
+				outer = &c.outers[i]
+			}
+			headers = r.appendHeaders(headers, head.frame, c.frames[r.last].frame, outer)
 			pieces = append(pieces, headers[start:])
 			for n, index := 0, r.first; n < r.count; n, index = n+1, c.frames[index].next {
 				pieces = append(pieces, c.frames[index].frame[r.layout.payload:])

@@ -53,12 +53,15 @@ func coalesce(t failer, m Merging, cardVerified bool, frames [][]byte) []Packet 
 			wantFrames(t, [][]byte{frame}, want)
 			continue
 		}
-		if len(frame) > 65535 || len(p.Pieces) > 1024 || h.Flags() != NeedsChecksum {
+		if len(frame) > 65535 || len(p.Pieces) > 1024 || h.Flags()&^TunnelChecksum != NeedsChecksum {
 			t.Fatalf("merged %d bytes in %d pieces, with header %x", len(frame), len(p.Pieces), h)
 		}
 		wire, _ := toWire(t, noOffloads, h, frame)
 		for i := range min(len(wire), len(want)) {
 			adoptNegativeZero(wire[i], want[i])
+			if h.GSOType().InTunnel() && len(wire[i]) == len(want[i]) {
+				adoptInnerNegativeZero(wire[i], want[i], &h)
+			}
 		}
 		wantFrames(t, wire, want)
 	}
@@ -85,6 +88,14 @@ func adoptNegativeZero(got, want []byte) {
 	}
 	if l.proto == protoTCP {
 		adopt(l.checksumField())
+	}
+}
+
+func adoptInnerNegativeZero(got, want []byte, h *VirtioHeader) {
+	for _, field := range []int{int(h.InnerNetworkStart()) + ipv4Checksum, int(h.ChecksumStart()) + tcpChecksum} {
+		if get16(got, field) == 0 && get16(want, field) == 0xffff {
+			put16(got, field, 0xffff)
+		}
 	}
 }
 

@@ -31,7 +31,9 @@ func FuzzSegment(f *testing.F) {
 			h.SetChecksumOffset(0)
 			f.Add(slices.Concat(h[:], frame), uint8(i), uint16(1500), start%3 != 0)
 		}
-		h, frame := p.fromTAP(10)
+		h, frame := tunnelSpec{outer: spec{ipv6: i%2 == 0}, inner: p, kind: VXLAN, noChecksum: i%4 == 0}.fromTAP(10)
+		f.Add(slices.Concat(h[:], frame), uint8(i), uint16(1500), i%3 == 0)
+		h, frame = p.fromTAP(10)
 		f.Add(slices.Concat(h[:], p.withoutLength(frame)), uint8(i), uint16(1500), false)
 		h, frame, _ = tunnelled(p)
 		f.Add(slices.Concat(h[:], frame), uint8(i), uint16(1500), false)
@@ -49,6 +51,7 @@ func FuzzSegment(f *testing.F) {
 		s := NewSegmenter(allCards[int(cardIndex)%len(allCards)])
 		measured, measuredBytes, verdict := Measure(h, frame, int(mtu))
 		mergeAll.Admits(h, frame)
+		everyTunnel(VXLAN).Admits(h, frame)
 		LinkLocal(frame)
 		wantFrames(t, [][]byte{frame}, [][]byte{before})
 		if s.Start(h, frame, int(mtu)) != verdict || s.Segments() != measured || s.WireBytes() != measuredBytes {
@@ -131,6 +134,13 @@ func FuzzCoalesce(f *testing.F) {
 		}
 		f.Add(input, false)
 		f.Add(slices.Concat(input, input), true)
+		for _, kind := range []TunnelKind{VXLAN, Geneve} {
+			input = nil
+			for _, frame := range (tunnelSpec{outer: spec{ipv6: p.udp}, inner: spec{ipv6: p.ipv6}.with(25), kind: kind, noChecksum: p.routed}).split(10) {
+				input = append(binary.BigEndian.AppendUint16(input, uint16(len(frame))), frame...)
+			}
+			f.Add(input, p.flags != 0)
+		}
 	}
 	f.Fuzz(func(t *testing.T, input []byte, repaired bool) {
 		var frames [][]byte
@@ -142,15 +152,17 @@ func FuzzCoalesce(f *testing.F) {
 			}
 			frames, input = append(frames, frame), input[end:]
 		}
-		coalesce(t, mergeAll, false, frames)
+		for _, m := range []Merging{mergeAll, everyTunnel(VXLAN), everyTunnel(Geneve)} {
+			coalesce(t, m, false, frames)
 
-		// A card that vouches for nonsense must not cause a panic or a loss either.
-		delivered := 0
-		for _, p := range batch(NewCoalescer(4), mergeAll, true, frames) {
-			delivered += len(p.Frames)
-		}
-		if delivered != len(frames) {
-			t.Fatalf("%d of %d frames delivered", delivered, len(frames))
+			// A card that vouches for nonsense must not cause a panic or a loss either.
+			delivered := 0
+			for _, p := range batch(NewCoalescer(4), m, true, frames) {
+				delivered += len(p.Frames)
+			}
+			if delivered != len(frames) {
+				t.Fatalf("%d of %d frames delivered", delivered, len(frames))
+			}
 		}
 	})
 }

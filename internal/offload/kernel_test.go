@@ -48,6 +48,7 @@ func openTAP(t *testing.T, name string, offloads int) (*os.File, netlink.Link) {
 	request := must(unix.NewIfreq(name))
 	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_VNET_HDR)
 	check(unix.IoctlIfreq(fd, unix.TUNSETIFF, request))
+	check(unix.IoctlSetPointerInt(fd, unix.TUNSETVNETHDRSZ, VirtioHeaderLen))
 	if err := unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, offloads); err != nil {
 		t.Errorf("set offloads: %v (these tests need Linux 6.2 or later)", err)
 	}
@@ -96,6 +97,15 @@ func newKernelBridge(t *testing.T) *kernelBridge {
 		check(netlink.LinkSetUp(bridge)) // last, so that its ports forward at once
 	})
 	return k
+}
+
+// knowsTunnels asks the TAP that is only written to, where offloads change nothing.
+func (k *kernelBridge) knowsTunnels() (known bool) {
+	const tunnelOffloads = 0x180 // TUN_F_UDP_TUNNEL_GSO and TUN_F_UDP_TUNNEL_GSO_CSUM
+	check(must(k.in.SyscallConn()).Control(func(fd uintptr) {
+		known = unix.IoctlSetInt(int(fd), unix.TUNSETOFFLOAD, allOffloads|tunnelOffloads) == nil
+	}))
+	return known
 }
 
 // forward writes one packet and returns the frames that Linux makes of it.
@@ -151,6 +161,9 @@ func TestKernelAgreesOnOddFrames(t *testing.T) {
 
 			h, frame = p.with(3).fromTAP(0)
 			k.agrees(t, h, append(frame, "padding"...), allCards...)
+
+			h, frame = p.with(2500).fromTAP(1000)
+			k.agrees(t, h, p.withoutLength(frame), allCards...)
 
 			for _, mss := range []int{0, 100} {
 				h, frame = p.with(250).fromTAP(mss)

@@ -68,9 +68,10 @@ const (
 	// tcpIrregular are the flags that keep a frame from both LSO and merging.
 	tcpIrregular = tcpSYN | tcpRST | tcpURG | tcpCWR
 
-	udpLength   = 4
-	udpChecksum = 6
-	udpLen      = 8
+	udpDestination = 2
+	udpLength      = 4
+	udpChecksum    = 6
+	udpLen         = 8
 )
 
 // protocol is an IP protocol number, or an IPv6 next header.
@@ -113,7 +114,11 @@ func (l *layout) parse(frame []byte) content { return l.parseFrame(frame, false)
 func (l *layout) parseFrame(frame []byte, gso bool) content {
 	var etherType uint16
 	etherType, l.ip = skipTags(frame)
+	return l.parsePacket(frame, etherType, gso)
+}
 
+// parsePacket is parseFrame for the packet at l.ip.
+func (l *layout) parsePacket(frame []byte, etherType uint16, gso bool) content {
 	var whole bool
 	switch etherType {
 	case etherTypeIPv4:
@@ -190,6 +195,11 @@ func (l *layout) parseIPv6(frame []byte, gso bool) (whole bool) {
 
 func (l *layout) tags() int { return (l.ip - ethernetLen) / tagLen }
 
+// frameLimit returns the length of the longest frame with these tags.
+func (l *layout) frameLimit(mtu int) int {
+	return ethernetLen + min(l.tags(), maxFreeTags)*tagLen + mtu
+}
+
 // extended reports whether there are IPv4 options or IPv6 extension headers.
 func (l *layout) extended() bool {
 	if l.ipv6 {
@@ -236,6 +246,14 @@ func (l *layout) pseudoSum(frame []byte, end int) uint16 {
 	}
 	return fold(total)
 }
+
+// seedWithoutLength takes the packet's length out of the seed in its checksum field.
+func (l *layout) seedWithoutLength(frame []byte) uint16 {
+	return add(get16(frame, l.checksumField()), ^fold(uint64(l.end-l.l4)))
+}
+
+// ipChecksumGood verifies the IP header, which IPv6 has no checksum for.
+func (l *layout) ipChecksumGood(frame []byte) bool { return l.ipv6 || sum(frame[l.ip:l.l4]) == 0xffff }
 
 // setLengths makes a copy of the headers describe a packet that ends at end.
 // It renews the IPv4 header checksum, so other IP fields must be set first.

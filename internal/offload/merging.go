@@ -12,10 +12,13 @@ type Merging struct {
 	MaxSize int
 	// MaxSizeIPv4 is gro_ipv4_max_size. 0 means MaxSize, as before Linux 6.3.
 	MaxSizeIPv4 int
+	// Tunnels, which may be nil, are the sockets on whose ports TCP is merged
+	// inside the tunnel, and UDP is not.
+	Tunnels *Tunnels
 }
 
 // longest returns the greatest length of a merged frame.
-func (m Merging) longest(ipv6 bool) int {
+func (m *Merging) longest(ipv6 bool) int {
 	size := m.MaxSize
 	if !ipv6 {
 		size = cmp.Or(m.MaxSizeIPv4, size)
@@ -32,9 +35,12 @@ func (m Merging) Admits(h VirtioHeader, frame []byte) bool {
 	if h.GSOType() == GSONone {
 		return true
 	}
+	if h.GSOType().InTunnel() {
+		return m.admitsTunnel(&h, frame)
+	}
 	var r request
 	l := &r.layout
-	if len(frame) < ethernetLen || l.parse(frame) != transport || !mergeable(frame, l, m) || len(frame) > m.longest(l.ipv6) {
+	if len(frame) < ethernetLen || l.parse(frame) != transport || !mergeable(frame, l, &m) || len(frame) > m.longest(l.ipv6) {
 		return false
 	}
 	// Only such a frame has the seed that the kernel needs to forward it.
@@ -42,7 +48,7 @@ func (m Merging) Admits(h VirtioHeader, frame []byte) bool {
 		return false
 	}
 	if l.proto == protoUDP {
-		return l.end-l.payload <= maxUDPSegments*int(h.GSOSize())
+		return l.end-l.payload <= maxUDPSegments*int(h.GSOSize()) && m.Tunnels.kindAt(frame, l) == 0
 	}
 	return h.GSOSize() >= minTCPSegment
 }

@@ -21,7 +21,9 @@ func (v Verdict) String() string {
 
 // request is what a frame from a TAP and its virtio header ask for.
 type request struct {
-	layout layout
+	// In a GSO frame that is inTunnel, layout is the inner packet's.
+	layout, outer layout
+	inTunnel      bool
 	// isTransport says that the frame is exactly one TCP or UDP packet, so that
 	// all of layout has a meaning.
 	isTransport bool
@@ -39,13 +41,16 @@ func Measure(h VirtioHeader, frame []byte, mtu int) (segments, wireBytes int, v 
 
 // read fills in r, and changes neither h nor the frame.
 func (r *request) read(h *VirtioHeader, frame []byte, mtu int) Verdict {
-	r.segments, r.wireBytes = 0, 0
+	r.segments, r.wireBytes, r.inTunnel = 0, 0, h.GSOType().InTunnel()
 	if len(frame) < ethernetLen {
 		return Runt
 	}
+	if r.inTunnel {
+		return r.readTunnel(h, frame, mtu)
+	}
 	l, gso := &r.layout, h.GSOType() != GSONone
 	r.isTransport = l.parseFrame(frame, gso) == transport && l.end == len(frame)
-	limit := ethernetLen + min(l.tags(), maxFreeTags)*tagLen + mtu
+	limit := l.frameLimit(mtu)
 	if gso {
 		if !r.isTransport || !r.fitsGSO(h) {
 			return BadOffload
@@ -86,12 +91,12 @@ func (r *request) fitsGSO(h *VirtioHeader) bool {
 	if h.GSOSize() == 0 || h.Flags()&NeedsChecksum != 0 && !r.namesOwnChecksum(h) {
 		return false
 	}
-	want := gsoType(&r.layout)
-	return h.GSOType() == want || h.GSOType() == want|GSOECN && want != GSOUDPL4
+	got, want := h.GSOType()&^gsoTunnel, gsoType(&r.layout)
+	return got == want || got == want|GSOECN && want != GSOUDPL4
 }
 
-// namesOwnChecksum reports whether h asks for the checksum of the outermost TCP
-// or UDP header, rather than for one inside a tunnel.
+// namesOwnChecksum reports whether h asks for the checksum of the TCP or UDP
+// header in layout, rather than for one in its payload.
 func (r *request) namesOwnChecksum(h *VirtioHeader) bool {
 	start := int(h.ChecksumStart())
 	return start == r.layout.l4 && start+int(h.ChecksumOffset()) == r.layout.checksumField()

@@ -11,9 +11,9 @@ const (
 	// minTCPSegment is TCP_MIN_GSO_SIZE. Linux's virtio_net_hdr_to_skb raises a
 	// smaller gso_size to it, and would then cut in other places.
 	minTCPSegment = 8
-	// maxMergedTags bounds the headers of a merged frame.
+	// maxMergedTags bounds the headers of a merged frame, which are longest in a tunnel.
 	maxMergedTags      = 2
-	maxMergedHeaderLen = ethernetLen + maxMergedTags*tagLen + ipv6Len + 60
+	maxMergedHeaderLen = 2*(ethernetLen+maxMergedTags*tagLen+ipv6Len) + udpLen + maxTunnelHeaderLen + 60
 )
 
 // run is consecutive frames of one flow that go to the TAP in one write.
@@ -30,14 +30,19 @@ type run struct {
 	length      int // of the merged frame
 	longest     int // bounds length
 	open        bool
+	// inTunnel says that layout is the inner packet's. The Coalescer has the outer one.
+	inTunnel bool
+}
+
+// isPlain reports whether a TCP or UDP frame has data, and nothing rare up to its IP header.
+func isPlain(frame []byte, l *layout) bool {
+	return l.payload != l.end && l.end == len(frame) && !l.extended() && l.tags() <= maxMergedTags &&
+		(l.ipv6 || get16(frame, l.ip+ipv4Fragment)&ipv4ReservedFlag == 0)
 }
 
 // mergeable reports whether a TCP or UDP frame may be part of a longer run.
-func mergeable(frame []byte, l *layout, m Merging) bool {
-	if l.payload == l.end || l.end != len(frame) || l.extended() || l.tags() > maxMergedTags {
-		return false
-	}
-	if !l.ipv6 && get16(frame, l.ip+ipv4Fragment)&ipv4ReservedFlag != 0 {
+func mergeable(frame []byte, l *layout, m *Merging) bool {
+	if !isPlain(frame, l) {
 		return false
 	}
 	if l.proto == protoTCP {
@@ -52,22 +57,15 @@ func endsRun(frame []byte, l *layout) bool {
 }
 
 // continuedBy reports whether the mergeable frame, laid out as l, comes next in
-// the open run whose first frame is head. It does not look at checksums.
-func (r *run) continuedBy(head, frame []byte, l *layout) bool {
+// the open run whose first frame is head. It looks neither at checksums nor at
+// the bytes before start.
+func (r *run) continuedBy(head, frame []byte, start int, l *layout) bool {
 	if l.ip != r.layout.ip || l.payload != r.layout.payload || l.proto != r.layout.proto ||
 		l.end > r.layout.end || r.length+l.end-l.payload > r.longest {
 		return false
 	}
-	same := func(from, to int) bool { return sameBytes(head, frame, from, to) }
-
 	// Every header byte must match, but for lengths, checksums, ID, sequence, FIN and PSH.
-	if l.ipv6 {
-		if !same(0, l.ip+ipv6PayloadLen) || !same(l.ip+ipv6NextHeader, l.l4+portsLen) {
-			return false
-		}
-	} else if get16(frame, l.ip+ipv4ID) != get16(head, l.ip+ipv4ID)+uint16(r.count) ||
-		get32(frame, l.ip+ipv4Fragment) != get32(head, l.ip+ipv4Fragment) || // with TTL and protocol
-		!same(0, l.ip+ipv4TotalLen) || !same(l.ip+ipv4Addresses, l.l4+portsLen) {
+	if !l.sameThroughPorts(head, frame, start, r.count) {
 		return false
 	}
 	if l.proto == protoUDP {
@@ -78,7 +76,18 @@ func (r *run) continuedBy(head, frame []byte, l *layout) bool {
 	return r.count < maxTCPSegments &&
 		get32(frame, l.l4+tcpSequence) == get32(head, l.l4+tcpSequence)+uint32(r.length-l.payload) &&
 		get64(frame, l.l4+tcpAck)&^lastOnly == get64(head, l.l4+tcpAck) &&
-		same(l.l4+tcpUrgent, l.payload)
+		sameBytes(head, frame, l.l4+tcpUrgent, l.payload)
+}
+
+// sameThroughPorts reports whether two frames match from start to the end of their
+// ports, but for the IP length and checksum, and an ID that is count higher.
+func (l *layout) sameThroughPorts(head, frame []byte, start, count int) bool {
+	if l.ipv6 {
+		return sameBytes(head, frame, start, l.ip+ipv6PayloadLen) && sameBytes(head, frame, l.ip+ipv6NextHeader, l.l4+portsLen)
+	}
+	return get16(frame, l.ip+ipv4ID) == get16(head, l.ip+ipv4ID)+uint16(count) &&
+		get32(frame, l.ip+ipv4Fragment) == get32(head, l.ip+ipv4Fragment) && // with TTL and protocol
+		sameBytes(head, frame, start, l.ip+ipv4TotalLen) && sameBytes(head, frame, l.ip+ipv4Addresses, l.l4+portsLen)
 }
 
 // sameBytes compares a short range by words, which costs less than a call of
@@ -102,8 +111,8 @@ func (l *layout) sameLengths(head, frame []byte) bool {
 }
 
 // appendHeaders appends the virtio header and the headers of the merged frame,
-// given its first and last frames.
-func (r *run) appendHeaders(b, head, tail []byte) []byte {
+// given its first and last frames. outer is nil unless the run is in a tunnel.
+func (r *run) appendHeaders(b, head, tail []byte, outer *layout) []byte {
 	l := &r.layout
 	var h VirtioHeader
 	h.SetFlags(NeedsChecksum)
@@ -112,6 +121,13 @@ func (r *run) appendHeaders(b, head, tail []byte) []byte {
 	h.SetGSOSize(uint16(l.end - l.payload))
 	h.SetChecksumStart(uint16(l.l4))
 	h.SetChecksumOffset(uint16(l.checksumField() - l.l4))
+	if outer != nil {
+		h.SetGSOType(gsoType(l) | tunnelType(outer))
+		h.SetTunnelOffsets(uint16(outer.l4), uint16(l.ip))
+		if hasChecksum(head, outer) {
+			h.SetFlags(NeedsChecksum | TunnelChecksum)
+		}
+	}
 	b = append(append(b, h[:]...), head[:l.payload]...)
 
 	headers := b[len(b)-l.payload:]
@@ -121,6 +137,12 @@ func (r *run) appendHeaders(b, head, tail []byte) []byte {
 	}
 	// Local delivery ignores the field, but forwarding finishes the sum from it.
 	put16(headers, l.checksumField(), l.pseudoSum(headers, r.length))
+	if outer != nil {
+		outer.setLengths(headers, r.length)
+		if hasChecksum(head, outer) {
+			put16(headers, outer.checksumField(), outer.pseudoSum(headers, r.length))
+		}
+	}
 	return b
 }
 
@@ -142,8 +164,5 @@ func hasChecksum(frame []byte, l *layout) bool {
 
 // checksumsGood verifies a mergeable frame in software.
 func checksumsGood(frame []byte, l *layout) bool {
-	if !l.ipv6 && sum(frame[l.ip:l.l4]) != 0xffff {
-		return false
-	}
-	return add(l.pseudoSum(frame, l.end), sum(frame[l.l4:l.end])) == 0xffff
+	return l.ipChecksumGood(frame) && add(l.pseudoSum(frame, l.end), sum(frame[l.l4:l.end])) == 0xffff
 }

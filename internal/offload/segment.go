@@ -49,6 +49,9 @@ type Segmenter struct {
 	cardChecksum bool
 	mss          int
 	seed         uint16 // sum of the pseudo-header without its length
+	// outerSeed is the same for a tunnel, if outerChecksum asks for its checksum.
+	outerSeed     uint16
+	outerChecksum bool
 
 	sends, sent int
 
@@ -77,7 +80,7 @@ func (s *Segmenter) Start(h VirtioHeader, frame []byte, mtu int) Verdict {
 	if s.segments == 1 {
 		s.startSingle(&h)
 	} else {
-		s.startGSO(int(h.GSOSize()))
+		s.startGSO(&h)
 	}
 	return Accepted
 }
@@ -113,16 +116,20 @@ func (s *Segmenter) startSingle(h *VirtioHeader) {
 	}
 }
 
-func (s *Segmenter) startGSO(mss int) {
+func (s *Segmenter) startGSO(h *VirtioHeader) {
 	l := &s.layout
 	seed := get16(s.frame, l.checksumField())
-	s.mss, s.cardChecksum = mss, s.cardCanSum(seed)
+	s.mss, s.cardChecksum = int(h.GSOSize()), !s.inTunnel && s.cardCanSum(seed)
+	if s.inTunnel {
+		s.outerChecksum = h.Flags()&TunnelChecksum != 0
+		s.outerSeed = s.outer.seedWithoutLength(s.frame)
+	}
 	if s.cardChecksum && s.cardCanCut() {
 		s.method, s.sends = byLSO, 1
 		return
 	}
 	s.method, s.sends = bySoftware, s.segments
-	s.seed = add(seed, ^fold(uint64(l.end-l.l4)))
+	s.seed = l.seedWithoutLength(s.frame)
 }
 
 // cardCanSum reports whether the card would find the TCP or UDP header and reach
@@ -178,10 +185,7 @@ func (s *Segmenter) segment(i int) Send {
 	copy(header, s.frame)
 	end := len(header) + len(payload)
 
-	if !l.ipv6 {
-		put16(header, l.ip+ipv4ID, get16(header, l.ip+ipv4ID)+uint16(i))
-	}
-	l.setLengths(header, end)
+	l.describeSegment(header, i, end)
 	if l.proto == protoTCP {
 		tcp := header[l.l4:]
 		put32(tcp, tcpSequence, get32(tcp, tcpSequence)+uint32(i*s.mss))
@@ -193,14 +197,37 @@ func (s *Segmenter) segment(i int) Send {
 		}
 	}
 
-	field := l.checksumField()
-	put16(header, field, add(s.seed, uint16(end-l.l4)))
-	if !s.cardChecksum {
-		checksum := ^add(sum(header[l.l4:]), sum(payload))
-		if l.proto == protoUDP {
-			checksum = nonzero(checksum)
-		}
-		put16(header, field, checksum)
+	put16(header, l.checksumField(), add(s.seed, uint16(end-l.l4)))
+	if s.cardChecksum {
+		return Send{Header: header, Payload: payload, Checksum: true}
 	}
-	return Send{Header: header, Payload: payload, Checksum: s.cardChecksum}
+	payloadSum := sum(payload)
+	l.finishChecksum(header, payloadSum)
+
+	// This follows __skb_udp_tunnel_segment.
+	if outer := &s.outer; s.inTunnel {
+		outer.describeSegment(header, i, end)
+		if s.outerChecksum {
+			put16(header, outer.checksumField(), add(s.outerSeed, uint16(end-outer.l4)))
+			outer.finishChecksum(header, payloadSum)
+		}
+	}
+	return Send{Header: header, Payload: payload}
+}
+
+// describeSegment makes a copy of the headers those of segment i, which ends at end.
+func (l *layout) describeSegment(header []byte, i, end int) {
+	if !l.ipv6 {
+		put16(header, l.ip+ipv4ID, get16(header, l.ip+ipv4ID)+uint16(i))
+	}
+	l.setLengths(header, end)
+}
+
+// finishChecksum replaces the seed, given the sum of what follows the headers.
+func (l *layout) finishChecksum(header []byte, payloadSum uint16) {
+	checksum := ^add(sum(header[l.l4:]), payloadSum)
+	if l.proto == protoUDP {
+		checksum = nonzero(checksum)
+	}
+	put16(header, l.checksumField(), checksum)
 }

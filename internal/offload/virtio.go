@@ -2,11 +2,12 @@ package offload
 
 import "encoding/binary"
 
-// VirtioHeaderLen is the length of the header before every frame on a TAP with IFF_VNET_HDR.
-const VirtioHeaderLen = 10
+// VirtioHeaderLen is the length of the header before every frame on a TAP.
+const VirtioHeaderLen = 24
 
-// VirtioHeader is struct virtio_net_hdr of linux/virtio_net.h, in host byte order.
-// The zero value describes a finished frame.
+// VirtioHeader is struct virtio_net_hdr_v1_hash_tunnel of linux/virtio_net.h. A
+// kernel before 6.17 uses only its first 10 bytes, struct virtio_net_hdr, which
+// are in host byte order. The zero value describes a finished frame.
 type VirtioHeader [VirtioHeaderLen]byte
 
 const (
@@ -16,6 +17,8 @@ const (
 	virtioGSOSize        = 4
 	virtioChecksumStart  = 6
 	virtioChecksumOffset = 8
+	virtioOuterTransport = 20
+	virtioInnerNetwork   = 22
 )
 
 // VirtioFlags says what state a frame's checksum is in.
@@ -25,6 +28,8 @@ type VirtioFlags uint8
 const (
 	NeedsChecksum VirtioFlags = 1 // the checksum field holds only the sum to start from
 	DataValid     VirtioFlags = 2 // the checksum was verified; a TAP ignores this in a write
+	// TunnelChecksum asks for the outer UDP checksum too. Its field holds a seed.
+	TunnelChecksum VirtioFlags = 8
 )
 
 // GSOType says how a frame is to be cut into segments.
@@ -37,7 +42,16 @@ const (
 	GSOTCPv6 GSOType = 4
 	GSOUDPL4 GSOType = 5
 	GSOECN   GSOType = 0x80 // added to a TCP type when the frame has CWR set
+
+	// One of these is added when the packet to be cut is inside a UDP tunnel.
+	GSOTunnelIPv4 GSOType = 0x20
+	GSOTunnelIPv6 GSOType = 0x40
+
+	gsoTunnel = GSOTunnelIPv4 | GSOTunnelIPv6
 )
+
+// InTunnel reports whether the packet to be cut is inside a UDP tunnel.
+func (t GSOType) InTunnel() bool { return t&gsoTunnel != 0 }
 
 // Flags returns the flags field.
 func (h *VirtioHeader) Flags() VirtioFlags { return VirtioFlags(h[virtioFlags]) }
@@ -57,6 +71,22 @@ func (h *VirtioHeader) ChecksumStart() uint16 { return h.get(virtioChecksumStart
 
 // ChecksumOffset returns csum_offset, the place of the checksum counted from csum_start.
 func (h *VirtioHeader) ChecksumOffset() uint16 { return h.get(virtioChecksumOffset) }
+
+// OuterTransportStart returns outer_th_offset, the place of a tunnel's UDP header.
+func (h *VirtioHeader) OuterTransportStart() uint16 {
+	return binary.LittleEndian.Uint16(h[virtioOuterTransport:])
+}
+
+// InnerNetworkStart returns inner_nh_offset, the place of the IP header in a tunnel.
+func (h *VirtioHeader) InnerNetworkStart() uint16 {
+	return binary.LittleEndian.Uint16(h[virtioInnerNetwork:])
+}
+
+// SetTunnelOffsets sets outer_th_offset and inner_nh_offset.
+func (h *VirtioHeader) SetTunnelOffsets(outerTransport, innerNetwork uint16) {
+	binary.LittleEndian.PutUint16(h[virtioOuterTransport:], outerTransport)
+	binary.LittleEndian.PutUint16(h[virtioInnerNetwork:], innerNetwork)
+}
 
 // SetFlags sets the flags field.
 func (h *VirtioHeader) SetFlags(f VirtioFlags) { h[virtioFlags] = byte(f) }

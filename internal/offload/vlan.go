@@ -24,6 +24,9 @@ func InsertVLAN(h *VirtioHeader, buf []byte, id uint16) {
 	if h.Flags()&NeedsChecksum != 0 {
 		h.SetChecksumStart(pastTag(h.ChecksumStart()))
 	}
+	if h.GSOType().InTunnel() {
+		h.SetTunnelOffsets(pastTag(h.OuterTransportStart()), pastTag(h.InnerNetworkStart()))
+	}
 	if h.HeaderLen() != 0 {
 		h.SetHeaderLen(pastTag(h.HeaderLen()))
 	}
@@ -38,6 +41,9 @@ func pastTag(offset uint16) uint16 {
 func (h *VirtioHeader) RemoveTag() {
 	if h.Flags()&NeedsChecksum != 0 {
 		h.SetChecksumStart(beforeTag(h.ChecksumStart()))
+	}
+	if h.GSOType().InTunnel() {
+		h.SetTunnelOffsets(beforeTag(h.OuterTransportStart()), beforeTag(h.InnerNetworkStart()))
 	}
 	h.SetHeaderLen(beforeTag(h.HeaderLen()))
 }

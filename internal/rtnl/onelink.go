@@ -28,10 +28,9 @@ func (c *Conn) dumpOneLink(kind int, reply uint16, parts ...nl.NetlinkRequestDat
 
 // attributeValue returns nil if the message has no such attribute after its header.
 func attributeValue(message []byte, headerSize int, kind uint16) []byte {
-	attributes, _ := nl.ParseRouteAttr(message[min(headerSize, len(message)):])
-	for _, attribute := range attributes {
-		if attribute.Attr.Type == kind {
-			return attribute.Value
+	for found, value := range attributes(message[min(headerSize, len(message)):]) {
+		if found == kind {
+			return value
 		}
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmatap/rdmatap/internal/namespace"
+	"github.com/rdmatap/rdmatap/internal/offload"
 	"github.com/rdmatap/rdmatap/internal/rtnl"
 	"github.com/rdmatap/rdmatap/internal/tapns"
 )
@@ -24,9 +25,11 @@ import (
 type Device struct {
 	kernel        kernel
 	created, ours bool
-	pinnedPath    string
-	pinnedID      namespace.ID
-	guard         tapns.Guard
+	// prepared says that no rival has the TAP, and that its settings are ours.
+	prepared   bool
+	pinnedPath string
+	pinnedID   namespace.ID
+	guard      tapns.Guard
 
 	// announcements counts the calls of Announce.
 	announcements atomic.Uint64
@@ -34,6 +37,9 @@ type Device struct {
 	// whether the routes that they made have been put behind the host's.
 	hearsPrefixes, routesYield atomic.Bool
 	homeIndex                  atomic.Int32
+
+	tunnels         atomic.Pointer[offload.Tunnels]
+	looksForTunnels atomic.Bool
 
 	// closing is closed to end the background goroutines.
 	closing    chan struct{}
@@ -202,6 +208,9 @@ func (d *Device) Close() error {
 		if _, err := d.setOffloads(0); err != nil {
 			_ = d.control("turn offloads off", func(fd int) error { return d.kernel.setOffload(fd, 0) })
 		}
+	}
+	if !d.ours && d.prepared {
+		_ = d.setHeaderSize(defaultHeaderSize) // Nor need it set the size that it expects.
 	}
 	return d.Release()
 }

@@ -7,12 +7,16 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmatap/rdmatap/internal/offload"
 	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
 
-// HeaderSize is the size of the struct virtio_net_hdr before every frame, read
-// or written. Its fields are in the host's byte order.
-const HeaderSize = 10
+// HeaderSize is the size of the virtio header before every frame, read or written.
+// A kernel that knows only a shorter header skips the rest.
+const HeaderSize = offload.VirtioHeaderLen
+
+// defaultHeaderSize is that of struct virtio_net_hdr.
+const defaultHeaderSize = 10
 
 // Features is what the kernel granted. The offloads are false unless
 // Config.Offload asked for them; `ethtool -K` may keep the kernel from using them:
@@ -24,6 +28,8 @@ type Features struct {
 	TSO bool `json:"tso"`
 	// USO: the same for UDP, and such frames may be written (Linux 6.2).
 	USO bool `json:"uso"`
+	// Tunnel: the same for both inside a UDP tunnel (Linux 6.17).
+	Tunnel bool `json:"tunnel"`
 	// BackPressure: a full queue holds senders back instead of dropping.
 	BackPressure bool `json:"back_pressure"`
 	// NoCarrier: attaching did not raise the carrier even for a moment (Linux 6.1).
@@ -43,6 +49,7 @@ const (
 	offloadChecksum offloadFlags = unix.TUN_F_CSUM
 	offloadTSO      offloadFlags = unix.TUN_F_TSO4 | unix.TUN_F_TSO6
 	offloadUSO      offloadFlags = unix.TUN_F_USO4 | unix.TUN_F_USO6
+	offloadTunnel   offloadFlags = 0x080 | 0x100 // TUN_F_UDP_TUNNEL_GSO and TUN_F_UDP_TUNNEL_GSO_CSUM
 )
 
 // kernel holds the calls whose answers depend on the kernel's version.
@@ -66,14 +73,19 @@ var runningKernel = kernel{
 }
 
 // prepare brings a TAP that is ours alone into a known state.
-func (d *Device) prepare(offload bool) error {
+func (d *Device) prepare(offloads bool) error {
+	d.prepared = true
 	if err := d.SetCarrier(false); err != nil {
 		return err
 	}
-	if err := unix.IoctlSetPointerInt(d.queues[0].fd, unix.TUNSETVNETHDRSZ, HeaderSize); err != nil {
-		return fmt.Errorf("set the virtio header's size: %w", err)
+	if err := d.setHeaderSize(HeaderSize); err != nil {
+		return err
 	}
-	return d.SetOffload(offload)
+	return d.SetOffload(offloads)
+}
+
+func (d *Device) setHeaderSize(size int) error {
+	return d.control("set the virtio header's size", func(fd int) error { return unix.IoctlSetPointerInt(fd, unix.TUNSETVNETHDRSZ, size) })
 }
 
 // SetOffload says whether the kernel may leave checksums and segmentation to the
@@ -81,7 +93,8 @@ func (d *Device) prepare(offload bool) error {
 func (d *Device) SetOffload(on bool) error {
 	choices := []offloadFlags{0}
 	if on {
-		choices = []offloadFlags{offloadChecksum | offloadTSO | offloadUSO, offloadChecksum | offloadTSO, offloadChecksum, 0}
+		const tcp = offloadChecksum | offloadTSO
+		choices = []offloadFlags{tcp | offloadUSO | offloadTunnel, tcp | offloadUSO, tcp, offloadChecksum, 0}
 	}
 	granted, err := d.setOffloads(choices...)
 	if err != nil && granted == 0 {
@@ -92,6 +105,7 @@ func (d *Device) SetOffload(on bool) error {
 	d.features.Checksum = granted&offloadChecksum != 0
 	d.features.TSO = granted&offloadTSO != 0
 	d.features.USO = granted&offloadUSO != 0
+	d.features.Tunnel = granted&offloadTunnel != 0
 	return err
 }
 
@@ -104,6 +118,7 @@ func (d *Device) OffloadsInUse() (Features, error) {
 			features.Checksum = state.Active&rtnl.OffloadChecksum != 0
 			features.TSO = state.Active&(rtnl.OffloadTSO4|rtnl.OffloadTSO6) != 0
 			features.USO = state.Active&rtnl.OffloadUSO != 0
+			features.Tunnel = state.Active&(rtnl.OffloadTunnel|rtnl.OffloadTunnelChecksum) != 0 && (features.TSO || features.USO)
 		}
 		return err
 	})

@@ -67,6 +67,7 @@ func Inherit(state []byte, files []*os.File) (*Device, error) {
 			return nil, errors.Join(fmt.Errorf("inherit queue %d of a TAP: %w", i, err), d.Release())
 		}
 	}
+	d.prepared = true
 	return d, nil
 }
 
@@ -84,6 +85,11 @@ func (d *Device) inheritQueue(file *os.File) error {
 		return err
 	case flags&unix.IFF_TAP == 0 || flags&unix.IFF_VNET_HDR == 0:
 		return errors.New("it is not a TAP with a virtio header")
+	}
+	if size, err := unix.IoctlGetUint32(fd, unix.TUNGETVNETHDRSZ); err != nil {
+		return err
+	} else if size != HeaderSize {
+		return fmt.Errorf("its virtio header has %d bytes, and this release reads %d", size, HeaderSize)
 	}
 	// Passing a file on can make it blocking, for every process that has it.
 	return unix.SetNonblock(fd, true)

@@ -219,6 +219,13 @@ func TestAdoptsTheUsersTAP(t *testing.T) {
 			}
 			check(t, d.Close())
 			expect(t, "ip -d link show t0; ethtool -k t0", "persist on", "!alias", "tx-checksumming: off", "tx-tcp-segmentation: off")
+			next := newDevice(runningKernel)
+			_, err := next.attachFirst("t0", interfaceFlags(queues-1)*unix.IFF_MULTI_QUEUE, 0)
+			check(t, err)
+			if size, err := unix.IoctlGetUint32(next.queues[0].fd, unix.TUNGETVNETHDRSZ); size != 10 {
+				t.Errorf("%q: the next program gets a header of %d bytes: %v", options, size, err)
+			}
+			check(t, next.Release())
 			shell(t, "ip link del t0")
 		}
 	})
@@ -251,6 +258,7 @@ func TestOlderKernels(t *testing.T) {
 		}{
 			{"5.10", 0, tso, Features{Checksum: true, TSO: true}, []string{"qlen 1000", "tx-tcp-segmentation: on"}},
 			{"6.1", unix.IFF_NO_CARRIER, tso, Features{Checksum: true, TSO: true, NoCarrier: true}, []string{"qlen 1000"}},
+			{"6.12", unix.IFF_NO_CARRIER, tso | offloadUSO, Features{Checksum: true, TSO: true, USO: true, NoCarrier: true}, []string{"tx-udp_tnl-segmentation: off"}},
 			{"checksum", 0, offloadChecksum, Features{Checksum: true}, []string{"tx-checksumming: on", "tx-tcp-segmentation: off"}},
 			{"bare", 0, 0, Features{}, []string{"qlen 1000", "tx-checksumming: off"}},
 		} {

@@ -19,13 +19,15 @@ type workload struct {
 	streams, flows int
 	udp            bool
 	inbound        bool
+	// vxlan puts the TCP streams in a tunnel.
+	vxlan bool
 	// like names the workload whose best configuration of testpmd this one uses.
 	like string
 }
 
 func (w workload) String() string { return w.Name }
 
-func (w workload) needsFarEnd() bool { return w.flows > 0 || w.udp || w.Kind == report.CNIAdd }
+func (w workload) needsFarEnd() bool { return w.flows > 0 || w.udp || w.vxlan || w.Kind == report.CNIAdd }
 
 // everyRound is false for those that take long and vary little.
 func (w workload) everyRound() bool { return w.Kind != report.Idle && w.Kind != report.Soak }
@@ -46,6 +48,7 @@ var workloads = slices.Concat(
 	bothWays("tcp", "TCP, 1 stream", report.Bytes, workload{mtu: usualMTU, streams: 1, like: "tcp"}),
 	bothWays("tcp8", "TCP, 8 streams", report.Bytes, workload{mtu: usualMTU, streams: 8, like: "tcp8"}),
 	bothWays("jumbo", "TCP, 1 stream at MTU 9000", report.Bytes, workload{mtu: jumboMTU, streams: 1, like: "jumbo"}),
+	bothWays("vxlan", "TCP, 1 stream inside VXLAN", report.Bytes, workload{mtu: usualMTU, streams: 1, vxlan: true, like: "tcp"}),
 	bothWays("udp", "UDP with segmentation and GRO", report.Bytes, workload{mtu: usualMTU, udp: true, like: "small"}),
 	bothWays("small", "64-byte frames", report.Frames, workload{mtu: usualMTU, flows: 1, like: "small"}),
 	bothWays("flows10", "64-byte frames in 10 flows", report.Frames, workload{mtu: usualMTU, flows: 10, like: "small"}),
@@ -70,6 +73,9 @@ func (w workload) takes(c contender) bool {
 	if w.flows > 1 || w.Kind == report.Soak {
 		return c.judged
 	}
+	if w.vxlan { // none of testpmd's configurations is for tunnels
+		return c.name != report.Peer
+	}
 	return w.Kind != report.Idle || c.name != report.Kernel
 }
 
@@ -81,9 +87,13 @@ func (w workload) start(ctx context.Context, s *stand, length time.Duration) (tr
 	}
 	switch {
 	case w.streams > 0:
-		return traffic.TCP{
+		run := traffic.TCP{
 			Near: s.near, Far: s.far, Port: s.iperfPort, Congestion: s.congestion, Streams: w.streams, Inbound: w.inbound, Limit: length,
-		}.Start(ctx)
+		}
+		if w.vxlan {
+			return inVXLAN(ctx, run, w.mtu)
+		}
+		return run.Start(ctx)
 	case w.flows > 0:
 		return traffic.Frames(from, to, w.flows)
 	case w.udp:

@@ -169,6 +169,9 @@ func (n *NIC) configurePump() {
 			MaxSize: link.GROMaxSize, MaxSizeIPv4: link.GROIPv4MaxSize,
 		},
 	}
+	if merge && n.tap.Features().Tunnel {
+		s.Tunnels = n.tap
+	}
 	if s.Untrusted {
 		s.MAC = n.pinned
 	}

@@ -151,6 +151,7 @@ func (n *NIC) describeQueues(s *Status) {
 		{"checksum", send.Checksum && n.offloads.Checksum},
 		{"lso", send.MaxLSOPayload != 0 && n.offloads.TSO},
 		{"uso", n.offloads.USO},
+		{"tunnel-gso", n.offloads.Tunnel},
 		{featureTCPMerging, merging.TCP},
 		{featureUDPMerging, merging.UDP},
 		{"back-pressure", n.tap.Features().BackPressure},

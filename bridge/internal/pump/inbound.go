@@ -34,6 +34,9 @@ func (in *inbound) deliver(frames []mlx5.Frame) int {
 	for i := range frames {
 		coalescer.Add(frames[i].Data, in.settings.Offload && frames[i].Flags&rings.ChecksumGood != 0)
 	}
+	if coalescer.SawUnknownTunnel() {
+		in.settings.lookForTunnels()
+	}
 	for _, packet := range coalescer.Packets() {
 		errno := in.TAP.Write(packet.Pieces)
 		if errno == syscall.EINVAL && len(packet.Frames) > 1 {

@@ -23,8 +23,23 @@ type Settings struct {
 	// Offload lets frames go up with a checksum that is vouched for or unfinished.
 	Offload bool
 	Merging offload.Merging
+	// Tunnels is nil if the TAP takes no merged frames in a tunnel.
+	Tunnels TunnelFinder
 	// RateIn and RateOut are 0 for no limit.
 	RateIn, RateOut Rate
+}
+
+// TunnelFinder knows the tunnels behind a TAP. tap.Device has the contract of each method.
+type TunnelFinder interface {
+	Tunnels() *offload.Tunnels
+	LookForTunnels()
+}
+
+// lookForTunnels is for when a frame could have been merged, had its tunnel been known.
+func (s *Settings) lookForTunnels() {
+	if s.Tunnels != nil {
+		s.Tunnels.LookForTunnels()
+	}
 }
 
 // Queue is one of a NIC's queues: where its frames go, and where they are counted.
@@ -42,7 +57,7 @@ type NIC struct {
 	tracer   atomic.Pointer[tracer]
 	in, out  limiter
 	// These are set once the kernel has rejected a merged frame of that protocol.
-	noMergedTCP, noMergedUDP atomic.Bool
+	noMergedTCP, noMergedUDP, noMergedTunnels atomic.Bool
 }
 
 // NewNIC returns a NIC that must be configured before a task uses it.
@@ -71,6 +86,9 @@ func (n *NIC) merging(s *Settings) offload.Merging {
 	merging := s.Merging
 	merging.TCP = merging.TCP && !n.noMergedTCP.Load()
 	merging.UDP = merging.UDP && !n.noMergedUDP.Load()
+	if s.Tunnels != nil && !n.noMergedTunnels.Load() {
+		merging.Tunnels = s.Tunnels.Tunnels()
+	}
 	return merging
 }
 
@@ -81,6 +99,8 @@ func (n *NIC) stopMerging(kind offload.GSOType) {
 	stopped, protocol := &n.noMergedTCP, "TCP"
 	if kind == offload.GSOUDPL4 {
 		stopped, protocol = &n.noMergedUDP, "UDP"
+	} else if kind.InTunnel() {
+		stopped, protocol = &n.noMergedTunnels, "TCP in tunnels"
 	}
 	if !stopped.Swap(true) {
 		n.log.Failure("no longer merging "+protocol, errMergedRejected)

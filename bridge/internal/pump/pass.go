@@ -57,6 +57,9 @@ func (s *Scratch) pass(to *Queue, vlan uint16, p *passing) (writes int) {
 	switch {
 	case p.header.GSOType() != offload.GSONone:
 		whole = to.NIC.merging(settings).Admits(p.header, p.frame)
+		if !whole && p.header.GSOType().InTunnel() {
+			settings.lookForTunnels()
+		}
 	case p.header.Flags()&offload.NeedsChecksum != 0:
 		// An XDP program may forward the frame, and is not told that the sum is unfinished.
 		whole = settings.Merging.TCP

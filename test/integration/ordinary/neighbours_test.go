@@ -134,12 +134,19 @@ func keepSending(from *net.UDPConn, to net.Addr) (stop func()) {
 func TestAddressesCanBeBoundOnceDetached(t *testing.T) {
 	s := newAddressed(t)
 	s.detectDuplicates()
-	result := s.CLI("up", "mlx0", "--name", rig.TAP, "--addr", rig.TAPIPv6+"/64", "--detach")
+	result := s.CLI("up", "mlx0", "--name", rig.TAP, "--addr", rig.TAPIPv6+"/64", "--metrics", "["+rig.TAPIPv6+"]:9000", "--detach")
 	if result.Code != 0 {
 		t.Fatalf("%+v", result)
 	}
 	defer s.CLI("down", rig.TAP)
 	s.listenUDP(s.Host, rig.TAPIPv6)
+	s.Must(s.Far.Do(func() error {
+		conn, err := net.DialTimeout("tcp", "["+rig.TAPIPv6+"]:9000", simtest.Patience)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	}))
 }
 
 func TestDuplicateAddressIsNamed(t *testing.T) {

@@ -1,0 +1,44 @@
+package offload
+
+// SawUnknownTunnel reports whether the batch has a frame that would be merged if
+// Merging had a tunnel on its port.
+func (c *Coalescer) SawUnknownTunnel() bool { return c.sawUnknownTunnel }
+
+// addTunnelled goes on with Add for the newest frame, a UDP datagram that is a run
+// of its own so far. It returns false if the datagram is for no tunnel.
+func (c *Coalescer) addTunnelled(slot *flowSlot, cardVerified bool) bool {
+	index, newest := len(c.frames)-1, len(c.runs)-1
+	next, r := &c.frames[index], &c.runs[newest]
+	kind := c.merging.Tunnels.kindAt(next.frame, &r.layout)
+	if kind == 0 {
+		c.sawUnknownTunnel = c.sawUnknownTunnel || looksTunnelled(next.frame, &r.layout)
+		return false
+	}
+
+	for len(c.outers) <= newest {
+		c.outers = append(c.outers, layout{})
+	}
+	outer, inner := &c.outers[newest], &r.layout
+	*outer = *inner
+	before := slot.run
+	slot.run = newest
+	if !inner.parseInner(next.frame, outer, kind) || !tunnelChecksumsGood(next.frame, outer, inner, cardVerified) {
+		return true
+	}
+	next.integrity = intact
+	if before != noRun && c.continuesTunnel(before, next.frame, outer, inner) && c.extend(&c.runs[before], index, inner) {
+		c.runs, slot.run = c.runs[:newest], before
+		return true
+	}
+	r.inTunnel, r.open, r.longest = true, !endsRun(next.frame, inner), c.merging.longest(outer.ipv6)
+	return true
+}
+
+// continuesTunnel follows udp_gro_receive: either all frames of a run have an
+// outer checksum, or none has.
+func (c *Coalescer) continuesTunnel(index int, frame []byte, outer, inner *layout) bool {
+	r := &c.runs[index]
+	head := c.frames[r.first].frame
+	return r.open && r.inTunnel && outer.l4 == c.outers[index].l4 && r.continuedBy(head, frame, outer.payload, inner) &&
+		outer.sameThroughPorts(head, frame, 0, r.count) && hasChecksum(head, outer) == hasChecksum(frame, outer)
+}
