@@ -20,6 +20,7 @@ func seedSpecs() (specs []spec) {
 }
 
 func FuzzSegment(f *testing.F) {
+	f.Add(bytes.Repeat([]byte{byte(GSOTunnelIPv4)}, VirtioHeaderLen+1), uint8(0), uint16(1500), false)
 	for i, p := range seedSpecs() {
 		for _, mss := range []int{0, 1, 10} {
 			h, frame := p.fromTAP(mss)

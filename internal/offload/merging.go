@@ -35,12 +35,15 @@ func (m Merging) Admits(h VirtioHeader, frame []byte) bool {
 	if h.GSOType() == GSONone {
 		return true
 	}
+	if len(frame) < ethernetLen {
+		return false
+	}
 	if h.GSOType().InTunnel() {
 		return m.admitsTunnel(&h, frame)
 	}
 	var r request
 	l := &r.layout
-	if len(frame) < ethernetLen || l.parse(frame) != transport || !mergeable(frame, l, &m) || len(frame) > m.longest(l.ipv6) {
+	if l.parse(frame) != transport || !mergeable(frame, l, &m) || len(frame) > m.longest(l.ipv6) {
 		return false
 	}
 	// Only such a frame has the seed that the kernel needs to forward it.
