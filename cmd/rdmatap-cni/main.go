@@ -108,7 +108,9 @@ func supervise(command []string) error {
 	defer stop()
 	return daemonset.Supervisor{
 		Pod: pod, Command: command, Vacancy: 30 * time.Second, Watchdog: 30 * time.Second, Log: slog.Default(),
-		Served: func(ctx context.Context) bool { return !errors.Is(container.DaemonAt("").Ready(ctx), container.ErrNoDaemon) },
+		Served: func(ctx context.Context) bool {
+			return !errors.Is(container.DaemonAt("").Ready(ctx), container.ErrNoDaemon)
+		},
 	}.Run(ctx)
 }
 

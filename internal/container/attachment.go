@@ -50,5 +50,5 @@ func (r Request) validate() error {
 			return fmt.Errorf("the %s is too long: it has %d bytes, and the limit is %d", label.what, len(label.text), maxLabel)
 		}
 	}
-	return r.Settings.Validate()
+	return r.Validate()
 }

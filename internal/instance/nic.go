@@ -116,7 +116,7 @@ func (n *nic) store() (err error) {
 // unstore removes the record and keeps the MAC. It needs mu.
 func (n *nic) unstore() error {
 	if !n.stored || n.daemon.checkDirectory() != nil {
-		return nil
+		return nil //nolint:nilerr // The record went with the directory.
 	}
 	n.stored = false
 	return store.RemoveRecord(n.daemon.Dir, n.name)

@@ -27,7 +27,9 @@ type workload struct {
 
 func (w workload) String() string { return w.Name }
 
-func (w workload) needsFarEnd() bool { return w.flows > 0 || w.udp || w.vxlan || w.Kind == report.CNIAdd }
+func (w workload) needsFarEnd() bool {
+	return w.flows > 0 || w.udp || w.vxlan || w.Kind == report.CNIAdd
+}
 
 // everyRound is false for those that take long and vary little.
 func (w workload) everyRound() bool { return w.Kind != report.Idle && w.Kind != report.Soak }

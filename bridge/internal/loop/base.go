@@ -88,7 +88,8 @@ func (p *port) replaceBase(config mlx5.Config) error {
 	ring := func(hardware *pump.Hardware, scratch *pump.Scratch) *pump.Ring {
 		return pump.NewMulticastRing(hardware, scratch, &p.siblings)
 	}
-	if err := fresh.start(ring, mlx5.Filter{Multicast: p.modes().Multicast}, p.wake); err != nil {
+	fresh.makeTasks(ring, p.wake)
+	if err := fresh.start(mlx5.Filter{Multicast: p.modes().Multicast}); err != nil {
 		p.loop.retire(fresh, toNobody, p.noteStuck)
 		return fmt.Errorf("start the port's shared queues: %w", err)
 	}

@@ -241,6 +241,12 @@ func (n *NIC) makeFirstQueues(from *Record) error {
 func (n *NIC) begin(phase phase) error {
 	n.phase = phase
 	n.touched.Store(true)
+	if n.queues != nil { // else the device has gone, which the round finds
+		if err := n.queues.run(); err != nil {
+			return err
+		}
+		n.noteInstalled(n.installed)
+	}
 	if phase == running {
 		if err := n.readTAP(); err != nil {
 			return err

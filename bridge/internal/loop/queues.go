@@ -32,7 +32,12 @@ func (n *NIC) replaceQueues(maxFrame int, filter mlx5.Filter) error {
 	ring := func(hardware *pump.Hardware, scratch *pump.Scratch) *pump.Ring {
 		return pump.NewRing(hardware, scratch, queues[hardware.Index])
 	}
-	if err := fresh.start(ring, n.ownPart(filter), n.wake); err != nil {
+	fresh.makeTasks(ring, n.wake)
+	start := fresh.start
+	if n.phase == opening { // frames wait in the rings until the TAP is up
+		start = fresh.port.Steer
+	}
+	if err := start(n.ownPart(filter)); err != nil {
 		n.loop.retire(fresh, toNobody, n.noteStuck)
 		return fmt.Errorf("steer to new queues: %w", err)
 	}
@@ -139,7 +144,7 @@ func (n *NIC) noteInstalled(filter mlx5.Filter) {
 		n.log.Debug("the rules changed", func() []zap.Field { return []zap.Field{zap.Strings("rules", n.queues.port.Rules())} })
 	}
 	n.installed, n.rulesInDoubt, n.member = filter, false, nil
-	if n.queues != nil {
+	if n.queues != nil && n.phase != opening {
 		n.member = &pump.Member{Queues: n.pumpQueues(len(n.queues.rings)), Filter: filter, VLAN: n.config.Port.VLAN, OwnMulticast: n.hasOwnMulticast()}
 	}
 	n.port.updateSwitch()

@@ -54,9 +54,8 @@ func newQueueSet(port *mlx5.Port, base *queueSet, log *eventlog.Log) *queueSet {
 	return &queueSet{port: port, base: base, opened: time.Now(), log: log, retired: make(chan struct{})}
 }
 
-// start has the workers empty the receive rings, and then installs the rules.
-// wake is called when a queue fails.
-func (s *queueSet) start(ring newRing, filter mlx5.Filter, wake func()) error {
+// makeTasks makes the rings' tasks and a base's senders. wake is called when a queue fails.
+func (s *queueSet) makeTasks(ring newRing, wake func()) {
 	failed := func(err error) {
 		s.workerErr.CompareAndSwap(nil, &err)
 		wake()
@@ -68,9 +67,23 @@ func (s *queueSet) start(ring newRing, filter mlx5.Filter, wake func()) error {
 			s.senders = append(s.senders, pump.NewSender(hardware))
 		}
 		s.rings = append(s.rings, ring(hardware, t.scratch))
-		if err := t.Add(s.rings[i]); err != nil {
+	}
+}
+
+// run has the workers empty the receive rings.
+func (s *queueSet) run() error {
+	for i, ring := range s.rings {
+		if err := s.threads[i].Add(ring); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// start runs the rings, and then installs the rules.
+func (s *queueSet) start(filter mlx5.Filter) error {
+	if err := s.run(); err != nil {
+		return err
 	}
 	return s.port.Steer(filter)
 }

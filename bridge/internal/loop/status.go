@@ -122,10 +122,13 @@ func (n *NIC) checkFCS() error {
 	if !n.config.Port.KeepFCS || n.port.state != portAttached {
 		return nil
 	}
-	if kept, err := n.port.location.KeepsFCS(); kept || err != nil {
+	kept, err := n.port.location.KeepsFCS()
+	if err != nil {
+		return fmt.Errorf("cannot tell whether the port keeps the FCS: %w", err)
+	} else if kept {
 		return nil
 	}
-	err := fmt.Errorf("the last four bytes of a frame may be a time stamp and not its FCS: turn rx-fcs on for %q with `ethtool -K`", n.port.location.Interface)
+	err = fmt.Errorf("the last four bytes of a frame may be a time stamp and not its FCS: turn rx-fcs on for %q with `ethtool -K`", n.port.location.Interface)
 	return setting.Cure(err, setting.KeepFCS, "")
 }
 

@@ -49,18 +49,17 @@ func (s Supervisor) Run(ctx context.Context) error {
 		if standBy {
 			s.awaitVacancy(ctx)
 		}
-		if ctx.Err() != nil {
+		if stopped(ctx) {
 			return nil
 		}
-		err := s.serve(ctx)
-		if err != nil {
+		if err := s.serve(ctx); err != nil || stopped(ctx) {
 			return err
-		}
-		if ctx.Err() != nil {
-			return nil
 		}
 	}
 }
+
+// stopped reports whether the pod has been told to end, which is no failure.
+func stopped(ctx context.Context) bool { return ctx.Err() != nil }
 
 func (s Supervisor) awaitVacancy(ctx context.Context) {
 	s.Log.Info("standing by, since a newer pod has the NICs")

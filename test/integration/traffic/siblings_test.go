@@ -41,10 +41,10 @@ func TestEachHearsABroadcastOnceOnItsVLANAndNeverItsOwn(t *testing.T) {
 	}
 	// as is a frame of a VLAN as a listener sends or hears it, or nil if it cannot.
 	as := func(l listener, frame []byte, vlan byte) []byte {
-		switch {
-		case l.vlan == vlan:
+		switch l.vlan {
+		case vlan:
 			return frame
-		case l.vlan == 0:
+		case 0:
 			return tagged(frame, vlan)
 		}
 		return nil
@@ -223,7 +223,9 @@ func TestAllNICsReturnAfterADeviceReset(t *testing.T) {
 	}} {
 		h.Must(fault())
 		for i, n := range all {
-			h.Eventually(n.name+" to be back", func() bool { return h.stats(n).Recoveries.Reopens == uint64(reopens+1) && len(h.status(n).Problems) == 0 })
+			h.Eventually(n.name+" to be back", func() bool {
+				return h.stats(n).Recoveries.Reopens == uint64(reopens+1) && len(h.status(n).Problems) == 0
+			})
 			h.Ping(n.Namespace, lab.FarIP)
 			h.Ping(n.Namespace, all[(i+1)%len(all)].ip)
 		}

@@ -6,6 +6,7 @@ package tools
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -106,7 +107,7 @@ func lockFile(ctx context.Context, path string) (*os.File, error) {
 		if err == nil {
 			return file, nil
 		}
-		if err == unix.EWOULDBLOCK {
+		if errors.Is(err, unix.EWOULDBLOCK) {
 			err = ctx.Err()
 		}
 		if err != nil {
