@@ -118,6 +118,8 @@ func TestRunRefusesBadUsage(t *testing.T) {
 		`"junk" follows`:         {"run", "--card", "{} junk"},
 		"unknown flag: --out":    {"build-shim", "--out"},
 		"1280 to 9978":           {"run", "--mtu", "10"},
+		"[5.10 6.1 6.12 newest]": {"vm", "--kernel", "7"},
+		"3 cards":                {"vm", "--cards", "3"},
 		"unknown flag":           {"run", "--fast"},
 	} {
 		cmd := exec.Command(simtest.Binary(t, "mlx5sim"), args...)

@@ -19,8 +19,9 @@ import (
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
 )
 
-// Patience is how long the helpers here wait for a condition.
-const Patience = 20 * time.Second
+// Patience is how long the helpers here wait for a condition. Tests in an
+// emulated guest raise it.
+var Patience = 20 * time.Second
 
 // Options describe the lab. Executable and LibraryDir are filled in if empty.
 type Options = lab.Options
