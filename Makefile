@@ -8,7 +8,7 @@ LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 # The tests make network namespaces, so they run as root; the compiler does not.
 GO_TEST = MLX5SIM_BIN_DIR=$(CURDIR)/bin $(GO) test -count=1 -exec $(CURDIR)/scripts/run-test
 
-.PHONY: build demo test lint test-newest-verbs soak soak-race fuzz bench clean
+.PHONY: build demo test test-kernel lint test-newest-verbs soak soak-race fuzz bench clean
 
 build:
 	@scripts/install-packages build
@@ -26,10 +26,18 @@ test: build
 	GOARCH=arm64 CGO_ENABLED=0 $(GO) test -count=1 -exec qemu-aarch64 ./rings
 	GOARCH=arm64 CGO_ENABLED=0 $(GO) test -count=1 -exec qemu-aarch64 -run Checksum ./internal/offload
 
+# The suite on Linux's own mlx5 drivers, once for each of KERNELS: 5.10, 6.1, 6.12, newest, or the absolute path of a vmlinuz.
+KERNELS ?= 6.12
+test-kernel: build
+	@scripts/install-packages test-kernel
+	for kernel in $(KERNELS); do \
+		KERNEL=$$kernel MLX5SIM_BIN_DIR=$(CURDIR)/bin $(GO) test -count=1 -tags kernel -timeout 60m -v -run '$(RUN)' ./test/kernel || exit; \
+	done
+
 lint: $(LINT)
 	@scripts/install-packages build
-	$(LINT) run --build-tags packages,podman5,kubernetes ./...
-	$(GO) vet ./...
+	$(LINT) run --build-tags packages,podman5,kubernetes,kernel ./...
+	$(GO) vet -tags kernel ./...
 	GOARCH=arm64 CGO_ENABLED=0 $(GO) vet ./rings ./internal/offload
 
 $(LINT):

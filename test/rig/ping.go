@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"sync"
@@ -57,7 +58,7 @@ func (r *Rig) KeepPinging(from *lab.Namespace, address string) *Pinger {
 			select {
 			case <-stopping:
 				return
-			case <-time.After(4 * time.Millisecond):
+			case <-time.After(cmp.Or(r.PingInterval, 4*time.Millisecond)):
 			}
 		}
 	})

@@ -44,6 +44,8 @@ type Rig struct {
 	*simtest.Sim
 	// RunDir is the $RDMATAP_RUN_DIR of its commands.
 	RunDir string
+	// PingInterval, if set, slows a [Pinger] down.
+	PingInterval time.Duration
 
 	t     testing.TB
 	quiet bool

@@ -21,7 +21,7 @@ const memory = "2G"
 var kernelArguments = []string{
 	guest.KernelArgument, "console=ttyS0", "printk.time=1", "oops=panic", "panic=-1",
 	// These save time under emulation. With its default profile, mlx5_ib makes thousands of keys at each load.
-	"mitigations=off", "cryptomgr.notests", "mlx5_core.prof_sel=1",
+	"mitigations=off", "cryptomgr.notests", "init_on_alloc=0", "transparent_hugepage=madvise", "norandmaps", "mlx5_core.prof_sel=1",
 	// On a busy host, a virtual CPU may stand still for long, and its clock seem wrong.
 	"tsc=reliable", "no_timer_check", "watchdog_thresh=60", "rcupdate.rcu_cpu_stall_timeout=120",
 }

@@ -1,0 +1,102 @@
+//go:build kernel
+
+package kernel
+
+import (
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/test/rig"
+)
+
+// These checks look at what the kernel's commands tell the firmware.
+
+// mlx5eTestsTheCard runs the driver's own tests of link, speed, health and
+// loopback. Then it has mlx5e use what plain TCP leaves out: tags that the card
+// inserts and strips, and frames that take several pages.
+func mlx5eTestsTheCard(h *host) {
+	h.assertContains(h.sh("ethtool --test mlx0 offline"), "result is PASS", "Loopback Test")
+	h.run("tags", func(h *host) {
+		before := h.driverCounters()
+		h.farVLANs("1500", "802.1Q")
+		h.stackVLANs("", control.HostLink, nearVLANIP, "1500", "802.1Q")
+		h.undo("ip link delete mlx0.10")
+		h.transferBothWays(h.Host, nearVLANIP, farVLANIP)
+		now := h.driverCounters()
+		for _, name := range []string{"tx_added_vlan_packets", "rx_removed_vlan_packets"} {
+			if now[name] == before[name] {
+				h.t.Errorf("%s stays at %d", name, now[name])
+			}
+		}
+	})
+	h.run("jumbo frames", func(h *host) {
+		const setMTU = "ip link set mlx0 mtu %[1]d; mlx5sim far ip link set wire0 mtu %[1]d"
+		h.sh(setMTU, 9000)
+		h.undo(setMTU, 1500)
+		h.Ping(h.Far, lab.HostIP, "-s", "8972", "-M", "do")
+		h.transferBothWays(h.Host, lab.HostIP, lab.FarIPForHost)
+	})
+	h.assertNoChecksumErrors()
+}
+
+// addressTables follows the TAP's MAC into the vport's list and the port's L2
+// table, which decide whether a frame reaches the function at all.
+func addressTables(h *host) {
+	listings := func(c control.Counters) (count int) {
+		for _, list := range [][]string{c.Firmware.UnicastList, c.Firmware.L2Table} {
+			if slices.Contains(list, rig.TAPMAC) {
+				count++
+			}
+		}
+		return count
+	}
+	d := h.Up()
+	if c := h.Await("the MAC in both tables", func(c control.Counters) bool { return listings(c) == 2 }); c.Firmware.Promiscuous {
+		h.t.Error("the vport is promiscuous")
+	}
+	d.Kill()
+	h.Await("the MAC to leave both tables", func(c control.Counters) bool { return listings(c) == 0 })
+}
+
+// keysAndVectors needs two CPUs.
+func keysAndVectors(h *host) {
+	for cpu := range 2 {
+		d := h.Up("--queues", "1", "--cpus", strconv.Itoa(cpu))
+		firmware := h.Counters().Firmware
+		buffers := slices.DeleteFunc(firmware.Keys, func(k control.Key) bool { return k.PID == control.KernelPID || k.Bytes <= 1<<20 })
+		if len(buffers) == 0 || slices.ContainsFunc(buffers, func(k control.Key) bool { return !k.RelaxedWrites }) {
+			h.t.Errorf("want relaxed ordering on the buffers, got %+v", buffers)
+		}
+		// Vector 0 is the kernel's, and the least CQs belong to queues that never run.
+		queues := slices.DeleteFunc(firmware.CompletionQueues, func(q control.CompletionQueue) bool { return q.PID == control.KernelPID || q.Entries <= 2 })
+		if len(queues) == 0 || slices.ContainsFunc(queues, func(q control.CompletionQueue) bool { return q.Vector != cpu+1 }) {
+			h.t.Errorf("a worker on CPU %d has the queues %+v", cpu, queues)
+		}
+		d.Stop()
+	}
+}
+
+// pausedByThePeer sends into a port that stands still for a second.
+func pausedByThePeer(h *host) {
+	const frames = 8
+	d := h.Up("--queues", "1")
+	wire, tap := h.Wire(), h.Frames(h.Host, rig.TAP)
+	h.Must(h.Control.Pause(time.Second))
+	var probes [][]byte
+	for number := range frames {
+		probes = append(probes, rig.Probe(control.FarMAC, rig.TAPMAC, number, 60))
+	}
+	h.Send(tap, probes...)
+	arrived := h.ReceiveUntil(wire, probes[frames-1])
+	for _, probe := range probes[:frames-1] {
+		if copies := rig.Count(arrived, probe); copies != 1 {
+			h.t.Errorf("a frame arrived %d times", copies)
+		}
+	}
+	if recoveries := d.Stats().Recoveries; recoveries != (rig.Stats{}).Recoveries {
+		h.t.Errorf("the daemon took the pause for a fault: %+v", recoveries)
+	}
+}

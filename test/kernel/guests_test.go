@@ -1,0 +1,36 @@
+//go:build kernel
+
+package kernel
+
+import "testing"
+
+func TestConnectX5(t *testing.T) {
+	inGuest(t, nil,
+		mlx5eCarriesTCP, mlx5eTestsTheCard, addressTables, pausedByThePeer,
+		bothModes, macChange, captureBesideHost, siblings, selftest, killedDaemon,
+		vlanDevices, accessPort, twoTags, largeRings, keptFCS,
+		enteredNetworkOnly, noVerbsDevice, parentInAnotherNamespace)
+}
+
+func TestRecovery(t *testing.T) {
+	// On some kernels, a fatal event leaves a thread that never ends. So it comes last.
+	inGuest(t, []string{"--cpus", "2"},
+		keysAndVectors, pulledCable, queueErrors, renamedDevice, reloads, unboundDriver, removedFromPCI, firmwareReset, fatalReceiveQueue)
+}
+
+func TestConnectX4WithoutRoCE(t *testing.T) {
+	inGuest(t, []string{"--profile", "old", "--card", `{"NoRoCE": true, "NoDevX": true}`, "--append", "ib_core.netns_mode=0"},
+		noGIDs, bothModes, selftest, exclusiveNamespace)
+}
+
+func TestVF(t *testing.T) {
+	inGuest(t, []string{"--profile", "vf"}, virtualFunction)
+}
+
+func TestTwoCards(t *testing.T) {
+	inGuest(t, []string{"--cards", "2"}, softwareBond, bondGrowsLater)
+}
+
+func TestSystemd(t *testing.T) {
+	inGuest(t, []string{"--systemd"}, packagedUnit)
+}
