@@ -8,7 +8,7 @@ LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 # The tests make network namespaces, so they run as root; the compiler does not.
 GO_TEST = MLX5SIM_BIN_DIR=$(CURDIR)/bin $(GO) test -count=1 -exec $(CURDIR)/scripts/run-test
 
-.PHONY: build demo test test-kernel lint test-newest-verbs soak soak-race fuzz bench clean
+.PHONY: compat build demo test test-kernel lint test-newest-verbs soak soak-race fuzz bench clean
 
 build:
 	@scripts/install-packages build
@@ -39,6 +39,18 @@ lint: $(LINT)
 	$(LINT) run --build-tags packages,podman5,kubernetes,kernel ./...
 	$(GO) vet -tags kernel ./...
 	GOARCH=arm64 CGO_ENABLED=0 $(GO) vet ./rings ./internal/offload
+
+# Every release's commit. Programs written against any of them must still compile.
+RELEASES := f53220f
+APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
+APIDIFF := .tools/apidiff-$(APIDIFF_VERSION)/apidiff
+
+compat: $(APIDIFF)
+	@scripts/install-packages build
+	scripts/check-api $(CURDIR)/$(APIDIFF) $(RELEASES)
+
+$(APIDIFF):
+	GOBIN=$(CURDIR)/$(@D) $(GO) install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
 $(LINT):
 	GOBIN=$(CURDIR)/$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)

@@ -46,8 +46,9 @@ type TraceRecord struct {
 	Segments int    `json:"segments,omitempty"`
 	// Drop is a reason of [DirectionStats], if the frame was dropped.
 	Drop string `json:"drop,omitempty"`
-	// Data is the start of the frame, if [TraceOptions.Snap] asked for it.
-	Data []byte `json:"data,omitempty"`
+	// Data is the start of the frame, if [TraceOptions.Snap] asked for it. It is
+	// a pointer so that records can be compared.
+	Data *[]byte `json:"data,omitempty"`
 }
 
 // TraceOptions says what [Bridge.TraceWith] records.
@@ -101,9 +102,9 @@ func recordOf(t *pump.Traced, snap int) TraceRecord {
 	}
 	head := t.Head[:min(t.Length, len(t.Head))]
 	if snap != 0 {
-		r.Data = t.Data
-		if len(r.Data) == 0 {
-			r.Data = head[:min(len(head), snap)]
+		r.Data = &t.Data
+		if len(t.Data) == 0 {
+			r.Data = new(head[:min(len(head), snap)])
 		}
 	}
 	if t.Hashed {

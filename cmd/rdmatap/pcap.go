@@ -85,7 +85,11 @@ func newCapture(path string, stdout io.Writer, name string) (c *capture, err err
 }
 
 func (c *capture) write(frame bridge.TraceRecord) error {
-	if frame.Length > 0 && len(frame.Data) == 0 {
+	var data []byte
+	if frame.Data != nil {
+		data = *frame.Data
+	}
+	if frame.Length > 0 && len(data) == 0 {
 		return errors.New("the daemon is of the first release, which sends no frame's contents: restart it")
 	}
 	var direction uint32 = flagOutbound
@@ -94,8 +98,8 @@ func (c *capture) write(frame bridge.TraceRecord) error {
 	}
 	const onlyInterface = 0
 	microseconds := uint64(frame.Time.UnixMicro())
-	packet := block{}.words(onlyInterface, uint32(microseconds>>32), uint32(microseconds), uint32(len(frame.Data)), uint32(frame.Length)).
-		padded(frame.Data).
+	packet := block{}.words(onlyInterface, uint32(microseconds>>32), uint32(microseconds), uint32(len(data)), uint32(frame.Length)).
+		padded(data).
 		option(optionComment, []byte(frameInWords(frame))).
 		option(optionPacketFlags, block{}.words(direction))
 	return c.emit(packet.framed(enhancedPacketBlock))
