@@ -11,8 +11,12 @@ const (
 	// In a storm the events are drained every drainGap, after a burst of drainBurst.
 	drainGap   = 25 * time.Millisecond
 	drainBurst = 128
-	// eventCharge stretches that gap, up to longestDrainGap, when there are more
-	// than 2,000 events a second. The socket then overflows, which costs nothing.
+	// Above 250 events a second the gap grows to stormDrainGap, since waking costs
+	// far more than an event does.
+	stormCharge   = 4 * time.Millisecond
+	stormDrainGap = 125 * time.Millisecond
+	// Above 2,000 it grows to longestDrainGap. The socket may then overflow, which
+	// costs nothing.
 	eventCharge     = 500 * time.Microsecond
 	longestDrainGap = 500 * time.Millisecond
 )
@@ -54,7 +58,7 @@ func (m *Monitor) listen(events *rtnl.Events, handle func(*rtnl.Event) (urgent b
 		if urgent || count == 0 {
 			continue
 		}
-		pace.charge(time.Now(), min(max(drainGap, time.Duration(count)*eventCharge), longestDrainGap))
+		pace.charge(time.Now(), drainCharge(count))
 		if pause := time.Until(pace.next()); pause > 0 {
 			select {
 			case <-time.After(pause):
@@ -62,6 +66,11 @@ func (m *Monitor) listen(events *rtnl.Events, handle func(*rtnl.Event) (urgent b
 			}
 		}
 	}
+}
+
+func drainCharge(events int) time.Duration {
+	count := time.Duration(events)
+	return max(drainGap, min(count*stormCharge, stormDrainGap), min(count*eventCharge, longestDrainGap))
 }
 
 func (m *Monitor) handleHomeEvent(event *rtnl.Event) (urgent bool) {
