@@ -3,6 +3,7 @@ package loop
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/policy"
@@ -89,12 +90,14 @@ func (p *port) replaceBase(config mlx5.Config) error {
 		return pump.NewMulticastRing(hardware, scratch, &p.siblings)
 	}
 	fresh.makeTasks(ring, p.wake)
-	if err := fresh.start(mlx5.Filter{Multicast: p.modes().Multicast}); err != nil {
+	// After a reset no NIC has rules yet. None should get carrier while it could not hear ARP.
+	multicast := p.modes().Multicast || slices.ContainsFunc(p.nics, func(n *NIC) bool { return n.active() && n.link.Up })
+	if err := fresh.start(mlx5.Filter{Multicast: multicast}); err != nil {
 		p.loop.retire(fresh, toNobody, p.noteStuck)
 		return fmt.Errorf("start the port's shared queues: %w", err)
 	}
 	old := p.base
-	p.baseConfig = config
+	p.baseConfig, p.followed = config, false
 	err = p.useBase(fresh)
 	if old != nil {
 		p.loop.retire(old, toSuccessor, p.noteStuck)

@@ -59,7 +59,7 @@ func (s *scene) failedCommand() string { return s.Counters().FailedCommand }
 
 // A start that fails says why and leaves nothing. One that gets by must work.
 func TestEveryCommandFailsAtStart(t *testing.T) {
-	inEachMode(t, func(t *testing.T, m mode) {
+	inEachModeOfUp(t, func(t *testing.T, m mode) {
 		s := newScene(t, withSmallRings(m), rig.Options{})
 		host := s.PingHost()
 		parent := s.parentState()
@@ -151,7 +151,7 @@ func (s *scene) resumption(fault func()) time.Duration {
 }
 
 func TestEveryCommandFailsInARebuild(t *testing.T) {
-	inEachMode(t, func(t *testing.T, m mode) {
+	inEachModeOfUp(t, func(t *testing.T, m mode) {
 		// A daemon waits longer and longer if its queues keep failing, so each
 		// serves only two rounds. The TAP and the streams stay.
 		s := underLoad(t, withSmallRings(m), control.Config{}, "--persist")
@@ -188,10 +188,14 @@ func (s *scene) restart() {
 // rules, the old rules must stay.
 func (s *scene) rebuild(f control.Fault) {
 	s.t.Helper()
-	old := ruleIDs(s.checkedRules())
+	// In serve the rule for multicast is the port's, and may outlast the NIC's queues.
+	own := func() []uint32 {
+		return ruleIDs(slices.DeleteFunc(s.checkedRules(), func(r control.Rule) bool { return s.Served() && r.DstMAC == "01:00:00:00:00:00" }))
+	}
+	old := own()
 	s.Must(s.Control.Inject(f))
 	s.Eventually("new queues", func() bool {
-		now := ruleIDs(s.checkedRules())
+		now := own()
 		fresh := len(slices.DeleteFunc(slices.Clone(now), func(id uint32) bool { return slices.Contains(old, id) }))
 		if len(now)-fresh < len(old) && fresh < len(old) {
 			s.t.Fatalf("the rules %v have become %v", old, now)
@@ -227,7 +231,7 @@ func TestEveryCommandFailsInARingReset(t *testing.T) {
 }
 
 func TestRefusedCopyingRuleEndsTheStart(t *testing.T) {
-	inEachMode(t, func(t *testing.T, m mode) {
+	inEachModeOfUp(t, func(t *testing.T, m mode) {
 		s := newScene(t, m, rig.Options{})
 		host := s.PingHost()
 		s.Must(s.Control.Inject(control.RefuseDontTrap))

@@ -17,6 +17,8 @@ const (
 type logLine struct {
 	Message string `json:"msg"`
 	Error   string `json:"error"`
+	// Name is empty in the lines of a port of `serve`, which has limits of its own.
+	Name string `json:"name"`
 }
 
 // log fails on all that is not a log line, such as a panic or a race report.
@@ -47,18 +49,18 @@ func (s *scene) awaitLog(message, cause string) {
 // assertOrderlyLog fails if any message has escaped its rate limit.
 func (s *scene) assertOrderlyLog() {
 	s.t.Helper()
-	counts := map[string]int{}
+	counts := map[logLine]int{}
 	for _, line := range s.log() {
-		counts[line.Message]++
+		counts[logLine{Message: line.Message, Name: line.Name}]++
 	}
 	age := time.Since(s.started)
-	for message, count := range counts {
+	for line, count := range counts {
 		limit := 1 + int(age/quietPeriod)
-		if strings.HasPrefix(message, "carrier ") {
+		if strings.HasPrefix(line.Message, "carrier ") {
 			limit *= carrierLines
 		}
 		if count > limit {
-			s.t.Errorf("%q was logged %d times in %s", message, count, age.Round(time.Millisecond))
+			s.t.Errorf("%q was logged %d times in %s", line.Message, count, age.Round(time.Millisecond))
 		}
 	}
 }

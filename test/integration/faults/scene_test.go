@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -39,10 +40,19 @@ var (
 	legacyMode   = mode{"dv-legacy", true, false, []string{"--mode", "dv", "--no-striding"}}
 	verbsMode    = mode{"ibv", false, false, []string{"--mode", "ibv"}}
 
-	modes = []mode{stridingMode, legacyMode, verbsMode}
+	// servedMode is a NIC of `rdmatap serve`, which the rig knows by the test's name.
+	servedMode = mode{rig.InServe, true, true, []string{"--mode", "dv", "--queues", "2"}}
+
+	upModes = []mode{stridingMode, legacyMode, verbsMode}
+	modes   = append(slices.Clone(upModes), servedMode)
 )
 
-func inEachMode(t *testing.T, test func(*testing.T, mode)) {
+func inEachMode(t *testing.T, test func(*testing.T, mode)) { inModes(t, modes, test) }
+
+// inEachModeOfUp is for tests of how the process of `rdmatap up` starts and is made up.
+func inEachModeOfUp(t *testing.T, test func(*testing.T, mode)) { inModes(t, upModes, test) }
+
+func inModes(t *testing.T, modes []mode, test func(*testing.T, mode)) {
 	t.Parallel()
 	for _, m := range modes {
 		t.Run(m.name, func(t *testing.T) {
@@ -138,19 +148,29 @@ func (s *scene) hastenTAP() {
 }
 
 func (s *scene) upArguments(flags ...string) []string {
-	return slices.Concat([]string{"up", control.HostLink, "--name", rig.TAP, "--mac", rig.TAPMAC, "--log-format", "json"}, s.mode.flags, flags)
+	return slices.Concat([]string{"up", control.HostLink, "--name", rig.TAP}, s.flags(flags))
+}
+
+func (s *scene) flags(more []string) []string {
+	return slices.Concat([]string{"--mac", rig.TAPMAC, "--log-format", "json"}, s.mode.flags, more)
+}
+
+// command prepares the daemon's process.
+func (s *scene) command(args ...string) *exec.Cmd {
+	s.t.Helper()
+	cmd := s.Command(args...)
+	if s.kernel != nil {
+		s.Must(s.kernel.Host(cmd))
+		s.t.Cleanup(func() { s.Must(s.kernel.Close()) })
+	}
+	return cmd
 }
 
 // launch starts the daemon, with a TAP that has no address.
 func (s *scene) launch(flags ...string) {
 	s.t.Helper()
-	cmd := s.Command(s.upArguments(flags...)...)
-	if s.kernel != nil {
-		s.Must(s.kernel.Host(cmd))
-		s.t.Cleanup(func() { s.Must(s.kernel.Close()) })
-	}
 	s.started = time.Now()
-	s.daemon = s.Launch(rig.TAP, cmd)
+	s.daemon = s.UpThrough(s.command, rig.TAP, s.flags(flags)...)
 	status := s.status()
 	if (status.Mode == "dv") != s.mode.direct || slices.Contains(status.Features, "striding") != s.mode.striding {
 		s.t.Fatalf("asked for %s, but the daemon runs %s with %v", s.mode.name, status.Mode, status.Features)

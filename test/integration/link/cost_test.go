@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,6 +22,14 @@ func numbered(count int, command func(i int) string) (commands []string) {
 		commands = append(commands, command(i))
 	}
 	return commands
+}
+
+// ipInParts gives each few hundred commands the time that one command may take.
+func (s *scene) ipInParts(n *lab.Namespace, commands []string) {
+	s.t.Helper()
+	for part := range slices.Chunk(commands, 250) {
+		s.ip(n, part...)
+	}
 }
 
 // churn is an `ip -batch` that is fed commands at a steady rate.
@@ -83,30 +92,28 @@ func (n *nic) wakeups() (total int64) {
 	return total
 }
 
+// So many links hold up all other tests, so this one runs only with `up`.
 func TestACrowdedMachineIsLikeAQuietOne(t *testing.T) {
-	rig.BothWays(t, func(t *testing.T) {
-		const links = 5000
-		s := newScene(t, quiet)
-		s.ip(s.Host, numbered(links/2, func(i int) string { return fmt.Sprintf("link add a%d type veth peer name b%d", i, i) })...)
-		// Deleting a link may take longer than this allows, so the churn can only be denser.
-		c := s.churn(s.Host, 50, "link add passing type veth peer name by", "link delete passing")
-		c.await(4)
+	const links = 5000
+	s := newScene(t, quiet)
+	s.ipInParts(s.Host, numbered(links/2, func(i int) string { return fmt.Sprintf("link add a%d type veth peer name b%d", i, i) }))
+	c := s.churn(s.Host, 50, "link add passing type veth peer name by", "link delete passing")
+	c.await(4)
 
-		n := s.up()
-		s.IP(s.Host, "link add mv0 link mlx0 address "+rig.TAPMAC+" up type macvlan")
-		n.awaitProblem(rig.TAPMAC, "not steered", "mv0")
-		n.expect(rig.TAPMAC, toHost)
-		s.IP(s.Host, "link delete mv0")
-		n.awaitNoProblem()
-		n.expect(rig.TAPMAC, toTAP)
+	n := s.up()
+	s.IP(s.Host, "link add mv0 link mlx0 address "+rig.TAPMAC+" up type macvlan")
+	n.awaitProblem(rig.TAPMAC, "not steered", "mv0")
+	n.expect(rig.TAPMAC, toHost)
+	s.IP(s.Host, "link delete mv0")
+	n.awaitNoProblem()
+	n.expect(rig.TAPMAC, toTAP)
 
-		if result := s.CLI("down", rig.TAP); result.Code != 0 || s.HasLink(s.Host, rig.TAP) {
-			t.Errorf("down: %+v", result)
-		}
-		if lines := linesWith(n.Output(), "trying again"); len(lines) != 0 {
-			t.Errorf("steps failed: %q", lines)
-		}
-	})
+	if result := s.CLI("down", rig.TAP); result.Code != 0 || s.HasLink(s.Host, rig.TAP) {
+		t.Errorf("down: %+v", result)
+	}
+	if lines := linesWith(n.Output(), "trying again"); len(lines) != 0 {
+		t.Errorf("steps failed: %q", lines)
+	}
 }
 
 func TestAddressesElsewhereDoNotShakeTheParentsMAC(t *testing.T) {
@@ -114,7 +121,7 @@ func TestAddressesElsewhereDoNotShakeTheParentsMAC(t *testing.T) {
 		const addresses = 5000
 		s := newScene(t, usual)
 		s.ip(s.Host, "address flush dev mlx0 scope global", "link add other type veth peer name another")
-		s.ip(s.Host, numbered(addresses, func(i int) string { return fmt.Sprintf("address add 198.18.%d.%d/32 dev other", i>>8, i&0xff) })...)
+		s.ipInParts(s.Host, numbered(addresses, func(i int) string { return fmt.Sprintf("address add 198.18.%d.%d/32 dev other", i>>8, i&0xff) }))
 		c := s.churn(s.Host, 200, "address add 198.19.0.1/32 dev another", "address delete 198.19.0.1/32 dev another")
 
 		n := s.upInContainer("--mac", "parent")
