@@ -167,10 +167,12 @@ func (l *Link) update() {
 	case err != nil:
 		l.events += events
 	case events == 0:
-	case l.trusted() && events <= fewEvents && !now.Same(l.told):
-		l.pace.charge(time.Now(), usefulCharge)
-	default:
+	case !l.trusted() || events > fewEvents:
 		l.pace.charge(time.Now(), readingGap)
+	case now.Same(l.told):
+		l.pace.charge(time.Now(), echoCharge)
+	default:
+		l.pace.charge(time.Now(), usefulCharge)
 	}
 	if tell && err == nil {
 		l.told = now

@@ -10,10 +10,12 @@ const (
 	// In a storm a link is read every readingGap, after a burst of readingBurst.
 	readingGap   = 250 * time.Millisecond
 	readingBurst = 32
-	// A reading of a trusted link is charged only usefulCharge if it found a change
-	// and at most fewEvents led to it. So someone who makes one change after
-	// another, and waits for each, is not taken for a storm.
+	// Someone who makes one change after another to a trusted link, and waits for
+	// each, is no storm. So a reading that at most fewEvents led to is charged
+	// less: usefulCharge if it found a change, and echoCharge if not, as when one
+	// command causes two events.
 	usefulCharge = 4 * time.Millisecond
+	echoCharge   = 25 * time.Millisecond
 	fewEvents    = 4
 	// shortestGap lets the events of one command gather.
 	shortestGap = 2 * time.Millisecond
