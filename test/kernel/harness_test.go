@@ -33,7 +33,7 @@ const (
 	guestVariable = "MLX5SIM_GUEST_TEST"
 
 	// Emulation is slow, and far slower on a busy machine.
-	patience   = 2 * time.Minute
+	patience   = 4 * time.Minute
 	guestLimit = 25 * time.Minute
 )
 

@@ -26,9 +26,24 @@ func (h *host) awaitReopened(d *rig.Daemon, reopens uint64) {
 	})
 }
 
+// allowLateDoorbells is for a check that removes the device under traffic. The
+// kernel destroys a process's queues before it unmaps the doorbells
+// (uverbs_destroy_ufile_hw), so no process can avoid ringing one that is gone.
+func (h *host) allowLateDoorbells() {
+	h.t.Cleanup(func() {
+		for _, v := range h.TakeViolations() {
+			late := strings.HasSuffix(v.Detail, "names no send queue") || strings.HasSuffix(v.Detail, "was armed, and does not exist")
+			if v.Kind != control.WrongDoorbell || !late {
+				h.t.Errorf("violation: %v", v)
+			}
+		}
+	})
+}
+
 // survive has the device go and come back, while TCP runs through the TAP.
 func (h *host) survive(outage func(d *rig.Daemon)) {
 	h.t.Helper()
+	h.allowLateDoorbells()
 	d := h.Up()
 	traffic := h.streamBothWays()
 	outage(d)
@@ -73,6 +88,7 @@ func renamedDevice(h *host) {
 	d := h.Up()
 	h.sh("rdma dev set mlx5_0 name %s", name)
 	h.awaitOutOfBuffer(d)
+	h.Eventually("show to have the new name", func() bool { return d.Status().Device == name })
 	h.sh("cd /sys/bus/auxiliary/drivers/mlx5_core.eth; echo mlx5_core.eth.0 >unbind")
 	h.AwaitCarrier(h.Host, rig.TAP, false)
 	h.sh("cd /sys/bus/auxiliary/drivers/mlx5_core.eth; echo mlx5_core.eth.0 >bind")
@@ -83,6 +99,7 @@ func renamedDevice(h *host) {
 // reloads race with udev, which renames both the netdev and the verbs device each time.
 func reloads(h *host) {
 	const count = 8
+	h.allowLateDoorbells()
 	d := h.Up()
 	traffic := h.streamBothWays()
 	for reload := range uint64(count) {
