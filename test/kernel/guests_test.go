@@ -4,6 +4,10 @@ package kernel
 
 import "testing"
 
+func TestSystemd(t *testing.T) {
+	inGuest(t, []string{"--systemd"}, packagedUnit, thirtyNICs)
+}
+
 func TestConnectX5(t *testing.T) {
 	inGuest(t, nil,
 		mlx5eCarriesTCP, mlx5eTestsTheCard, addressTables, pausedByThePeer,
@@ -29,8 +33,4 @@ func TestVF(t *testing.T) {
 
 func TestTwoCards(t *testing.T) {
 	inGuest(t, []string{"--cards", "2"}, softwareBond, bondGrowsLater)
-}
-
-func TestSystemd(t *testing.T) {
-	inGuest(t, []string{"--systemd"}, packagedUnit)
 }
