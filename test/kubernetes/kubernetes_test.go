@@ -12,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
-	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 const (
@@ -125,12 +124,14 @@ func (c *cluster) checkPods() {
 	}
 }
 
-// processOf finds a process of the node by the start of its command line.
-const processOf = `processOf() { for p in /proc/[0-9]*; do case $(tr '\0' ' ' 2>/dev/null <$p/cmdline) in "$1"*) echo ${p#/proc/} ;; esac; done; }; `
+// processes returns the ids of the node's processes with that program and first argument.
+func (c *cluster) processes(program, argument string) string {
+	return c.node.run("grep -sla '^" + program + "." + argument + "' /proc/[0-9]*/cmdline | cut -d/ -f3")
+}
 
 func (c *cluster) checkPrivileges() {
 	// These are CAP_NET_BROADCAST, CAP_NET_ADMIN, CAP_NET_RAW, CAP_IPC_LOCK and CAP_SYS_ADMIN.
-	if held := c.node.run(processOf + `grep CapPrm /proc/$(processOf "rdmatap serve")/status`); !strings.HasSuffix(held, "0000000000207800") {
+	if held := c.node.run("grep CapPrm /proc/" + c.processes("rdmatap", "serve") + "/status"); !strings.HasSuffix(held, "0000000000207800") {
 		c.t.Errorf("the daemon has %s", held)
 	}
 }
@@ -138,13 +139,13 @@ func (c *cluster) checkPrivileges() {
 // updateUnderTraffic holds the update while both pods exist, and has the kubelet
 // restart the old one.
 func (c *cluster) updateUnderTraffic() {
-	pings := map[string]*rig.Process{}
-	for pod, address := range map[string]string{"a": lab.FarIP, "b": c.addressOf("a")} {
-		pings[address] = c.Spawn(c.command("exec", pod, "--", "busybox", "ping", "-i", "0.02", address))
-		c.await("answers from "+address, func() bool { return len(answered(pings[address])) > 0 })
+	targets := map[string]string{"a": lab.FarIP, "b": c.addressOf("a")}
+	for pod, address := range targets {
+		c.kubectl("exec "+pod+" -- busybox sh -c", "busybox ping -i 0.02 "+address+" >/ping.log 2>&1 &")
+		c.await("answers from "+address, func() bool { return len(c.answered(pod)) > 0 })
 	}
 	old := c.readyDaemons()[0]
-	oldSupervisor := c.node.run(processOf + `processOf "rdmatap-cni supervise"`)
+	oldSupervisor := c.processes("rdmatap-cni", "supervise")
 	c.kubectl("patch -n kube-system daemonset/rdmatap -p", `{"spec": {"minReadySeconds": 3600}}`)
 	c.kubectl("rollout restart -n kube-system daemonset/rdmatap")
 	c.await("the new pod", func() bool {
@@ -152,7 +153,7 @@ func (c *cluster) updateUnderTraffic() {
 	})
 	var daemon string
 	c.await("the old daemon to exit", func() bool {
-		daemon = c.node.run(processOf + `processOf "rdmatap serve"`)
+		daemon = c.processes("rdmatap", "serve")
 		return len(strings.Fields(daemon)) == 1
 	})
 
@@ -167,16 +168,19 @@ func (c *cluster) updateUnderTraffic() {
 	c.controllers.Signal(syscall.SIGCONT)
 	c.kubectl("patch -n kube-system daemonset/rdmatap -p", `{"spec": {"minReadySeconds": 0}}`)
 	c.await("the old pod to go", func() bool { return !strings.Contains(c.kubectl("get pods -n kube-system"), old) })
-	if now := c.node.run(processOf + `processOf "rdmatap serve"`); now != daemon {
+	if now := c.processes("rdmatap", "serve"); now != daemon {
 		c.t.Errorf("process %s had the NICs, and now %s has", daemon, now)
 	}
 
-	for address, ping := range pings {
-		// Requests are numbered from 0. These were sent during the update.
-		count := slices.Max(answered(ping)) + 50
-		c.await("later answers from "+address, func() bool { return slices.Max(answered(ping)) > count+50 })
-		ping.Kill()
-		numbers := slices.DeleteFunc(answered(ping), func(number int) bool { return number >= count })
+	for pod, address := range targets {
+		// Requests are numbered from 0, and all of these were sent by the update's end.
+		numbers := c.answered(pod)
+		count := slices.Max(numbers) + 50
+		c.await("later answers from "+address, func() bool {
+			numbers = c.answered(pod)
+			return slices.Max(numbers) > count+50
+		})
+		numbers = slices.DeleteFunc(numbers, func(number int) bool { return number >= count })
 		slices.Sort(numbers)
 		all, distinct := len(numbers), len(slices.Compact(numbers))
 		c.t.Logf("%d pings to %s: %d lost, %d doubled", count, address, count-distinct, all-distinct)
@@ -186,13 +190,13 @@ func (c *cluster) updateUnderTraffic() {
 	}
 }
 
-var pingAnswer = regexp.MustCompile(`seq=(\d+) `)
-
-// answered returns the number of each answer that a ping has printed.
-func answered(ping *rig.Process) (numbers []int) {
-	for _, match := range pingAnswer.FindAllStringSubmatch(ping.Output(), -1) {
+// answered returns the number of each answer that a pod's ping has logged.
+func (c *cluster) answered(pod string) (numbers []int) {
+	for _, match := range pingAnswer.FindAllStringSubmatch(c.kubectl("exec "+pod+" -- busybox cat /ping.log"), -1) {
 		number, _ := strconv.Atoi(match[1])
 		numbers = append(numbers, number)
 	}
 	return numbers
 }
+
+var pingAnswer = regexp.MustCompile(`seq=(\d+) `)
