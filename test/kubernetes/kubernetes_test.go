@@ -110,7 +110,7 @@ func (c *cluster) checkPods() {
 		}
 		c.node.run("mlx5sim far ping -c 1 -W 30 " + peer)
 	}
-	if leases := c.leases(); !slices.Equal(leases, []string{addressOfA, addressOfB}) {
+	if leases := c.leases(); len(leases) != 2 || !slices.Contains(leases, addressOfA) || !slices.Contains(leases, addressOfB) {
 		c.t.Errorf("the leases are %v, and the pods have %s and %s", leases, addressOfA, addressOfB)
 	}
 	nics := c.nics()
