@@ -28,8 +28,9 @@ import (
 const (
 	// serverIP is also the address of the `kubernetes` Service, so no proxy is needed.
 	serverIP = "10.96.0.1"
-	// patience is long, since the node's CPUs are emulated.
-	patience = 8 * time.Minute
+	// patience is long, since the node's CPU is emulated. On a busy machine Multus
+	// also gives up on the API server, and the kubelet needs several tries for a pod.
+	patience = 12 * time.Minute
 )
 
 // cluster is the control plane. Its namespace has one link, a TAP that leads to the node.
