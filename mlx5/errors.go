@@ -69,7 +69,9 @@ func explain(err error, pinnedBytes int) error {
 	case errors.Is(err, syscall.ENOMEM) && limit.Cur < uint64(pinnedBytes):
 		return fmt.Errorf("%w (the queues pin %d KiB and the memlock limit is %d KiB; raise it with ulimit -l or LimitMEMLOCK=, or grant CAP_IPC_LOCK)",
 			err, pinnedBytes>>10, limit.Cur>>10)
-	case errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.ENOSPC):
+	case errors.Is(err, syscall.ENOSPC):
+		return fmt.Errorf("%w (the card is at its limit; remove an interface or a MAC)", err)
+	case errors.Is(err, syscall.ENOMEM) && pinnedBytes != 0:
 		// The firmware's "limits exceeded" is ENOMEM too (cmd_status_to_err in Linux).
 		return fmt.Errorf("%w (the card is at its limit, or the memlock limit has no room beside the queues that exist; "+
 			"use fewer or shorter queues, or raise the limit with ulimit -l or LimitMEMLOCK=)", err)

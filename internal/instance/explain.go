@@ -15,7 +15,8 @@ import (
 func (d *daemon) explain(err error, config bridge.Config) error {
 	err = doctor.Explain(err, config.Parent, config.Port)
 	// Those queues may fit the limit by themselves, and not beside the process's others.
-	if !errors.Is(err, unix.ENOMEM) || strings.Contains(err.Error(), "memlock") || d.group == nil && d.only() == nil {
+	// An error that gives sizes has named the limit already.
+	if !errors.Is(err, unix.ENOMEM) || strings.Contains(err.Error(), "KiB") || d.group == nil && d.only() == nil {
 		return err
 	}
 	limit, applies := memlockLimit()

@@ -41,7 +41,7 @@ func (d *daemon) handOver(conn *control.Conn) (gone bool, err error) {
 	}
 	var final map[string]*bridge.Stats
 	_ = successor.reporting(func(advance func()) error {
-		final = retire(nics, advance)
+		final = d.retire(nics, advance)
 		return nil
 	})
 	err = successor.send(message{Step: stepRetired, Final: final})
@@ -127,26 +127,24 @@ func (d *daemon) cancel(successor partner, cause error) {
 }
 
 // retire has the bridges let go of their TAPs, and returns their last counters.
-func retire(nics []*nic, advance func()) map[string]*bridge.Stats {
+// A few at a time keep ending one after another, so that progress shows.
+func (d *daemon) retire(nics []*nic, advance func()) map[string]*bridge.Stats {
 	final := map[string]*bridge.Stats{}
 	var mu sync.Mutex
-	var retiring sync.WaitGroup
-	for _, n := range nics {
-		retiring.Go(func() {
-			defer advance()
-			n.setForeign(true)
-			stats, err := n.bridge.Retire()
-			if err != nil {
-				n.log().Warn("not all was released in the hand-over", zap.Error(err))
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			if len(stats.Queues) > 0 {
-				final[n.name] = &stats
-			}
-		})
-	}
-	retiring.Wait()
+	_ = forEach(d, nics, func(n *nic) error {
+		defer advance()
+		n.setForeign(true)
+		stats, err := n.bridge.Retire()
+		if err != nil {
+			n.log().Warn("not all was released in the hand-over", zap.Error(err))
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if len(stats.Queues) > 0 {
+			final[n.name] = &stats
+		}
+		return nil
+	})
 	return final
 }
 

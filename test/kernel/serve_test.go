@@ -71,13 +71,14 @@ func thirtyNICs(h *host) {
 	h.awaitServed()
 	traffic.awaitProgress()
 
-	h.sh("ip -all netns delete")
-	h.Eventually("the NICs to end with their namespaces", func() bool { return len(h.instances()) == 1 })
-
 	h.sh("echo 'OPTIONS=--workers 1' >/etc/rdmatap/serve.env")
 	if arguments := service.reload(rig.TAP); !strings.Contains(arguments, "--workers 1") {
 		h.t.Errorf("the new process runs as %s", arguments)
 	}
+	h.awaitServed()
+
+	h.sh("ip -all netns delete")
+	h.Eventually("the NICs to end with their namespaces", func() bool { return len(h.instances()) == 1 })
 	traffic.finish()
 	h.Ping(h.Far, lab.HostIP)
 }

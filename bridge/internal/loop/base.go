@@ -27,7 +27,10 @@ func (p *port) openBase(config mlx5.Config) (*mlx5.Port, error) {
 // useBase makes a running set the port's base, and moves the NICs' readers to it.
 func (p *port) useBase(fresh *queueSet) error {
 	p.base, p.linkKnown = fresh, false
-	fresh.forwardEvents(p.wake)
+	fresh.forwardEvents(func() {
+		p.cardEvent.Store(true)
+		p.wake()
+	})
 	var errs []error
 	for _, n := range p.nics {
 		errs = append(errs, n.startReaders())

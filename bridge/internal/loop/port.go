@@ -49,6 +49,8 @@ type port struct {
 	conflicts  map[mlx5.MAC]error
 	link       mlx5.Link
 	linkKnown  bool
+	// cardEvent is set when the device has told of something, such as a new speed.
+	cardEvent atomic.Bool
 	// refused is why the parent would now be refused, unfit why it misses frames,
 	// and err what went wrong in that round.
 	refused, unfit, err error
@@ -129,6 +131,9 @@ func (p *port) moveTo(location mlx5.Location) {
 func (p *port) seeParent(link linkmon.State) {
 	if !link.Same(p.parentLink) {
 		logLink(p.log, "the parent changed", link)
+	}
+	if link.Up != p.parentLink.Up || link.Carrier != p.parentLink.Carrier {
+		p.linkKnown = false
 	}
 	p.parentLink = link
 	p.location.Interface, p.location.MTU = link.Name, link.MTU
@@ -276,7 +281,9 @@ func (p *port) observe() error {
 		p.conflicts = conflicts
 	}
 	baseErr := p.repairBase()
-	p.linkKnown = false
+	if p.cardEvent.Swap(false) {
+		p.linkKnown = false
+	}
 	linkErr := p.queryLink()
 	return errors.Join(conflictsErr, baseErr, linkErr, p.follow())
 }

@@ -89,8 +89,7 @@ func (n *NIC) observe() error {
 	if n.link.MTU > p.parentLink.MTU {
 		// The parent may have been raised a moment before the TAP.
 		if link, err := p.parent.Read(); err == nil && link.MTU > p.parentLink.MTU {
-			link.Master = p.parentLink.Master // a new one is for the port's own round to find
-			p.seeParent(link)
+			p.parentLink.MTU, p.location.MTU = link.MTU, link.MTU // the rest is for the port's own round
 			p.wakeNICs()
 			p.wake()
 		}
