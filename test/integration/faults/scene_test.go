@@ -134,9 +134,14 @@ func (s *scene) hastenARP(n *lab.Namespace, link string) {
 	s.Sysctl(n, "ipv4/neigh/"+link+"/ucast_solicit", "2000")
 }
 
-// hastenTCP only saves the tests time.
+// hastenTCP only saves the tests time. After seconds of loss TCP would otherwise
+// wait as long again, which is the kernel's delay and not the daemon's.
 func (s *scene) hastenTCP(n *lab.Namespace, link, address string) {
 	s.t.Helper()
+	if _, err := os.Stat("/proc/sys/net/ipv4/tcp_rto_max_ms"); err == nil { // Linux 6.15
+		s.Sysctl(n, "ipv4/tcp_rto_max_ms", "1000")
+		s.Sysctl(n, "ipv4/tcp_retries2", "255")
+	}
 	s.IP(n, "route change 192.0.2.0/24 dev "+link+" src "+address+" rto_min 20ms")
 }
 
