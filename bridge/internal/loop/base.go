@@ -40,7 +40,8 @@ func (p *port) useBase(fresh *queueSet) error {
 
 // repairBase gives a group's port a base, if it has none that serves.
 func (p *port) repairBase() error {
-	if !p.loop.shared() || len(p.nics) == 0 && p.base == nil {
+	// The first NIC makes the first base, as that NIC needs it.
+	if !p.loop.shared() || p.base == nil && !slices.ContainsFunc(p.nics, (*NIC).active) {
 		return nil
 	}
 	state := policy.Queues{State: policy.QueuesMissing}
