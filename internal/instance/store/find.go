@@ -111,6 +111,8 @@ func (r Record) likeness(w Whereabouts) (points int) {
 	switch {
 	case r.marks(w):
 		return points + 5
+	case w.Mark != 0 && (r.Mark != 0 || points < 2 || w.mac != r.MAC):
+		return 0 // It is another instance's, unless the first release has rewritten our record.
 	case r.Marked && (w.ID != r.Namespace || w.mac != r.MAC):
 		return 0 // Another tenant's may imitate all else.
 	case w.mac == r.MAC:

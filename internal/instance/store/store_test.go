@@ -149,6 +149,9 @@ func TestMarkDecidesWhichTAPIsTheRecordedOne(t *testing.T) {
 	if got := record.pick(taps[:1], nil); got != nil {
 		t.Errorf("picked another tenant's: %+v", got)
 	}
+	if got := record.pick([]Whereabouts{{"eth0", Place{ID: 1}, 8, "a"}}, nil); got != nil {
+		t.Errorf("picked one with another instance's mark: %+v", got)
+	}
 }
 
 func TestWhichTAPIsTheRecordedOne(t *testing.T) {
