@@ -31,6 +31,15 @@ var linkChanges = []linkChange{
 		s.Eventually("rules for the macvlan", func() bool { return s.rulesFor(macvlanMAC) == s.rulesFor(rig.TAPMAC) })
 		return func() { s.IP(s.Host, "link delete upper0") }
 	}},
+	{"a sibling comes and goes", func(s *scene) func() {
+		s.siblings++
+		name := fmt.Sprint("sibling", s.siblings)
+		sibling := s.UpNamed(name, "--mac", macvlanMAC, "--queues", "1")
+		s.IP(s.Host, "link set "+name+" up")
+		s.Eventually("rules for the sibling", func() bool { return s.Steered(macvlanMAC) })
+		sibling.Stop()
+		return func() {}
+	}},
 	{"larger MTU on the parent", func(s *scene) func() {
 		s.setParentMTU(4000)
 		return func() { s.setParentMTU(1500) }

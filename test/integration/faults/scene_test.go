@@ -86,6 +86,8 @@ type scene struct {
 	returns int
 	// dealt is how much the faults so far must have added to their counter.
 	dealt uint64
+	// siblings counts the other NICs so far. Each has its own name, and so its own lines in the log.
+	siblings int
 }
 
 func newScene(t *testing.T, m mode, options rig.Options) *scene {

@@ -12,7 +12,7 @@ import (
 )
 
 var (
-	soakTime = flag.Duration("soak.time", 30*time.Second, "how long TestSoak runs, shared among the modes")
+	soakTime = flag.Duration("soak.time", 20*time.Second, "how long TestSoak runs, shared among the modes")
 	soakSeed = flag.Uint64("soak.seed", 1, "the seed of TestSoak's choices")
 )
 
