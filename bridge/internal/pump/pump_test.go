@@ -30,6 +30,19 @@ func TestARingMergesAndCountsWhatItDrops(t *testing.T) {
 	}
 }
 
+func TestShortFramesComeInShortBatches(t *testing.T) {
+	p := newFakePort()
+	n := p.add(nil)
+	ring := NewRing(p.hardware, p.scratch, n.Queue)
+	for _, c := range []struct{ payload, want int }{{10, shortFrameBatch}, {1400, ring.maxBatch}} {
+		p.card.arrived = slices.Repeat([][]byte{tcpFrame(t, n.mac, farMAC, 0, 0, c.payload)}, 2*ring.maxBatch)
+		ring.Step()
+		if got := ring.Step().Frames; got != c.want {
+			t.Errorf("a batch of %d frames with %d bytes of payload, want %d", got, c.payload, c.want)
+		}
+	}
+}
+
 func TestAFullRingHoldsFramesBackInOrder(t *testing.T) {
 	p := newFakePort()
 	a, b := p.add(nil), p.add(nil)

@@ -19,6 +19,13 @@ type destination interface {
 	lost(frames int, reset bool)
 }
 
+// Short frames each cost a write of their own, so a long batch of them saves
+// nothing, and keeps the worker's other NICs waiting.
+const (
+	shortFrame      = 256 // bytes
+	shortFrameBatch = 16
+)
+
 // Ring is the task that empties one receive ring.
 type Ring struct {
 	hardware *Hardware
@@ -28,6 +35,9 @@ type Ring struct {
 	maxBatch int
 	// capacity is the most frames that can wait in the ring.
 	capacity int
+
+	// short says that the last batch was of short frames.
+	short bool
 
 	restUntil time.Duration // on the limiters' clock
 	sinceRest int           // frames
@@ -69,7 +79,11 @@ func (r *Ring) Step() worker.Load {
 	}
 	h.resting, h.justArmed = false, false
 	batch := min(r.maxBatch, r.to.batch())
+	if r.short {
+		batch = min(batch, shortFrameBatch)
+	}
 	moved := r.receive(batch)
+	r.short = moved.Bytes < moved.Frames*shortFrame
 
 	// A rest begins only once all that waited has been taken, so that no frame waits twice.
 	r.sinceRest += moved.Frames
