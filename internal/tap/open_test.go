@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -242,7 +243,14 @@ func TestFailureLeavesNothing(t *testing.T) {
 			wantError(t, err, unix.EIO)
 		}
 		expect(t, "ip -d link; ip -n a link", "!t0", "!rdmatap", "user0", "numqueues 0")
-		expect(t, fmt.Sprintf("ls -l /proc/%d/fd", os.Getpid()), "!/dev/net/tun", "!net:", "!netns")
+		descriptors, err := filepath.Glob("/proc/self/fd/*")
+		check(t, err)
+		for _, path := range descriptors {
+			target, _ := os.Readlink(path) // the listing's own descriptor is gone
+			if target == "/dev/net/tun" || strings.HasPrefix(target, "net:") || strings.Contains(target, "netns") {
+				t.Errorf("%s is still open", target)
+			}
+		}
 	})
 }
 
