@@ -42,6 +42,8 @@ type Counters struct {
 	// FailedCommand names the command that the last FailCommand struck, or is
 	// empty while it has not.
 	FailedCommand string
+	// LastCommands names the latest commands, oldest first.
+	LastCommands [8]string
 
 	// PortUp and LoopbackOn are the present states.
 	PortUp, LoopbackOn bool

@@ -147,6 +147,8 @@ func (c *Card) busiestRQ(number control.QueueNumber) (chosen *RQ) {
 // CountCommand counts a command that the front end has received.
 func (c *Card) CountCommand(name string) {
 	c.Counters.Commands++
+	last := c.Counters.LastCommands[:]
+	last[copy(last, last[1:])] = name
 	c.Counters.CommandsByName[name]++
 }
 

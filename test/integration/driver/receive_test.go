@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/rdmatap/rdmatap/internal/sim/control"
@@ -163,16 +162,15 @@ func TestEndPaddingTouchesNoFrame(t *testing.T) {
 func TestBuffersOutliveTheQueues(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, rig.Options{Quiet: true})
-	daemon := r.Up()
-	before := r.Counters().Commands
-	equal(t, "the exit code", daemon.Stop(), 0)
-	commands := int(r.Counters().Commands - before)
+	equal(t, "the exit code", r.Up().Stop(), 0)
 
-	// The card tells which command it has failed. The last frees the protection domain.
-	daemon = r.Up()
-	r.Must(r.Control.FailCommand(commands-1, syscall.EBUSY))
-	equal(t, "the exit code", daemon.Stop(), 0)
-	equal(t, "the last command but one", r.Counters().FailedCommand, "DEREG_MR")
+	// Only the device's idle queues, which have no buffers, go later. They share
+	// one completion queue, and every other queue goes before one of its own.
+	last := r.Counters().LastCommands
+	_, later, found := strings.Cut(strings.Join(last[:], " "), "DEREG_MR")
+	if !found || strings.Count(later, "DESTROY_CQ") != 1 {
+		t.Errorf("the last commands are %v", last)
+	}
 	r.AssertNothingLeft()
 }
 
