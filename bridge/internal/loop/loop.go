@@ -108,7 +108,7 @@ func (l *Loop) run() {
 			for _, p := range slices.Clone(l.ports) {
 				// The process may exit next, with frames still in the send rings.
 				if destroyed := p.close(); destroyed != nil {
-					<-destroyed // it has been logged
+					<-destroyed //nolint:errcheck // it has been logged
 				}
 			}
 			return
