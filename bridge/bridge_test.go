@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/rdmatap/rdmatap/bridge"
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/mlx5"
 	"github.com/rdmatap/rdmatap/test/rig"
@@ -16,7 +16,7 @@ import (
 func TestMain(m *testing.M) { os.Exit(simtest.Main(m, simtest.Options{})) }
 
 func open(t *testing.T, sim *simtest.Sim, mode mlx5.Mode) *bridge.Bridge {
-	b, err := bridge.Open(bridge.Config{Parent: control.HostLink, Name: rig.TAP, MAC: rig.MAC(rig.TAPMAC), Port: mlx5.Config{Mode: mode}})
+	b, err := bridge.Open(bridge.Config{Parent: simctl.HostLink, Name: rig.TAP, MAC: rig.MAC(rig.TAPMAC), Port: mlx5.Config{Mode: mode}})
 	sim.Must(err)
 	t.Cleanup(func() { sim.Must(b.Close()) })
 	return b

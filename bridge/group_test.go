@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/rdmatap/rdmatap/bridge"
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/mlx5"
 	"github.com/rdmatap/rdmatap/test/rig"
@@ -28,7 +28,7 @@ func newTenant(r *rig.Rig, number int) tenant {
 	t := tenant{Namespace: r.Container(), ip: fmt.Sprintf("192.0.2.%d", 100+number)}
 	r.Sysctl(t.Namespace, "ipv6/conf/default/disable_ipv6", "1")
 	t.config = bridge.Config{
-		Parent: control.HostLink, Name: fmt.Sprint("tenant", number), Link: "net1", Namespace: t.Path(),
+		Parent: simctl.HostLink, Name: fmt.Sprint("tenant", number), Link: "net1", Namespace: t.Path(),
 		Addresses: []netip.Prefix{netip.MustParsePrefix(t.ip + "/24")}, Trust: bridge.TrustOff,
 	}
 	return t
@@ -141,7 +141,7 @@ func numbered(t *testing.T, r *rig.Rig, n tenant, mac string, changes ...func())
 			default:
 			}
 			number := i<<16 + len(in)
-			in, out = append(in, rig.FarProbe(mac, number)), append(out, rig.Probe(control.FarMAC, mac, number, 60))
+			in, out = append(in, rig.FarProbe(mac, number)), append(out, rig.Probe(simctl.FarMAC, mac, number, 60))
 			r.Send(wire, in[len(in)-1])
 			r.Send(tap, out[len(out)-1])
 			r.ReceiveUntil(tap, in[len(in)-1])
@@ -183,7 +183,7 @@ func TestReconfigureLosesNoFrame(t *testing.T) {
 			func(c *bridge.Config) { c.Trust, c.MTU = bridge.TrustOff, 9000 },
 			func(c *bridge.Config) { // this needs a copying rule of its own
 				c.Trust, c.Port.Queues, c.Port.KeepFCS = bridge.TrustOff, 2, true
-				r.Must(r.Control.Inject(control.RefuseDontTrap))
+				r.Must(r.Control.Inject(simctl.RefuseDontTrap))
 			},
 		} {
 			config := n.config
@@ -192,7 +192,7 @@ func TestReconfigureLosesNoFrame(t *testing.T) {
 				t.Errorf("%+v gave %v and %+v", config, err, now)
 			}
 		}
-		r.Must(r.Control.Clear(control.RefuseDontTrap))
+		r.Must(r.Control.Clear(simctl.RefuseDontTrap))
 		r.Ping(r.Far, n.ip)
 	})
 }
@@ -256,18 +256,18 @@ func TestHandoverLosesNoFrameAndNoCount(t *testing.T) {
 		if got := state(); !strings.Contains(got, "mtu 1400") || !strings.Contains(got, "default via "+lab.FarIP) {
 			t.Errorf("got %s", got)
 		}
-		r.IP(n.Namespace, "link set net1 mtu 1300 address "+control.HostMAC)
+		r.IP(n.Namespace, "link set net1 mtu 1300 address "+simctl.HostMAC)
 		n.config.Gateways, n.config.Addresses = nil, []netip.Prefix{netip.MustParsePrefix("192.0.2.77/24")}
 		replace(process(), 1)()
-		if got := state(); !strings.Contains(got, "mtu 1300") || !strings.Contains(got, control.HostMAC) || !strings.Contains(got, "192.0.2.77/24") ||
-			strings.Contains(got, n.ip) || strings.Contains(got, "default via") || r.Steered(control.HostMAC) {
+		if got := state(); !strings.Contains(got, "mtu 1300") || !strings.Contains(got, simctl.HostMAC) || !strings.Contains(got, "192.0.2.77/24") ||
+			strings.Contains(got, n.ip) || strings.Contains(got, "default via") || r.Steered(simctl.HostMAC) {
 			t.Errorf("got %s, and the rules %v", got, r.Rules())
 		}
 	})
 }
 
 func TestAHandoverOfAnotherVersionIsRefused(t *testing.T) {
-	_, err := bridge.Open(bridge.Config{Parent: control.HostLink, From: &bridge.Handover{State: []byte(`{"version": 2}`)}})
+	_, err := bridge.Open(bridge.Config{Parent: simctl.HostLink, From: &bridge.Handover{State: []byte(`{"version": 2}`)}})
 	if err == nil || !strings.Contains(err.Error(), "version 2") {
 		t.Errorf("got %v", err)
 	}

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // These benchmarks time the rings alone, below Queue's own bookkeeping, and
@@ -67,7 +67,7 @@ func sendRound(r *rig, headerLength int) time.Duration {
 	}
 	completions := r.sim.Counters().Send.CQEs + benchBatches + 1
 	// A card that read the ring meanwhile would be charged to whoever is slower.
-	r.sim.Must(r.sim.Control.Inject(control.SendStall))
+	r.sim.Must(r.sim.Control.Inject(simctl.SendStall))
 	// The first doorbell takes a page fault, which is how a sleeping simulator hears it.
 	p := Packet{Payload: memory[:size]}
 	check(r.sender.post(nil, &p))
@@ -87,8 +87,8 @@ func sendRound(r *rig, headerLength int) time.Duration {
 	}
 	posting := time.Since(start)
 
-	r.sim.Must(r.sim.Control.Clear(control.SendStall))
-	r.sim.Await("the sends", func(c control.Counters) bool { return c.Send.CQEs >= completions })
+	r.sim.Must(r.sim.Control.Clear(simctl.SendStall))
+	r.sim.Await("the sends", func(c simctl.Counters) bool { return c.Send.CQEs >= completions })
 	start = time.Now()
 	for uint32(must(r.sender.poll())) != end {
 	}

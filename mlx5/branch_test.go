@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -32,9 +32,9 @@ func (r *rig) wantOneFrame() {
 func branchMAC(i int) MAC { return MAC{2, 0, 0, 0, 1, byte(i)} }
 
 func TestBranchReceivesItsOwnFramesAndNoneOfItsPorts(t *testing.T) {
-	for _, profile := range []control.Profile{control.Current, control.Old, control.Plain} {
+	for _, profile := range []simctl.Profile{simctl.Current, simctl.Old, simctl.Plain} {
 		t.Run(string(profile), func(t *testing.T) {
-			onCard(t, simtest.Options{Card: control.Config{Profile: profile}}, func() {
+			onCard(t, simtest.Options{Card: simctl.Config{Profile: profile}}, func() {
 				base := newRig(t, Config{Queues: 1}, ourMAC)
 				for i, mode := range []Mode{ModeAuto, ModeVerbs} {
 					b := base.branch(Config{Mode: mode, Queues: 1, RxQueueSize: 256}, branchMAC(i))
@@ -83,7 +83,7 @@ func TestBranchesCostLittleAndOutliveTheirPort(t *testing.T) {
 		last.wantOneFrame()
 		check(last.port.Steer(Filter{Drop: []MAC{last.mac}}))
 		check(last.port.Close())
-		last.sim.Await("nothing to be left", func(c control.Counters) bool { return c.Objects == control.Objects{} && c.PinnedBytes == 0 })
+		last.sim.Await("nothing to be left", func(c simctl.Counters) bool { return c.Objects == simctl.Objects{} && c.PinnedBytes == 0 })
 	})
 }
 
@@ -92,7 +92,7 @@ func TestAFailedQueueIsItsOwnersAlone(t *testing.T) {
 		base := newRig(t, Config{Queues: 1}, ourMAC)
 		small := Config{Queues: 1, RxQueueSize: 256}
 		bystander := base.branch(small, branchMAC(0))
-		for i, fault := range []control.Fault{control.ReceiveCQError, control.WQFatal} {
+		for i, fault := range []simctl.Fault{simctl.ReceiveCQError, simctl.WQFatal} {
 			victim := base.branch(small, branchMAC(1+i))
 			for range 2 { // the fault strikes the busiest queue
 				victim.wantOneFrame()

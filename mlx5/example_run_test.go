@@ -5,8 +5,8 @@ import (
 	"os"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -14,7 +14,7 @@ import (
 // VF the answer comes only to an address that has been registered.
 func TestExampleIsAnsweredByTheFarEnd(t *testing.T) {
 	t.Parallel()
-	sim := simtest.Inside(t, simtest.Options{Card: control.Config{Profile: control.VF}})
+	sim := simtest.Inside(t, simtest.Options{Card: simctl.Config{Profile: simctl.VF}})
 	if sim == nil {
 		return
 	}
@@ -26,7 +26,7 @@ func TestExampleIsAnsweredByTheFarEnd(t *testing.T) {
 	os.Stdout = stdout
 	sim.Must(writer.Close())
 	got, err := io.ReadAll(reader)
-	if want := lab.FarIP + " is at " + control.FarMAC + "\n"; string(got) != want || err != nil {
+	if want := lab.FarIP + " is at " + simctl.FarMAC + "\n"; string(got) != want || err != nil {
 		t.Errorf("the example printed %q, %v; want %q", got, err, want)
 	}
 }

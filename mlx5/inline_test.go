@@ -8,7 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rdmatap/rdmatap/internal/setting"
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -52,7 +52,7 @@ func TestHeadersLength(t *testing.T) {
 }
 
 func TestAConnectX4UnderDSCPTrustGetsItsHeadersInline(t *testing.T) {
-	onCard(t, simtest.Options{Card: control.Config{Profile: control.Old, TrustDSCP: true}}, func() {
+	onCard(t, simtest.Options{Card: simctl.Config{Profile: simctl.Old, TrustDSCP: true}}, func() {
 		r := newRig(t, drivers["dv legacy"], ourMAC)
 		// Enough to go round the ring, with the header ending before, in and behind the IP header.
 		for range 8 {

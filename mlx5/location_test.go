@@ -9,7 +9,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -17,30 +17,30 @@ import (
 func (r *rig) wantCountedDrop(location Location) {
 	r.t.Helper()
 	before := must(location.OutOfBuffer())
-	check(r.sim.Control.Inject(control.EmptyRing))
+	check(r.sim.Control.Inject(simctl.EmptyRing))
 	check(r.wire.Send(r.inbound(0, 100)))
 	r.until("the drop to be counted", func() bool { return must(location.OutOfBuffer()) == before+1 })
-	check(r.sim.Control.Clear(control.EmptyRing))
+	check(r.sim.Control.Clear(simctl.EmptyRing))
 }
 
 func TestNothingReliesOnTheNameThatTheLibraryRemembers(t *testing.T) {
 	onCard(t, simtest.Options{}, func() {
-		r, location := newRig(t, Config{Queues: 1}, ourMAC), must(Find(control.HostLink))
+		r, location := newRig(t, Config{Queues: 1}, ourMAC), must(Find(simctl.HostLink))
 		check(r.sim.Control.RenameDevice("rocep127s0"))
 		r.wantCountedDrop(location)
 		check(must(Open(location, Config{})).Close())
 		if now := must(location.Refresh()); now.Device != "rocep127s0" || now != must(Find("rocep127s0")) {
 			t.Errorf("after the rename the port is %+v", now)
 		}
-		if _, err := Find(control.Device); !errors.Is(err, ErrNotFound) {
+		if _, err := Find(simctl.Device); !errors.Is(err, ErrNotFound) {
 			t.Errorf("the old name gave %v", err)
 		}
 	})
 }
 
 func TestAPortIsFoundAgainAfterEveryReloadUnderUdev(t *testing.T) {
-	onCard(t, simtest.Options{Card: control.Config{UdevName: "rocep127s0"}}, func() {
-		sim, location := simtest.Current(t), must(Find(control.HostLink))
+	onCard(t, simtest.Options{Card: simctl.Config{UdevName: "rocep127s0"}}, func() {
+		sim, location := simtest.Current(t), must(Find(simctl.HostLink))
 		for number := range 3 {
 			check(sim.Control.RemoveDevice())
 			if _, err := Open(location, Config{}); !errors.Is(err, ErrGone) {
@@ -55,11 +55,11 @@ func TestAPortIsFoundAgainAfterEveryReloadUnderUdev(t *testing.T) {
 }
 
 func TestSwitchdevUsesTheUplinksPort(t *testing.T) {
-	onCard(t, simtest.Options{Card: control.Config{Switchdev: true}}, func() {
-		if ports := must(List()); len(ports) != 1 || ports[0].Port != 3 || ports[0] != must(Find(control.Device)) {
+	onCard(t, simtest.Options{Card: simctl.Config{Switchdev: true}}, func() {
+		if ports := must(List()); len(ports) != 1 || ports[0].Port != 3 || ports[0] != must(Find(simctl.Device)) {
 			t.Errorf("the usable ports are %+v", ports)
 		}
-		_, err := Find(control.RepresentorPrefix + "0")
+		_, err := Find(simctl.RepresentorPrefix + "0")
 		wantWords(t, err, "is a representor")
 		for name, config := range drivers {
 			t.Run(name, func(t *testing.T) {
@@ -75,17 +75,17 @@ func TestSwitchdevUsesTheUplinksPort(t *testing.T) {
 
 func TestWithoutRDMANetlinkThePortIsNeverGuessed(t *testing.T) {
 	for name, c := range map[string]struct {
-		card control.Config
+		card simctl.Config
 		port int
 	}{
-		"one port":  {control.Config{NoGIDs: true}, 1},
-		"a GID":     {control.Config{Port: 2}, 2},
-		"switchdev": {control.Config{Switchdev: true}, 0},
+		"one port":  {simctl.Config{NoGIDs: true}, 1},
+		"a GID":     {simctl.Config{Port: 2}, 2},
+		"switchdev": {simctl.Config{Switchdev: true}, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.card.NoRDMANetlink = true
 			onCard(t, simtest.Options{Card: c.card}, func() {
-				got, err := Find(control.HostLink)
+				got, err := Find(simctl.HostLink)
 				if c.port == 0 {
 					wantWords(t, err, "several ports", "mode legacy")
 				}
@@ -98,14 +98,14 @@ func TestWithoutRDMANetlinkThePortIsNeverGuessed(t *testing.T) {
 }
 
 func TestOutOfBufferComesByNetlinkWhereSysfsLacksIt(t *testing.T) {
-	onCard(t, simtest.Options{Card: control.Config{NoHWCounters: true}}, func() {
-		newRig(t, Config{Queues: 1}, ourMAC).wantCountedDrop(must(Find(control.HostLink)))
+	onCard(t, simtest.Options{Card: simctl.Config{NoHWCounters: true}}, func() {
+		newRig(t, Config{Queues: 1}, ourMAC).wantCountedDrop(must(Find(simctl.HostLink)))
 	})
 }
 
 func TestOutOfBufferIsUnknownWithoutEitherSource(t *testing.T) {
-	onCard(t, simtest.Options{Card: control.Config{NoHWCounters: true, NoRDMANetlink: true}}, func() {
-		_, err := must(Find(control.HostLink)).OutOfBuffer()
+	onCard(t, simtest.Options{Card: simctl.Config{NoHWCounters: true, NoRDMANetlink: true}}, func() {
+		_, err := must(Find(simctl.HostLink)).OutOfBuffer()
 		wantWords(t, err, "out_of_buffer", "no RDMA netlink")
 	})
 }
@@ -113,7 +113,7 @@ func TestOutOfBufferIsUnknownWithoutEitherSource(t *testing.T) {
 func TestDeadFirmwareMeansThatTheDeviceIsGone(t *testing.T) {
 	onCard(t, simtest.Options{}, func() {
 		r := newRig(t, Config{Queues: 1}, ourMAC)
-		location := must(Find(control.HostLink))
+		location := must(Find(simctl.HostLink))
 		check(r.sim.Control.KillFirmware())
 		_, linkErr := r.port.Link()
 		_, openErr := Open(location, Config{})
@@ -132,10 +132,10 @@ func TestDeadFirmwareMeansThatTheDeviceIsGone(t *testing.T) {
 // What a lookup allocates stands for what it reads.
 func TestLookupsReadNothingOfOtherLinks(t *testing.T) {
 	onCard(t, simtest.Options{}, func() {
-		location := must(Find(control.HostLink))
+		location := must(Find(simctl.HostLink))
 		lookUp := func() {
-			must(Find(control.HostLink))
-			must(Find(control.PCIAddress))
+			must(Find(simctl.HostLink))
+			must(Find(simctl.PCIAddress))
 			must(location.Refresh())
 			must(List())
 			check(location.Check())
@@ -161,16 +161,16 @@ func TestLookupsReadNothingOfOtherLinks(t *testing.T) {
 func TestTheKernelsInterfacesAreDescribed(t *testing.T) {
 	onCard(t, simtest.Options{}, func() {
 		sim := simtest.Current(t)
-		sim.Run(sim.Host, "ip", "link", "add", "mac0", "link", control.HostLink, "type", "macvlan")
+		sim.Run(sim.Host, "ip", "link", "add", "mac0", "link", simctl.HostLink, "type", "macvlan")
 		_, err := Find("mac0")
 		wantWords(t, err, `macvlan device; use the interface under it, "mlx0"`)
 		sim.Run(sim.Host, "ip", "link", "delete", "mac0")
 		sim.Run(sim.Host, "ip", "link", "add", "br0", "type", "bridge")
-		sim.Run(sim.Host, "ip", "link", "set", control.HostLink, "master", "br0")
+		sim.Run(sim.Host, "ip", "link", "set", simctl.HostLink, "master", "br0")
 		_, err = Find("br0")
 		wantWords(t, err, `use its port "mlx0"`)
-		check(must(Find(control.HostLink)).Check())
-		if members := must(host{}.members(must(host{}.byName("br0")))); len(members) != 1 || members[0].name != control.HostLink {
+		check(must(Find(simctl.HostLink)).Check())
+		if members := must(host{}.members(must(host{}.byName("br0")))); len(members) != 1 || members[0].name != simctl.HostLink {
 			t.Errorf("the bridge has the members %+v", members)
 		}
 	})
@@ -178,7 +178,7 @@ func TestTheKernelsInterfacesAreDescribed(t *testing.T) {
 
 func TestKeepsFCSFollowsTheInterface(t *testing.T) {
 	onCard(t, simtest.Options{}, func() {
-		location := must(Find(control.HostLink))
+		location := must(Find(simctl.HostLink))
 		if must(location.KeepsFCS()) {
 			t.Error("rx-fcs is on, on an interface that cannot have it")
 		}

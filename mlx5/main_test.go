@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/rdmatap/rdmatap/internal/proptest"
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -19,7 +19,7 @@ func TestMain(m *testing.M) {
 	}
 	// With timed polling a doorbell is a plain store, as on a card, and not a
 	// page fault that wakes the simulator.
-	os.Exit(simtest.Main(m, simtest.Options{Quiet: true, Card: control.Config{TimedPolling: true}}))
+	os.Exit(simtest.Main(m, simtest.Options{Quiet: true, Card: simctl.Config{TimedPolling: true}}))
 }
 
 func check(err error) {

@@ -8,12 +8,12 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
 func TestFindTakesEveryNameOfAPort(t *testing.T) {
-	onCard(t, simtest.Options{Card: control.Config{Port: 2}}, func() {
+	onCard(t, simtest.Options{Card: simctl.Config{Port: 2}}, func() {
 		const altname = "a-name-longer-than-fifteen-bytes"
 		sim := simtest.Current(t)
 		sim.Run(sim.Host, "ip", "link", "property", "add", "dev", "mlx0", "altname", altname)
@@ -56,7 +56,7 @@ func TestPinnedBytesCoversWhatIsPinned(t *testing.T) {
 
 func TestFailedOpenLeavesNothingBehind(t *testing.T) {
 	onCard(t, simtest.Options{}, func() {
-		sim, location := simtest.Current(t), must(Find(control.HostLink))
+		sim, location := simtest.Current(t), must(Find(simctl.HostLink))
 		descriptors := func() int { return len(must(os.ReadDir("/proc/self/fd"))) }
 		config := Config{Queues: 2, RxQueueSize: 256, TxQueueSize: 256}
 		start := sim.Counters().Commands
@@ -71,8 +71,8 @@ func TestFailedOpenLeavesNothingBehind(t *testing.T) {
 			} else {
 				failures++
 			}
-			sim.Await(fmt.Sprintf("nothing to be left after command %d failed", nth), func(c control.Counters) bool {
-				return c.Objects == control.Objects{} && c.PinnedBytes == 0
+			sim.Await(fmt.Sprintf("nothing to be left after command %d failed", nth), func(c simctl.Counters) bool {
+				return c.Objects == simctl.Objects{} && c.PinnedBytes == 0
 			})
 		}
 		if after := descriptors(); after != before || failures < commands/2 {
@@ -122,14 +122,14 @@ func TestSteerKeepsTheOldRulesIfANewOneFails(t *testing.T) {
 			r.sim.Must(r.sim.Control.FailNamedCommand("CREATE_FLOW", nth, syscall.ENOSPC))
 			wantOld(r.port.Steer(wanted), "create a flow rule")
 		}
-		r.sim.Must(r.sim.Control.Inject(control.RefuseDontTrap))
+		r.sim.Must(r.sim.Control.Inject(simctl.RefuseDontTrap))
 		wantOld(r.port.Steer(wanted), "rules that copy")
-		r.sim.Must(r.sim.Control.Clear(control.RefuseDontTrap))
+		r.sim.Must(r.sim.Control.Clear(simctl.RefuseDontTrap))
 		wantOld(r.port.Steer(Filter{Drop: []MAC{broadcast}}), "multicast address")
 
 		r.sim.Must(r.port.Steer(wanted))
 		rules := r.sim.Rules()
-		if len(rules) != len(old)+2 || slices.ContainsFunc(rules, func(rule control.Rule) bool { return rule.DstMAC == "02:00:00:00:00:10" }) {
+		if len(rules) != len(old)+2 || slices.ContainsFunc(rules, func(rule simctl.Rule) bool { return rule.DstMAC == "02:00:00:00:00:10" }) {
 			t.Errorf("the card has %v", rules)
 		}
 	})
@@ -153,7 +153,7 @@ func TestPortFollowsItsCableAndItsDevice(t *testing.T) {
 		changesTo("down", func() bool { return must(r.port.Link()) == Link{} })
 		r.sim.Must(r.sim.Control.SetCable(true))
 		changesTo("up", func() bool { return must(r.port.Link()) == Link{Up: true, Mbps: 100_000} })
-		r.sim.Must(r.sim.Control.Inject(control.WQFatal))
+		r.sim.Must(r.sim.Control.Inject(simctl.WQFatal))
 		changesTo("a failed queue", func() bool { return r.port.Err() != nil && !errors.Is(r.port.Err(), ErrGone) })
 		r.sim.Must(r.sim.Control.RemoveDevice())
 		changesTo("gone", func() bool { return errors.Is(r.port.Err(), ErrGone) })
@@ -167,7 +167,7 @@ func TestPortFollowsItsCableAndItsDevice(t *testing.T) {
 // striding or compression, and refuses checksum offload.
 func TestAFailedQueryIsAnErrorAndNoFallback(t *testing.T) {
 	onCard(t, simtest.Options{}, func() {
-		sim, location := simtest.Current(t), must(Find(control.HostLink))
+		sim, location := simtest.Current(t), must(Find(simctl.HostLink))
 		for _, c := range []struct {
 			command, driver string
 			nth             int
@@ -232,7 +232,7 @@ func TestRingsMayBeLongerThanTheDeviceReports(t *testing.T) {
 		// Where the report is the truth, the kernel refuses.
 		sim := simtest.Current(t)
 		sim.Must(sim.Control.FailNamedCommand("CREATE_WQ", 1, syscall.EINVAL))
-		_, err := Open(must(Find(control.HostLink)), Config{Queues: 1, NoStriding: true, RxQueueSize: size})
+		_, err := Open(must(Find(simctl.HostLink)), Config{Queues: 1, NoStriding: true, RxQueueSize: size})
 		if cause, ok := errors.AsType[*SettingError](err); !ok || cause.Value != "8192" {
 			t.Errorf("got %v, want the reported limit as the cure", err)
 		}

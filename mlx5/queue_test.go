@@ -12,22 +12,22 @@ import (
 	"github.com/gopacket/gopacket/layers"
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/rings"
 )
 
 func TestFramesCrossBothWaysLapAfterLap(t *testing.T) {
 	for name, options := range map[string]simtest.Options{
-		"current": {Card: control.Config{RunsCrossRingEnd: true}},
+		"current": {Card: simctl.Config{RunsCrossRingEnd: true}},
 		"jumbo":   {MTU: 9000},
-		"old":     {Card: control.Config{Profile: control.Old}},
+		"old":     {Card: simctl.Config{Profile: simctl.Old}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withEachDriver(t, options, func(t *testing.T, r *rig) {
 				r.exchange(640, r.port.device.location.MTU+14)
 				counters, features := r.sim.Counters(), r.port.Features()
-				queue := counters.ReceiveQueues[slices.IndexFunc(counters.ReceiveQueues, func(q control.ReceiveQueue) bool { return q.Live && q.Ready })]
+				queue := counters.ReceiveQueues[slices.IndexFunc(counters.ReceiveQueues, func(q simctl.ReceiveQueue) bool { return q.Live && q.Ready })]
 				if (queue.StridingFrames != 0) != features.Striding || (queue.CompressedCQEs != 0) != features.Compression {
 					t.Errorf("the port claims %+v, and the card saw %+v", features, queue)
 				}
@@ -37,7 +37,7 @@ func TestFramesCrossBothWaysLapAfterLap(t *testing.T) {
 }
 
 func TestPlainCardFallsBackToOneQueuePair(t *testing.T) {
-	onCard(t, simtest.Options{Card: control.Config{Profile: control.Plain}}, func() {
+	onCard(t, simtest.Options{Card: simctl.Config{Profile: simctl.Plain}}, func() {
 		r := newRig(t, Config{RxQueueSize: 256}, ourMAC)
 		if f := r.port.Features(); f.Mode != ModeVerbs || f.Queues != 1 || len(f.Fallbacks) == 0 {
 			t.Errorf("the port uses %+v", f)
@@ -208,7 +208,7 @@ func TestResetSendCuresAStoppedRing(t *testing.T) {
 	withEachDriver(t, simtest.Options{}, func(t *testing.T, r *rig) {
 		for range 2 {
 			r.exchange(40, 1514)
-			r.sim.Must(r.sim.Control.Inject(control.SendError))
+			r.sim.Must(r.sim.Control.Inject(simctl.SendError))
 			for i := range 10 {
 				r.queue(r.outbound(i, 100), 0, Packet{})
 			}
@@ -227,7 +227,7 @@ func TestResetReceiveCuresAStoppedRing(t *testing.T) {
 	withEachDriver(t, simtest.Options{}, func(t *testing.T, r *rig) {
 		for range 2 {
 			r.exchange(40, 1514)
-			r.sim.Must(r.sim.Control.Inject(control.ReceiveProtectionError))
+			r.sim.Must(r.sim.Control.Inject(simctl.ReceiveProtectionError))
 			r.sim.Must(r.wire.Send(r.inbound(0, 100)))
 			if got, err := r.receive(1); len(got) != 0 || !errors.Is(err, ErrStopped) {
 				t.Fatalf("a failed receive gave %d frames and %v", len(got), err)
@@ -254,7 +254,7 @@ func TestResetReceiveCountsWhatWasLost(t *testing.T) {
 
 func TestOversizeFrameCostsOnlyItself(t *testing.T) {
 	withEachDriver(t, simtest.Options{}, func(t *testing.T, r *rig) {
-		r.sim.Must(r.sim.Control.Inject(control.OversizeFrame))
+		r.sim.Must(r.sim.Control.Inject(simctl.OversizeFrame))
 		r.sim.Must(r.wire.Send(r.inbound(0, 100)))
 		got, err := r.receive(1)
 		if r.port.Features().Striding && errors.Is(err, ErrStopped) {
@@ -268,7 +268,7 @@ func TestOversizeFrameCostsOnlyItself(t *testing.T) {
 
 func TestNonsenseIsNotTakenForAStoppedRing(t *testing.T) {
 	withEachDriver(t, simtest.Options{}, func(t *testing.T, r *rig) {
-		r.sim.Must(r.sim.Control.Inject(control.NonsenseLength))
+		r.sim.Must(r.sim.Control.Inject(simctl.NonsenseLength))
 		r.sim.Must(r.wire.Send(r.inbound(0, 100)))
 		if got, err := r.receive(1); len(got) != 0 || !errors.Is(err, rings.ErrCorrupt) || errors.Is(err, ErrStopped) {
 			t.Errorf("got %d frames and %v", len(got), err)
@@ -278,7 +278,7 @@ func TestNonsenseIsNotTakenForAStoppedRing(t *testing.T) {
 
 func TestRefusedResetIsTriedAgainWithTheFailedState(t *testing.T) {
 	withEachDriver(t, simtest.Options{}, func(t *testing.T, r *rig) {
-		r.sim.Must(r.sim.Control.Inject(control.ReceiveProtectionError))
+		r.sim.Must(r.sim.Control.Inject(simctl.ReceiveProtectionError))
 		r.sim.Must(r.wire.Send(r.inbound(0, 100)))
 		if _, err := r.receive(1); !errors.Is(err, ErrStopped) {
 			t.Fatalf("a failed receive gave %v", err)

@@ -6,13 +6,13 @@ import (
 	"testing"
 
 	"github.com/rdmatap/rdmatap/internal/parent"
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
 func TestAVFGetsFramesOnlyWhileTheyAreRegistered(t *testing.T) {
-	onCard(t, simtest.Options{Card: control.Config{Profile: control.VF, VF: control.VFSettings{Trust: true}}}, func() {
-		r, location := newRig(t, Config{Queues: 1}, ourMAC), must(Find(control.HostLink))
+	onCard(t, simtest.Options{Card: simctl.Config{Profile: simctl.VF, VF: simctl.VFSettings{Trust: true}}}, func() {
+		r, location := newRig(t, Config{Queues: 1}, ourMAC), must(Find(simctl.HostLink))
 		group := MAC{0x01, 0, 0x5e, 1, 2, 3}
 		filter := Filter{Unicast: []MAC{ourMAC}, Multicast: true}
 		check(r.port.Steer(filter))
@@ -23,7 +23,7 @@ func TestAVFGetsFramesOnlyWhileTheyAreRegistered(t *testing.T) {
 				r.until("the card's filter to change", func() bool {
 					before := r.sim.Counters()
 					check(r.wire.Send(numbered(to, farMAC, 0, 100)))
-					r.sim.Await("the frame", func(c control.Counters) bool { return c.Port.FromWire > before.Port.FromWire })
+					r.sim.Await("the frame", func(c simctl.Counters) bool { return c.Port.FromWire > before.Port.FromWire })
 					return (r.sim.Counters().Port.DroppedByVFFilter == before.Port.DroppedByVFFilter) == reaches
 				})
 			}
@@ -32,7 +32,7 @@ func TestAVFGetsFramesOnlyWhileTheyAreRegistered(t *testing.T) {
 		registration := must(location.Register(filter))
 		await(true)
 
-		hosts := MAC(must(net.ParseMAC(control.HostMAC)))
+		hosts := MAC(must(net.ParseMAC(simctl.HostMAC)))
 		for _, taken := range []Filter{{Unicast: []MAC{ourMAC}}, {Unicast: []MAC{branchMAC(0), hosts}}, {Drop: []MAC{hosts}}} {
 			if _, err := location.Register(taken); !errors.Is(err, parent.ErrInUse) {
 				t.Errorf("%+v gave %v", taken, err)

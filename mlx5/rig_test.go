@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -59,7 +59,7 @@ type rig struct {
 func newRig(t testing.TB, config Config, mac MAC) *rig {
 	t.Helper()
 	r := &rig{t: t, sim: simtest.Current(t), mac: mac}
-	location, err := Find(control.HostLink)
+	location, err := Find(simctl.HostLink)
 	r.sim.Must(err)
 	r.port, err = Open(location, config)
 	r.sim.Must(err)
@@ -145,12 +145,12 @@ func (r *rig) wantOnWire(frames ...[]byte) {
 func (r *rig) deliver(frames ...[]byte) {
 	r.t.Helper()
 	want := r.sim.Counters().Receive.Frames + uint64(len(frames))
-	r.sim.Must(r.sim.Control.Inject(control.HoldWire))
+	r.sim.Must(r.sim.Control.Inject(simctl.HoldWire))
 	for _, frame := range frames {
 		r.sim.Must(r.wire.Send(frame))
 	}
-	r.sim.Must(r.sim.Control.Clear(control.HoldWire))
-	r.sim.Await("the frames", func(c control.Counters) bool { return c.Receive.Frames >= want })
+	r.sim.Must(r.sim.Control.Clear(simctl.HoldWire))
+	r.sim.Await("the frames", func(c simctl.Counters) bool { return c.Receive.Frames >= want })
 }
 
 // receive returns copies of the next n frames, or of those before an error.

@@ -6,22 +6,22 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
 func (r *rig) awaitNothingLeft() {
 	r.t.Helper()
-	r.sim.Await("nothing to be left", func(c control.Counters) bool { return c.Objects == control.Objects{} && c.PinnedBytes == 0 })
+	r.sim.Await("nothing to be left", func(c simctl.Counters) bool { return c.Objects == simctl.Objects{} && c.PinnedBytes == 0 })
 }
 
 func TestAStuckBranchHoldsUpNobody(t *testing.T) {
-	onCard(t, simtest.Options{Card: control.Config{WQFatalHangsDestroy: true}}, func() {
+	onCard(t, simtest.Options{Card: simctl.Config{WQFatalHangsDestroy: true}}, func() {
 		small := Config{Queues: 1, RxQueueSize: 256}
 		base := newRig(t, small, ourMAC)
 		victim := base.branch(small, branchMAC(0))
 		victim.wantOneFrame()
-		check(base.sim.Control.Inject(control.WQFatal))
+		check(base.sim.Control.Inject(simctl.WQFatal))
 		base.until("the failure", func() bool { return victim.port.Err() != nil })
 		if err := victim.port.Close(); !errors.Is(err, ErrStuck) || len(base.sim.Rules()) != 1 {
 			t.Fatalf("Close gave %v, and left the rules %v", err, base.sim.Rules())

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/rings"
 )
@@ -33,7 +33,7 @@ func onCard(t *testing.T, test func(*simtest.Sim, *Context)) {
 	t.Helper()
 	t.Parallel()
 	if sim := simtest.Inside(t, simtest.Options{Quiet: true}); sim != nil {
-		test(sim, must(Open(control.Device)))
+		test(sim, must(Open(simctl.Device)))
 	}
 }
 
@@ -41,7 +41,7 @@ func TestQueryPortDecodesEverySpeed(t *testing.T) {
 	onCard(t, func(sim *simtest.Sim, context *Context) {
 		for _, lanes := range []int{1, 2, 4, 8, 12} {
 			for _, mbps := range []int{2_500, 5_000, 10_000, 14_000, 25_000, 50_000, 100_000} {
-				sim.Must(sim.Control.SetSpeed(control.Speed{Lanes: lanes, LaneMbps: mbps}))
+				sim.Must(sim.Control.SetSpeed(simctl.Speed{Lanes: lanes, LaneMbps: mbps}))
 				if got, want := must(context.QueryPort(1)), (PortState{true, true, lanes, mbps}); got != want {
 					t.Errorf("got %+v, want %+v", got, want)
 				}
@@ -187,7 +187,7 @@ func TestRuleMatchesEachOfItsFields(t *testing.T) {
 				sim.Must(wire.Send(miss))
 			}
 			sim.Must(wire.Send(frame))
-			sim.Await("the frames", func(c control.Counters) bool { return c.Port.FromWire == before+uint64(len(misses))+1 })
+			sim.Await("the frames", func(c simctl.Counters) bool { return c.Port.FromWire == before+uint64(len(misses))+1 })
 			if hits := sim.Rules()[0].Hits; hits != 1 {
 				t.Errorf("IPv%d: one frame that matches and %d that do not gave %d hits", version, len(misses), hits)
 			}
@@ -203,7 +203,7 @@ func TestPollReportsAFailureOfTheLibrary(t *testing.T) {
 	if simtest.Inside(t, simtest.Options{Quiet: true}) == nil {
 		return
 	}
-	cq := must(must(Open(control.Device)).NewCQ(CQConfig{Entries: 1}))
+	cq := must(must(Open(simctl.Device)).NewCQ(CQConfig{Entries: 1}))
 	const received = 2 << 4
 	must(cq.Direct()).Ring[cqeSize-1] = received
 	if n, err := cq.Poll(make([]Completion, 1)); n != 0 || !errors.Is(err, errPoll) {

@@ -8,15 +8,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 func init() { root.AddCommand(faultCommand()) }
 
 func faultCommand() *cobra.Command {
 	var names []string
-	for f := range control.FaultCount {
+	for f := range simctl.FaultCount {
 		names = append(names, f.String())
 	}
 	cmd := &cobra.Command{
@@ -28,7 +28,7 @@ func faultCommand() *cobra.Command {
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	// add makes a subcommand that has one argument if use names one.
-	add := func(use, short string, act func(c control.Client, argument string) error) {
+	add := func(use, short string, act func(c simctl.Client, argument string) error) {
 		cmd.AddCommand(&cobra.Command{
 			Use: use, Short: short, Args: cobra.ExactArgs(strings.Count(use, " ")),
 			RunE: func(_ *cobra.Command, args []string) error {
@@ -40,34 +40,34 @@ func faultCommand() *cobra.Command {
 			},
 		})
 	}
-	plain := func(act func(control.Client) error) func(control.Client, string) error {
-		return func(c control.Client, _ string) error { return act(c) }
+	plain := func(act func(simctl.Client) error) func(simctl.Client, string) error {
+		return func(c simctl.Client, _ string) error { return act(c) }
 	}
-	byName := func(act func(control.Client, control.Fault) error) func(control.Client, string) error {
-		return func(c control.Client, name string) error {
+	byName := func(act func(simctl.Client, simctl.Fault) error) func(simctl.Client, string) error {
+		return func(c simctl.Client, name string) error {
 			at := slices.IndexFunc(names, func(known string) bool { return strings.EqualFold(known, name) })
 			if at < 0 {
 				return usageError{fmt.Errorf("there is no fault %q: `mlx5sim fault --help` lists them", name)}
 			}
-			return act(c, control.Fault(at))
+			return act(c, simctl.Fault(at))
 		}
 	}
-	add("inject FAULT", "Arm a fault for any queue", byName(control.Client.Inject))
-	add("clear FAULT", "End or disarm a fault", byName(control.Client.Clear))
-	add("unplug", "Pull the cable", plain(func(c control.Client) error { return c.SetCable(false) }))
-	add("plug", "Plug the cable in", plain(func(c control.Client) error { return c.SetCable(true) }))
+	add("inject FAULT", "Arm a fault for any queue", byName(simctl.Client.Inject))
+	add("clear FAULT", "End or disarm a fault", byName(simctl.Client.Clear))
+	add("unplug", "Pull the cable", plain(func(c simctl.Client) error { return c.SetCable(false) }))
+	add("plug", "Plug the cable in", plain(func(c simctl.Client) error { return c.SetCable(true) }))
 	add("pause DURATION", "Hold all sending, as a peer's pause frames do", pause)
-	add("fatal", "Fail the device under its clients; it recovers", plain(control.Client.DeviceFatal))
-	add("kill-firmware", "Fail the device until it is removed", plain(control.Client.KillFirmware))
-	add("remove", "Remove the device and "+control.HostLink, plain(control.Client.RemoveDevice))
-	add("restore", "Bring them back", plain(func(c control.Client) error { return c.RestoreDevice(0) }))
-	add("rename NAME", "Rename the verbs device, as udev does", control.Client.RenameDevice)
-	add("hang COMMAND", "Never return from a verbs command, such as DESTROY_WQ", control.Client.HangCommand)
-	add("release", "Run the commands that hang", plain(control.Client.ReleaseCommands))
+	add("fatal", "Fail the device under its clients; it recovers", plain(simctl.Client.DeviceFatal))
+	add("kill-firmware", "Fail the device until it is removed", plain(simctl.Client.KillFirmware))
+	add("remove", "Remove the device and "+simctl.HostLink, plain(simctl.Client.RemoveDevice))
+	add("restore", "Bring them back", plain(func(c simctl.Client) error { return c.RestoreDevice(0) }))
+	add("rename NAME", "Rename the verbs device, as udev does", simctl.Client.RenameDevice)
+	add("hang COMMAND", "Never return from a verbs command, such as DESTROY_WQ", simctl.Client.HangCommand)
+	add("release", "Run the commands that hang", plain(simctl.Client.ReleaseCommands))
 	return cmd
 }
 
-func pause(c control.Client, text string) error {
+func pause(c simctl.Client, text string) error {
 	duration, err := time.ParseDuration(text)
 	if err != nil {
 		return usageError{fmt.Errorf("pause for %q: use a duration such as 500ms or 2s", text)}

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -14,7 +14,7 @@ func TestFaultReachesTheCard(t *testing.T) {
 	for _, args := range []string{"inject holdwire", "unplug", "rename rocep1s0"} {
 		sim.Run(sim.Host, "mlx5sim", strings.Fields("fault "+args)...)
 	}
-	if c := sim.Counters(); c.Faults[control.HoldWire] != 1 || c.PortUp {
+	if c := sim.Counters(); c.Faults[simctl.HoldWire] != 1 || c.PortUp {
 		t.Errorf("the faults are %v, and the port is up: %t", c.Faults, c.PortUp)
 	}
 	sim.Run(sim.Host, "ibv_devinfo", "-d", "rocep1s0")

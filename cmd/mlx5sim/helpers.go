@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/uverbs"
 )
 
@@ -32,7 +32,7 @@ func init() {
 }
 
 func runCard(encoded string) error {
-	var setup control.Setup
+	var setup simctl.Setup
 	if err := json.Unmarshal([]byte(encoded), &setup); err != nil {
 		return fmt.Errorf("read the setup: %w", err)
 	}

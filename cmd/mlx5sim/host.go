@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // hostFlags describe the card and the links, for both `run` and `vm`.
@@ -21,7 +21,7 @@ type hostFlags struct {
 
 func (h *hostFlags) register(flags *pflag.FlagSet) {
 	flags.SetInterspersed(false)
-	flags.StringVar(&h.profile, "profile", string(control.Current), fmt.Sprintf("the card, one of %v", control.Profiles()))
+	flags.StringVar(&h.profile, "profile", string(simctl.Current), fmt.Sprintf("the card, one of %v", simctl.Profiles()))
 	flags.IntVar(&h.MTU, "mtu", 1500, "the MTU of mlx0 and wire0")
 	flags.BoolVar(&h.Quiet, "quiet-links", false, "give mlx0 and wire0 no addresses")
 	flags.StringVar(&h.settings, "card", "{}", "further settings of the card, in `JSON`")
@@ -29,7 +29,7 @@ func (h *hostFlags) register(flags *pflag.FlagSet) {
 
 // check completes the Options, and reports bad usage.
 func (h *hostFlags) check() error {
-	h.Card.Profile = control.Profile(h.profile)
+	h.Card.Profile = simctl.Profile(h.profile)
 	decoder := json.NewDecoder(strings.NewReader(h.settings))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&h.Card); err != nil {
@@ -52,12 +52,12 @@ func commandOrShell(command []string) []string {
 		return command
 	}
 	fmt.Fprintf(os.Stderr, "This host has the simulated port %s. Try `ibv_devinfo`, `mlx5sim far ping %s` or `mlx5sim status`; exit ends it.\n",
-		control.HostLink, lab.HostIP)
+		simctl.HostLink, lab.HostIP)
 	return []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh")}
 }
 
 // verdict prints the violations, and returns how the program is to end.
-func verdict(status int, violations []control.Violation, err error) error {
+func verdict(status int, violations []simctl.Violation, err error) error {
 	for _, v := range violations {
 		fmt.Fprintln(os.Stderr, "mlx5sim: violation:", v)
 		status = max(status, 1)

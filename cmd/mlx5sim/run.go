@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 func init() {
@@ -58,7 +58,7 @@ func farCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "far [command]",
 		Short:   "Inside `run` or `vm`: run a command, or a shell, at the far end of the cable",
-		Example: "  mlx5sim far ping -c 3 " + lab.HostIP + "\n  mlx5sim far tcpdump -ni " + control.FarLink,
+		Example: "  mlx5sim far ping -c 3 " + lab.HostIP + "\n  mlx5sim far tcpdump -ni " + simctl.FarLink,
 		RunE: func(_ *cobra.Command, args []string) error {
 			l, err := lab.Attach()
 			if err != nil {
@@ -85,9 +85,9 @@ func statusCommand() *cobra.Command {
 				return err
 			}
 			var status struct {
-				Counters   control.Counters
+				Counters   simctl.Counters
 				Rules      []string
-				Violations []control.Violation
+				Violations []simctl.Violation
 			}
 			if status.Counters, err = l.Control.Counters(); err != nil {
 				return err

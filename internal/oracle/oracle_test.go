@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rdmatap/rdmatap/internal/proptest"
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/rings"
 )
@@ -147,10 +147,10 @@ func tcpFrame(memory []byte, options, payload int) []byte {
 // that the library's requests caused. The send register cannot be compared: the
 // simulator empties it when it takes the doorbell, and checks its value itself.
 func TestRingsWritesWhatLibmlx5Writes(t *testing.T) {
-	for profile, inline := range map[control.Profile]int{control.Current: 0, control.Old: 18} {
+	for profile, inline := range map[simctl.Profile]int{simctl.Current: 0, simctl.Old: 18} {
 		t.Run(string(profile), func(t *testing.T) {
 			t.Parallel()
-			if simtest.Inside(t, simtest.Options{Quiet: true, Card: control.Config{Profile: profile}}) == nil {
+			if simtest.Inside(t, simtest.Options{Quiet: true, Card: simctl.Config{Profile: profile}}) == nil {
 				return
 			}
 			library := must(Open())

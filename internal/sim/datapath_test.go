@@ -13,17 +13,17 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
-func awaitFromWire(sim *simtest.Sim, frames uint64) control.Counters {
-	return sim.Await("the wire's frames", func(c control.Counters) bool { return c.Port.FromWire >= frames })
+func awaitFromWire(sim *simtest.Sim, frames uint64) simctl.Counters {
+	return sim.Await("the wire's frames", func(c simctl.Counters) bool { return c.Port.FromWire >= frames })
 }
 
 func TestSendFillsInChecksumsAcrossTheRingEnd(t *testing.T) {
-	sim := quietLab(t, control.Config{Profile: control.Old})
-	p, wire, want := startProbe(t, sim, 0), sim.Wire(), tcpFrame(control.FarMAC, 101)
+	sim := quietLab(t, simctl.Config{Profile: simctl.Old})
+	p, wire, want := startProbe(t, sim, 0), sim.Wire(), tcpFrame(simctl.FarMAC, 101)
 	blank := slices.Clone(want)
 	blank[24], blank[50] = 0, 0
 	p.send(want)
@@ -45,7 +45,7 @@ func TestSendFillsInChecksumsAcrossTheRingEnd(t *testing.T) {
 
 func TestRulesAreSearchedInTheKernelsOrder(t *testing.T) {
 	const group, anything = "01:00:00:00:00:00", "00:00:00:00:00:00"
-	sim := quietLab(t, control.Config{})
+	sim := quietLab(t, simctl.Config{})
 	wire := sim.Wire()
 	var probes []*probe
 	for _, rule := range []struct {
@@ -69,7 +69,7 @@ func TestRulesAreSearchedInTheKernelsOrder(t *testing.T) {
 		totals []uint64
 	}{
 		{"identical rules each get a copy, and trap", clientMAC, []uint64{1, 1, 0, 0, 0, 0}},
-		{"a copying rule leaves the frame to the host", control.HostMAC, []uint64{1, 1, 0, 1, 0, 1}},
+		{"a copying rule leaves the frame to the host", simctl.HostMAC, []uint64{1, 1, 0, 1, 0, 1}},
 		{"one entry hits per table, and a multicast trap comes last", broadcast, []uint64{1, 1, 1, 2, 0, 1}},
 	} {
 		sim.Must(wire.Send(tcpFrame(test.dst, 10)))
@@ -89,11 +89,11 @@ func TestRulesAreSearchedInTheKernelsOrder(t *testing.T) {
 	for _, p := range probes {
 		p.kill()
 	}
-	sim.Await("the killed clients' objects to go", func(c control.Counters) bool { return c.Objects == control.Objects{} && c.PinnedBytes == 0 })
+	sim.Await("the killed clients' objects to go", func(c simctl.Counters) bool { return c.Objects == simctl.Objects{} && c.PinnedBytes == 0 })
 }
 
 func TestReceiveOffloads(t *testing.T) {
-	sim := quietLab(t, control.Config{})
+	sim := quietLab(t, simctl.Config{})
 	p, wire, plain := startProbe(t, sim, stripVLAN|scatterFCS), sim.Wire(), tcpFrame(clientMAC, 100)
 	rule := match(clientMAC, broadcast)
 	be.PutUint16(rule[14:], 7)
@@ -125,16 +125,16 @@ func TestCompletionCarriesHashAndVerdict(t *testing.T) {
 	for name, test := range map[string]struct {
 		frame           []byte
 		fields, qpFlags int
-		faults          []control.Fault
+		faults          []simctl.Fault
 		hash, verdict   int
 	}{
 		"good":    {frame: good, fields: hashTCPv4, hash: published, verdict: 7},
 		"damaged": {frame: damaged, fields: hashTCPv4, hash: published, verdict: 3},
 		"inner":   {frame: tunnelled, fields: hashTCPv4 | hashInner, qpFlags: tunnelOffloads, hash: published, verdict: 7},
-		"lying":   {frame: damaged, fields: hashTCPv4, faults: []control.Fault{control.WrongHash, control.WrongVerdict}, hash: 0xffffffff ^ published, verdict: 7},
+		"lying":   {frame: damaged, fields: hashTCPv4, faults: []simctl.Fault{simctl.WrongHash, simctl.WrongVerdict}, hash: 0xffffffff ^ published, verdict: 7},
 	} {
 		t.Run(name, func(t *testing.T) {
-			sim := quietLab(t, control.Config{})
+			sim := quietLab(t, simctl.Config{})
 			p := startProbe(t, sim, 0)
 			for _, fault := range test.faults {
 				sim.Must(sim.Control.Inject(fault))
@@ -151,7 +151,7 @@ func TestCompletionCarriesHashAndVerdict(t *testing.T) {
 }
 
 func TestEventsFireOncePerArmAndUnreadOnesDoNotBlockDestroy(t *testing.T) {
-	sim := quietLab(t, control.Config{})
+	sim := quietLab(t, simctl.Config{})
 	p, wire := startProbe(t, sim, 0), sim.Wire()
 	p.listen(clientMAC)
 	p.expect(0, "moderate", 64, 100)
@@ -163,18 +163,18 @@ func TestEventsFireOncePerArmAndUnreadOnesDoNotBlockDestroy(t *testing.T) {
 		t.Errorf("%d events, %d of them moderated, for one arm", c.CompletionEvents, c.ModeratedEvents)
 	}
 	p.expect(0, "arm", 0, 0)
-	sim.Await("an event for the unread entries", func(c control.Counters) bool { return c.CompletionEvents == 2 })
+	sim.Await("an event for the unread entries", func(c simctl.Counters) bool { return c.CompletionEvents == 2 })
 
 	other := startProbe(t, sim, 0)
 	other.expect(0, "post", 1, 1024)
 	other.expect(0, "arm", 0, 0)
-	sim.Must(sim.Control.InjectOn(control.WQFatal, sim.Counters().ReceiveQueues[1].Number))
-	sim.Await("an event for the flush", func(c control.Counters) bool { return c.CompletionEvents == 3 })
+	sim.Must(sim.Control.InjectOn(simctl.WQFatal, sim.Counters().ReceiveQueues[1].Number))
+	sim.Await("an event for the flush", func(c simctl.Counters) bool { return c.CompletionEvents == 3 })
 	other.expect(0, "close-receiver", 0, 0)
 }
 
 func TestEmptyRingIsCountedInSysfs(t *testing.T) {
-	sim := quietLab(t, control.Config{})
+	sim := quietLab(t, simctl.Config{})
 	startProbe(t, sim, 0).expect(0, "rule", 0, 0, match(clientMAC, broadcast)...)
 	wire := sim.Wire()
 	for range 3 {
@@ -189,9 +189,9 @@ func TestEmptyRingIsCountedInSysfs(t *testing.T) {
 
 func TestLoopback(t *testing.T) {
 	const siblingMAC = "02:00:00:00:00:11"
-	sim := quietLab(t, control.Config{Profile: control.Old})
+	sim := quietLab(t, simctl.Config{Profile: simctl.Old})
 	p := startProbe(t, sim, 0)
-	var before control.Counters
+	var before simctl.Counters
 	sends := func(why, dst string, wire, host, clients uint64) {
 		t.Helper()
 		p.send(tcpFrame(dst, 10))
@@ -204,24 +204,24 @@ func TestLoopback(t *testing.T) {
 	}
 	p.expect(0, "post", 32, 1024)
 	p.expect(0, "rule", 3, dontTrap, match(broadcast, broadcast)...)
-	sends("a lone context", control.HostMAC, 1, 0, 0)
+	sends("a lone context", simctl.HostMAC, 1, 0, 0)
 
 	sibling := startProbe(t, sim, 0)
 	sibling.listen(siblingMAC)
-	sends("a second context", control.HostMAC, 0, 1, 0)
+	sends("a second context", simctl.HostMAC, 0, 1, 0)
 	sends("an unlisted MAC", siblingMAC, 1, 0, 0)
-	sim.Run(sim.Host, "bridge", "fdb", "add", siblingMAC, "dev", control.HostLink, "self")
+	sim.Run(sim.Host, "bridge", "fdb", "add", siblingMAC, "dev", simctl.HostLink, "self")
 	sends("a listed MAC", siblingMAC, 0, 0, 1)
 	sends("its own broadcast", broadcast, 1, 1, 0)
 	sibling.kill()
-	sim.Await("loopback to end", func(c control.Counters) bool { return !c.LoopbackOn })
+	sim.Await("loopback to end", func(c simctl.Counters) bool { return !c.LoopbackOn })
 
 	p.expect(0, "rss", 0, ownMulticast)
 	sends("a self-loopback QP without rules", broadcast, 1, 1, 0)
 	p.useSender(p.ask("sender", 0, 0))
 	sends("a sender younger than the receiver", broadcast, 1, 1, 1)
 
-	sim.Must(sim.Frames(sim.Host, control.HostLink).Send(tcpFrame(broadcast, 20)))
+	sim.Must(sim.Frames(sim.Host, simctl.HostLink).Send(tcpFrame(broadcast, 20)))
 	p.receive()
 	if got := p.receive(); !bytes.Equal(got, tcpFrame(broadcast, 20)) {
 		t.Errorf("the host's broadcast arrived as %x", got)
@@ -230,49 +230,49 @@ func TestLoopback(t *testing.T) {
 
 func TestVFFilters(t *testing.T) {
 	const multicast = "01:00:5e:00:00:fb"
-	sim := quietLab(t, control.Config{Profile: control.VF})
+	sim := quietLab(t, simctl.Config{Profile: simctl.VF})
 	wire, sent := sim.Wire(), uint64(0)
 	// The card reads the netdev's lists when they are stale, so ask until it agrees.
 	passes := func(why, dst string, want bool) {
 		t.Helper()
-		sim.Await(why, func(before control.Counters) bool {
+		sim.Await(why, func(before simctl.Counters) bool {
 			sim.Must(wire.Send(tcpFrame(dst, 10)))
 			sent++
 			return (awaitFromWire(sim, sent).Port.DroppedByVFFilter == before.Port.DroppedByVFFilter) == want
 		})
 	}
-	passes("its own MAC", control.HostMAC, true)
+	passes("its own MAC", simctl.HostMAC, true)
 	passes("an unlisted MAC", clientMAC, false)
-	sim.Run(sim.Host, "bridge", "fdb", "add", clientMAC, "dev", control.HostLink, "self")
+	sim.Run(sim.Host, "bridge", "fdb", "add", clientMAC, "dev", simctl.HostLink, "self")
 	passes("a listed MAC", clientMAC, true)
-	sim.Must(sim.Control.SetVF(control.VFSettings{Trust: true}))
-	passes("a list is not promiscuity", control.FarMAC, false)
+	sim.Must(sim.Control.SetVF(simctl.VFSettings{Trust: true}))
+	passes("a list is not promiscuity", simctl.FarMAC, false)
 	passes("an unlisted group", multicast, false)
-	sim.Run(sim.Host, "ip", "link", "set", control.HostLink, "allmulticast", "on")
+	sim.Run(sim.Host, "ip", "link", "set", simctl.HostLink, "allmulticast", "on")
 	passes("all-multicast", multicast, true)
-	sim.Run(sim.Host, "ip", "link", "set", control.HostLink, "promisc", "on")
-	passes("promiscuity", control.FarMAC, true)
-	sim.Must(sim.Control.SetVF(control.VFSettings{OwnMACOnly: true, SpoofCheck: true}))
+	sim.Run(sim.Host, "ip", "link", "set", simctl.HostLink, "promisc", "on")
+	passes("promiscuity", simctl.FarMAC, true)
+	sim.Must(sim.Control.SetVF(simctl.VFSettings{OwnMACOnly: true, SpoofCheck: true}))
 	passes("all-multicast without trust", multicast, false)
 	passes("a listed MAC on a cloud VF", clientMAC, false)
-	startProbe(t, sim, 0).send(tcpFrame(control.FarMAC, 10))
+	startProbe(t, sim, 0).send(tcpFrame(simctl.FarMAC, 10))
 	if c := sim.Counters().Port; c.DroppedSpoofed != 1 || c.ToWire != 0 {
 		t.Errorf("a foreign source: %+v", c)
 	}
 }
 
 func TestManyClientsAndSharedRegisters(t *testing.T) {
-	sim := quietLab(t, control.Config{})
+	sim := quietLab(t, simctl.Config{})
 	var probes []*probe
 	for range 32 {
 		probes = append(probes, startProbe(t, sim, 0))
 	}
 	for range 64 {
 		probes[0].useSender(probes[0].ask("sender", 0, 0))
-		probes[0].send(tcpFrame(control.FarMAC, 10))
+		probes[0].send(tcpFrame(simctl.FarMAC, 10))
 	}
 	for _, p := range probes {
-		p.send(tcpFrame(control.FarMAC, 10))
+		p.send(tcpFrame(simctl.FarMAC, 10))
 	}
 	if c := sim.Counters(); c.Port.ToWire != 96 || c.SendQueues[0].SharedDoorbell || !c.SendQueues[95].SharedDoorbell {
 		t.Errorf("%+v", c)

@@ -8,14 +8,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
 func TestQueueFaults(t *testing.T) {
 	t.Parallel()
-	out, in := tcpFrame(control.FarMAC, 10), tcpFrame(clientMAC, 10)
+	out, in := tcpFrame(simctl.FarMAC, 10), tcpFrame(clientMAC, 10)
 	raises := func(event int) func(*simtest.Sim, *probe) {
 		return func(_ *simtest.Sim, p *probe) { p.expect(event, "event", 0, 0) }
 	}
@@ -27,8 +27,8 @@ func TestQueueFaults(t *testing.T) {
 			}
 		}
 	}
-	for fault, check := range map[control.Fault]func(*simtest.Sim, *probe){
-		control.SendError: func(_ *simtest.Sim, p *probe) {
+	for fault, check := range map[simctl.Fault]func(*simtest.Sim, *probe){
+		simctl.SendError: func(_ *simtest.Sim, p *probe) {
 			p.write(p.wqe(out, 18))
 			p.post(p.wqe(out, 18))
 			p.expect(statusProtection, "sent", 0, 0)
@@ -36,7 +36,7 @@ func TestQueueFaults(t *testing.T) {
 			p.restartSender()
 			p.send(out)
 		},
-		control.SendStall: func(sim *simtest.Sim, p *probe) {
+		simctl.SendStall: func(sim *simtest.Sim, p *probe) {
 			p.post(p.wqe(out, 18))
 			p.restartSender()
 			p.send(out)
@@ -44,25 +44,25 @@ func TestQueueFaults(t *testing.T) {
 				p.t.Errorf("%d frames left, want only the one after the reset", sent)
 			}
 		},
-		control.ReceiveProtectionError: receives(statusProtection, statusFlushed),
-		control.OversizeFrame:          receives(statusLength, 0),
-		control.SendCQError:            raises(eventCQError),
-		control.ReceiveCQError:         raises(eventCQError),
-		control.QPFatal:                raises(eventQPFatal),
-		control.WQFatal:                raises(eventWQFatal),
-		control.NonsenseLength: func(sim *simtest.Sim, p *probe) {
+		simctl.ReceiveProtectionError: receives(statusProtection, statusFlushed),
+		simctl.OversizeFrame:          receives(statusLength, 0),
+		simctl.SendCQError:            raises(eventCQError),
+		simctl.ReceiveCQError:         raises(eventCQError),
+		simctl.QPFatal:                raises(eventQPFatal),
+		simctl.WQFatal:                raises(eventWQFatal),
+		simctl.NonsenseLength: func(sim *simtest.Sim, p *probe) {
 			sim.Must(sim.Wire().Send(in))
 			if length := p.ask("received", 0, 0)[1]; length <= 2048 {
 				p.t.Errorf("a length of %d fits the buffer", length)
 			}
 		},
-		control.NonsenseIndex: func(sim *simtest.Sim, p *probe) {
+		simctl.NonsenseIndex: func(sim *simtest.Sim, p *probe) {
 			sim.Must(sim.Wire().Send(in))
 			if cqe := p.ask("cqe", 0, 0); cqe[60] == 0 {
 				p.t.Errorf("the index is within the ring: %x", cqe)
 			}
 		},
-		control.WrongSendChecksum: func(sim *simtest.Sim, p *probe) {
+		simctl.WrongSendChecksum: func(sim *simtest.Sim, p *probe) {
 			wire, wqe := sim.Wire(), p.wqe(out, 18)
 			wqe[20] = 0xc0
 			p.post(wqe)
@@ -70,28 +70,28 @@ func TestQueueFaults(t *testing.T) {
 				p.t.Errorf("got %x (%v)", got, err)
 			}
 		},
-		control.HoldWire: func(sim *simtest.Sim, p *probe) {
+		simctl.HoldWire: func(sim *simtest.Sim, p *probe) {
 			sim.Must(sim.Wire().Send(in))
 			p.send(out)
 			if early := sim.Counters().Port.FromWire; early != 0 {
 				p.t.Errorf("%d frames passed", early)
 			}
-			sim.Must(sim.Control.Clear(control.HoldWire))
+			sim.Must(sim.Control.Clear(simctl.HoldWire))
 			p.receive()
 		},
-		control.EmptyRing: func(sim *simtest.Sim, p *probe) {
+		simctl.EmptyRing: func(sim *simtest.Sim, p *probe) {
 			sim.Must(sim.Wire().Send(in))
-			sim.Await("a drop", func(c control.Counters) bool { return c.Receive.OutOfBuffer == 1 })
-			sim.Must(sim.Control.Clear(control.EmptyRing))
+			sim.Await("a drop", func(c simctl.Counters) bool { return c.Receive.OutOfBuffer == 1 })
+			sim.Must(sim.Control.Clear(simctl.EmptyRing))
 			receives(0)(sim, p)
 		},
-		control.RefuseDontTrap: func(_ *simtest.Sim, p *probe) {
+		simctl.RefuseDontTrap: func(_ *simtest.Sim, p *probe) {
 			p.expect(int(unix.EOPNOTSUPP), "rule", 1, dontTrap, match(broadcast, broadcast)...)
 			p.expect(0, "rule", 1, 0, match(broadcast, broadcast)...)
 		},
 	} {
 		t.Run(fault.String(), func(t *testing.T) {
-			sim := quietLab(t, control.Config{})
+			sim := quietLab(t, simctl.Config{})
 			p := startProbe(t, sim, 0)
 			p.listen(clientMAC)
 			sim.Must(sim.Control.Inject(fault))
@@ -104,7 +104,7 @@ func TestQueueFaults(t *testing.T) {
 }
 
 func TestFailNthCommand(t *testing.T) {
-	sim := quietLab(t, control.Config{})
+	sim := quietLab(t, simctl.Config{})
 	p := startProbe(t, sim, 0)
 	sim.Must(sim.Control.FailCommand(2, unix.ENOSPC))
 	p.expect(0, "query", 0, 0)
@@ -119,7 +119,7 @@ func TestFailNthCommand(t *testing.T) {
 }
 
 func TestPortFollowsItsLinks(t *testing.T) {
-	sim := quietLab(t, control.Config{})
+	sim := quietLab(t, simctl.Config{})
 	p := startProbe(t, sim, 0)
 	shows := func(want string, command ...string) {
 		t.Helper()
@@ -133,16 +133,16 @@ func TestPortFollowsItsLinks(t *testing.T) {
 	sim.Must(sim.Control.SetCable(true))
 	p.expect(eventPortActive, "event", 0, 0)
 
-	sim.Run(sim.Host, "ip", "link", "set", control.HostLink, "down")
+	sim.Run(sim.Host, "ip", "link", "set", simctl.HostLink, "down")
 	p.expect(eventPortError, "event", 0, 0)
 	shows("PORT_DOWN", "ibv_devinfo")
-	sim.Run(sim.Host, "ip", "link", "set", control.HostLink, "name", "uplink", "mtu", "9000")
+	sim.Run(sim.Host, "ip", "link", "set", simctl.HostLink, "name", "uplink", "mtu", "9000")
 	sim.Run(sim.Host, "ip", "link", "set", "uplink", "up")
 	p.expect(eventPortActive, "event", 0, 0)
 	shows("uplink", "ls", filepath.Join(sim.Dir.Sysfs(), "class/infiniband/mlx5_0/device/net"))
-	p.send(tcpFrame(control.FarMAC, 3000))
+	p.send(tcpFrame(simctl.FarMAC, 3000))
 
-	sim.Must(sim.Control.SetSpeed(control.Speed{Lanes: 4, LaneMbps: 200000}))
+	sim.Must(sim.Control.SetSpeed(simctl.Speed{Lanes: 4, LaneMbps: 200000}))
 	p.expect(eventPortActive, "event", 0, 0)
 	shows("800000Mb/s", "ethtool", "uplink")
 }
@@ -165,7 +165,7 @@ func TestDeviceVanishesAndReturns(t *testing.T) {
 			}
 			p.expect(-1, "event", 0, 0)
 			p.expect(int(unix.EIO), "query", 0, 0)
-			p.post(p.wqe(tcpFrame(control.FarMAC, 10), 18))
+			p.post(p.wqe(tcpFrame(simctl.FarMAC, 10), 18))
 			if output, err := sim.Host.Run("ibv_devinfo"); err == nil {
 				t.Errorf("the device is still there:\n%s", output)
 			}
@@ -173,7 +173,7 @@ func TestDeviceVanishesAndReturns(t *testing.T) {
 			sim.Must(steps.restore(sim))
 			sim.Run(sim.Host, "ibv_devinfo", "-d", "mlx5_3")
 			sim.Run(sim.Far, "ping", "-c", "1", "-w", "20", lab.HostIP)
-			startProbe(t, sim, 0).send(tcpFrame(control.FarMAC, 10))
+			startProbe(t, sim, 0).send(tcpFrame(simctl.FarMAC, 10))
 			if sim.Run(sim.Host, "cat", "/sys/class/net/mlx0/ifindex") == index || len(sim.Rules()) != 0 {
 				t.Errorf("the old interface index, or an old rule, survived: %v", sim.Rules())
 			}
@@ -184,16 +184,16 @@ func TestDeviceVanishesAndReturns(t *testing.T) {
 func TestRefusalsAreNotViolations(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
-		card          control.Config
+		card          simctl.Config
 		wrapper       []string
 		wqFlags, want string
 	}{
 		"no CAP_NET_RAW": {wrapper: []string{"setpriv", "--bounding-set=-net_raw"}, want: "QP: Operation not permitted"},
 		"RLIMIT_MEMLOCK": {wrapper: []string{"prlimit", "--memlock=65536", "setpriv", "--bounding-set=-ipc_lock"}, want: "MR: Cannot allocate memory"},
-		"MemlockLimit":   {card: control.Config{MemlockLimit: 1 << 20}, want: "CQ: Cannot allocate memory"},
-		"no stripping":   {card: control.Config{Profile: control.Plain}, wqFlags: "1", want: "WQ: Operation not supported"},
-		"no device":      {card: control.Config{NoDevice: true}, want: "device: "},
-		"no module":      {card: control.Config{NoVerbsModule: true}, want: "list: Function not implemented"},
+		"MemlockLimit":   {card: simctl.Config{MemlockLimit: 1 << 20}, want: "CQ: Cannot allocate memory"},
+		"no stripping":   {card: simctl.Config{Profile: simctl.Plain}, wqFlags: "1", want: "WQ: Operation not supported"},
+		"no device":      {card: simctl.Config{NoDevice: true}, want: "device: "},
+		"no module":      {card: simctl.Config{NoVerbsModule: true}, want: "list: Function not implemented"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			sim := quietLab(t, test.card)
@@ -206,7 +206,7 @@ func TestRefusalsAreNotViolations(t *testing.T) {
 }
 
 func TestMissingNodeHidesTheDevice(t *testing.T) {
-	sim := quietLab(t, control.Config{})
+	sim := quietLab(t, simctl.Config{})
 	sim.Must(os.Remove(filepath.Join(sim.Dir.Nodes(), "uverbs0")))
 	if output, err := sim.Host.Run("ibv_devinfo"); err == nil {
 		t.Errorf("a device without a node opened:\n%s", output)
@@ -214,26 +214,26 @@ func TestMissingNodeHidesTheDevice(t *testing.T) {
 }
 
 func TestFatalEventEndsOnlyOpenContexts(t *testing.T) {
-	sim := quietLab(t, control.Config{Lenient: control.Lenient{DestroyAfterRemoval: true}})
+	sim := quietLab(t, simctl.Config{Lenient: simctl.Lenient{DestroyAfterRemoval: true}})
 	p := startProbe(t, sim, 0)
 	sim.Must(sim.Control.DeviceFatal())
 	p.expect(eventDeviceFatal, "event", 0, 0)
 	p.expect(int(unix.EIO), "query", 0, 0)
 	p.expect(0, "close-receiver", 0, 0)
-	startProbe(t, sim, 0).send(tcpFrame(control.FarMAC, 10))
+	startProbe(t, sim, 0).send(tcpFrame(simctl.FarMAC, 10))
 }
 
 func TestSecondNetdevTakesOver(t *testing.T) {
-	sim := quietLab(t, control.Config{SecondNetdev: true, Representor: true, Port: 2})
-	dir := filepath.Join(sim.Dir.Sysfs(), "class/infiniband/mlx5_0/device/net", control.SecondLink)
+	sim := quietLab(t, simctl.Config{SecondNetdev: true, Representor: true, Port: 2})
+	dir := filepath.Join(sim.Dir.Sysfs(), "class/infiniband/mlx5_0/device/net", simctl.SecondLink)
 	if got := sim.Run(sim.Host, "cat", dir+"/dev_port", dir+"/phys_port_name"); got != "0\npf0vf0\n" {
 		t.Errorf("sysfs has %q", got)
 	}
-	second := sim.Frames(sim.Host, control.SecondLink)
-	sim.Run(sim.Host, "ip", "link", "set", control.HostLink, "down")
+	second := sim.Frames(sim.Host, simctl.SecondLink)
+	sim.Run(sim.Host, "ip", "link", "set", simctl.HostLink, "down")
 	// This returns once the port has looked at its links again.
 	sim.Must(sim.Control.SetCable(true))
-	sim.Must(sim.Wire().Send(tcpFrame(control.HostMAC, 10)))
+	sim.Must(sim.Wire().Send(tcpFrame(simctl.HostMAC, 10)))
 	_, err := second.Receive(simtest.Patience)
 	sim.Must(err)
 }

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -30,7 +30,7 @@ func rdmaLinks(t *testing.T, sim *simtest.Sim, wrapper ...string) (links []rdmaL
 }
 
 func TestSwitchdevUplinkIsKnownOnlyToNetlink(t *testing.T) {
-	sim := quietLab(t, control.Config{Switchdev: true})
+	sim := quietLab(t, simctl.Config{Switchdev: true})
 	want := []rdmaLink{{"mlx5_0", 1, "ACTIVE", "mlx0r0"}, {"mlx5_0", 2, "ACTIVE", "mlx0r1"}, {"mlx5_0", 3, "ACTIVE", "mlx0"}}
 	if got := rdmaLinks(t, sim); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
@@ -49,18 +49,18 @@ func TestSwitchdevUplinkIsKnownOnlyToNetlink(t *testing.T) {
 }
 
 func TestWithoutNetlinkTheDeviceIsFoundInSysfs(t *testing.T) {
-	sim := quietLab(t, control.Config{NoRDMANetlink: true})
+	sim := quietLab(t, simctl.Config{NoRDMANetlink: true})
 	if output, err := sim.Host.Run("rdma", "link", "show"); err == nil {
 		t.Errorf("rdma printed %q", output)
 	}
-	startProbe(t, sim, 0).send(tcpFrame(control.FarMAC, 10))
+	startProbe(t, sim, 0).send(tcpFrame(simctl.FarMAC, 10))
 }
 
 func TestNetlinkHasTheCountersThatSysfsLacks(t *testing.T) {
-	sim := quietLab(t, control.Config{NoHWCounters: true, NoFlowControl: true})
+	sim := quietLab(t, simctl.Config{NoHWCounters: true, NoFlowControl: true})
 	startProbe(t, sim, 0).expect(0, "rule", 0, 0, match(clientMAC, broadcast)...)
 	sim.Must(sim.Wire().Send(tcpFrame(clientMAC, 10)))
-	sim.Await("a drop", func(c control.Counters) bool { return c.Receive.OutOfBuffer == 1 })
+	sim.Await("a drop", func(c simctl.Counters) bool { return c.Receive.OutOfBuffer == 1 })
 	if got := sim.Run(sim.Host, "rdma", "statistic", "show", "link", "mlx5_0/1"); !strings.Contains(got, "out_of_buffer 1 ") {
 		t.Errorf("rdma printed %q", got)
 	}
@@ -71,21 +71,21 @@ func TestNetlinkHasTheCountersThatSysfsLacks(t *testing.T) {
 
 func TestLibibverbsKeepsThePathOfARenamedDevice(t *testing.T) {
 	t.Parallel()
-	for name, card := range map[string]control.Config{"netlink": {}, "sysfs": {NoRDMANetlink: true}} {
+	for name, card := range map[string]simctl.Config{"netlink": {}, "sysfs": {NoRDMANetlink: true}} {
 		t.Run(name, func(t *testing.T) {
 			sim := quietLab(t, card)
 			p := startProbe(t, sim, 0)
 			p.expect(1, "path-exists", 0, 0)
 			sim.Must(sim.Control.RenameDevice("rocep127s0"))
 			p.expect(0, "path-exists", 0, 0)
-			p.send(tcpFrame(control.FarMAC, 10))
+			p.send(tcpFrame(simctl.FarMAC, 10))
 			sim.Run(sim.Host, "ibv_devinfo", "-d", "rocep127s0")
 		})
 	}
 }
 
 func TestUdevRenamesEachNewDeviceOnceItIsListed(t *testing.T) {
-	sim := quietLab(t, control.Config{UdevName: "rocep127s0"})
+	sim := quietLab(t, simctl.Config{UdevName: "rocep127s0"})
 	p := startProbe(t, sim, 0)
 	for range 2 {
 		p.expect(0, "path-exists", 0, 0)
@@ -100,13 +100,13 @@ func TestUdevRenamesEachNewDeviceOnceItIsListed(t *testing.T) {
 func TestHangingDestroyLeavesTheContextUsable(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
-		card  control.Config
+		card  simctl.Config
 		cause func(*simtest.Sim, *probe)
 	}{
 		"on request": {cause: func(sim *simtest.Sim, _ *probe) { sim.Must(sim.Control.HangCommand("DESTROY_WQ")) }},
-		"after a fatal event": {control.Config{WQFatalHangsDestroy: true}, func(sim *simtest.Sim, p *probe) {
+		"after a fatal event": {simctl.Config{WQFatalHangsDestroy: true}, func(sim *simtest.Sim, p *probe) {
 			p.expect(0, "post", 1, 1024)
-			sim.Must(sim.Control.Inject(control.WQFatal))
+			sim.Must(sim.Control.Inject(simctl.WQFatal))
 			p.expect(eventWQFatal, "event", 0, 0)
 		}},
 	} {
@@ -115,9 +115,9 @@ func TestHangingDestroyLeavesTheContextUsable(t *testing.T) {
 			p := startProbe(t, sim, 0)
 			test.cause(sim, p)
 			p.expect(0, "start-closing", 0, 0)
-			sim.Await("the destroy to hang", func(c control.Counters) bool { return c.Hanging == 1 })
+			sim.Await("the destroy to hang", func(c simctl.Counters) bool { return c.Hanging == 1 })
 			p.expect(0, "cq", 0, 0)
-			p.send(tcpFrame(control.FarMAC, 10))
+			p.send(tcpFrame(simctl.FarMAC, 10))
 			if c := sim.Counters(); c.Hanging != 1 || c.Objects.WQs != 1 {
 				t.Errorf("%d commands hang, and there are %d WQs", c.Hanging, c.Objects.WQs)
 			}
@@ -131,7 +131,7 @@ func TestHangingDestroyLeavesTheContextUsable(t *testing.T) {
 }
 
 func TestDeadFirmwareAnswersENOLINK(t *testing.T) {
-	sim := quietLab(t, control.Config{})
+	sim := quietLab(t, simctl.Config{})
 	p := startProbe(t, sim, 0)
 	sim.Must(sim.Control.KillFirmware())
 	p.expect(eventDeviceFatal, "event", 0, 0)
@@ -142,19 +142,19 @@ func TestDeadFirmwareAnswersENOLINK(t *testing.T) {
 	}
 	sim.Must(sim.Control.RemoveDevice())
 	sim.Must(sim.Control.RestoreDevice(0))
-	startProbe(t, sim, 0).send(tcpFrame(control.FarMAC, 10))
+	startProbe(t, sim, 0).send(tcpFrame(simctl.FarMAC, 10))
 }
 
 func TestLimitsCountAllClients(t *testing.T) {
 	// Each probe starts with two CQs.
-	sim := quietLab(t, control.Config{Limits: control.Limits{CQs: 5, Flows: 1}})
+	sim := quietLab(t, simctl.Config{Limits: simctl.Limits{CQs: 5, Flows: 1}})
 	first, second := startProbe(t, sim, 0), startProbe(t, sim, 0)
 	first.expect(0, "cq", 0, 0)
 	first.listen(clientMAC)
 	second.expect(int(unix.ENOMEM), "cq", 0, 0)
-	second.expect(int(unix.ENOMEM), "rule", 0, 0, match(control.SecondMAC, broadcast)...)
+	second.expect(int(unix.ENOMEM), "rule", 0, 0, match(simctl.SecondMAC, broadcast)...)
 	first.kill()
-	sim.Await("the first client to go", func(c control.Counters) bool { return c.Objects.Contexts == 1 })
+	sim.Await("the first client to go", func(c simctl.Counters) bool { return c.Objects.Contexts == 1 })
 	second.expect(0, "cq", 0, 0)
 	second.listen(clientMAC)
 }

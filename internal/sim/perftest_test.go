@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -23,14 +23,14 @@ func mac(text string) []byte {
 func TestDevinfo(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
-		card control.Config
+		card simctl.Config
 		want []string
 	}{
-		"current": {control.Config{}, []string{`hca_id:\s+mlx5_0`, `PORT_ACTIVE`, `link_layer:\s+Ethernet`, `max_tso:\s+262144`, `4X`, `25.0 Gbps`, `C-VLAN stripping`}},
-		"old":     {control.Config{Profile: control.Old}, []string{`vendor_part_id:\s+4115`, `max_rwq_indirection_table_size:\s+512`}},
-		"plain":   {control.Config{Profile: control.Plain}, []string{`max_tso:\s+0`}},
-		"port 2":  {control.Config{Port: 2, Speed: control.Speed{Lanes: 2, LaneMbps: 50000}}, []string{`port:\s+1\s+state:\s+PORT_DOWN`, `port:\s+2\s+state:\s+PORT_ACTIVE`, `2X`, `50.0 Gbps`}},
-		"ib":      {control.Config{InfiniBand: true}, []string{`link_layer:\s+InfiniBand`}},
+		"current": {simctl.Config{}, []string{`hca_id:\s+mlx5_0`, `PORT_ACTIVE`, `link_layer:\s+Ethernet`, `max_tso:\s+262144`, `4X`, `25.0 Gbps`, `C-VLAN stripping`}},
+		"old":     {simctl.Config{Profile: simctl.Old}, []string{`vendor_part_id:\s+4115`, `max_rwq_indirection_table_size:\s+512`}},
+		"plain":   {simctl.Config{Profile: simctl.Plain}, []string{`max_tso:\s+0`}},
+		"port 2":  {simctl.Config{Port: 2, Speed: simctl.Speed{Lanes: 2, LaneMbps: 50000}}, []string{`port:\s+1\s+state:\s+PORT_DOWN`, `port:\s+2\s+state:\s+PORT_ACTIVE`, `2X`, `50.0 Gbps`}},
+		"ib":      {simctl.Config{InfiniBand: true}, []string{`link_layer:\s+InfiniBand`}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			sim := simtest.Start(t, simtest.Options{Card: test.card})
@@ -45,14 +45,14 @@ func TestDevinfo(t *testing.T) {
 }
 
 func perftest(sim *simtest.Sim, args ...string) *exec.Cmd {
-	return sim.Host.Command("raw_ethernet_bw", append([]string{"-d", control.Device, "-B", clientMAC, "-E", control.FarMAC, "-s", "1000", "-F"}, args...)...)
+	return sim.Host.Command("raw_ethernet_bw", append([]string{"-d", simctl.Device, "-B", clientMAC, "-E", simctl.FarMAC, "-s", "1000", "-F"}, args...)...)
 }
 
 func TestPerftestSends(t *testing.T) {
 	t.Parallel()
 	const frames = 2000
-	for name, card := range map[string]control.Config{
-		"current": {}, "old": {Profile: control.Old}, "plain": {Profile: control.Plain}, "timed polling": {TimedPolling: true},
+	for name, card := range map[string]simctl.Config{
+		"current": {}, "old": {Profile: simctl.Old}, "plain": {Profile: simctl.Plain}, "timed polling": {TimedPolling: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -64,10 +64,10 @@ func TestPerftestSends(t *testing.T) {
 			frame, err := wire.Receive(simtest.Patience)
 			sim.Must(err)
 			// perftest counts the FCS in its size.
-			if len(frame) != 996 || !bytes.HasPrefix(frame, append(mac(control.FarMAC), mac(clientMAC)...)) {
+			if len(frame) != 996 || !bytes.HasPrefix(frame, append(mac(simctl.FarMAC), mac(clientMAC)...)) {
 				t.Errorf("the wire got %d bytes: %x...", len(frame), frame[:14])
 			}
-			counters := sim.Await("the context to close", func(c control.Counters) bool { return c.Objects == control.Objects{} })
+			counters := sim.Await("the context to close", func(c simctl.Counters) bool { return c.Objects == simctl.Objects{} })
 			if counters.Port.ToWire != frames || counters.PinnedBytes != 0 {
 				t.Errorf("%d of %d frames reached the wire, and %d bytes are still pinned", counters.Port.ToWire, frames, counters.PinnedBytes)
 			}
@@ -85,9 +85,9 @@ func TestPerftestReceives(t *testing.T) {
 	server.Stdout, server.Stderr = &output, &output
 	sim.Must(server.Start())
 	defer time.AfterFunc(simtest.Patience, func() { _ = server.Process.Kill() }).Stop()
-	sim.Await("perftest's rule", func(c control.Counters) bool { return c.Objects.Flows == 1 })
+	sim.Await("perftest's rule", func(c simctl.Counters) bool { return c.Objects.Flows == 1 })
 
-	frame := append(append(mac(clientMAC), mac(control.FarMAC)...), make([]byte, 984)...)
+	frame := append(append(mac(clientMAC), mac(simctl.FarMAC)...), make([]byte, 984)...)
 	for range frames {
 		sim.Must(wire.Send(frame))
 	}

@@ -7,15 +7,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 func TestPauseHoldsTheSendRingAndLosesNothing(t *testing.T) {
-	sim := quietLab(t, control.Config{})
+	sim := quietLab(t, simctl.Config{})
 	p := startProbe(t, sim, 0)
 	sim.Must(sim.Control.Pause(time.Hour))
-	p.post(p.wqe(tcpFrame(control.FarMAC, 10), 18))
-	if c := sim.Await("the doorbell", func(c control.Counters) bool { return c.Send.Doorbells == 1 }); c.Send.Requests != 0 {
+	p.post(p.wqe(tcpFrame(simctl.FarMAC, 10), 18))
+	if c := sim.Await("the doorbell", func(c simctl.Counters) bool { return c.Send.Doorbells == 1 }); c.Send.Requests != 0 {
 		t.Fatal("the card sent during the pause")
 	}
 	sim.Must(sim.Control.Pause(20 * time.Millisecond))
@@ -26,19 +26,19 @@ func TestPauseHoldsTheSendRingAndLosesNothing(t *testing.T) {
 }
 
 func TestDSCPTrustNeedsTheIPHeaderInline(t *testing.T) {
-	sim := quietLab(t, control.Config{Profile: control.Old, TrustDSCP: true})
-	p, frame := startProbe(t, sim, 0), tcpFrame(control.FarMAC, 10)
+	sim := quietLab(t, simctl.Config{Profile: simctl.Old, TrustDSCP: true})
+	p, frame := startProbe(t, sim, 0), tcpFrame(simctl.FarMAC, 10)
 	p.post(p.wqe(frame, 34))
 	p.expect(0, "sent", 0, 0)
 	p.post(p.wqe(frame, 33))
 	p.expect(statusOperation, "sent", 0, 0)
-	if got := sim.TakeViolations(); len(got) != 1 || got[0].Kind != control.ShortInline {
+	if got := sim.TakeViolations(); len(got) != 1 || got[0].Kind != simctl.ShortInline {
 		t.Errorf("the violations are %v", got)
 	}
 }
 
 func TestFCSIsATimestampWithoutRxFCS(t *testing.T) {
-	sim := quietLab(t, control.Config{TimestampOverFCS: true})
+	sim := quietLab(t, simctl.Config{TimestampOverFCS: true})
 	p, wire, frame := startProbe(t, sim, scatterFCS), sim.Wire(), tcpFrame(clientMAC, 10)
 	p.listen(clientMAC)
 	withFCS := binary.LittleEndian.AppendUint32(slices.Clone(frame), crc32.ChecksumIEEE(frame))
@@ -55,10 +55,10 @@ func TestFCSIsATimestampWithoutRxFCS(t *testing.T) {
 
 func TestAddressesBeyondTheListAreDropped(t *testing.T) {
 	const fits, beyond = "02:00:00:00:09:01", "02:00:00:00:01:09"
-	sim := quietLab(t, control.Config{Profile: control.VF, Limits: control.Limits{UnicastList: 2}})
+	sim := quietLab(t, simctl.Config{Profile: simctl.VF, Limits: simctl.Limits{UnicastList: 2}})
 	p, wire := startProbe(t, sim, 0), sim.Wire()
 	for _, address := range []string{beyond, fits} {
-		sim.Run(sim.Host, "bridge", "fdb", "add", address, "dev", control.HostLink, "self")
+		sim.Run(sim.Host, "bridge", "fdb", "add", address, "dev", simctl.HostLink, "self")
 		p.listen(address)
 	}
 	sim.Must(wire.Send(tcpFrame(beyond, 10)))
@@ -70,12 +70,12 @@ func TestAddressesBeyondTheListAreDropped(t *testing.T) {
 
 func TestPortAllowsOneTagBeyondItsMTU(t *testing.T) {
 	const headers, longest = 54, 1500 + 14 + 4
-	sim := quietLab(t, control.Config{})
-	sim.Run(sim.Far, "ip", "link", "set", control.FarLink, "mtu", "1600")
+	sim := quietLab(t, simctl.Config{})
+	sim.Run(sim.Far, "ip", "link", "set", simctl.FarLink, "mtu", "1600")
 	p, wire := startProbe(t, sim, 0), sim.Wire()
 	p.listen(clientMAC)
 	for _, size := range []int{longest + 1, longest} {
-		p.send(tcpFrame(control.FarMAC, size-headers))
+		p.send(tcpFrame(simctl.FarMAC, size-headers))
 		sim.Must(wire.Send(tcpFrame(clientMAC, size-headers)))
 	}
 	if got := p.receive(); len(got) != longest {
@@ -84,7 +84,7 @@ func TestPortAllowsOneTagBeyondItsMTU(t *testing.T) {
 	if c := sim.Counters().Port; c.ToWire != 1 || c.DroppedOversize != 2 {
 		t.Errorf("the port has %+v", c)
 	}
-	if got := sim.TakeViolations(); len(got) != 1 || got[0].Kind != control.OversizeSend {
+	if got := sim.TakeViolations(); len(got) != 1 || got[0].Kind != simctl.OversizeSend {
 		t.Errorf("the violations are %v", got)
 	}
 }

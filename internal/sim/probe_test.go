@@ -17,7 +17,7 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -69,7 +69,7 @@ type probe struct {
 	posted int
 }
 
-func quietLab(t *testing.T, card control.Config) *simtest.Sim {
+func quietLab(t *testing.T, card simctl.Config) *simtest.Sim {
 	t.Parallel()
 	return simtest.Start(t, simtest.Options{Card: card, Quiet: true})
 }

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -18,7 +18,7 @@ func tenantFrame(number int) []byte {
 
 func TestEachOfAThousandQueuesGetsItsOwnFrames(t *testing.T) {
 	const tenants = 1000
-	sim := quietLab(t, control.Config{})
+	sim := quietLab(t, simctl.Config{})
 	p, wire := startProbe(t, sim, 0), sim.Wire()
 	p.expect(0, "tenants", tenants, 0)
 	total := 0
@@ -28,7 +28,7 @@ func TestEachOfAThousandQueuesGetsItsOwnFrames(t *testing.T) {
 			total++
 		}
 	}
-	c := sim.Await("all frames and an event of each CQ", func(c control.Counters) bool {
+	c := sim.Await("all frames and an event of each CQ", func(c simctl.Counters) bool {
 		return c.Receive.Frames == uint64(total) && c.CompletionEvents == tenants
 	})
 	// The first queue is the probe's own.
@@ -38,7 +38,7 @@ func TestEachOfAThousandQueuesGetsItsOwnFrames(t *testing.T) {
 		}
 	}
 	p.kill()
-	sim.Await("all objects to go", func(c control.Counters) bool { return c.Objects == control.Objects{} && c.PinnedBytes == 0 })
+	sim.Await("all objects to go", func(c simctl.Counters) bool { return c.Objects == simctl.Objects{} && c.PinnedBytes == 0 })
 }
 
 // cpuOf returns how much processor time the simulator spends during f.
@@ -74,8 +74,8 @@ func BenchmarkManyQueues(b *testing.B) {
 				p.expect(0, "tenants", tenants-added, 0)
 				add += cpuOf(sim, func() { p.expect(0, "tenants", added, 0) })
 				idle += cpuOf(sim, func() { time.Sleep(time.Second) })
-				host := sim.Frames(sim.Host, control.HostLink)
-				sim.Must(sim.Control.Inject(control.HoldWire))
+				host := sim.Frames(sim.Host, simctl.HostLink)
+				sim.Must(sim.Control.Inject(simctl.HoldWire))
 				for i := range added {
 					frame := tenantFrame(tenants - 1 - i)
 					for range burst {
@@ -83,9 +83,9 @@ func BenchmarkManyQueues(b *testing.B) {
 					}
 				}
 				// The last frame is for no tenant, so that it says when all are through.
-				sim.Must(wire.Send(tcpFrame(control.HostMAC, 10)))
+				sim.Must(wire.Send(tcpFrame(simctl.HostMAC, 10)))
 				frames += cpuOf(sim, func() {
-					sim.Must(sim.Control.Clear(control.HoldWire))
+					sim.Must(sim.Control.Clear(simctl.HoldWire))
 					_, err := host.Receive(simtest.Patience)
 					sim.Must(err)
 				})

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/rdmatap/rdmatap/internal/namespace"
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/bench/traffic"
 )
 
@@ -44,11 +44,11 @@ type tenant struct {
 // one NIC hold up all others.
 func startFleet(ctx context.Context, rdmatap, mlx5sim string) (f *fleet, err error) {
 	f = &fleet{rdmatap: rdmatap}
-	if f.Lab, err = lab.Start(lab.Options{Card: control.Config{FastWire: true, NoFlowControl: true}, Quiet: true, Executable: mlx5sim}); err != nil {
+	if f.Lab, err = lab.Start(lab.Options{Card: simctl.Config{FastWire: true, NoFlowControl: true}, Quiet: true, Executable: mlx5sim}); err != nil {
 		return nil, err
 	}
 	f.far = traffic.End{Site: f.Far, Roomy: true}
-	err = errors.Join(disableIPv6(f.Host), configure(&f.far, control.FarLink, fleetAddress(0), usualMTU))
+	err = errors.Join(disableIPv6(f.Host), configure(&f.far, simctl.FarLink, fleetAddress(0), usualMTU))
 	if err == nil {
 		err = f.startServe(ctx)
 	}
@@ -101,7 +101,7 @@ func (f *fleet) prepare() (*tenant, error) {
 	f.named++
 	t := &tenant{name: fmt.Sprint("nic", f.named)}
 	t.Site, t.IP = namedSite{f.Host, "/run/netns/" + t.name}, fleetAddress(f.named).Addr()
-	t.flags = []string{control.HostLink, "--name", t.name, "--ifname", guestLink, "--netns", t.name, "--addr", fleetAddress(f.named).String(), "--trust", "off"}
+	t.flags = []string{simctl.HostLink, "--name", t.name, "--ifname", guestLink, "--netns", t.name, "--addr", fleetAddress(f.named).String(), "--trust", "off"}
 	if _, err := f.Host.Run("ip", "netns", "add", t.name); err != nil {
 		return nil, err
 	}

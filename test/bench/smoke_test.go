@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/bench/profile"
 	"github.com/rdmatap/rdmatap/test/bench/report"
@@ -92,14 +92,14 @@ func TestOnTheSimulator(t *testing.T) {
 
 func TestOnAGivenPort(t *testing.T) {
 	t.Parallel()
-	sim := simtest.Start(t, simtest.Options{Card: control.Config{FastWire: true}})
+	sim := simtest.Start(t, simtest.Options{Card: simctl.Config{FastWire: true}})
 	server, err := traffic.Spawn(sim.Far.Command("iperf3", "--server", "--port", "5300"))
 	sim.Must(err)
 	t.Cleanup(func() { _ = server.Stop() })
-	results := bench(t, sim.Host, "--interface "+control.HostLink+" --addr 192.0.2.1/24 --gateway "+lab.FarIP+
+	results := bench(t, sim.Host, "--interface "+simctl.HostLink+" --addr 192.0.2.1/24 --gateway "+lab.FarIP+
 		" --remote "+lab.FarIPForHost+" --remote-port 5300 -c dv,testpmd -w tcp*,jumbo-in,small-in,rtt")
 	checkSamples(t, results, 5)
-	if c := sim.Counters(); results.Simulated || c.Receive.Frames == 0 || c.Send.LSORequests == 0 || c.Objects != (control.Objects{}) {
+	if c := sim.Counters(); results.Simulated || c.Receive.Frames == 0 || c.Send.LSORequests == 0 || c.Objects != (simctl.Objects{}) {
 		t.Errorf("the port was not used, or not given back: %+v", c)
 	}
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/testpmd"
 	"github.com/rdmatap/rdmatap/test/bench/report"
 	"github.com/rdmatap/rdmatap/test/bench/traffic"
@@ -85,7 +85,7 @@ func (o options) newStand(ctx context.Context, e entry, mtu int) (_ *stand, err 
 // simulate gives the contender a card of its own, so that those who wait for
 // their turn cost the card nothing. All cards are alike.
 func (s *stand) simulate(ctx context.Context, e entry, mtu int, mlx5sim string) (err error) {
-	card := control.Config{FastWire: true}
+	card := simctl.Config{FastWire: true}
 	if e.name == report.Peer {
 		card = testpmd.Card(card)
 	}
@@ -101,7 +101,7 @@ func (s *stand) simulate(ctx context.Context, e entry, mtu int, mlx5sim string) 
 	if err := errors.Join(disableIPv6(s.host), disableIPv6(guest), disableIPv6(s.far.Site)); err != nil {
 		return err
 	}
-	nearLink, farLink := guestLink, control.FarLink
+	nearLink, farLink := guestLink, simctl.FarLink
 	switch e.name {
 	case report.Peer:
 		var b *testpmd.Bridge
@@ -115,7 +115,7 @@ func (s *stand) simulate(ctx context.Context, e entry, mtu int, mlx5sim string) 
 			err = s.addMacvlan(parent, guest.PID(), mtu)
 		}
 	default:
-		err = s.startRdmatap(ctx, e.contender, control.HostLink, mtu)
+		err = s.startRdmatap(ctx, e.contender, simctl.HostLink, mtu)
 	}
 	if err != nil {
 		return err

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -22,7 +22,7 @@ func mlx5eTestsTheCard(h *host) {
 	h.run("tags", func(h *host) {
 		before := h.driverCounters()
 		h.farVLANs("1500", "802.1Q")
-		h.stackVLANs("", control.HostLink, nearVLANIP, "1500", "802.1Q")
+		h.stackVLANs("", simctl.HostLink, nearVLANIP, "1500", "802.1Q")
 		h.undo("ip link delete mlx0.10")
 		h.transferBothWays(h.Host, nearVLANIP, farVLANIP)
 		now := h.driverCounters()
@@ -45,7 +45,7 @@ func mlx5eTestsTheCard(h *host) {
 // addressTables follows the TAP's MAC into the vport's list and the port's L2
 // table, which decide whether a frame reaches the function at all.
 func addressTables(h *host) {
-	listings := func(c control.Counters) (count int) {
+	listings := func(c simctl.Counters) (count int) {
 		for _, list := range [][]string{c.Firmware.UnicastList, c.Firmware.L2Table} {
 			if slices.Contains(list, rig.TAPMAC) {
 				count++
@@ -54,11 +54,11 @@ func addressTables(h *host) {
 		return count
 	}
 	d := h.Up()
-	if c := h.Await("the MAC in both tables", func(c control.Counters) bool { return listings(c) == 2 }); c.Firmware.Promiscuous {
+	if c := h.Await("the MAC in both tables", func(c simctl.Counters) bool { return listings(c) == 2 }); c.Firmware.Promiscuous {
 		h.t.Error("the vport is promiscuous")
 	}
 	d.Kill()
-	h.Await("the MAC to leave both tables", func(c control.Counters) bool { return listings(c) == 0 })
+	h.Await("the MAC to leave both tables", func(c simctl.Counters) bool { return listings(c) == 0 })
 }
 
 // keysAndVectors needs two CPUs.
@@ -66,13 +66,13 @@ func keysAndVectors(h *host) {
 	for cpu := range 2 {
 		d := h.Up("--queues", "1", "--cpus", strconv.Itoa(cpu))
 		firmware := h.Counters().Firmware
-		buffers := slices.DeleteFunc(firmware.Keys, func(k control.Key) bool { return k.PID == control.KernelPID || k.Bytes <= 1<<20 })
-		if len(buffers) == 0 || slices.ContainsFunc(buffers, func(k control.Key) bool { return !k.RelaxedWrites }) {
+		buffers := slices.DeleteFunc(firmware.Keys, func(k simctl.Key) bool { return k.PID == simctl.KernelPID || k.Bytes <= 1<<20 })
+		if len(buffers) == 0 || slices.ContainsFunc(buffers, func(k simctl.Key) bool { return !k.RelaxedWrites }) {
 			h.t.Errorf("want relaxed ordering on the buffers, got %+v", buffers)
 		}
 		// Vector 0 is the kernel's, and the least CQs belong to queues that never run.
-		queues := slices.DeleteFunc(firmware.CompletionQueues, func(q control.CompletionQueue) bool { return q.PID == control.KernelPID || q.Entries <= 2 })
-		if len(queues) == 0 || slices.ContainsFunc(queues, func(q control.CompletionQueue) bool { return q.Vector != cpu+1 }) {
+		queues := slices.DeleteFunc(firmware.CompletionQueues, func(q simctl.CompletionQueue) bool { return q.PID == simctl.KernelPID || q.Entries <= 2 })
+		if len(queues) == 0 || slices.ContainsFunc(queues, func(q simctl.CompletionQueue) bool { return q.Vector != cpu+1 }) {
 			h.t.Errorf("a worker on CPU %d has the queues %+v", cpu, queues)
 		}
 		d.Stop()
@@ -87,7 +87,7 @@ func pausedByThePeer(h *host) {
 	h.Must(h.Control.Pause(time.Second))
 	var probes [][]byte
 	for number := range frames {
-		probes = append(probes, rig.Probe(control.FarMAC, rig.TAPMAC, number, 60))
+		probes = append(probes, rig.Probe(simctl.FarMAC, rig.TAPMAC, number, 60))
 	}
 	h.Send(tap, probes...)
 	arrived := h.ReceiveUntil(wire, probes[frames-1])

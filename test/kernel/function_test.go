@@ -5,8 +5,8 @@ package kernel
 import (
 	"strings"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -15,7 +15,7 @@ func noGIDs(h *host) {
 	if gids := h.sh("cat /sys/class/infiniband/*/ports/1/gid_attrs/ndevs/* 2>/dev/null || true"); gids != "" {
 		h.t.Errorf("the port has GIDs of %s", gids)
 	}
-	for _, name := range []string{control.HostLink, h.verbsDevice(), h.pciAddress()} {
+	for _, name := range []string{simctl.HostLink, h.verbsDevice(), h.pciAddress()} {
 		if result := h.CLI("doctor", name); result.Code != 0 {
 			h.t.Errorf("doctor %s: %+v", name, result)
 		}
@@ -34,14 +34,14 @@ func virtualFunction(h *host) {
 		}
 	})
 	h.run("trusted", func(h *host) {
-		h.Must(h.Control.SetVF(control.VFSettings{Trust: true}))
+		h.Must(h.Control.SetVF(simctl.VFSettings{Trust: true}))
 		d := h.Up("--queues", "1")
 		h.assertCarried(d, h.Host, rig.TAPIPv6, lab.FarIPv6)
 		h.IP(h.Host, "link set tap0 promisc on")
 		h.Eventually("another host's frame", func() bool { return h.copies(otherMAC, rig.TAPMAC) == 1 })
 	})
 	h.run("only its own MAC", func(h *host) {
-		h.Must(h.Control.SetVF(control.VFSettings{OwnMACOnly: true, SpoofCheck: true}))
+		h.Must(h.Control.SetVF(simctl.VFSettings{OwnMACOnly: true, SpoofCheck: true}))
 		h.sh("ip address flush dev mlx0 scope global")
 		n := h.container("tenant")
 		d := h.UpNamed(rig.TAP, "--mac", "parent", "--netns", "tenant", "--addr", rig.TAPIP+"/24")
@@ -67,22 +67,22 @@ func (h *host) enslave(member string) {
 }
 
 func softwareBond(h *host) {
-	h.bond(control.HostLink, control.SecondLink)
-	for _, name := range []string{"bond1", control.HostLink} {
+	h.bond(simctl.HostLink, simctl.SecondLink)
+	for _, name := range []string{"bond1", simctl.HostLink} {
 		h.assertRefused(h.Command("up", name), "bond1")
 	}
 	h.assertRefused(h.Command("doctor", "bond1"), "bond1")
 }
 
 func bondGrowsLater(h *host) {
-	h.bond(control.HostLink)
+	h.bond(simctl.HostLink)
 	d := h.Launch(rig.TAP, h.Command("up", "bond1", "--name", rig.TAP, "--addr", rig.TAPIP+"/24"))
 	h.AwaitCarrier(h.Host, rig.TAP, true)
 	h.assertCarried(d, h.Host, rig.TAPIP, lab.FarIP)
 	if problems := d.Status().Problems; len(problems) != 0 {
 		h.t.Errorf("with one member: %s", strings.Join(problems, "; "))
 	}
-	h.enslave(control.SecondLink)
+	h.enslave(simctl.SecondLink)
 	h.awaitProblem(d, "bond1")
 	h.sh("ip link set mlx1 nomaster")
 	h.Eventually("the problem to go", func() bool { return len(d.Status().Problems) == 0 })

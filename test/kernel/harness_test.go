@@ -20,7 +20,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/internal/sim/vm/tools"
 	"github.com/rdmatap/rdmatap/test/rig"
@@ -127,7 +127,7 @@ func newHost(t *testing.T) *host {
 	h.Sysctl(h.Host, "ipv6/conf/default/accept_dad", "0")
 	// As rdmatap advises, and for every netdev that a reload makes.
 	h.Sysctl(h.Host, "ipv4/conf/all/arp_ignore", "1")
-	h.AwaitCarrier(h.Host, control.HostLink, true)
+	h.AwaitCarrier(h.Host, simctl.HostLink, true)
 	h.IP(h.Far, "neigh flush all")
 	t.Cleanup(func() {
 		if t.Failed() {

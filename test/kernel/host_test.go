@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -31,7 +31,7 @@ func (h *host) awaitNoVerbsObjects() {
 
 // verbsDevice is the name that mlx0's verbs device has now, or "".
 func (h *host) verbsDevice() string {
-	entries, _ := os.ReadDir("/sys/class/net/" + control.HostLink + "/device/infiniband")
+	entries, _ := os.ReadDir("/sys/class/net/" + simctl.HostLink + "/device/infiniband")
 	if len(entries) == 0 {
 		return ""
 	}
@@ -40,7 +40,7 @@ func (h *host) verbsDevice() string {
 
 func (h *host) pciAddress() string {
 	h.t.Helper()
-	path, err := os.Readlink("/sys/class/net/" + control.HostLink + "/device")
+	path, err := os.Readlink("/sys/class/net/" + simctl.HostLink + "/device")
 	h.Must(err)
 	return filepath.Base(path)
 }
@@ -128,8 +128,8 @@ func (h *host) awaitProblem(d *rig.Daemon, words ...string) {
 func (h *host) awaitOutOfBuffer(d *rig.Daemon) {
 	h.t.Helper()
 	before, wire := d.Stats().OutOfBuffer, h.Wire()
-	h.Must(h.Control.Inject(control.EmptyRing))
-	defer func() { h.Must(h.Control.Clear(control.EmptyRing)) }()
+	h.Must(h.Control.Inject(simctl.EmptyRing))
+	defer func() { h.Must(h.Control.Clear(simctl.EmptyRing)) }()
 	h.Eventually("out_of_buffer to rise", func() bool {
 		h.Send(wire, rig.FarProbe(rig.TAPMAC, 0))
 		return d.Stats().OutOfBuffer > before

@@ -5,8 +5,8 @@ package kernel
 import (
 	"strings"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -23,7 +23,7 @@ func (h *host) moveParent(name string) *lab.Namespace {
 func (h *host) upIn(n *lab.Namespace, name string) *rig.Daemon {
 	h.t.Helper()
 	d := h.Launch(rig.TAP, h.CommandThrough([]string{"ip", "netns", "exec", name},
-		"up", control.HostLink, "--name", rig.TAP, "--mac", rig.TAPMAC, "--addr", rig.TAPIP+"/24"))
+		"up", simctl.HostLink, "--name", rig.TAP, "--mac", rig.TAPMAC, "--addr", rig.TAPIP+"/24"))
 	h.AwaitCarrier(n, rig.TAP, true)
 	return d
 }
@@ -39,7 +39,7 @@ func parentInAnotherNamespace(h *host) {
 // enteredNetworkOnly has a /sys that shows another namespace's links.
 func enteredNetworkOnly(h *host) {
 	h.moveParent("other")
-	result := h.Finish(h.CommandThrough([]string{"nsenter", "--net=/run/netns/other"}, "doctor", control.HostLink))
+	result := h.Finish(h.CommandThrough([]string{"nsenter", "--net=/run/netns/other"}, "doctor", simctl.HostLink))
 	if output := result.Stdout + result.Stderr; result.Code != 0 && !strings.Contains(output, "ip netns exec") {
 		h.t.Errorf("doctor neither finds the port nor names the cure:\n%s", output)
 	}
@@ -49,7 +49,7 @@ func noVerbsDevice(h *host) {
 	h.sh("rmmod mlx5_ib")
 	h.undo("modprobe mlx5_ib; udevadm settle")
 	for _, command := range []string{"up", "doctor"} {
-		if output := h.assertRefused(h.Command(command, control.HostLink), "mlx5_ib"); strings.Contains(output, "make demo") {
+		if output := h.assertRefused(h.Command(command, simctl.HostLink), "mlx5_ib"); strings.Contains(output, "make demo") {
 			h.t.Errorf("%s takes the port for another vendor's:\n%s", command, output)
 		}
 	}
@@ -60,7 +60,7 @@ func exclusiveNamespace(h *host) {
 	h.assertContains(h.sh("rdma system show"), "netns exclusive")
 	device := h.verbsDevice()
 	n := h.moveParent("other")
-	h.assertRefused(h.CommandThrough([]string{"ip", "netns", "exec", "other"}, "up", control.HostLink), "rdma dev set")
+	h.assertRefused(h.CommandThrough([]string{"ip", "netns", "exec", "other"}, "up", simctl.HostLink), "rdma dev set")
 	h.sh("rdma dev set %s netns other", device)
 	h.assertCarried(h.upIn(n, "other"), n, rig.TAPIP, lab.FarIP)
 }

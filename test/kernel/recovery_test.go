@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -18,11 +18,11 @@ const udevName = "rocep"
 // awaitReopened waits until udev has renamed the new devices, and the daemon runs on them.
 func (h *host) awaitReopened(d *rig.Daemon, reopens uint64) {
 	h.t.Helper()
-	h.AwaitCarrier(h.Host, control.HostLink, true)
+	h.AwaitCarrier(h.Host, simctl.HostLink, true)
 	h.Eventually("udev to rename the verbs device", func() bool { return strings.HasPrefix(h.verbsDevice(), udevName) })
 	h.Eventually("the daemon to run on "+h.verbsDevice(), func() bool {
 		s := d.Status()
-		return s.Carrier && s.Parent == control.HostLink && len(s.Problems) == 0 && d.Stats().Recoveries.Reopens >= reopens
+		return s.Carrier && s.Parent == simctl.HostLink && len(s.Problems) == 0 && d.Stats().Recoveries.Reopens >= reopens
 	})
 }
 
@@ -33,7 +33,7 @@ func (h *host) allowLateDoorbells() {
 	h.t.Cleanup(func() {
 		for _, v := range h.TakeViolations() {
 			late := strings.HasSuffix(v.Detail, "names no send queue") || strings.HasSuffix(v.Detail, "was armed, and does not exist")
-			if v.Kind != control.WrongDoorbell || !late {
+			if v.Kind != simctl.WrongDoorbell || !late {
 				h.t.Errorf("violation: %v", v)
 			}
 		}
@@ -71,7 +71,7 @@ func pulledCable(h *host) {
 func queueErrors(h *host) {
 	d := h.Up("--queues", "1")
 	traffic := h.streamBothWays()
-	for _, fault := range []control.Fault{control.SendError, control.ReceiveProtectionError, control.SendCQError, control.ReceiveCQError, control.QPFatal} {
+	for _, fault := range []simctl.Fault{simctl.SendError, simctl.ReceiveProtectionError, simctl.SendCQError, simctl.ReceiveCQError, simctl.QPFatal} {
 		before := d.Stats().Recoveries
 		h.Must(h.Control.Inject(fault))
 		h.Eventually(fmt.Sprint("a recovery from ", fault), func() bool { return d.Stats().Recoveries != before })
@@ -145,11 +145,11 @@ func firmwareReset(h *host) {
 func fatalReceiveQueue(h *host) {
 	h.mayLeak = true
 	h.sh("echo 0 >/proc/sys/kernel/hung_task_timeout_secs")
-	if result := h.CLI("up", control.HostLink, "--name", rig.TAP, "--mac", rig.TAPMAC, "--addr", rig.TAPIP+"/24", "--detach"); result.Code != 0 {
+	if result := h.CLI("up", simctl.HostLink, "--name", rig.TAP, "--mac", rig.TAPMAC, "--addr", rig.TAPIP+"/24", "--detach"); result.Code != 0 {
 		h.t.Fatalf("up: %+v", result)
 	}
 	traffic := h.streamBothWays()
-	h.Must(h.Control.Inject(control.WQFatal))
+	h.Must(h.Control.Inject(simctl.WQFatal))
 	h.Eventually("new queues", func() bool {
 		var stats rig.Stats
 		h.Must(json.Unmarshal([]byte(h.CLI("stats", rig.TAP, "--json").Stdout), &stats))

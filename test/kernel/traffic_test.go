@@ -5,8 +5,8 @@ package kernel
 import (
 	"strings"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -19,12 +19,12 @@ func mlx5eCarriesTCP(h *host) {
 			card, driver := h.Counters(), h.driverCounters()
 			h.transferBothWays(h.Host, lab.HostIP, lab.FarIPForHost)
 			// The card compresses only what comes in a burst.
-			h.Must(h.Control.Inject(control.HoldWire))
+			h.Must(h.Control.Inject(simctl.HoldWire))
 			wire := h.Wire()
 			for number := range 32 {
-				h.Send(wire, rig.FarProbe(control.HostMAC, number))
+				h.Send(wire, rig.FarProbe(simctl.HostMAC, number))
 			}
-			h.Must(h.Control.Clear(control.HoldWire))
+			h.Must(h.Control.Clear(simctl.HoldWire))
 			h.Ping(h.Far, lab.HostIP)
 
 			now := h.driverCounters()
@@ -147,7 +147,7 @@ func siblings(h *host) {
 
 func selftest(h *host) {
 	pings := h.PingHost()
-	result := h.CLI("selftest", control.HostLink, "--peer", lab.FarIPForHost)
+	result := h.CLI("selftest", simctl.HostLink, "--peer", lab.FarIPForHost)
 	pings.Finish()
 	if result.Code != 0 || strings.Contains(result.Stdout, "FAILED") {
 		h.t.Errorf("it exited with %d:\n%s%s", result.Code, result.Stdout, result.Stderr)
@@ -163,7 +163,7 @@ func selftest(h *host) {
 	}
 	// It sends from a bad address on purpose.
 	for _, v := range h.TakeViolations() {
-		if v.Kind != control.BadRange {
+		if v.Kind != simctl.BadRange {
 			h.t.Errorf("violation: %v", v)
 		}
 	}

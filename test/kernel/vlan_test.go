@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -33,7 +33,7 @@ func (h *host) stackVLANs(prefix, link, address, mtu string, protocols ...string
 
 func (h *host) farVLANs(mtu string, protocols ...string) {
 	h.t.Helper()
-	h.stackVLANs("mlx5sim far", control.FarLink, farVLANIP, mtu, protocols...)
+	h.stackVLANs("mlx5sim far", simctl.FarLink, farVLANIP, mtu, protocols...)
 	h.undo("mlx5sim far ip link delete wire0.10")
 }
 

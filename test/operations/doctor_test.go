@@ -7,15 +7,15 @@ import (
 	"strings"
 	"testing"
 
-	sim "github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 func TestDoctorOnAFitMachine(t *testing.T) {
 	r := quietRig(t)
-	for _, args := range [][]string{{"doctor"}, {"doctor", parent}, {"doctor", sim.PCIAddress}} {
+	for _, args := range [][]string{{"doctor"}, {"doctor", parent}, {"doctor", simctl.PCIAddress}} {
 		text := squeeze(expect(t, r.CLI(args...), 0))
-		contains(t, text, "ok mlx0 mlx5_0 port 1 at "+sim.PCIAddress, "mode dv", "made and destroyed its queues")
+		contains(t, text, "ok mlx0 mlx5_0 port 1 at "+simctl.PCIAddress, "mode dv", "made and destroyed its queues")
 		if strings.Count("\n"+text, "\nok ") != strings.Count(text, "\n") {
 			t.Errorf("not all is well:\n%s", text)
 		}
@@ -65,12 +65,12 @@ func TestDoctorAndUpNameTheSameCause(t *testing.T) {
 	t.Parallel()
 	node := func(r *rig.Rig) string { return filepath.Join(r.Dir.Nodes(), "uverbs0") }
 	cases := map[string]struct {
-		card     sim.Config
+		card     simctl.Config
 		prepare  func(*rig.Rig) error
 		launcher []string
 		cause    string
 	}{
-		"no ib_uverbs": {card: sim.Config{NoDevice: true, NoVerbsModule: true}, launcher: withModules("mlx5_core", "mlx5_ib"), cause: "ib_uverbs is not loaded"},
+		"no ib_uverbs": {card: simctl.Config{NoDevice: true, NoVerbsModule: true}, launcher: withModules("mlx5_core", "mlx5_ib"), cause: "ib_uverbs is not loaded"},
 		"no node": {
 			prepare:  func(r *rig.Rig) error { return os.Remove(node(r)) },
 			launcher: withModules("mlx5_core", "mlx5_ib", "ib_uverbs"), cause: "Docker: --device /dev/infiniband",

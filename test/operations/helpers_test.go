@@ -10,12 +10,12 @@ import (
 	"testing"
 
 	"github.com/rdmatap/rdmatap/internal/instance"
-	sim "github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 const (
-	parent = sim.HostLink
+	parent = simctl.HostLink
 	root   = "../.."
 )
 

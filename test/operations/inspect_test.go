@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/rdmatap/rdmatap/bridge"
-	sim "github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -27,7 +27,7 @@ func TestShow(t *testing.T) {
 	contains(t, squeeze(expect(t, r.CLI("show", "odd\x1b[2J"), 0)), "VLAN 7\n")
 	expect(t, r.CLI("down", "odd\x1b[2J"), 0) // or the fault might strike that one
 
-	r.Must(r.Control.Inject(sim.SendError))
+	r.Must(r.Control.Inject(simctl.SendError))
 	r.Ping(r.Host, lab.FarIP)
 	r.Eventually("the fault to show", func() bool { return d.Status().LastError != "" })
 	r.IP(r.Host, "link set tap0 promisc on")
@@ -38,7 +38,7 @@ func TestShow(t *testing.T) {
 	}
 	expect(t, r.CLI("show", rig.TAP, "--json"), 0, `"state": "up"`)
 	text := squeeze(expect(t, r.CLI("show", rig.TAP), 0))
-	contains(t, text, "parent mlx0\n", "device mlx5_0, port 1\n", "PCI address "+sim.PCIAddress, "firmware "+s.Firmware+"\n", "mode dv\n",
+	contains(t, text, "parent mlx0\n", "device mlx5_0, port 1\n", "PCI address "+simctl.PCIAddress, "firmware "+s.Firmware+"\n", "mode dv\n",
 		"features striding, cqe-compression", "speed 100 Gb/s\n", "flags up, carrier, promiscuous\n", "queues 3, with rings of 256 to receive and 1024 to send",
 		"RSS ipv4, ipv6-tcp", fmt.Sprintf("pinned memory %.1f MiB", float64(s.PinnedBytes)/(1<<20)), s.LastError)
 	contains(t, text, s.Rules...)
@@ -54,10 +54,10 @@ func TestStats(t *testing.T) {
 	watch.AwaitOutput("RX FRAMES/S")
 	watchJSON.AwaitOutput(`"frames":0`)
 
-	r.Send(wire, rig.Probe(rig.TAPMAC, sim.FarMAC, 1, 100), rig.Probe(rig.TAPMAC, sim.FarMAC, 2, 200))
-	r.Send(tap, rig.Probe(sim.FarMAC, "02:00:00:00:09:09", 3, 60), rig.Probe(sim.FarMAC, rig.TAPMAC, 4, 70))
+	r.Send(wire, rig.Probe(rig.TAPMAC, simctl.FarMAC, 1, 100), rig.Probe(rig.TAPMAC, simctl.FarMAC, 2, 200))
+	r.Send(tap, rig.Probe(simctl.FarMAC, "02:00:00:00:09:09", 3, 60), rig.Probe(simctl.FarMAC, rig.TAPMAC, 4, 70))
 	r.Eventually("the frames to count", func() bool { s := d.Stats(); return s.Rx().Frames == 2 && s.Tx().Frames == 1 })
-	r.Must(r.Control.Inject(sim.EmptyRing))
+	r.Must(r.Control.Inject(simctl.EmptyRing))
 	r.Send(wire, rig.FarProbe(rig.TAPMAC, 5))
 	r.Eventually("the card's drop to count", func() bool { return d.Stats().OutOfBuffer == 1 })
 	contains(t, squeeze(expect(t, r.CLI("stats", rig.TAP), 0)), "0 rx 2 300 0 - 0\n", "0 tx 1 70 0 - spoofed_source=1\n", "all rx 2 300", "out of buffer 1 ")
@@ -89,8 +89,8 @@ func TestTraceTellsWhatHappenedToFrames(t *testing.T) {
 	r := busyRig(t)
 	r.Up("--trust", "off")
 	tap := r.Frames(r.Host, rig.TAP)
-	text := trace(t, r, func() { r.Send(tap, rig.Probe(sim.FarMAC, "02:00:00:00:09:09", 1, 77)) }, "--count", "40")
-	contains(t, text, " tx queue=", "length=77 02:00:00:00:09:09 > "+sim.FarMAC+" type=0x88b5 drop=spoofed_source\n")
+	text := trace(t, r, func() { r.Send(tap, rig.Probe(simctl.FarMAC, "02:00:00:00:09:09", 1, 77)) }, "--count", "40")
+	contains(t, text, " tx queue=", "length=77 02:00:00:00:09:09 > "+simctl.FarMAC+" type=0x88b5 drop=spoofed_source\n")
 	if lines := strings.Count(text, "\n"); lines != 40 {
 		t.Errorf("%d lines", lines)
 	}
@@ -170,7 +170,7 @@ func TestDebugLogTellsOfChangesAndRules(t *testing.T) {
 	r.IP(r.Host, "link set tap0 address 02:00:00:00:07:07")
 	r.IP(r.Host, "link set mlx0 mtu 1600")
 	d.AwaitOutput(`"link":"tap0","mac":"02:00:00:00:07:07"`)
-	d.AwaitOutput(`"link":"mlx0","mac":"` + sim.HostMAC + `","mtu":1600`)
+	d.AwaitOutput(`"link":"mlx0","mac":"` + simctl.HostMAC + `","mtu":1600`)
 	r.Eventually("the new rules in the log", func() bool {
 		return regexp.MustCompile(`"the rules changed".*02:00:00:00:07:07`).MatchString(d.Output())
 	})
@@ -183,10 +183,10 @@ func TestTraceOfDropsOpensInTshark(t *testing.T) {
 	r := busyRig(t)
 	r.Up("--trust", "off")
 	tap := r.Frames(r.Host, rig.TAP)
-	spoofed := rig.Probe(sim.FarMAC, "02:00:00:00:09:09", 1, 200)
+	spoofed := rig.Probe(simctl.FarMAC, "02:00:00:00:09:09", 1, 200)
 	// A tag of VLAN 7, and an IPv4 header from 192.0.2.66 to 192.0.2.2.
 	copy(spoofed[12:], []byte{0x81, 0, 0, 7, 8, 0, 0x45, 0, 0, 182, 0, 0, 0, 0, 64, 253, 0, 0, 192, 0, 2, 66, 192, 0, 2, 2})
-	traffic := func() { r.Send(tap, rig.Probe(sim.FarMAC, rig.TAPMAC, 2, 60), spoofed) }
+	traffic := func() { r.Send(tap, rig.Probe(simctl.FarMAC, rig.TAPMAC, 2, 60), spoofed) }
 	const line = "vlan=7 drop=spoofed_source 192.0.2.66 > 192.0.2.2\n"
 	if text := trace(t, r, traffic, "--drops", "--count", "3"); strings.Count(text, line) != 3 {
 		t.Errorf("traced:\n%s", text)

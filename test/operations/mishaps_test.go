@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	sim "github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -172,9 +172,9 @@ func TestMACStaysWithAStoppedInstance(t *testing.T) {
 
 func TestDownWithAThreadStuckInTheKernel(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Options{Quiet: true, Card: sim.Config{WQFatalHangsDestroy: true}})
+	r := rig.New(t, rig.Options{Quiet: true, Card: simctl.Config{WQFatalHangsDestroy: true}})
 	d := r.Up("--persist", "--metrics", metricsAddress)
-	r.Must(r.Control.Inject(sim.WQFatal))
+	r.Must(r.Control.Inject(simctl.WQFatal))
 	r.Send(r.Wire(), rig.FarProbe(rig.TAPMAC, 1))
 	r.Eventually("a destroy to hang", func() bool { return r.Counters().Hanging > 0 })
 	expect(t, r.CLI("down", rig.TAP), 0)

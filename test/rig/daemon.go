@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/rdmatap/rdmatap/bridge"
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // Daemon is a running `rdmatap up`, or one NIC and the `rdmatap serve` that has
@@ -58,7 +58,7 @@ func (r *Rig) UpAlone(name string, flags ...string) *Daemon {
 }
 
 func upArguments(name string, flags []string) []string {
-	return slices.Concat([]string{"up", control.HostLink, "--name", name}, flags)
+	return slices.Concat([]string{"up", simctl.HostLink, "--name", name}, flags)
 }
 
 // Launch starts any command that runs the daemon called name, and waits until

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -27,7 +27,7 @@ func Probe(to, from string, number, size int) []byte {
 }
 
 // FarProbe is a [Probe] of the least size from the far end's address.
-func FarProbe(to string, number int) []byte { return Probe(to, control.FarMAC, number, 60) }
+func FarProbe(to string, number int) []byte { return Probe(to, simctl.FarMAC, number, 60) }
 
 // MAC parses an address that is known to be valid.
 func MAC(text string) net.HardwareAddr {

@@ -22,8 +22,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -83,7 +83,7 @@ func (r *Rig) Sysctl(n *lab.Namespace, path, value string) {
 // past the rings.
 func (r *Rig) SilenceParentARP() {
 	r.t.Helper()
-	r.Sysctl(r.Host, "ipv4/conf/"+control.HostLink+"/arp_ignore", "1")
+	r.Sysctl(r.Host, "ipv4/conf/"+simctl.HostLink+"/arp_ignore", "1")
 }
 
 // IP runs ip with the words of command, and returns what it printed.
@@ -232,8 +232,8 @@ func (r *Rig) ChecksumErrors(n *lab.Namespace) (total int) {
 // AssertNothingLeft fails unless the card and the parent are as before any daemon ran.
 func (r *Rig) AssertNothingLeft() {
 	r.t.Helper()
-	r.Await("the card to hold nothing", func(c control.Counters) bool { return c.Objects == control.Objects{} && c.PinnedBytes == 0 })
-	if promiscuity := r.IP(r.Host, "-d link show "+control.HostLink); !strings.Contains(promiscuity, "promiscuity 0") {
+	r.Await("the card to hold nothing", func(c simctl.Counters) bool { return c.Objects == simctl.Objects{} && c.PinnedBytes == 0 })
+	if promiscuity := r.IP(r.Host, "-d link show "+simctl.HostLink); !strings.Contains(promiscuity, "promiscuity 0") {
 		r.t.Errorf("the parent is still promiscuous: %s", promiscuity)
 	}
 }

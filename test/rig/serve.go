@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // InServe is the name of a subtest in which [Rig.Up] and its relatives add their
@@ -54,7 +54,7 @@ func (r *Rig) add(name string, command func(args ...string) *exec.Cmd, flags []s
 	r.t.Helper()
 	forServe, flags := splitFlags(flags, processFlags)
 	restored := r.startServe(command, forServe) && slices.Contains(r.added, name)
-	args := slices.Concat([]string{"add", control.HostLink, "--name", name}, flags)
+	args := slices.Concat([]string{"add", simctl.HostLink, "--name", name}, flags)
 	if restored {
 		_, changes := splitFlags(flags, identityFlags)
 		args = append([]string{"set", name}, changes...)
@@ -119,10 +119,10 @@ func (r *Rig) forget(name string) {
 func (r *Rig) TryUp(flags ...string) Result {
 	r.t.Helper()
 	if !r.Served() {
-		return r.CLI(append([]string{"up", control.HostLink}, flags...)...)
+		return r.CLI(append([]string{"up", simctl.HostLink}, flags...)...)
 	}
 	r.startServe(r.Command, nil)
-	return r.CLI(append([]string{"add", control.HostLink}, flags...)...)
+	return r.CLI(append([]string{"add", simctl.HostLink}, flags...)...)
 }
 
 // startServe reports whether it had to start the daemon.

@@ -10,8 +10,8 @@ import (
 	"io"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 const introduction = `rdmatap on a SIMULATED ConnectX card.
@@ -21,8 +21,8 @@ kernel driver and the card. The rates below are those of that program on this
 machine, and say nothing about a card's.
 
 Two private network namespaces take part, and your own network is not touched:
-  host  has the card's port, ` + control.HostLink + `, at ` + lab.HostIP + `
-  far   is the other end of the cable, ` + control.FarLink + `, at ` + lab.FarIP + ` and ` + lab.FarIPForHost + `
+  host  has the card's port, ` + simctl.HostLink + `, at ` + lab.HostIP + `
+  far   is the other end of the cable, ` + simctl.FarLink + `, at ` + lab.FarIP + ` and ` + lab.FarIPForHost + `
 `
 
 // demo is one run.

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 const (
@@ -33,12 +33,12 @@ func (d *demo) tapAttribute(file string) string {
 
 func (d *demo) startDaemon() (err error) {
 	// Otherwise the port answers ARP for the TAP too, and traffic bypasses the rings.
-	const arpIgnore = "/proc/sys/net/ipv4/conf/" + control.HostLink + "/arp_ignore"
+	const arpIgnore = "/proc/sys/net/ipv4/conf/" + simctl.HostLink + "/arp_ignore"
 	d.prompt(d.host, "echo 1 > "+arpIgnore)
 	if err := d.host.Do(func() error { return os.WriteFile(arpIgnore, []byte("1"), 0) }); err != nil {
 		return err
 	}
-	if d.daemon, err = d.start(d.host, "rdmatap up "+control.HostLink+" --addr "+tapIP+"/24 &"); err != nil {
+	if d.daemon, err = d.start(d.host, "rdmatap up "+simctl.HostLink+" --addr "+tapIP+"/24 &"); err != nil {
 		return err
 	}
 	if err := d.awaitWhile(d.daemon, "the carrier of "+tap, func() bool { return d.tapAttribute("operstate") == "up" }); err != nil {
@@ -55,7 +55,7 @@ func (d *demo) startDaemon() (err error) {
 
 func (d *demo) showLink() error {
 	mac := d.tapAttribute("address")
-	if err := d.expect(d.host, "ip -brief link", tap, mac, control.HostMAC); err != nil {
+	if err := d.expect(d.host, "ip -brief link", tap, mac, simctl.HostMAC); err != nil {
 		return err
 	}
 	if err := d.expect(d.host, "ip -brief -4 address show "+tap, tapIP+"/24"); err != nil {
@@ -64,12 +64,12 @@ func (d *demo) showLink() error {
 	if err := d.awaitSteering(mac); err != nil {
 		return err
 	}
-	d.conclude("the card steers %s to rdmatap's rings; %s keeps its own MAC", mac, control.HostLink)
+	d.conclude("the card steers %s to rdmatap's rings; %s keeps its own MAC", mac, simctl.HostLink)
 	return nil
 }
 
 // awaitRules waits until the card's rules are accepted.
-func (d *demo) awaitRules(what string, accept func([]control.Rule) bool) error {
+func (d *demo) awaitRules(what string, accept func([]simctl.Rule) bool) error {
 	return d.await(what, func() (bool, error) {
 		rules, err := d.lab.Control.Rules()
 		return accept(rules), err
@@ -78,9 +78,9 @@ func (d *demo) awaitRules(what string, accept func([]control.Rule) bool) error {
 
 // awaitSteering waits until the card takes frames for mac, and for no other.
 func (d *demo) awaitSteering(mac string) error {
-	return d.awaitRules("the card to steer "+mac+" alone", func(rules []control.Rule) bool {
-		taking := slices.DeleteFunc(rules, func(r control.Rule) bool { return r.DontTrap })
-		return len(taking) > 0 && !slices.ContainsFunc(taking, func(r control.Rule) bool { return r.DstMAC != mac || r.Drops })
+	return d.awaitRules("the card to steer "+mac+" alone", func(rules []simctl.Rule) bool {
+		taking := slices.DeleteFunc(rules, func(r simctl.Rule) bool { return r.DontTrap })
+		return len(taking) > 0 && !slices.ContainsFunc(taking, func(r simctl.Rule) bool { return r.DstMAC != mac || r.Drops })
 	})
 }
 
@@ -186,7 +186,7 @@ func (d *demo) changeMAC() error {
 	if err := d.awaitSteering(secondMAC); err != nil {
 		return err
 	}
-	if err := d.expect(d.far, "ip neighbour flush dev "+control.FarLink); err != nil {
+	if err := d.expect(d.far, "ip neighbour flush dev "+simctl.FarLink); err != nil {
 		return err
 	}
 	if _, err := d.pingThroughRings(); err != nil {
@@ -199,8 +199,8 @@ func (d *demo) changeMAC() error {
 	return nil
 }
 
-func copiesUnicast(rules []control.Rule) bool {
-	return slices.ContainsFunc(rules, func(r control.Rule) bool { return r.DontTrap && r.DstMAC == "00:00:00:00:00:00" })
+func copiesUnicast(rules []simctl.Rule) bool {
+	return slices.ContainsFunc(rules, func(r simctl.Rule) bool { return r.DontTrap && r.DstMAC == "00:00:00:00:00:00" })
 }
 
 func (d *demo) capture() error {
@@ -233,7 +233,7 @@ func (d *demo) capture() error {
 	if seen := strings.Count(tcpdump.printed(), "> "+strangerMAC); seen != 1 {
 		return fmt.Errorf("tcpdump saw the one frame %d times", seen)
 	}
-	if err := d.awaitRules("the copying to end", func(rules []control.Rule) bool { return !copiesUnicast(rules) }); err != nil {
+	if err := d.awaitRules("the copying to end", func(rules []simctl.Rule) bool { return !copiesUnicast(rules) }); err != nil {
 		return err
 	}
 	d.conclude("tcpdump saw the frame for %s once, and the host kept answering", strangerMAC)
@@ -243,7 +243,7 @@ func (d *demo) capture() error {
 // pingStranger puts one frame on the wire for a MAC that nobody has.
 func (d *demo) pingStranger() error {
 	const unanswered = 1
-	if err := d.expect(d.far, "ip neighbour add "+strangerIP+" lladdr "+strangerMAC+" dev "+control.FarLink); err != nil {
+	if err := d.expect(d.far, "ip neighbour add "+strangerIP+" lladdr "+strangerMAC+" dev "+simctl.FarLink); err != nil {
 		return err
 	}
 	ping, err := d.start(d.far, "ping -c 1 -W 1 "+strangerIP)
@@ -258,7 +258,7 @@ func (d *demo) pingStranger() error {
 }
 
 func (d *demo) askDaemon() error {
-	if err := d.expect(d.host, "rdmatap show", tap, control.HostLink, secondMAC); err != nil {
+	if err := d.expect(d.host, "rdmatap show", tap, simctl.HostLink, secondMAC); err != nil {
 		return err
 	}
 	if err := d.expect(d.host, "rdmatap stats "+tap); err != nil {
@@ -323,7 +323,7 @@ func (d *demo) stopDaemon() error {
 	}
 	if err := d.await("the card to hold nothing", func() (bool, error) {
 		counters, err := d.lab.Control.Counters()
-		return counters.Objects == control.Objects{} && counters.PinnedBytes == 0, err
+		return counters.Objects == simctl.Objects{} && counters.PinnedBytes == 0, err
 	}); err != nil {
 		return err
 	}

@@ -6,19 +6,19 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/shim"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // Adopt makes this process's namespaces the host of a lab whose card is not
 // preloaded, as in a guest. It adds an empty far end. The caller serves the
 // control socket in dir, and gives Env to the programs that are to Attach.
-func Adopt(dir control.Dir) (*Lab, error) {
+func Adopt(dir simctl.Dir) (*Lab, error) {
 	executable, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	l := &Lab{Dir: dir, Control: control.Client{Dir: dir}, executable: executable}
+	l := &Lab{Dir: dir, Control: simctl.Client{Dir: dir}, executable: executable}
 	if err := errors.Join(os.MkdirAll(string(dir), 0o755), l.linkTools("")); err != nil {
 		return nil, fmt.Errorf("fill the lab's directory: %w", err)
 	}

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // FrameSocket sends and receives whole Ethernet frames on one link. It receives
@@ -22,7 +22,7 @@ type FrameSocket struct {
 }
 
 // OpenWire opens a FrameSocket on the far end of the cable.
-func (l *Lab) OpenWire() (*FrameSocket, error) { return l.Far.OpenFrames(control.FarLink) }
+func (l *Lab) OpenWire() (*FrameSocket, error) { return l.Far.OpenFrames(simctl.FarLink) }
 
 // OpenFrames opens a FrameSocket on a link of the namespace.
 func (n *Namespace) OpenFrames(link string) (*FrameSocket, error) {

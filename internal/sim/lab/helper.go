@@ -24,7 +24,7 @@ import (
 
 // The hidden subcommands of mlx5sim that a lab runs.
 const (
-	// DaemonCommand runs the card, given a control.Setup in JSON.
+	// DaemonCommand runs the card, given a simctl.Setup in JSON.
 	DaemonCommand = "daemon"
 	// HoldCommand calls Hold.
 	HoldCommand = "hold"

@@ -16,8 +16,8 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/shim"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // The addresses of a lab, unless it is Quiet. The host and the far end share
@@ -34,7 +34,7 @@ const farVariable = "MLX5SIM_FAR_PID"
 
 // Options describe a lab. The zero value is a current card with both links up.
 type Options struct {
-	Card control.Config
+	Card simctl.Config
 	// MTU is that of mlx0 and wire0 at the start (default 1500).
 	MTU int
 	// Quiet gives the links no addresses and no IPv6, so that no frame crosses
@@ -52,18 +52,18 @@ type Lab struct {
 	// Host has mlx0, and Far has wire0. Commands in Host run under the shim.
 	Host, Far *Namespace
 	// Control reads the card's counters and rules, and injects faults.
-	Control control.Client
+	Control simctl.Client
 	// Dir holds the card's sysfs tree and device nodes.
-	Dir control.Dir
+	Dir simctl.Dir
 
 	executable string
-	setup      control.Setup
+	setup      simctl.Setup
 
 	mu         sync.Mutex
 	simulator  *helper
 	namespaces []*Namespace
 	// violations are those of simulators that were killed.
-	violations []control.Violation
+	violations []simctl.Violation
 }
 
 // Start makes a lab. It needs CAP_SYS_ADMIN and CAP_NET_ADMIN, if only in a user
@@ -87,7 +87,7 @@ func Start(options Options) (_ *Lab, err error) {
 			_ = l.Close()
 		}
 	}()
-	l.Dir, l.Control = control.Dir(dir), control.Client{Dir: control.Dir(dir)}
+	l.Dir, l.Control = simctl.Dir(dir), simctl.Client{Dir: simctl.Dir(dir)}
 	// Clients may run as other users.
 	err = errors.Join(os.Chmod(dir, 0o755), l.linkTools(options.LibraryDir))
 	if err != nil {
@@ -106,7 +106,7 @@ func Start(options Options) (_ *Lab, err error) {
 		return nil, err
 	}
 	l.Host.env = l.clientEnv(library, options.LibraryDir)
-	l.setup = control.Setup{Card: card, Dir: l.Dir, FarNamespace: l.Far.Path(), MTU: options.MTU, NoIPv6: options.Quiet}
+	l.setup = simctl.Setup{Card: card, Dir: l.Dir, FarNamespace: l.Far.Path(), MTU: options.MTU, NoIPv6: options.Quiet}
 	if !options.Quiet {
 		prefix := netip.MustParsePrefix
 		l.setup.HostAddrs = []netip.Prefix{prefix(HostIP + "/24")}
@@ -118,18 +118,18 @@ func Start(options Options) (_ *Lab, err error) {
 // Attach returns the lab in whose host this process runs. It reaches the card
 // and both namespaces, but cannot stop the simulator or close the lab.
 func Attach() (*Lab, error) {
-	dir := control.Dir(os.Getenv(shim.DirVariable))
+	dir := simctl.Dir(os.Getenv(shim.DirVariable))
 	far, err := strconv.Atoi(os.Getenv(farVariable))
 	if dir == "" || err != nil {
 		return nil, errors.New("not on a simulated host: start one with `mlx5sim run`")
 	}
-	l := &Lab{Dir: dir, Control: control.Client{Dir: dir}, executable: filepath.Join(binDir(dir), "mlx5sim")}
+	l := &Lab{Dir: dir, Control: simctl.Client{Dir: dir}, executable: filepath.Join(binDir(dir), "mlx5sim")}
 	l.Host = &Namespace{pid: os.Getpid(), executable: l.executable}
 	l.Far = &Namespace{pid: far, executable: l.executable}
 	return l, nil
 }
 
-func binDir(dir control.Dir) string { return filepath.Join(string(dir), "bin") }
+func binDir(dir simctl.Dir) string { return filepath.Join(string(dir), "bin") }
 
 func (l *Lab) linkTools(libraryDir string) error {
 	dir := binDir(l.Dir)
@@ -259,7 +259,7 @@ func (l *Lab) KillSimulator() error {
 
 // TakeViolations returns the violations so far, those before a KillSimulator
 // included, and forgets them.
-func (l *Lab) TakeViolations() ([]control.Violation, error) {
+func (l *Lab) TakeViolations() ([]simctl.Violation, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	earlier := l.violations

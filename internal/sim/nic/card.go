@@ -15,7 +15,7 @@ package nic
 import (
 	"sync"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // MAC is an Ethernet address.
@@ -34,9 +34,9 @@ type FrontEnd interface {
 	CableChanged() error
 
 	// Rules lists the steering rules in the order that they are searched.
-	Rules() []control.Rule
+	Rules() []simctl.Rule
 	// Count adds what only the front end knows to a snapshot of the counters.
-	Count(*control.Counters)
+	Count(*simctl.Counters)
 	// HasCommand reports whether there is a command of that name.
 	HasCommand(name string) bool
 }
@@ -44,10 +44,10 @@ type FrontEnd interface {
 // Card is a simulated card.
 type Card struct {
 	sync.Mutex
-	Config   control.Config
+	Config   simctl.Config
 	Features Features
 	// Counters holds the counts that belong to no queue.
-	Counters control.Counters
+	Counters simctl.Counters
 	// OutOfBuffer counts the frames that found any ring empty.
 	OutOfBuffer uint64
 	// Root is the table at which received frames start. Without one they are dropped.
@@ -68,15 +68,15 @@ type Card struct {
 	failedRQs map[*RQ]struct{}
 	destroyed destroyedQueues
 
-	violations []control.Violation
-	faults     [control.FaultCount]fault
-	failure    control.CommandFailure
+	violations []simctl.Violation
+	faults     [simctl.FaultCount]fault
+	failure    simctl.CommandFailure
 
 	engine
 }
 
 // New makes a card, and the far end of its cable. The port is down until SetPort.
-func New(setup control.Setup, front FrontEnd) (*Card, error) {
+func New(setup simctl.Setup, front FrontEnd) (*Card, error) {
 	wire, err := openTAPWire(setup)
 	if err != nil {
 		return nil, err
@@ -85,7 +85,7 @@ func New(setup control.Setup, front FrontEnd) (*Card, error) {
 }
 
 // NewOnWire makes a card on a cable that exists.
-func NewOnWire(config control.Config, wire Wire, front FrontEnd) (*Card, error) {
+func NewOnWire(config simctl.Config, wire Wire, front FrontEnd) (*Card, error) {
 	config, err := config.Resolve()
 	if err != nil {
 		return nil, err
@@ -96,7 +96,7 @@ func NewOnWire(config control.Config, wire Wire, front FrontEnd) (*Card, error) 
 		receiveQueues: map[*RQ]struct{}{}, failedRQs: map[*RQ]struct{}{},
 	}
 	c.Counters.RunLengths, c.Counters.CommandsByName = map[int]uint64{}, map[string]uint64{}
-	c.Counters.Faults = map[control.Fault]uint64{}
+	c.Counters.Faults = map[simctl.Fault]uint64{}
 	c.port.wire, c.port.failed = wire, make(chan error, 1)
 	if err := c.openEngine(); err != nil {
 		return nil, err

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // CQ is a completion queue. The card writes the entries, and the host the
@@ -106,7 +106,7 @@ func (c *Card) reserve(cq *CQ, count uint32) bool {
 		return true
 	}
 	if !cq.misled {
-		c.Violate(cq.Owner, control.CQOverrun, "CQ %#x has %d entries, %d were written and the consumer index is %d",
+		c.Violate(cq.Owner, simctl.CQOverrun, "CQ %#x has %d entries, %d were written and the consumer index is %d",
 			cq.Number, cq.Size, cq.produced, consumed)
 	}
 	c.failCQ(cq)

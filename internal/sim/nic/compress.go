@@ -1,6 +1,6 @@
 package nic
 
-import "github.com/rdmatap/rdmatap/internal/sim/control"
+import "github.com/rdmatap/rdmatap/internal/sim/simctl"
 
 // flushRun writes the waiting completions: a title in the first slot, and arrays
 // of minis in the second, the ninth, the seventeenth and so on.
@@ -11,7 +11,7 @@ func (c *Card) flushRun(cq *CQ) {
 		return
 	}
 	q, head := run[0].source, run[0]
-	if c.strikes(control.NonsenseRunSize, q.Owner, q.Number) {
+	if c.strikes(simctl.NonsenseRunSize, q.Owner, q.Number) {
 		cq.misled, q.misled, head.byteCount = true, true, 2*cq.Size+3
 		c.publish(cq, &head, formatCompressed, count)
 		return
@@ -31,7 +31,7 @@ func (c *Card) flushRun(cq *CQ) {
 		case MiniStrideIndex:
 			be.PutUint32(mini, uint32(done.checksum)<<16|uint32(done.counter))
 		}
-		if done.byteCount&fillerBit == 0 && c.strikes(control.WrongMinis, q.Owner, q.Number) {
+		if done.byteCount&fillerBit == 0 && c.strikes(simctl.WrongMinis, q.Owner, q.Number) {
 			done.byteCount--
 		}
 		be.PutUint32(mini[4:], done.byteCount)

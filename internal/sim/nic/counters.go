@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // keptQueues is how many destroyed queues of each kind stay in the counters.
@@ -15,8 +15,8 @@ const keptQueues = 1024
 type destroyedQueues struct {
 	send       []*SQ
 	receive    []*RQ
-	sendSum    control.SendCounters
-	receiveSum control.ReceiveCounters
+	sendSum    simctl.SendCounters
+	receiveSum simctl.ReceiveCounters
 }
 
 func (d *destroyedQueues) addSQ(q *SQ) {
@@ -41,7 +41,7 @@ func olderRQ(a, b *RQ) int { return cmp.Compare(a.serial, b.serial) }
 func (c *Card) liveSQs() []*SQ { return slices.SortedFunc(maps.Keys(c.sendQueues), olderSQ) }
 func (c *Card) liveRQs() []*RQ { return slices.SortedFunc(maps.Keys(c.receiveQueues), olderRQ) }
 
-func (c *Card) snapshot() control.Counters {
+func (c *Card) snapshot() simctl.Counters {
 	s := c.Counters
 	s.RunLengths, s.CommandsByName, s.Faults = maps.Clone(s.RunLengths), maps.Clone(s.CommandsByName), maps.Clone(s.Faults)
 	unicast, multicast := c.loopback()
@@ -53,7 +53,7 @@ func (c *Card) snapshot() control.Counters {
 	for _, q := range sendQueues {
 		_, live := c.sendQueues[q]
 		s.Send.Add(q.SendCounters)
-		s.SendQueues = append(s.SendQueues, control.SendQueue{
+		s.SendQueues = append(s.SendQueues, simctl.SendQueue{
 			Number: q.Number, PID: q.Owner.PID, Live: live, Ready: q.state == Ready && q.Unready == "",
 			Blocks: int(q.Blocks), SharedDoorbell: q.SharedRegister, SendCounters: q.SendCounters,
 		})
@@ -63,7 +63,7 @@ func (c *Card) snapshot() control.Counters {
 	for _, q := range receiveQueues {
 		_, live := c.receiveQueues[q]
 		s.Receive.Add(q.ReceiveCounters)
-		s.ReceiveQueues = append(s.ReceiveQueues, control.ReceiveQueue{
+		s.ReceiveQueues = append(s.ReceiveQueues, simctl.ReceiveQueue{
 			Number: q.Number, PID: q.Owner.PID, Live: live, Ready: q.state == Ready,
 			WQEs: int(q.Count), StrideBytes: q.StrideBytes, StridesPerWQE: q.Strides, ReceiveCounters: q.ReceiveCounters,
 		})

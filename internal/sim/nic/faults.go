@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // Owner is who answers for an object: a process, or a user ID of the firmware.
@@ -25,7 +25,7 @@ type Owner struct {
 }
 
 // Violate records an owner's mistake.
-func (c *Card) Violate(o *Owner, kind control.ViolationKind, format string, args ...any) {
+func (c *Card) Violate(o *Owner, kind simctl.ViolationKind, format string, args ...any) {
 	if o.Excused {
 		return
 	}
@@ -35,23 +35,23 @@ func (c *Card) Violate(o *Owner, kind control.ViolationKind, format string, args
 			return
 		}
 	}
-	c.violations = append(c.violations, control.Violation{Kind: kind, PID: o.PID, Detail: fmt.Sprintf(format, args...), Count: 1})
+	c.violations = append(c.violations, simctl.Violation{Kind: kind, PID: o.PID, Detail: fmt.Sprintf(format, args...), Count: 1})
 }
 
 // fault is the state of one injectable fault.
 type fault struct {
 	armed bool
 	// queue is 0 for any.
-	queue control.QueueNumber
+	queue simctl.QueueNumber
 	since time.Time
 }
 
-func (c *Card) armed(f control.Fault, o *Owner, queue control.QueueNumber) bool {
+func (c *Card) armed(f simctl.Fault, o *Owner, queue simctl.QueueNumber) bool {
 	state := &c.faults[f]
 	return state.armed && (state.queue == 0 && !o.Spared || state.queue != 0 && state.queue == queue)
 }
 
-func (c *Card) strikes(f control.Fault, o *Owner, queue control.QueueNumber) bool {
+func (c *Card) strikes(f simctl.Fault, o *Owner, queue simctl.QueueNumber) bool {
 	if !c.armed(f, o, queue) {
 		return false
 	}
@@ -62,35 +62,35 @@ func (c *Card) strikes(f control.Fault, o *Owner, queue control.QueueNumber) boo
 
 // Strikes reports whether f happens now to this queue, or with 0 to something
 // that is no queue, and counts it.
-func (c *Card) Strikes(f control.Fault, queue control.QueueNumber) bool {
+func (c *Card) Strikes(f simctl.Fault, queue simctl.QueueNumber) bool {
 	return c.strikes(f, &Owner{}, queue)
 }
 
-func (c *Card) inject(f control.Fault, queue control.QueueNumber) error {
+func (c *Card) inject(f simctl.Fault, queue simctl.QueueNumber) error {
 	switch f {
-	case control.SendCQError, control.QPFatal:
+	case simctl.SendCQError, simctl.QPFatal:
 		q := c.busiestSQ(queue)
 		if q == nil {
 			return errors.New("no such send queue is ready")
 		}
-		if f == control.SendCQError {
+		if f == simctl.SendCQError {
 			c.failCQ(q.CQ)
 		} else {
 			c.SetSQState(q, Failed)
 			notify(q.OnFatal)
 		}
-	case control.ReceiveCQError, control.WQFatal:
+	case simctl.ReceiveCQError, simctl.WQFatal:
 		q := c.busiestRQ(queue)
 		if q == nil {
 			return errors.New("no such receive queue is ready")
 		}
-		if f == control.ReceiveCQError {
+		if f == simctl.ReceiveCQError {
 			c.failCQ(q.CQ)
 		} else {
 			c.SetRQState(q, Failed)
 			notify(q.OnFatal)
 		}
-	case control.HoldWire:
+	case simctl.HoldWire:
 		c.faults[f].armed = true
 	default:
 		c.faults[f] = fault{armed: true, queue: queue, since: time.Now()}
@@ -100,10 +100,10 @@ func (c *Card) inject(f control.Fault, queue control.QueueNumber) error {
 	return nil
 }
 
-func (c *Card) clear(f control.Fault) {
+func (c *Card) clear(f simctl.Fault) {
 	c.faults[f] = fault{}
 	c.nextAudit = time.Time{}
-	if f == control.SendStall {
+	if f == simctl.SendStall {
 		for q := range c.sendQueues {
 			q.stalled = false
 			c.schedule(q)
@@ -118,13 +118,13 @@ func notify(callback func()) {
 }
 
 // meant reports whether a fault for the queue wanted, or for any, may strike this one.
-func meant(wanted, number control.QueueNumber, o *Owner) bool {
+func meant(wanted, number simctl.QueueNumber, o *Owner) bool {
 	return !o.Dead && (wanted == number || wanted == 0 && !o.Spared)
 }
 
 // busiestSQ returns the working queue of that number, or for 0 the oldest of
 // those that have done the most.
-func (c *Card) busiestSQ(number control.QueueNumber) (chosen *SQ) {
+func (c *Card) busiestSQ(number simctl.QueueNumber) (chosen *SQ) {
 	for _, q := range c.liveSQs() {
 		if meant(number, q.Number, q.Owner) && q.state == Ready && !q.CQ.failed && (chosen == nil || q.Requests > chosen.Requests) {
 			chosen = q
@@ -134,7 +134,7 @@ func (c *Card) busiestSQ(number control.QueueNumber) (chosen *SQ) {
 }
 
 // busiestRQ is busiestSQ for receive queues. It passes over those never used.
-func (c *Card) busiestRQ(number control.QueueNumber) (chosen *RQ) {
+func (c *Card) busiestRQ(number simctl.QueueNumber) (chosen *RQ) {
 	for _, q := range c.liveRQs() {
 		if meant(number, q.Number, q.Owner) && q.state == Ready && !q.CQ.failed && (q.posted() > 0 || q.Frames > 0) &&
 			(chosen == nil || q.Frames > chosen.Frames) {

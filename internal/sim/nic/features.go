@@ -1,6 +1,6 @@
 package nic
 
-import "github.com/rdmatap/rdmatap/internal/sim/control"
+import "github.com/rdmatap/rdmatap/internal/sim/simctl"
 
 // MaxLSOPayload is the most payload that one LSO request may have.
 const MaxLSOPayload = 256 << 10
@@ -22,18 +22,18 @@ type Features struct {
 	OrderedSelfFilter bool
 }
 
-func featuresOf(profile control.Profile) Features {
+func featuresOf(profile simctl.Profile) Features {
 	f := Features{
 		PartID: 4119, Firmware: [3]uint16{16, 35, 3006}, Priorities: 16, MaxTable: 2048,
 		TSO: true, Striding: true, Compression: true, MultiPacket: true, Moderation: true, ReceiveOffloads: true,
 	}
 	switch profile {
-	case control.Old:
+	case simctl.Old:
 		f.PartID, f.Firmware, f.MinInline, f.Priorities, f.MaxTable = 4115, [3]uint16{12, 21, 1000}, 18, 8, 512
 		f.Striding, f.MultiPacket, f.OrderedSelfFilter = false, false, true
-	case control.Plain:
+	case simctl.Plain:
 		f = Features{PartID: 4117, Firmware: [3]uint16{14, 12, 1100}, MinInline: 18, Priorities: 8}
-	case control.VF:
+	case simctl.VF:
 		f.PartID = 4120
 	}
 	return f

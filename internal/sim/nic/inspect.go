@@ -3,8 +3,8 @@ package nic
 import (
 	"cmp"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/packet"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // The bits of a CQE's verdict, and of its description of the headers.
@@ -33,7 +33,7 @@ func (c *Card) inspect(done *completion, a *arrival, tunnelOffload bool) {
 	if h.Version != 0 && (h.Proto == packet.TCP || h.Proto == packet.UDP) {
 		unchecked := h.Fragment || h.Options || h.Summable() && h.Proto == packet.UDP && be.Uint16(frame[h.ChecksumOffset():]) == 0
 		verified = !unchecked && (sound || h.L4OK(frame))
-		if good := verified || unchecked && !c.Config.Lenient.HonestVerdicts; good != c.strikes(control.WrongVerdict, done.source.Owner, done.source.Number) {
+		if good := verified || unchecked && !c.Config.Lenient.HonestVerdicts; good != c.strikes(simctl.WrongVerdict, done.source.Owner, done.source.Number) {
 			done.verdict |= verdictL4
 		}
 	}

@@ -3,7 +3,7 @@ package nic
 import (
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // An arm is one word: a sequence number, a flag, and the consumer index.
@@ -61,7 +61,7 @@ func (c *Card) interrupt(cq *CQ, now time.Time) bool {
 			return true
 		}
 	}
-	if c.strikes(control.NoInterrupts, cq.Owner, 0) {
+	if c.strikes(simctl.NoInterrupts, cq.Owner, 0) {
 		return false
 	}
 	cq.firedSequence, cq.due = sequence, time.Time{}

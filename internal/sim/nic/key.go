@@ -3,7 +3,7 @@ package nic
 import (
 	"slices"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 const (
@@ -67,16 +67,16 @@ type buffer struct {
 }
 
 // translate checks a data segment of a queue against its key.
-func (c *Card) translate(o *Owner, pd PD, queue control.QueueNumber, s dataSegment, write bool) (buffer, bool) {
+func (c *Card) translate(o *Owner, pd PD, queue simctl.QueueNumber, s dataSegment, write bool) (buffer, bool) {
 	switch k := c.Key(s.key); {
 	case s.count == 0:
-		c.Violate(o, control.ZeroLength, "queue %#x: a byte count of 0 with lkey %#x means 2 GiB to the card", queue, s.key)
+		c.Violate(o, simctl.ZeroLength, "queue %#x: a byte count of 0 with lkey %#x means 2 GiB to the card", queue, s.key)
 	case k == nil || k.Free || k.PD != pd:
-		c.Violate(o, control.BadKey, "queue %#x: lkey %#x names no MR of its PD", queue, s.key)
+		c.Violate(o, simctl.BadKey, "queue %#x: lkey %#x names no MR of its PD", queue, s.key)
 	case write && !k.Writable:
-		c.Violate(o, control.BadKey, "queue %#x: the MR of lkey %#x lacks local write access", queue, s.key)
+		c.Violate(o, simctl.BadKey, "queue %#x: the MR of lkey %#x lacks local write access", queue, s.key)
 	case s.address-k.Base > k.Length || uint64(s.count) > k.Length-(s.address-k.Base):
-		c.Violate(o, control.BadRange, "queue %#x: %d bytes at %#x are outside the MR of %d bytes at %#x",
+		c.Violate(o, simctl.BadRange, "queue %#x: %d bytes at %#x are outside the MR of %d bytes at %#x",
 			queue, s.count, s.address, k.Length, k.Base)
 	default:
 		offset, size := s.address-k.Base, int(s.count)

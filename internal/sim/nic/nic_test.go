@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/packet"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // These tests cover what only a kernel asks of the card. The rest is tested
@@ -41,7 +41,7 @@ const (
 // testKey: four small pages that lie in reverse order.
 func newCard(t *testing.T) (*Card, *keptWire, *CQ, Memory) {
 	wire := &keptWire{}
-	c, err := NewOnWire(control.Config{}, wire, quietHost{})
+	c, err := NewOnWire(simctl.Config{}, wire, quietHost{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/packet"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // maxLSOHeader is MLX5_MAX_TSO_HEADER in DPDK.
@@ -41,7 +41,7 @@ func (c *Card) leaves(q *SQ, size int, count uint64) bool {
 	case size <= c.port.MTU+frameOverhead, c.Config.Lenient.OversizeSends && size <= MaxFrame:
 		return true
 	case size > c.port.recentMTU()+frameOverhead:
-		c.Reject(q, 0, control.OversizeSend, "a frame of %d bytes on a port with an MTU of %d", size, c.port.MTU)
+		c.Reject(q, 0, simctl.OversizeSend, "a frame of %d bytes on a port with an MTU of %d", size, c.port.MTU)
 	}
 	c.Counters.Port.DroppedOversize += count
 	return false
@@ -70,7 +70,7 @@ func (c *Card) inlineForDSCP(frame []byte) int {
 
 func (c *Card) sendFrame(q *SQ, out *outgoing, flags byte) Syndrome {
 	if out.size < packet.EthernetHeader {
-		return c.Reject(q, SyndromeLength, control.BadWQE, "a frame of %d bytes", out.size)
+		return c.Reject(q, SyndromeLength, simctl.BadWQE, "a frame of %d bytes", out.size)
 	}
 	if out.tag != 0 {
 		out.size += packet.TagBytes
@@ -88,7 +88,7 @@ func (c *Card) sendFrame(q *SQ, out *outgoing, flags byte) Syndrome {
 		return SyndromeProtection
 	}
 	if needed := c.inlineForDSCP(frame); len(out.inline) < needed {
-		return c.Reject(q, SyndromeOperation, control.ShortInline, "%d inline bytes, and under DSCP trust this card needs %d", len(out.inline), needed)
+		return c.Reject(q, SyndromeOperation, simctl.ShortInline, "%d inline bytes, and under DSCP trust this card needs %d", len(out.inline), needed)
 	}
 	if flags != 0 {
 		h := packet.Parse(frame)
@@ -97,7 +97,7 @@ func (c *Card) sendFrame(q *SQ, out *outgoing, flags byte) Syndrome {
 		}
 		if flags&checksumL4 != 0 && c.offloadable(&h) && h.Summable() {
 			h.SetL4Checksum(frame)
-			if c.strikes(control.WrongSendChecksum, q.Owner, q.Number) {
+			if c.strikes(simctl.WrongSendChecksum, q.Owner, q.Number) {
 				frame[h.ChecksumOffset()] ^= 0x55
 			}
 		}
@@ -110,13 +110,13 @@ func (c *Card) sendLarge(q *SQ, out *outgoing, flags byte, mss int) Syndrome {
 	h, payload := packet.Parse(out.inline), out.size-len(out.inline)
 	switch {
 	case h.Proto != packet.TCP || h.Payload != len(out.inline):
-		return c.Reject(q, SyndromeOperation, control.BadLSO, "the %d inline bytes are not exactly the headers up to the end of TCP's", len(out.inline))
+		return c.Reject(q, SyndromeOperation, simctl.BadLSO, "the %d inline bytes are not exactly the headers up to the end of TCP's", len(out.inline))
 	case !c.offloadable(&h) || h.Payload > maxLSOHeader:
-		return c.Reject(q, SyndromeOperation, control.BadLSO, "a fragment, two tags, extension headers or over %d bytes of headers", maxLSOHeader)
+		return c.Reject(q, SyndromeOperation, simctl.BadLSO, "a fragment, two tags, extension headers or over %d bytes of headers", maxLSOHeader)
 	case mss == 0 || payload == 0 || payload > MaxLSOPayload:
-		return c.Reject(q, SyndromeLength, control.BadLSO, "%d bytes of payload with an MSS of %d", payload, mss)
+		return c.Reject(q, SyndromeLength, simctl.BadLSO, "%d bytes of payload with an MSS of %d", payload, mss)
 	case flags&checksumL4 == 0 || h.Version == 4 && flags&checksumL3 == 0:
-		return c.Reject(q, SyndromeOperation, control.BadLSO, "checksum flags %#x", flags)
+		return c.Reject(q, SyndromeOperation, simctl.BadLSO, "checksum flags %#x", flags)
 	}
 	segments := uint64((payload + mss - 1) / mss)
 	q.LSORequests++
@@ -125,7 +125,7 @@ func (c *Card) sendLarge(q *SQ, out *outgoing, flags byte, mss int) Syndrome {
 	if !c.leaves(q, h.Payload+min(mss, payload), segments) {
 		return 0
 	}
-	if c.Config.FastWire && out.size-h.L3 <= 0xffff && !c.armed(control.WrongLSO, q.Owner, q.Number) {
+	if c.Config.FastWire && out.size-h.L3 <= 0xffff && !c.armed(simctl.WrongLSO, q.Owner, q.Number) {
 		switch c.switchFrame(out.inline, segments) {
 		case egress{}:
 			return 0
@@ -143,7 +143,7 @@ func (c *Card) sendLarge(q *SQ, out *outgoing, flags byte, mss int) Syndrome {
 		if segment == nil {
 			return 0
 		}
-		if !first && c.strikes(control.WrongLSO, q.Owner, q.Number) {
+		if !first && c.strikes(simctl.WrongLSO, q.Owner, q.Number) {
 			segment[h.Payload] ^= 0x55
 			c.segmenter.Headers.SetL4Checksum(segment)
 		}

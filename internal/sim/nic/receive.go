@@ -5,8 +5,8 @@ import (
 	"hash/crc32"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/packet"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // receive writes a frame to a queue.
@@ -18,7 +18,7 @@ func (c *Card) receive(t *target, a *arrival) {
 	}
 	if posted := q.posted(); posted > q.Count {
 		if !q.misled {
-			c.Violate(q.Owner, control.BadRecord, "receive queue %#x has %d WQEs, but its record is %d ahead", q.Number, q.Count, posted)
+			c.Violate(q.Owner, simctl.BadRecord, "receive queue %#x has %d WQEs, but its record is %d ahead", q.Number, q.Count, posted)
 		}
 		c.SetRQState(q, Failed)
 		q.DroppedNotReady++
@@ -27,7 +27,7 @@ func (c *Card) receive(t *target, a *arrival) {
 	done := completion{hash: t.hash, title: title{source: q, opcode: cqeReceived, userIndex: q.UserIndex, queue: t.tag, hashType: t.hashType}}
 	c.inspect(&done, a, t.tir.Tunnel)
 	frame := c.reshape(q, a, &done)
-	if !q.hasRoom(len(frame)) || c.strikes(control.EmptyRing, q.Owner, q.Number) {
+	if !q.hasRoom(len(frame)) || c.strikes(simctl.EmptyRing, q.Owner, q.Number) {
 		q.OutOfBuffer++
 		c.OutOfBuffer++
 		return
@@ -35,9 +35,9 @@ func (c *Card) receive(t *target, a *arrival) {
 	q.stuck = false
 	var why Syndrome
 	switch {
-	case c.strikes(control.ReceiveProtectionError, q.Owner, q.Number):
+	case c.strikes(simctl.ReceiveProtectionError, q.Owner, q.Number):
 		why = SyndromeProtection
-	case c.strikes(control.OversizeFrame, q.Owner, q.Number):
+	case c.strikes(simctl.OversizeFrame, q.Owner, q.Number):
 		why = SyndromeLength
 	case q.Strides > 0:
 		why = c.fillStrides(q, frame, &done)
@@ -78,12 +78,12 @@ func (q *RQ) countFrame(t *target, done *completion, size int) {
 // spoil applies the faults that put nonsense in a CQE.
 func (c *Card) spoil(q *RQ, done *completion) {
 	switch {
-	case c.strikes(control.NonsenseLength, q.Owner, q.Number):
+	case c.strikes(simctl.NonsenseLength, q.Owner, q.Number):
 		done.byteCount |= 0xffff
 		if q.Strides == 0 {
 			done.byteCount = 0x7fffffff
 		}
-	case c.strikes(control.NonsenseIndex, q.Owner, q.Number):
+	case c.strikes(simctl.NonsenseIndex, q.Owner, q.Number):
 		// A run would hide the index of all but its first completion.
 		c.flushRun(q.CQ)
 		done.counter ^= 0xfff5

@@ -1,6 +1,6 @@
 package nic
 
-import "github.com/rdmatap/rdmatap/internal/sim/control"
+import "github.com/rdmatap/rdmatap/internal/sim/simctl"
 
 // MaxReceiveWQE is the size of the largest receive WQE.
 const MaxReceiveWQE = 512
@@ -8,7 +8,7 @@ const MaxReceiveWQE = 512
 // RQ is a receive queue. The host posts buffers by counting them in the record.
 type RQ struct {
 	Owner     *Owner
-	Number    control.QueueNumber
+	Number    simctl.QueueNumber
 	UserIndex uint32
 	PD        PD
 	CQ        *CQ
@@ -24,7 +24,7 @@ type RQ struct {
 	StripVLAN, ScatterFCS, PadEnd bool
 	// OnFatal, if set, reports a failure that no CQE announces.
 	OnFatal func()
-	control.ReceiveCounters
+	simctl.ReceiveCounters
 
 	serial uint64
 	state  State

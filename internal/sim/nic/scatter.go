@@ -3,7 +3,7 @@ package nic
 import (
 	"bytes"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 const (
@@ -85,13 +85,13 @@ func (c *Card) fillStrides(q *RQ, frame []byte, done *completion) Syndrome {
 	if !c.Config.Lenient.SegmentPerStride {
 		list = list[:SegmentBytes]
 		if count := readSegment(list).count; int(count) < q.Strides*q.StrideBytes {
-			c.Violate(q.Owner, control.BadWQE, "striding queue %#x: a segment of %d bytes cannot hold %d strides of %d",
+			c.Violate(q.Owner, simctl.BadWQE, "striding queue %#x: a segment of %d bytes cannot hold %d strides of %d",
 				q.Number, count, q.Strides, q.StrideBytes)
 			return SyndromeProtection
 		}
 	}
 	offset, data := q.stride*q.StrideBytes+q.Shift, frame
-	if c.strikes(control.WrongStrides, q.Owner, q.Number) {
+	if c.strikes(simctl.WrongStrides, q.Owner, q.Number) {
 		offset, data = offset+8, frame[:len(frame)-8]
 	}
 	if _, why := c.fillList(q, list, offset, data); why != 0 {

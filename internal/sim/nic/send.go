@@ -3,8 +3,8 @@ package nic
 import (
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/packet"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // The layout of struct mlx5_wqe_ctrl_seg and mlx5_wqe_eth_seg in mlx5dv.h.
@@ -71,8 +71,8 @@ func (c *Card) executeNext(q *SQ) {
 	case q.state == Failed:
 		done.syndrome = SyndromeFlushed
 		q.Flushed++
-	case c.armed(control.SendError, q.Owner, q.Number) && (blocks < left || time.Since(c.faults[control.SendError].since) > midBatchPatience):
-		c.strikes(control.SendError, q.Owner, q.Number)
+	case c.armed(simctl.SendError, q.Owner, q.Number) && (blocks < left || time.Since(c.faults[simctl.SendError].since) > midBatchPatience):
+		c.strikes(simctl.SendError, q.Owner, q.Number)
 		done.syndrome = SyndromeProtection
 	default:
 		done.syndrome = c.executeWQE(q, wqe, blocks <= left)
@@ -90,19 +90,19 @@ func (c *Card) executeNext(q *SQ) {
 		return
 	default:
 		q.CQEs++
-		if c.strikes(control.NonsenseSendIndex, q.Owner, q.Number) {
+		if c.strikes(simctl.NonsenseSendIndex, q.Owner, q.Number) {
 			done.counter ^= 0x7ff5
 			q.CQ.misled = true
 		}
 	}
 	if q.CQ.Format != 0 {
-		c.Violate(q.Owner, control.CompressedSendCQ, "QP %#x completes to CQ %#x, which may compress", q.Number, q.CQ.Number)
+		c.Violate(q.Owner, simctl.CompressedSendCQ, "QP %#x completes to CQ %#x, which may compress", q.Number, q.CQ.Number)
 	}
 	c.complete(q.CQ, &done)
 }
 
 // Reject records that the current WQE is a violation, and returns why.
-func (c *Card) Reject(q *SQ, why Syndrome, kind control.ViolationKind, format string, args ...any) Syndrome {
+func (c *Card) Reject(q *SQ, why Syndrome, kind simctl.ViolationKind, format string, args ...any) Syndrome {
 	if !q.CQ.misled {
 		c.Violate(q.Owner, kind, "QP %#x, WQE %d: "+format, append([]any{q.Number, q.consumed}, args...)...)
 	}
@@ -113,22 +113,22 @@ func (c *Card) executeWQE(q *SQ, wqe []byte, whole bool) Syndrome {
 	opcode, size := wqe[wqeOpcode], int(wqe[wqeSize])
 	switch {
 	case q.Unready != "":
-		return c.Reject(q, SyndromeOperation, control.BadState, "posted in state %s", q.Unready)
+		return c.Reject(q, SyndromeOperation, simctl.BadState, "posted in state %s", q.Unready)
 	case be.Uint16(wqe[wqeIndex:]) != q.consumed:
-		return c.Reject(q, SyndromeOperation, control.BadWQEIndex, "it calls itself %d", be.Uint16(wqe[wqeIndex:]))
+		return c.Reject(q, SyndromeOperation, simctl.BadWQEIndex, "it calls itself %d", be.Uint16(wqe[wqeIndex:]))
 	case be.Uint32(wqe[wqeQueue:])>>8 != uint32(q.Number):
-		return c.Reject(q, SyndromeOperation, control.BadWQE, "it names QP %#x", be.Uint32(wqe[wqeQueue:])>>8)
+		return c.Reject(q, SyndromeOperation, simctl.BadWQE, "it names QP %#x", be.Uint32(wqe[wqeQueue:])>>8)
 	case size*SegmentBytes != len(wqe) || size < 2 && opcode != opcodeNOP:
-		return c.Reject(q, SyndromeOperation, control.BadWQE, "a size of %d segments", size)
+		return c.Reject(q, SyndromeOperation, simctl.BadWQE, "a size of %d segments", size)
 	case !whole:
-		return c.Reject(q, SyndromeOperation, control.BadRecord, "its %d segments run past the doorbell record", size)
+		return c.Reject(q, SyndromeOperation, simctl.BadRecord, "its %d segments run past the doorbell record", size)
 	case q.Extension != nil && opcode != opcodeNOP && (q.NoFrames || !sendsFrames(opcode)):
 		q.Requests++
 		return q.Extension(wqe)
 	case q.NoFrames && opcode != opcodeNOP:
-		return c.Reject(q, SyndromeOperation, control.BadWQE, "this queue has no opcode %#x", opcode)
+		return c.Reject(q, SyndromeOperation, simctl.BadWQE, "this queue has no opcode %#x", opcode)
 	case be.Uint32(wqe[wqeImmediate:]) != 0 || wqe[0] != 0:
-		return c.Reject(q, SyndromeOperation, control.BadWQE, "the opmod and immediate fields are not zero")
+		return c.Reject(q, SyndromeOperation, simctl.BadWQE, "the opmod and immediate fields are not zero")
 	}
 	q.Requests++
 	if len(wqe) > BlockBytes {
@@ -142,7 +142,7 @@ func (c *Card) executeWQE(q *SQ, wqe []byte, whole bool) Syndrome {
 	case opcode == opcodeMultiPacket && c.Features.MultiPacket:
 		return c.sendMany(q, wqe)
 	}
-	return c.Reject(q, SyndromeOperation, control.BadWQE, "this card has no opcode %#x", opcode)
+	return c.Reject(q, SyndromeOperation, simctl.BadWQE, "this card has no opcode %#x", opcode)
 }
 
 // nextBuffer reads one data segment, which may hold its bytes inline.
@@ -151,7 +151,7 @@ func (c *Card) nextBuffer(q *SQ, segments []byte) (b buffer, rest []byte, why Sy
 	if s.count&inlineData != 0 {
 		size := int(s.count &^ inlineData)
 		if size == 0 || 4+size > len(segments) {
-			return b, nil, c.Reject(q, SyndromeLength, control.BadWQE, "%d bytes of inline data", size)
+			return b, nil, c.Reject(q, SyndromeLength, simctl.BadWQE, "%d bytes of inline data", size)
 		}
 		return buffer{bytes: segments[4:][:size], size: size}, segments[roundUp(4+size, SegmentBytes):], 0
 	}
@@ -200,7 +200,7 @@ func (c *Card) sendOne(q *SQ, wqe []byte) Syndrome {
 		inline = 0
 	}
 	if wqeInline+inline > len(wqe) {
-		return c.Reject(q, SyndromeOperation, control.BadWQE, "an inline size of %#x in a WQE of %d bytes", inline, len(wqe))
+		return c.Reject(q, SyndromeOperation, simctl.BadWQE, "an inline size of %#x in a WQE of %d bytes", inline, len(wqe))
 	}
 	out := outgoing{inline: wqe[wqeInline:][:inline], buffers: c.buffers[:0], size: inline, tag: tag}
 	for segments := wqe[roundUp(wqeInline+inline, SegmentBytes):]; len(segments) > 0; {
@@ -211,7 +211,7 @@ func (c *Card) sendOne(q *SQ, wqe []byte) Syndrome {
 		out.buffers, out.size, segments = append(out.buffers, b), out.size+b.size, rest
 	}
 	if inline < c.Features.MinInline {
-		return c.Reject(q, SyndromeOperation, control.ShortInline, "%d inline bytes, and this card needs %d", inline, c.Features.MinInline)
+		return c.Reject(q, SyndromeOperation, simctl.ShortInline, "%d inline bytes, and this card needs %d", inline, c.Features.MinInline)
 	}
 	if inline > 0 {
 		q.InlineHeaders++
@@ -224,7 +224,7 @@ func (c *Card) sendOne(q *SQ, wqe []byte) Syndrome {
 		return c.sendLarge(q, &out, wqe[wqeChecksum], mss)
 	}
 	if mss != 0 {
-		return c.Reject(q, SyndromeOperation, control.BadWQE, "an MSS of %d without LSO", mss)
+		return c.Reject(q, SyndromeOperation, simctl.BadWQE, "an MSS of %d without LSO", mss)
 	}
 	if wqe[wqeChecksum]&checksumL4 != 0 {
 		q.ChecksumRequests++

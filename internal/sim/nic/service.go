@@ -10,18 +10,18 @@ import (
 	"os"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
-// Service answers those calls of control.Client that are alike for all front
+// Service answers those calls of simctl.Client that are alike for all front
 // ends. A front end embeds it, and adds the rest. Its methods take the lock.
 type Service struct{ Card *Card }
 
 // Serve offers the methods of a struct that embeds Service on the control socket,
 // until the result is closed.
-func Serve(dir control.Dir, service any) (io.Closer, error) {
+func Serve(dir simctl.Dir, service any) (io.Closer, error) {
 	server := rpc.NewServer()
-	if err := server.RegisterName(control.Service, service); err != nil {
+	if err := server.RegisterName(simctl.Service, service); err != nil {
 		return nil, err
 	}
 	path := dir.Socket()
@@ -46,8 +46,8 @@ func Serve(dir control.Dir, service any) (io.Closer, error) {
 	return listener, os.Chmod(path, 0o600)
 }
 
-// Counters answers control.Client.Counters.
-func (s Service) Counters(_ control.None, counters *control.Counters) error {
+// Counters answers simctl.Client.Counters.
+func (s Service) Counters(_ simctl.None, counters *simctl.Counters) error {
 	lost := s.Card.port.wire.Lost()
 	s.Card.Lock()
 	defer s.Card.Unlock()
@@ -56,16 +56,16 @@ func (s Service) Counters(_ control.None, counters *control.Counters) error {
 	return nil
 }
 
-// Rules answers control.Client.Rules.
-func (s Service) Rules(_ control.None, rules *[]control.Rule) error {
+// Rules answers simctl.Client.Rules.
+func (s Service) Rules(_ simctl.None, rules *[]simctl.Rule) error {
 	s.Card.Lock()
 	defer s.Card.Unlock()
 	*rules = append(*rules, s.Card.front.Rules()...)
 	return nil
 }
 
-// Violations answers control.Client.Violations and TakeViolations.
-func (s Service) Violations(take bool, violations *[]control.Violation) error {
+// Violations answers simctl.Client.Violations and TakeViolations.
+func (s Service) Violations(take bool, violations *[]simctl.Violation) error {
 	s.Card.Lock()
 	defer s.Card.Unlock()
 	*violations = append(*violations, s.Card.violations...)
@@ -75,9 +75,9 @@ func (s Service) Violations(take bool, violations *[]control.Violation) error {
 	return nil
 }
 
-// Inject answers control.Client.InjectOn.
-func (s Service) Inject(in control.Injection, _ *control.None) error {
-	if in.Fault < 0 || in.Fault >= control.FaultCount {
+// Inject answers simctl.Client.InjectOn.
+func (s Service) Inject(in simctl.Injection, _ *simctl.None) error {
+	if in.Fault < 0 || in.Fault >= simctl.FaultCount {
 		return fmt.Errorf("there is no %v", in.Fault)
 	}
 	s.Card.Lock()
@@ -85,9 +85,9 @@ func (s Service) Inject(in control.Injection, _ *control.None) error {
 	return s.Card.inject(in.Fault, in.Queue)
 }
 
-// Clear answers control.Client.Clear.
-func (s Service) Clear(in control.Injection, _ *control.None) error {
-	if in.Fault < 0 || in.Fault >= control.FaultCount {
+// Clear answers simctl.Client.Clear.
+func (s Service) Clear(in simctl.Injection, _ *simctl.None) error {
+	if in.Fault < 0 || in.Fault >= simctl.FaultCount {
 		return fmt.Errorf("there is no %v", in.Fault)
 	}
 	s.Card.Lock()
@@ -96,8 +96,8 @@ func (s Service) Clear(in control.Injection, _ *control.None) error {
 	return nil
 }
 
-// FailCommand answers control.Client.FailNamedCommand.
-func (s Service) FailCommand(failure control.CommandFailure, _ *control.None) error {
+// FailCommand answers simctl.Client.FailNamedCommand.
+func (s Service) FailCommand(failure simctl.CommandFailure, _ *simctl.None) error {
 	s.Card.Lock()
 	defer s.Card.Unlock()
 	known := failure.Name == "" || s.Card.front.HasCommand(failure.Name)
@@ -108,24 +108,24 @@ func (s Service) FailCommand(failure control.CommandFailure, _ *control.None) er
 	return nil
 }
 
-// Pause answers control.Client.Pause.
-func (s Service) Pause(duration time.Duration, _ *control.None) error {
+// Pause answers simctl.Client.Pause.
+func (s Service) Pause(duration time.Duration, _ *simctl.None) error {
 	s.Card.Lock()
 	defer s.Card.Release()
 	s.Card.pausedUntil = time.Now().Add(duration)
 	return nil
 }
 
-// SetRxFCS answers control.Client.SetRxFCS.
-func (s Service) SetRxFCS(on bool, _ *control.None) error {
+// SetRxFCS answers simctl.Client.SetRxFCS.
+func (s Service) SetRxFCS(on bool, _ *simctl.None) error {
 	s.Card.Lock()
 	defer s.Card.Unlock()
 	s.Card.Config.TimestampOverFCS = !on
 	return nil
 }
 
-// SetCable answers control.Client.SetCable.
-func (s Service) SetCable(plugged bool, _ *control.None) error {
+// SetCable answers simctl.Client.SetCable.
+func (s Service) SetCable(plugged bool, _ *simctl.None) error {
 	s.Card.Lock()
 	s.Card.port.unplugged.Store(!plugged)
 	s.Card.SetPort(s.Card.Port())
@@ -133,12 +133,12 @@ func (s Service) SetCable(plugged bool, _ *control.None) error {
 	return s.Card.front.CableChanged()
 }
 
-// SetVF answers control.Client.SetVF.
-func (s Service) SetVF(settings control.VFSettings, _ *control.None) error {
+// SetVF answers simctl.Client.SetVF.
+func (s Service) SetVF(settings simctl.VFSettings, _ *simctl.None) error {
 	s.Card.Lock()
 	defer s.Card.Release()
-	if s.Card.Config.Profile != control.VF {
-		return fmt.Errorf("the card's profile is %q, not %q", s.Card.Config.Profile, control.VF)
+	if s.Card.Config.Profile != simctl.VF {
+		return fmt.Errorf("the card's profile is %q, not %q", s.Card.Config.Profile, simctl.VF)
 	}
 	s.Card.Config.VF = settings
 	return nil

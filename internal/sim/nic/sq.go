@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 // and then writing to a doorbell register.
 type SQ struct {
 	Owner     *Owner
-	Number    control.QueueNumber
+	Number    simctl.QueueNumber
 	UserIndex uint32
 	PD        PD
 	Domain    Domain
@@ -41,7 +41,7 @@ type SQ struct {
 	NoFrames bool
 	// OnFatal, if set, reports a failure that no CQE announces.
 	OnFatal func()
-	control.SendCounters
+	simctl.SendCounters
 
 	serial             uint64
 	state              State
@@ -99,7 +99,7 @@ func (c *Card) Doorbell(q *SQ, value uint64) {
 	q.rung = [2]uint64{q.rung[1], value}
 	q.Doorbells++
 	if q.state == Reset {
-		c.Reject(q, 0, control.BadState, "posted in state RESET")
+		c.Reject(q, 0, simctl.BadState, "posted in state RESET")
 	}
 	c.ReadRecord(q)
 }
@@ -112,7 +112,7 @@ func (c *Card) ReadRecord(q *SQ) {
 	posted := uint16(loadRecord(q.Record, sendWord))
 	if ahead := uint32(posted - q.consumed); ahead > q.Blocks {
 		if !q.CQ.misled {
-			c.Violate(q.Owner, control.BadRecord, "send queue %#x has %d blocks, but its record is %d ahead", q.Number, q.Blocks, ahead)
+			c.Violate(q.Owner, simctl.BadRecord, "send queue %#x has %d blocks, but its record is %d ahead", q.Number, q.Blocks, ahead)
 		}
 		q.state = Failed
 		return
@@ -152,7 +152,7 @@ func (c *Card) execute(q *SQ, budget int) (worked bool) {
 		if c.Paused() && q.needsWire() {
 			break
 		}
-		if q.state == Ready && c.strikes(control.SendStall, q.Owner, q.Number) {
+		if q.state == Ready && c.strikes(simctl.SendStall, q.Owner, q.Number) {
 			q.stalled = true
 			break
 		}
@@ -183,7 +183,7 @@ func (c *Card) Settle(q *SQ) {
 
 // suspicion is a state that a correct owner passes through only briefly.
 type suspicion struct {
-	kind   control.ViolationKind
+	kind   simctl.ViolationKind
 	posted uint16
 }
 
@@ -193,18 +193,18 @@ func (q *SQ) suspect() suspicion {
 	}
 	switch posted := uint16(loadRecord(q.Record, sendWord)); {
 	case posted != q.known:
-		return suspicion{control.UnrungDoorbell, posted}
+		return suspicion{simctl.UnrungDoorbell, posted}
 	case q.consumed == posted && q.lastHead != 0 && !q.SharedRegister && !slices.Contains(q.rung[:], q.lastHead):
-		return suspicion{control.WrongDoorbell, posted}
+		return suspicion{simctl.WrongDoorbell, posted}
 	}
 	return suspicion{}
 }
 
 func (c *Card) accuse(q *SQ, s suspicion) {
 	switch s.kind {
-	case control.UnrungDoorbell:
+	case simctl.UnrungDoorbell:
 		c.Reject(q, 0, s.kind, "the record is at %d, but the register was not written after it", s.posted)
-	case control.WrongDoorbell:
+	case simctl.WrongDoorbell:
 		c.Reject(q, 0, s.kind, "the register got %#x, but the last WQE starts with %#x", q.rung, q.lastHead)
 	}
 }

@@ -1,8 +1,8 @@
 package nic
 
 import (
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/packet"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // maxTableSteps ends the search of tables that form a loop.
@@ -109,9 +109,9 @@ func (c *Card) deliver(a *arrival, r *route) {
 
 func (c *Card) loopback() (unicast, multicast bool) {
 	switch c.Config.Loopback {
-	case control.LoopbackOn:
+	case simctl.LoopbackOn:
 		return true, true
-	case control.LoopbackOff:
+	case simctl.LoopbackOff:
 		return false, false
 	}
 	return c.front.Loopback()

@@ -6,7 +6,7 @@ import (
 	"net"
 	"slices"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // FlowTable is one step of steering. At most one of its entries hits.
@@ -128,9 +128,9 @@ func (t *FlowTable) find(m *Match, frame []byte) *Entry {
 
 // Describe returns what the card knows of an entry that has been added, as a
 // rule that leads to one TIR.
-func (e *Entry) Describe(t *TIR) control.Rule {
+func (e *Entry) Describe(t *TIR) simctl.Rule {
 	value, mask := &e.Value, &e.group.mask
-	rule := control.Rule{
+	rule := simctl.Rule{
 		PID:    t.Owner.PID,
 		DstMAC: net.HardwareAddr(value[MatchDstMAC:][:6]).String(), DstMask: net.HardwareAddr(mask[MatchDstMAC:][:6]).String(),
 		EtherType: be.Uint16(value[MatchEtherType:]), VLAN: be.Uint16(value[MatchTCI:]) & 0xfff,

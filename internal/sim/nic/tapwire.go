@@ -9,7 +9,7 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/tap"
 )
 
@@ -20,7 +20,7 @@ type tapWire struct {
 	events tap.Events
 }
 
-func openTAPWire(setup control.Setup) (*tapWire, error) {
+func openTAPWire(setup simctl.Setup) (*tapWire, error) {
 	far, err := netns.GetFromPath(setup.FarNamespace)
 	if err != nil {
 		return nil, fmt.Errorf("open the far namespace: %w", err)
@@ -33,7 +33,7 @@ func openTAPWire(setup control.Setup) (*tapWire, error) {
 	}
 	err = inNamespace(far, func() (err error) {
 		w.Link, err = tap.Open(w.links, tap.Setup{
-			Name: control.FarLink, MAC: control.FarMAC, Addresses: setup.FarAddrs, MTU: setup.MTU, NoIPv6: setup.NoIPv6,
+			Name: simctl.FarLink, MAC: simctl.FarMAC, Addresses: setup.FarAddrs, MTU: setup.MTU, NoIPv6: setup.NoIPv6,
 			Persistent: true, Offloads: setup.Card.FastWire,
 		})
 		return err

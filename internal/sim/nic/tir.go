@@ -1,8 +1,8 @@
 package nic
 
 import (
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/packet"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // HashFields is enum ibv_rx_hash_fields. In each pair the source is the lower bit.
@@ -34,7 +34,7 @@ type RQT struct{ Queues []*RQ }
 // TIR is where steering ends: it picks the receive queue of a frame.
 type TIR struct {
 	Owner  *Owner
-	Number control.QueueNumber
+	Number simctl.QueueNumber
 	Domain Domain
 	// A TIR has either one queue, or a table and a Toeplitz hash to choose by.
 	RQ      *RQ
@@ -77,14 +77,14 @@ func (c *Card) spread(tir *TIR, tag uint32, a *arrival) target {
 	queues := tir.RQT.Queues
 	t.hash, t.hashType = c.hashOf(tir, a.frame, a.outer)
 	switch {
-	case t.hashType != 0 && c.strikes(control.WrongQueue, tir.Owner, 0), t.hashType == 0 && c.Config.Lenient.UnhashedToFirst:
+	case t.hashType != 0 && c.strikes(simctl.WrongQueue, tir.Owner, 0), t.hashType == 0 && c.Config.Lenient.UnhashedToFirst:
 		t.queue = queues[0]
 	case t.hashType == 0:
 		t.queue = queues[len(queues)-1]
 	default:
 		t.queue = queues[t.hash%uint32(len(queues))]
 	}
-	if t.hashType != 0 && c.strikes(control.WrongHash, tir.Owner, t.queue.Number) {
+	if t.hashType != 0 && c.strikes(simctl.WrongHash, tir.Owner, t.queue.Number) {
 		t.hash = ^t.hash
 	}
 	return t

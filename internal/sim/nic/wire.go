@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/packet"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 const (
@@ -44,7 +44,7 @@ type ingress struct {
 
 func (in *ingress) waiting() bool { return in.frame != nil }
 
-func (c *Card) listensToWire() bool { return !c.ingress.waiting() && !c.faults[control.HoldWire].armed }
+func (c *Card) listensToWire() bool { return !c.ingress.waiting() && !c.faults[simctl.HoldWire].armed }
 
 // serveWire takes frames from the wire, and reports whether any went to a client.
 func (c *Card) serveWire(readable bool, now time.Time) (worked bool) {

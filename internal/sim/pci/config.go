@@ -5,11 +5,11 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/firmware"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
-// cardSettings are the fields of control.Config that describe the card itself.
+// cardSettings are the fields of simctl.Config that describe the card itself.
 // The others stand for what the guest's kernel decides.
 var cardSettings = []string{
 	"Profile", "VF", "Lenient", "Speed", "PortMTU", "NoRoCE", "NoDevX", "TrustDSCP", "TimestampOverFCS",
@@ -17,15 +17,15 @@ var cardSettings = []string{
 }
 
 // Check reports a card that cannot be a PCI function.
-func Check(config control.Config) error {
+func Check(config simctl.Config) error {
 	config, err := config.Resolve()
 	if err != nil {
 		return err
 	}
-	if config.Profile == control.Plain {
-		return fmt.Errorf("mlx5e does not drive a card without indirection tables: use the profile %q, or `mlx5sim run`", control.Old)
+	if config.Profile == simctl.Plain {
+		return fmt.Errorf("mlx5e does not drive a card without indirection tables: use the profile %q, or `mlx5sim run`", simctl.Old)
 	}
-	defaults, err := control.Config{Profile: config.Profile}.Resolve()
+	defaults, err := simctl.Config{Profile: config.Profile}.Resolve()
 	if err != nil {
 		return err
 	}

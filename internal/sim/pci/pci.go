@@ -14,19 +14,19 @@ import (
 	"os"
 	"sync"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/firmware"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/vfiouser"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // Setup describes a function.
 type Setup struct {
-	Card control.Config
+	Card simctl.Config
 	// MAC is the function's permanent address.
 	MAC net.HardwareAddr
 	// Dir gets the control socket.
-	Dir control.Dir
+	Dir simctl.Dir
 	// Socket is the path at which one QEMU may connect.
 	Socket string
 	// Cable is a connected datagram socket that carries a frame in each message.

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 func cableEnds(t *testing.T) (near, far *os.File) {
@@ -28,15 +28,15 @@ func cableEnds(t *testing.T) (near, far *os.File) {
 func TestControlSocketUntilClose(t *testing.T) {
 	near, _ := cableEnds(t)
 	dir := t.TempDir()
-	f, err := Start(Setup{MAC: net.HardwareAddr{2, 0, 0, 0, 0, 1}, Dir: control.Dir(dir), Socket: dir + "/vfio", Cable: near})
+	f, err := Start(Setup{MAC: net.HardwareAddr{2, 0, 0, 0, 0, 1}, Dir: simctl.Dir(dir), Socket: dir + "/vfio", Cable: near})
 	if err != nil {
 		t.Fatal(err)
 	}
-	client := control.Client{Dir: control.Dir(dir)}
+	client := simctl.Client{Dir: simctl.Dir(dir)}
 	if counters, err := client.Counters(); err != nil || counters.PortUp || counters.Firmware.Running {
 		t.Errorf("without a driver: %+v, %v", counters, err)
 	}
-	if err := client.SetSpeed(control.Speed{Lanes: 8, LaneMbps: 50000}); err == nil {
+	if err := client.SetSpeed(simctl.Speed{Lanes: 8, LaneMbps: 50000}); err == nil {
 		t.Error("a ConnectX-5 ran at 400 Gb/s")
 	}
 	for range 2 {
@@ -50,11 +50,11 @@ func TestControlSocketUntilClose(t *testing.T) {
 }
 
 func TestCheckNamesTheSetting(t *testing.T) {
-	for word, config := range map[string]control.Config{
-		"indirection": {Profile: control.Plain},
+	for word, config := range map[string]simctl.Config{
+		"indirection": {Profile: simctl.Plain},
 		"Ports":       {Port: 2},
 		"FastWire":    {FastWire: true},
-		"lanes":       {Speed: control.Speed{Lanes: 12, LaneMbps: 2500}},
+		"lanes":       {Speed: simctl.Speed{Lanes: 12, LaneMbps: 2500}},
 	} {
 		if err := Check(config); err == nil || !strings.Contains(err.Error(), word) {
 			t.Errorf("want an error about %s, got %v", word, err)

@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // Patience is how long the helpers here wait for a condition. Tests in an
@@ -99,7 +99,7 @@ func (s *Sim) Run(n *lab.Namespace, name string, args ...string) string {
 }
 
 // Counters returns a snapshot of the card's counters.
-func (s *Sim) Counters() control.Counters {
+func (s *Sim) Counters() simctl.Counters {
 	s.t.Helper()
 	counters, err := s.Control.Counters()
 	s.Must(err)
@@ -107,7 +107,7 @@ func (s *Sim) Counters() control.Counters {
 }
 
 // Rules returns the installed rules, in the order they are searched.
-func (s *Sim) Rules() []control.Rule {
+func (s *Sim) Rules() []simctl.Rule {
 	s.t.Helper()
 	rules, err := s.Control.Rules()
 	s.Must(err)
@@ -115,7 +115,7 @@ func (s *Sim) Rules() []control.Rule {
 }
 
 // TakeViolations returns the violations so far, which then do not fail the test.
-func (s *Sim) TakeViolations() []control.Violation {
+func (s *Sim) TakeViolations() []simctl.Violation {
 	s.t.Helper()
 	violations, err := s.Lab.TakeViolations()
 	s.Must(err)
@@ -123,7 +123,7 @@ func (s *Sim) TakeViolations() []control.Violation {
 }
 
 // Await polls the counters until done accepts them, and returns those.
-func (s *Sim) Await(what string, done func(control.Counters) bool) control.Counters {
+func (s *Sim) Await(what string, done func(simctl.Counters) bool) simctl.Counters {
 	s.t.Helper()
 	deadline := time.Now().Add(Patience)
 	for pause := time.Millisecond; ; pause = min(2*pause, 20*time.Millisecond) {
@@ -141,7 +141,7 @@ func (s *Sim) Await(what string, done func(control.Counters) bool) control.Count
 // Wire opens a socket for raw frames on wire0, closed with the test.
 func (s *Sim) Wire() *lab.FrameSocket {
 	s.t.Helper()
-	return s.Frames(s.Far, control.FarLink)
+	return s.Frames(s.Far, simctl.FarLink)
 }
 
 // Frames opens a socket for raw frames on a link, closed with the test.

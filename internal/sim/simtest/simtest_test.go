@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -17,10 +17,10 @@ func TestMain(m *testing.M) { os.Exit(simtest.Main(m, simtest.Options{Quiet: tru
 
 func TestMainRunsOnTheHost(t *testing.T) {
 	sim := simtest.Current(t)
-	if _, err := net.InterfaceByName(control.HostLink); err != nil {
+	if _, err := net.InterfaceByName(simctl.HostLink); err != nil {
 		t.Error(err)
 	}
-	host := sim.Frames(sim.Host, control.HostLink)
+	host := sim.Frames(sim.Host, simctl.HostLink)
 	tagged := slices.Concat(bytes.Repeat([]byte{2}, 12), []byte{0x81, 0, 0, 7, 0x88, 0xb5}, make([]byte, 50))
 	sim.Must(sim.Wire().Send(tagged))
 	if got, err := host.Receive(simtest.Patience); !bytes.Equal(got, tagged) {
@@ -30,7 +30,7 @@ func TestMainRunsOnTheHost(t *testing.T) {
 
 func TestInsideGetsItsOwnCard(t *testing.T) {
 	t.Run("old (4115)", func(t *testing.T) {
-		sim := simtest.Inside(t, simtest.Options{Card: control.Config{Profile: control.Old}})
+		sim := simtest.Inside(t, simtest.Options{Card: simctl.Config{Profile: simctl.Old}})
 		if sim == nil {
 			return
 		}
@@ -64,7 +64,7 @@ func TestContainers(t *testing.T) {
 	if tenant.Wait() == nil {
 		t.Error("the container's command was not killed")
 	}
-	sim.Await("the namespace to die", func(control.Counters) bool {
+	sim.Await("the namespace to die", func(simctl.Counters) bool {
 		_, err := os.Stat(sim.Host.File("/sys/class/net/outer"))
 		return err != nil
 	})

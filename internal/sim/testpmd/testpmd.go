@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // The TAP that testpmd makes.
@@ -39,7 +39,7 @@ const startPatience = 60 * time.Second
 
 // Card returns config with what DPDK needs of a card. The profiles with 8 rule
 // priorities will not do: DPDK, built against a recent rdma-core, assumes 16.
-func Card(config control.Config) control.Config {
+func Card(config simctl.Config) simctl.Config {
 	config.Lenient.ShortConsumerIndex = true
 	return config
 }
@@ -136,7 +136,7 @@ func (b *Bridge) launch(l *lab.Lab, o Options) error {
 	// stdbuf makes it print its progress at once; dv_flow_en=0 keeps it to verbs.
 	b.cmd = l.Host.Command("stdbuf", append([]string{
 		"-oL", "dpdk-testpmd", "--no-huge", "-m", "256", "--no-shconf", "--no-telemetry", "--lcores", "0@" + cpus + ",1@" + cpus,
-		"-a", strings.TrimSuffix(control.PCIAddress+",dv_flow_en=0,"+o.DeviceArgs, ","), "--vdev", "net_tap0,iface=" + Link + ",mac=" + MAC,
+		"-a", strings.TrimSuffix(simctl.PCIAddress+",dv_flow_en=0,"+o.DeviceArgs, ","), "--vdev", "net_tap0,iface=" + Link + ",mac=" + MAC,
 		"--", "--total-num-mbufs", "16384", "--rxd", "1024", "--txd", "1024", "--rxq", queues, "--txq", queues,
 		"--no-mlockall", "--disable-link-check", "--disable-device-start", "-i", "--cmdline-file", script,
 	}, o.Args...)...)

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/internal/sim/testpmd"
 )
@@ -20,7 +20,7 @@ const guestIP, guestIPv6 = "192.0.2.10", "2001:db8::10"
 
 var errCorrupt = errors.New("the stream arrived changed")
 
-func bridge(t *testing.T, card control.Config, options testpmd.Options) (*simtest.Sim, *lab.Namespace) {
+func bridge(t *testing.T, card simctl.Config, options testpmd.Options) (*simtest.Sim, *lab.Namespace) {
 	sim := simtest.Start(t, simtest.Options{Card: testpmd.Card(card)})
 	guest := sim.Container()
 	b, err := testpmd.Start(sim.Lab, guest, options, guestIP+"/24", guestIPv6+"/64")
@@ -80,43 +80,43 @@ func checksumErrors(sim *simtest.Sim, n *lab.Namespace) string {
 // The cases are not parallel, since each testpmd keeps a core busy.
 func TestForwards(t *testing.T) {
 	for name, test := range map[string]struct {
-		card    control.Config
+		card    simctl.Config
 		options testpmd.Options
-		used    func(control.Counters) []uint64
+		used    func(simctl.Counters) []uint64
 	}{
 		"scalar": {
 			options: testpmd.Options{DeviceArgs: testpmd.Scalar},
-			used:    func(c control.Counters) []uint64 { return []uint64{c.Receive.HashRuns, c.Send.MultiPacketRequests} },
+			used:    func(c simctl.Counters) []uint64 { return []uint64{c.Receive.HashRuns, c.Send.MultiPacketRequests} },
 		},
 		"scalar with runs across the ring end": {
-			card: control.Config{RunsCrossRingEnd: true}, options: testpmd.Options{DeviceArgs: testpmd.Scalar, Args: []string{"--rxd", "128"}},
-			used: func(c control.Counters) []uint64 { return []uint64{c.Receive.WrappedRuns} },
+			card: simctl.Config{RunsCrossRingEnd: true}, options: testpmd.Options{DeviceArgs: testpmd.Scalar, Args: []string{"--rxd", "128"}},
+			used: func(c simctl.Counters) []uint64 { return []uint64{c.Receive.WrappedRuns} },
 		},
 		"vector with two queues": {
 			options: testpmd.Options{Queues: 2},
-			used:    func(c control.Counters) []uint64 { return []uint64{c.Receive.HashRuns, c.Receive.Hashed} },
+			used:    func(c simctl.Counters) []uint64 { return []uint64{c.Receive.HashRuns, c.Receive.Hashed} },
 		},
 		"vector striding": {
 			options: testpmd.Options{DeviceArgs: testpmd.VectorStriding},
-			used:    func(c control.Counters) []uint64 { return []uint64{c.Receive.StrideIndexRuns, c.Receive.ExactFits} },
+			used:    func(c simctl.Counters) []uint64 { return []uint64{c.Receive.StrideIndexRuns, c.Receive.ExactFits} },
 		},
 		"scalar striding": {
 			options: testpmd.Options{DeviceArgs: testpmd.ScalarStriding},
-			used: func(c control.Counters) []uint64 {
+			used: func(c simctl.Counters) []uint64 {
 				return []uint64{c.Receive.StrideIndexRuns, c.Receive.MultiStrideFrames, c.Receive.Fillers}
 			},
 		},
 		"TSO": {
 			options: testpmd.Options{TSO: 536},
-			used:    func(c control.Counters) []uint64 { return []uint64{c.Send.LSORequests, c.Send.ChecksumRequests} },
+			used:    func(c simctl.Counters) []uint64 { return []uint64{c.Send.LSORequests, c.Send.ChecksumRequests} },
 		},
 		"inline headers": {
 			options: testpmd.Options{DeviceArgs: "txq_inline_min=18"},
-			used:    func(c control.Counters) []uint64 { return []uint64{c.Send.InlineHeaders} },
+			used:    func(c simctl.Counters) []uint64 { return []uint64{c.Send.InlineHeaders} },
 		},
 		"TSO on the fast wire": {
-			card: control.Config{FastWire: true}, options: testpmd.Options{TSO: 536},
-			used: func(c control.Counters) []uint64 { return []uint64{c.Send.LSORequests, c.Receive.ChecksumOK} },
+			card: simctl.Config{FastWire: true}, options: testpmd.Options{TSO: 536},
+			used: func(c simctl.Counters) []uint64 { return []uint64{c.Send.LSORequests, c.Receive.ChecksumOK} },
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -137,8 +137,8 @@ func TestForwards(t *testing.T) {
 }
 
 func TestNoticesACardThatSegmentsWrongly(t *testing.T) {
-	sim, guest := bridge(t, control.Config{}, testpmd.Options{TSO: 536})
-	sim.Must(sim.Control.Inject(control.WrongLSO))
+	sim, guest := bridge(t, simctl.Config{}, testpmd.Options{TSO: 536})
+	sim.Must(sim.Control.Inject(simctl.WrongLSO))
 	if err := stream(guest, sim.Far, lab.FarIP); !errors.Is(err, errCorrupt) {
 		t.Errorf("got %v, want %v", err, errCorrupt)
 	}

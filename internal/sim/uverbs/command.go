@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // request is one command of the write ABI (ib_uverbs_write in Linux), and its answer.
@@ -188,13 +188,13 @@ func (r *request) respond(core, driver []byte) unix.Errno {
 }
 
 // refuse fails a command that a correct client would not have sent.
-func (d *Device) refuse(r *request, errno unix.Errno, kind control.ViolationKind, format string, args ...any) unix.Errno {
+func (d *Device) refuse(r *request, errno unix.Errno, kind simctl.ViolationKind, format string, args ...any) unix.Errno {
 	d.card.Violate(&r.Owner, kind, r.name+": "+format, args...)
 	return errno
 }
 
 func (d *Device) unknownHandle(r *request) unix.Errno {
-	return d.refuse(r, unix.EINVAL, control.BadCommand, "it names an object that this context does not have")
+	return d.refuse(r, unix.EINVAL, simctl.BadCommand, "it names an object that this context does not have")
 }
 
 func asksForDevX(r *request) bool {

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // completionQueue is a CQ as verbs sees it.
@@ -64,7 +64,7 @@ func (d *Device) createCQ(r *request) unix.Errno {
 	}
 	driver := decode[C.struct_mlx5_ib_create_cq](r.driver)
 	if args.cqe > maxCQEs || args.comp_vector >= completionVectors || driver.cqe_size != 64 && driver.cqe_size != 128 {
-		return d.refuse(r, unix.EINVAL, control.BadCommand, "%d entries of %d bytes on vector %d", args.cqe, driver.cqe_size, args.comp_vector)
+		return d.refuse(r, unix.EINVAL, simctl.BadCommand, "%d entries of %d bytes on vector %d", args.cqe, driver.cqe_size, args.comp_vector)
 	}
 	cq := &completionQueue{client: r.client, vector: int(args.comp_vector), userHandle: uint64(args.user_handle), CQ: nic.CQ{
 		Owner: &r.Owner, Size: 1 << bits.Len32(uint32(args.cqe)), SlotBytes: uint32(driver.cqe_size),
@@ -122,7 +122,7 @@ func (d *Device) destroyCQ(r *request) unix.Errno {
 		return d.unknownHandle(r)
 	}
 	if cq.users > 0 {
-		return d.refuse(r, unix.EBUSY, control.DestroyOrder, "a QP or WQ still uses CQ %#x", cq.Number)
+		return d.refuse(r, unix.EBUSY, simctl.DestroyOrder, "a QP or WQ still uses CQ %#x", cq.Number)
 	}
 	if r.unrungArm(cq) {
 		d.blameArm(cq)

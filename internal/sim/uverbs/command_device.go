@@ -28,7 +28,7 @@ const (
 	rawPacketOnly = 1 << C.IBV_QPT_RAW_PACKET
 )
 
-// nodeGUID is the EUI-64 of control.HostMAC.
+// nodeGUID is the EUI-64 of simctl.HostMAC.
 var nodeGUID = [8]byte{0x00, 0x00, 0x00, 0xff, 0xfe, 0x00, 0x00, 0x01}
 
 func (d *Device) getContext(r *request) unix.Errno {

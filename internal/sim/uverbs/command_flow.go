@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/packet"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 var errUnsupportedSpec = errors.New("the model lacks this flow specification")
@@ -34,15 +34,15 @@ func (d *Device) createFlow(r *request) unix.Errno {
 	case f.qp == nil:
 		return d.unknownHandle(r)
 	case attr.flags&^C.IBV_FLOW_ATTR_FLAGS_DONT_TRAP != 0 || attr._type > C.IBV_FLOW_ATTR_SNIFFER:
-		return d.refuse(r, unix.EINVAL, control.BadRule, "type %d with flags %#x", attr._type, attr.flags)
+		return d.refuse(r, unix.EINVAL, simctl.BadRule, "type %d with flags %#x", attr._type, attr.flags)
 	case f.dontTrap && catchAll:
-		return d.refuse(r, unix.EINVAL, control.BadRule, "a default rule cannot be DONT_TRAP")
+		return d.refuse(r, unix.EINVAL, simctl.BadRule, "a default rule cannot be DONT_TRAP")
 	case f.port < 1 || f.port > d.card.Config.Ports:
-		return d.refuse(r, unix.EINVAL, control.BadRule, "the device has no port %d", f.port)
+		return d.refuse(r, unix.EINVAL, simctl.BadRule, "the device has no port %d", f.port)
 	case f.priority >= d.card.Features.Priorities:
-		return d.refuse(r, unix.ENOMEM, control.BadRule, "priority %d, and the kernel has %d", f.priority, d.card.Features.Priorities)
+		return d.refuse(r, unix.ENOMEM, simctl.BadRule, "priority %d, and the kernel has %d", f.priority, d.card.Features.Priorities)
 	case !f.qp.receives():
-		return d.refuse(r, unix.EINVAL, control.BadRule, "QP %#x has no receive queue", f.qp.number)
+		return d.refuse(r, unix.EINVAL, simctl.BadRule, "QP %#x has no receive queue", f.qp.number)
 	case len(r.core) < specsAt+int(attr.size):
 		return unix.EINVAL
 	}
@@ -51,8 +51,8 @@ func (d *Device) createFlow(r *request) unix.Errno {
 	case errors.Is(err, errUnsupportedSpec), f.mask.HasInner() && !d.card.Features.ReceiveOffloads:
 		return unix.EOPNOTSUPP
 	case err != nil:
-		return d.refuse(r, unix.EINVAL, control.BadRule, "%v", err)
-	case f.dontTrap && d.card.Strikes(control.RefuseDontTrap, 0):
+		return d.refuse(r, unix.EINVAL, simctl.BadRule, "%v", err)
+	case f.dontTrap && d.card.Strikes(simctl.RefuseDontTrap, 0):
 		return unix.EOPNOTSUPP
 	}
 	// get_flow_table and ib_prio_to_core_prio.
@@ -72,7 +72,7 @@ func (d *Device) createFlow(r *request) unix.Errno {
 		f.table = 2*f.priority + 1
 	}
 	if e := d.findEntry(f); e != nil && (f.drop != e.Drop || f.tag != e.Tag) {
-		return d.refuse(r, unix.EEXIST, control.BadRule, "an identical rule has another action or tag")
+		return d.refuse(r, unix.EEXIST, simctl.BadRule, "an identical rule has another action or tag")
 	}
 	f.id = d.nextSerial()
 	r.flows[handle(f.id)] = f

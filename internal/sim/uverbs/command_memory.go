@@ -8,8 +8,8 @@ import "C"
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 type protectionDomain struct {
@@ -37,7 +37,7 @@ func (d *Device) deallocPD(r *request) unix.Errno {
 	case pd == nil:
 		return d.unknownHandle(r)
 	case pd.users > 0:
-		return d.refuse(r, unix.EBUSY, control.DestroyOrder, "%d MRs, WQs or QPs still use the PD", pd.users)
+		return d.refuse(r, unix.EBUSY, simctl.DestroyOrder, "%d MRs, WQs or QPs still use the PD", pd.users)
 	}
 	delete(r.pds, h)
 	return 0

@@ -10,16 +10,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/packet"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // queuePair is a raw QP, with a send ring, a receive ring or both, or an RSS QP.
 type queuePair struct {
 	client      *client
 	pd          *protectionDomain
-	number      control.QueueNumber
+	number      simctl.QueueNumber
 	userHandle  uint64
 	state       qpState
 	port        int
@@ -78,7 +78,7 @@ func (d *Device) createQP(r *request) unix.Errno {
 	case !r.process.capable(unix.CAP_NET_RAW):
 		return unix.EPERM
 	}
-	qp.number = control.QueueNumber(d.nextSerial())
+	qp.number = simctl.QueueNumber(d.nextSerial())
 	open := d.openRawQP
 	if args.comp_mask&C.IB_UVERBS_CREATE_QP_MASK_IND_TABLE != 0 {
 		open = d.openRSSQP
@@ -122,19 +122,19 @@ func (d *Device) openRSSQP(r *request, qp *queuePair, args *C.struct_ib_uverbs_e
 	}
 	switch {
 	case args.create_flags != 0 || args.max_send_wr != 0 || args.max_recv_wr != 0:
-		return d.refuse(r, unix.EINVAL, control.BadCommand, "an RSS QP has no rings or flags of its own")
+		return d.refuse(r, unix.EINVAL, simctl.BadCommand, "an RSS QP has no rings or flags of its own")
 	case driver.rx_hash_function != C.MLX5_RX_HASH_FUNC_TOEPLITZ:
-		return d.refuse(r, unix.EOPNOTSUPP, control.BadHash, "hash function %d is not Toeplitz", driver.rx_hash_function)
+		return d.refuse(r, unix.EOPNOTSUPP, simctl.BadHash, "hash function %d is not Toeplitz", driver.rx_hash_function)
 	case driver.rx_key_len != packet.KeyBytes:
-		return d.refuse(r, unix.EINVAL, control.BadHash, "the key has %d bytes, not %d", driver.rx_key_len, packet.KeyBytes)
+		return d.refuse(r, unix.EINVAL, simctl.BadHash, "the key has %d bytes, not %d", driver.rx_key_len, packet.KeyBytes)
 	case fields&nic.HashInner != 0 && !qp.tir.Tunnel:
-		return d.refuse(r, unix.EOPNOTSUPP, control.BadHash, "an inner hash needs a QP with tunnel offloads")
+		return d.refuse(r, unix.EOPNOTSUPP, simctl.BadHash, "an inner hash needs a QP with tunnel offloads")
 	case fields&^(nic.HashIPv4|nic.HashIPv6|nic.HashTCP|nic.HashUDP|nic.HashInner) != 0:
 		return unix.EOPNOTSUPP
 	case fields&nic.HashIPv4 != 0 && fields&nic.HashIPv6 != 0, fields&nic.HashTCP != 0 && fields&nic.HashUDP != 0:
-		return d.refuse(r, unix.EINVAL, control.BadHash, "fields %#x mix IP versions, or TCP and UDP", uint64(fields))
+		return d.refuse(r, unix.EINVAL, simctl.BadHash, "fields %#x mix IP versions, or TCP and UDP", uint64(fields))
 	case fields == 0 && len(table.queues) > 1:
-		return d.refuse(r, unix.EINVAL, control.BadHash, "no fields to hash, but a table of %d entries", len(table.queues))
+		return d.refuse(r, unix.EINVAL, simctl.BadHash, "no fields to hash, but a table of %d entries", len(table.queues))
 	}
 	copy(qp.tir.HashKey[:], bytesOf(&driver.rx_hash_key))
 	qp.table, qp.tir.RQT, qp.tir.Fields = table, &table.RQT, fields
@@ -156,7 +156,7 @@ func (d *Device) openRawQP(r *request, qp *queuePair, args *C.struct_ib_uverbs_e
 	case args.create_flags&^offloads != 0 || args.create_flags != 0 && !d.card.Features.ReceiveOffloads:
 		return unix.EOPNOTSUPP
 	case blocks > maxWQEs || blocks&(blocks-1) != 0:
-		return d.refuse(r, unix.EINVAL, control.BadCommand, "a send ring of %d blocks", blocks)
+		return d.refuse(r, unix.EINVAL, simctl.BadCommand, "a send ring of %d blocks", blocks)
 	}
 	if errno := d.setQPFlags(qp, driver.flags, allowed); errno != 0 {
 		return errno
@@ -204,7 +204,7 @@ func (d *Device) destroyQP(r *request) unix.Errno {
 		return d.unknownHandle(r)
 	}
 	if qp.flows > 0 {
-		return d.refuse(r, unix.EBUSY, control.DestroyOrder, "%d rules still lead to QP %#x", qp.flows, qp.number)
+		return d.refuse(r, unix.EBUSY, simctl.DestroyOrder, "%d rules still lead to QP %#x", qp.flows, qp.number)
 	}
 	d.settle(qp)
 	d.freeQP(qp)

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // qpState is enum ibv_qp_state.
@@ -42,7 +42,7 @@ func (d *Device) modifyQP(r *request) unix.Errno {
 		return d.unknownHandle(r)
 	}
 	if qp.table != nil {
-		return d.refuse(r, unix.ENOSYS, control.BadState, "an RSS QP has no states")
+		return d.refuse(r, unix.ENOSYS, simctl.BadState, "an RSS QP has no states")
 	}
 	next, wanted := qp.state, C.__u32(0)
 	if args.attr_mask&C.IBV_QP_STATE != 0 {
@@ -53,11 +53,11 @@ func (d *Device) modifyQP(r *request) unix.Errno {
 	}
 	switch {
 	case next != qpReset && !slices.Contains(qpSteps[qp.state], next):
-		return d.refuse(r, unix.EINVAL, control.BadState, "QP %#x cannot go from %v to %v", qp.number, qp.state, next)
+		return d.refuse(r, unix.EINVAL, simctl.BadState, "QP %#x cannot go from %v to %v", qp.number, qp.state, next)
 	case args.attr_mask&^(C.IBV_QP_STATE|C.IBV_QP_CUR_STATE) != wanted:
-		return d.refuse(r, unix.EINVAL, control.BadState, "attribute mask %#x is wrong from %v to %v", args.attr_mask, qp.state, next)
+		return d.refuse(r, unix.EINVAL, simctl.BadState, "attribute mask %#x is wrong from %v to %v", args.attr_mask, qp.state, next)
 	case wanted != 0 && (args.port_num < 1 || int(args.port_num) > d.card.Config.Ports):
-		return d.refuse(r, unix.EINVAL, control.BadCommand, "the device has no port %d", args.port_num)
+		return d.refuse(r, unix.EINVAL, simctl.BadCommand, "the device has no port %d", args.port_num)
 	}
 	if wanted != 0 {
 		qp.port = int(args.port_num)

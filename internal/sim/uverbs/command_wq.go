@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // receiveQueue is a WQ, or the receive ring of a raw QP.
@@ -46,7 +46,7 @@ func (d *Device) createWQ(r *request) unix.Errno {
 		userHandle: uint64(args.user_handle),
 	}
 	q.RQ = nic.RQ{
-		Number: control.QueueNumber(d.nextSerial()), UserIndex: uint32(driver.user_index),
+		Number: simctl.QueueNumber(d.nextSerial()), UserIndex: uint32(driver.user_index),
 		OnFatal: func() { d.raiseWQFatal(q) },
 		Count:   uint32(driver.rq_wqe_count), WQEBytes: 1 << driver.rq_wqe_shift,
 		StripVLAN:  args.create_flags&C.IBV_WQ_FLAGS_CVLAN_STRIPPING != 0,
@@ -65,7 +65,7 @@ func (d *Device) createWQ(r *request) unix.Errno {
 		}
 		size, count := driver.single_stride_log_num_of_bytes, driver.single_wqe_log_num_of_strides
 		if size < minStrideLog || size > maxStrideLog || count < minStridesLog || count > maxStridesLog || q.WQEBytes < 2*nic.SegmentBytes {
-			return d.refuse(r, unix.EINVAL, control.BadCommand, "2^%d strides of 2^%d bytes in WQEs of %d bytes", count, size, q.WQEBytes)
+			return d.refuse(r, unix.EINVAL, simctl.BadCommand, "2^%d strides of 2^%d bytes in WQEs of %d bytes", count, size, q.WQEBytes)
 		}
 		q.StrideBytes, q.Strides = 1<<size, 1<<count
 		if driver.two_byte_shift_en != 0 {
@@ -90,7 +90,7 @@ func (d *Device) raiseWQFatal(q *receiveQueue) {
 
 func (d *Device) openReceiveQueue(r *request, q *receiveQueue, ring, record uint64) (errno unix.Errno) {
 	if !isPowerOfTwo(q.Count) || q.Count > maxWQEs || q.WQEBytes < nic.SegmentBytes || q.WQEBytes > nic.MaxReceiveWQE {
-		return d.refuse(r, unix.EINVAL, control.BadCommand, "a receive ring of %d WQEs of %d bytes", q.Count, q.WQEBytes)
+		return d.refuse(r, unix.EINVAL, simctl.BadCommand, "a receive ring of %d WQEs of %d bytes", q.Count, q.WQEBytes)
 	}
 	q.ring, q.record, errno = d.pinRing(r.client, ring, uint64(q.Count*q.WQEBytes), record)
 	if errno != 0 {
@@ -110,7 +110,7 @@ func (d *Device) modifyWQ(r *request) unix.Errno {
 		return d.unknownHandle(r)
 	}
 	if args.attr_mask == 0 {
-		return d.refuse(r, unix.EINVAL, control.BadCommand, "nothing to change")
+		return d.refuse(r, unix.EINVAL, simctl.BadCommand, "nothing to change")
 	}
 	flags := args.attr_mask&C.IBV_WQ_ATTR_FLAGS != 0
 	if flags && (args.flags_mask&^C.IBV_WQ_FLAGS_CVLAN_STRIPPING != 0 || !d.card.Features.ReceiveOffloads) {
@@ -123,7 +123,7 @@ func (d *Device) modifyWQ(r *request) unix.Errno {
 			// The queue failed behind the client's back.
 			return unix.EINVAL
 		case !known, next == nic.Ready && q.State() == nic.Failed, next == nic.Failed && q.State() == nic.Reset:
-			return d.refuse(r, unix.EINVAL, control.BadState, "WQ %#x cannot go from %v to state %d", q.Number, q.State(), args.wq_state)
+			return d.refuse(r, unix.EINVAL, simctl.BadState, "WQ %#x cannot go from %v to state %d", q.Number, q.State(), args.wq_state)
 		}
 		q.askedState = next
 		d.card.SetRQState(&q.RQ, next)
@@ -141,7 +141,7 @@ func (d *Device) destroyWQ(r *request) unix.Errno {
 		return d.unknownHandle(r)
 	}
 	if q.users > 0 {
-		return d.refuse(r, unix.EBUSY, control.DestroyOrder, "WQ %#x is still in an indirection table", q.Number)
+		return d.refuse(r, unix.EBUSY, simctl.DestroyOrder, "WQ %#x is still in an indirection table", q.Number)
 	}
 	if q.referenceLeaked {
 		return d.hang(r)
@@ -166,7 +166,7 @@ func (d *Device) createTable(r *request) unix.Errno {
 	const handlesAt = C.sizeof_struct_ib_uverbs_ex_create_rwq_ind_table
 	sizeLog := arguments[C.struct_ib_uverbs_ex_create_rwq_ind_table](r).log_ind_tbl_size
 	if sizeLog > C.IB_USER_VERBS_MAX_LOG_IND_TBL_SIZE || 1<<sizeLog > d.card.Features.MaxTable || len(r.core) < handlesAt+4<<sizeLog {
-		return d.refuse(r, unix.EINVAL, control.BadHash, "2^%d entries, and the card has at most %d", sizeLog, d.card.Features.MaxTable)
+		return d.refuse(r, unix.EINVAL, simctl.BadHash, "2^%d entries, and the card has at most %d", sizeLog, d.card.Features.MaxTable)
 	}
 	table := &indirectionTable{queues: make([]*receiveQueue, 1<<sizeLog)}
 	for i := range table.queues {
@@ -195,7 +195,7 @@ func (d *Device) destroyTable(r *request) unix.Errno {
 		return d.unknownHandle(r)
 	}
 	if table.users > 0 {
-		return d.refuse(r, unix.EBUSY, control.DestroyOrder, "%d RSS QPs still use the table", table.users)
+		return d.refuse(r, unix.EBUSY, simctl.DestroyOrder, "%d RSS QPs still use the table", table.users)
 	}
 	for _, q := range table.queues {
 		q.users--

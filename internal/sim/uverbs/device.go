@@ -13,14 +13,14 @@ import (
 	"os"
 	"sync"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // Device is a running simulated card with its verbs device.
 type Device struct {
 	card  *nic.Card
-	setup control.Setup
+	setup simctl.Setup
 	sysfs sysfs
 
 	// plug serialises changes to the device's presence and its links. It is
@@ -52,7 +52,7 @@ type Device struct {
 }
 
 // Start creates the links and the device in this process's network namespace.
-func Start(setup control.Setup) (*Device, error) {
+func Start(setup simctl.Setup) (*Device, error) {
 	d := &Device{
 		setup: setup, sysfs: sysfs{root: setup.Dir.Sysfs()},
 		clients: map[*nic.Owner]*client{}, processes: map[int]*process{}, serial: nic.EndOfListKey,

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // The layout of a UAR page, as libmlx5 uses it.
@@ -172,7 +172,7 @@ func (cl *client) unrungArm(cq *completionQueue) bool {
 func (u *uar) armWritten() bool { return loadWord(u.memory[armRegister+4:]) != 0 }
 
 func (d *Device) blameArm(cq *completionQueue) {
-	d.card.Violate(cq.Owner, control.UnrungDoorbell, "CQ %#x was armed in its record, but not in the register", cq.Number)
+	d.card.Violate(cq.Owner, simctl.UnrungDoorbell, "CQ %#x was armed in its record, but not in the register", cq.Number)
 }
 
 // auditArms blames a client for an arm whose write to the register never came.

@@ -11,9 +11,9 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/packet"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/tap"
 )
 
@@ -115,7 +115,7 @@ func (d *Device) netdevWants(frame []byte) bool {
 // esw_update_vport_rx_mode in Linux.
 func (d *Device) Accepts(frame []byte) bool {
 	vf, multicast := d.card.Config.VF, packet.IsMulticast(frame)
-	if d.card.Config.Profile != control.VF || d.alwaysReceives(nic.MAC(frame)) {
+	if d.card.Config.Profile != simctl.VF || d.alwaysReceives(nic.MAC(frame)) {
 		return true
 	}
 	return (multicast || !vf.OwnMACOnly) && d.decide(func(f *addressFilter) bool {

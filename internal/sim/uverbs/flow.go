@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // The tables besides those of the priorities. The kernel netdev's come between
@@ -170,7 +170,7 @@ func (f *flow) namedMAC() (nic.MAC, bool) {
 }
 
 // Rules implements nic.FrontEnd.
-func (d *Device) Rules() (rules []control.Rule) {
+func (d *Device) Rules() (rules []simctl.Rule) {
 	rank := func(f *flow) int64 {
 		id := int64(d.tables[tablePlace{f.port, f.table}].groups[f.mask].id)
 		if d.card.Config.NewestRuleWins {

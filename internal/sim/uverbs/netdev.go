@@ -13,7 +13,7 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/tap"
 )
 
@@ -64,9 +64,9 @@ func (d *Device) CableChanged() error {
 }
 
 func (d *Device) createNetdevs() error {
-	setups := []tap.Setup{{Name: control.HostLink, MAC: control.HostMAC, Addresses: d.setup.HostAddrs}}
+	setups := []tap.Setup{{Name: simctl.HostLink, MAC: simctl.HostMAC, Addresses: d.setup.HostAddrs}}
 	if d.card.Config.SecondNetdev {
-		setups = append(setups, tap.Setup{Name: control.SecondLink, MAC: control.SecondMAC})
+		setups = append(setups, tap.Setup{Name: simctl.SecondLink, MAC: simctl.SecondMAC})
 	}
 	for _, setup := range setups {
 		setup.MTU, setup.NoIPv6 = d.setup.MTU, d.setup.NoIPv6
@@ -87,7 +87,7 @@ func (d *Device) createNetdevs() error {
 
 func (d *Device) createRepresentors() error {
 	for vf := 0; d.card.Config.Switchdev && vf < d.card.Config.Ports-1; vf++ {
-		name := fmt.Sprint(control.RepresentorPrefix, vf)
+		name := fmt.Sprint(simctl.RepresentorPrefix, vf)
 		link, err := tap.Open(d.links, tap.Setup{Name: name, MAC: fmt.Sprintf("02:00:00:00:01:%02x", vf), NoIPv6: true})
 		if err != nil {
 			return err
@@ -151,7 +151,7 @@ func (d *Device) followLinks() error {
 	d.filter.expire()
 	d.active, port.Up = active, cable && active != nil
 	// Taking a physical function down takes its link down; a VF has no such power.
-	port.Lit = active != nil || d.card.Config.Profile == control.VF && main != nil
+	port.Lit = active != nil || d.card.Config.Profile == simctl.VF && main != nil
 	for _, n := range d.netdevs {
 		n.SetCarrier(cable)
 	}
@@ -170,7 +170,7 @@ func (d *Device) portName(position int) string {
 	switch {
 	case d.card.Config.Representor:
 		return "pf0vf0"
-	case d.card.Config.Profile == control.VF:
+	case d.card.Config.Profile == simctl.VF:
 		return ""
 	}
 	return fmt.Sprint("p", position)
@@ -199,7 +199,7 @@ func (d *Device) writeToHost(frame []byte) {
 }
 
 // setSpeed sets what ethtool reports.
-func (n *netdev) setSpeed(speed control.Speed) error {
+func (n *netdev) setSpeed(speed simctl.Speed) error {
 	mbps := speed.Lanes * speed.LaneMbps
 	settings := C.struct_ethtool_cmd{cmd: C.ETHTOOL_SSET, speed: C.__u16(mbps), speed_hi: C.__u16(mbps >> 16), duplex: C.DUPLEX_FULL}
 	if err := ethtool(n.name, &settings); err != nil {

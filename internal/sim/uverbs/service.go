@@ -3,17 +3,17 @@ package uverbs
 import (
 	"fmt"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
-// service answers control.Client, which documents each call.
+// service answers simctl.Client, which documents each call.
 type service struct {
 	nic.Service
 	d *Device
 }
 
-func (s service) Counters(none control.None, counters *control.Counters) error {
+func (s service) Counters(none simctl.None, counters *simctl.Counters) error {
 	var lost uint64
 	s.d.plug.Lock()
 	for _, n := range s.d.netdevs {
@@ -25,7 +25,7 @@ func (s service) Counters(none control.None, counters *control.Counters) error {
 	return err
 }
 
-func (s service) SetSpeed(speed control.Speed, _ *control.None) error {
+func (s service) SetSpeed(speed simctl.Speed, _ *simctl.None) error {
 	if err := speed.Validate(); err != nil {
 		return err
 	}
@@ -45,14 +45,14 @@ func (s service) SetSpeed(speed control.Speed, _ *control.None) error {
 	return nil
 }
 
-func (s service) DeviceFatal(_ control.None, _ *control.None) error {
+func (s service) DeviceFatal(_ simctl.None, _ *simctl.None) error {
 	s.Card.Lock()
 	defer s.Card.Release()
 	s.d.failContexts()
 	return nil
 }
 
-func (s service) KillFirmware(_ control.None, _ *control.None) error {
+func (s service) KillFirmware(_ simctl.None, _ *simctl.None) error {
 	s.Card.Lock()
 	defer s.Card.Release()
 	if s.d.node == nil {
@@ -63,7 +63,7 @@ func (s service) KillFirmware(_ control.None, _ *control.None) error {
 	return nil
 }
 
-func (s service) HangCommand(name string, _ *control.None) error {
+func (s service) HangCommand(name string, _ *simctl.None) error {
 	if !s.d.HasCommand(name) {
 		return fmt.Errorf("there is no command %q", name)
 	}
@@ -76,21 +76,21 @@ func (s service) HangCommand(name string, _ *control.None) error {
 	return nil
 }
 
-func (s service) ReleaseCommands(_ control.None, _ *control.None) error {
+func (s service) ReleaseCommands(_ simctl.None, _ *simctl.None) error {
 	s.Card.Lock()
 	defer s.Card.Unlock()
 	s.d.releaseCommands()
 	return nil
 }
 
-func (s service) RenameDevice(name string, _ *control.None) error { return s.d.sysfs.rename(name) }
+func (s service) RenameDevice(name string, _ *simctl.None) error { return s.d.sysfs.rename(name) }
 
-func (s service) RemoveDevice(_ control.None, _ *control.None) error { return s.d.removeDevice() }
+func (s service) RemoveDevice(_ simctl.None, _ *simctl.None) error { return s.d.removeDevice() }
 
-func (s service) RestoreDevice(number int, _ *control.None) error { return s.d.insertDevice(number) }
+func (s service) RestoreDevice(number int, _ *simctl.None) error { return s.d.insertDevice(number) }
 
 // Count implements nic.FrontEnd.
-func (d *Device) Count(counters *control.Counters) {
+func (d *Device) Count(counters *simctl.Counters) {
 	// Whoever reads the counters may compare them with sysfs next.
 	if d.card.OutOfBuffer != d.shownOutOfBuffer {
 		d.showStatistics()
@@ -107,7 +107,7 @@ func (d *Device) Count(counters *control.Counters) {
 	}
 }
 
-func (cl *client) countObjects(o *control.Objects) {
+func (cl *client) countObjects(o *simctl.Objects) {
 	if cl.uar == nil {
 		return
 	}

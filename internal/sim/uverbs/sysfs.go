@@ -9,8 +9,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // sysfs is the tree that libibverbs is pointed to by SYSFS_PATH.
@@ -20,13 +20,13 @@ type sysfs struct {
 	mu sync.Mutex
 	// These directories are relative to root. They are empty without a device.
 	device, node string
-	config       control.Config
+	config       simctl.Config
 	netdevs      []sysfsNetdev
 	gidNetdev    string
 }
 
 const (
-	pciDir      = "bus/pci/devices/" + control.PCIAddress
+	pciDir      = "bus/pci/devices/" + simctl.PCIAddress
 	deviceClass = "class/infiniband"
 
 	nodeMajor, firstNodeMinor = 231, 192
@@ -61,7 +61,7 @@ func (s *sysfs) replace(name, text string) error {
 	return os.Rename(filepath.Join(s.root, "next"), filepath.Join(s.root, name))
 }
 
-func (s *sysfs) create(config control.Config, f nic.Features, number int) error {
+func (s *sysfs) create(config simctl.Config, f nic.Features, number int) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if config.NoVerbsModule {
@@ -79,7 +79,7 @@ func (s *sysfs) create(config control.Config, f nic.Features, number int) error 
 			"modalias": fmt.Sprintf("pci:v000015B3d%08Xsv000015B3sd00000007bc02sc00i00", f.PartID),
 			"vendor":   "0x15b3", "device": fmt.Sprintf("%#x", f.PartID), "subsystem_vendor": "0x15b3", "subsystem_device": "0x0007",
 			"class": "0x020000", "numa_node": fmt.Sprint(config.NUMANode), "resource": strings.Repeat("0x0 0x0 0x0\n", 6) + "0x0 0x0 0x0",
-			"uevent": fmt.Sprintf("DRIVER=mlx5_core\nPCI_CLASS=20000\nPCI_ID=15B3:%04X\nPCI_SUBSYS_ID=15B3:0007\nPCI_SLOT_NAME=%s", f.PartID, control.PCIAddress),
+			"uevent": fmt.Sprintf("DRIVER=mlx5_core\nPCI_CLASS=20000\nPCI_ID=15B3:%04X\nPCI_SUBSYS_ID=15B3:0007\nPCI_SLOT_NAME=%s", f.PartID, simctl.PCIAddress),
 		}),
 		os.MkdirAll(filepath.Join(s.root, "bus/pci/drivers/mlx5_core"), 0o755),
 		os.Symlink("../../drivers/mlx5_core", filepath.Join(s.root, pciDir, "driver")),
@@ -90,7 +90,7 @@ func (s *sysfs) create(config control.Config, f nic.Features, number int) error 
 		}),
 		os.Symlink("../../../"+pciDir, filepath.Join(s.root, s.device, "device")),
 	)
-	if config.Profile == control.VF {
+	if config.Profile == simctl.VF {
 		err = errors.Join(err, os.Symlink("../0000:7e:00.0", filepath.Join(s.root, pciDir, "physfn")),
 			os.MkdirAll(filepath.Join(s.root, "bus/pci/devices/0000:7e:00.0"), 0o755))
 	}
@@ -139,7 +139,7 @@ func (s *sysfs) name() (device, node string) {
 // rename is ib_device_rename in Linux. The node's directory stays as it is, time
 // stamps included, so libibverbs takes it for the device that it knows.
 func (s *sysfs) rename(name string) error {
-	if err := control.ValidateDeviceName(name); err != nil {
+	if err := simctl.ValidateDeviceName(name); err != nil {
 		return err
 	}
 	s.mu.Lock()

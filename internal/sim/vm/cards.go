@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/pci"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/vm/session"
 )
 
@@ -26,14 +26,14 @@ const MaxCards = 2
 const controlLimit = time.Minute
 
 var cables = [MaxCards]session.Cable{
-	{HostLink: control.HostLink, HostMAC: control.HostMAC, FarLink: control.FarLink, FarMAC: control.FarMAC},
-	{HostLink: control.SecondLink, HostMAC: control.SecondMAC, FarLink: "wire1", FarMAC: "02:00:00:00:00:04"},
+	{HostLink: simctl.HostLink, HostMAC: simctl.HostMAC, FarLink: simctl.FarLink, FarMAC: simctl.FarMAC},
+	{HostLink: simctl.SecondLink, HostMAC: simctl.SecondMAC, FarLink: "wire1", FarMAC: "02:00:00:00:00:04"},
 }
 
 // card is a running PCI function.
 type card struct {
 	function io.Closer
-	dir      control.Dir
+	dir      simctl.Dir
 }
 
 type cards []card
@@ -41,7 +41,7 @@ type cards []card
 func plugCards(m *machine, options Options, dir string) (cards, error) {
 	var plugged cards
 	for index := range options.Cards {
-		c, err := plugCard(m, options.Card, index, control.Dir(filepath.Join(dir, strconv.Itoa(index))))
+		c, err := plugCard(m, options.Card, index, simctl.Dir(filepath.Join(dir, strconv.Itoa(index))))
 		if err != nil {
 			_, _ = plugged.unplug()
 			return nil, fmt.Errorf("start the card of %s: %w", cables[index].HostLink, err)
@@ -54,7 +54,7 @@ func plugCards(m *machine, options Options, dir string) (cards, error) {
 // plugCard puts a card into a slot of its own. Its cable is a socket pair that
 // leads back into the guest, to a virtio link. That link has no offloads and no
 // filters, so the far end's kernel checks every frame as it was on the cable.
-func plugCard(m *machine, config control.Config, index int, dir control.Dir) (card, error) {
+func plugCard(m *machine, config simctl.Config, index int, dir simctl.Dir) (card, error) {
 	if err := os.Mkdir(string(dir), 0o700); err != nil {
 		return card{}, err
 	}
@@ -89,7 +89,7 @@ func plugCard(m *machine, config control.Config, index int, dir control.Dir) (ca
 }
 
 // answerControl passes the guest's control calls to the card, and the answers back.
-func answerControl(port net.Conn, dir control.Dir) {
+func answerControl(port net.Conn, dir simctl.Dir) {
 	for calls := bufio.NewReader(port); ; {
 		call, err := calls.ReadBytes('\n')
 		if err != nil {
@@ -106,7 +106,7 @@ func answerControl(port net.Conn, dir control.Dir) {
 	}
 }
 
-func askCard(dir control.Dir, call []byte) ([]byte, error) {
+func askCard(dir simctl.Dir, call []byte) ([]byte, error) {
 	conn, err := net.Dial("unix", dir.Socket())
 	if err != nil {
 		return nil, err
@@ -122,9 +122,9 @@ func askCard(dir control.Dir, call []byte) ([]byte, error) {
 }
 
 // unplug stops the cards, and returns the violations that nobody has taken.
-func (plugged cards) unplug() (violations []control.Violation, err error) {
+func (plugged cards) unplug() (violations []simctl.Violation, err error) {
 	for _, c := range plugged {
-		seen, takeErr := control.Client{Dir: c.dir}.TakeViolations()
+		seen, takeErr := simctl.Client{Dir: c.dir}.TakeViolations()
 		violations = append(violations, seen...)
 		err = errors.Join(err, takeErr, c.function.Close())
 	}

@@ -16,15 +16,15 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/pci"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/vm/session"
 	"github.com/rdmatap/rdmatap/internal/sim/vm/tools"
 )
 
 // Options describe a guest.
 type Options struct {
-	Card control.Config
+	Card simctl.Config
 	// Cards is how many there are, up to MaxCards. The second is mlx1, with wire1 at its far end.
 	Cards int
 	// MTU and Quiet are as in a lab.
@@ -65,7 +65,7 @@ func (o Options) Validate() error {
 // Result is how the command ended, and what the cards saw meanwhile.
 type Result struct {
 	Status     int
-	Violations []control.Violation
+	Violations []simctl.Violation
 }
 
 // Run boots a guest and runs the command there, on this process's standard

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -102,7 +102,7 @@ func TestDefaults(t *testing.T) {
 	r.IP(r.Host, "link add rdmatap0 type veth peer name other")
 	var macs []string
 	for range 2 {
-		d := r.Launch("rdmatap1", r.Command("up", control.HostLink))
+		d := r.Launch("rdmatap1", r.Command("up", simctl.HostLink))
 		s := d.Status()
 		if s.Mode != "dv" || s.MTU != 4000 || !s.Up || rig.MAC(s.MAC)[0]&3 != 2 {
 			t.Errorf("want dv mode, the parent's MTU and a local unicast MAC, got %+v", s)
@@ -117,7 +117,7 @@ func TestDefaults(t *testing.T) {
 
 func TestRefusalsNameCauseAndCure(t *testing.T) {
 	t.Parallel()
-	withCard, without := rig.Options{}, rig.Options{Card: control.Config{NoDevice: true}}
+	withCard, without := rig.Options{}, rig.Options{Card: simctl.Config{NoDevice: true}}
 	for _, c := range []struct {
 		name    string
 		options rig.Options
@@ -135,7 +135,7 @@ func TestRefusalsNameCauseAndCure(t *testing.T) {
 		{"ring size too small", withCard, nil, "mlx0 --tx-queue-size 128", 2, []string{"128", "256"}},
 		{"MTU above the parent's", withCard, nil, "mlx0 --mtu 1501", 1, []string{"1501", "1500", "raise the parent's"}},
 		{"multicast MAC", withCard, nil, "mlx0 --mac 01:00:5e:00:00:01", 2, []string{"multicast", "unicast"}},
-		{"the parent's MAC", withCard, nil, "mlx0 --mac " + control.HostMAC, 1, []string{"parent's own MAC", "choose another"}},
+		{"the parent's MAC", withCard, nil, "mlx0 --mac " + simctl.HostMAC, 1, []string{"parent's own MAC", "choose another"}},
 		{"name too long", withCard, nil, "mlx0 --name sixteen-letters-", 2, []string{"sixteen-letters-", "15"}},
 		{"name with a slash", withCard, nil, "mlx0 --name ../x", 2, []string{"../x"}},
 		{"name taken", withCard, nil, "mlx0 --name veth0", 1, []string{"taken", "choose another name"}},

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -101,9 +101,9 @@ func TestTcpdumpSeesForeignFramesOnlyWhileItRuns(t *testing.T) {
 
 // arpRequest asks, as the far end, who has target.
 func arpRequest(sender, target [4]byte) []byte {
-	frame := append(rig.MAC(broadcast), rig.MAC(control.FarMAC)...)
+	frame := append(rig.MAC(broadcast), rig.MAC(simctl.FarMAC)...)
 	frame = append(frame, 0x08, 0x06, 0, 1, 0x08, 0x00, 6, 4, 0, 1)
-	frame = append(append(frame, rig.MAC(control.FarMAC)...), sender[:]...)
+	frame = append(append(frame, rig.MAC(simctl.FarMAC)...), sender[:]...)
 	return append(append(frame, make([]byte, 6)...), target[:]...)
 }
 

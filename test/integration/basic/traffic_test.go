@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
@@ -54,7 +54,7 @@ func TestPingFromTheFarEnd(t *testing.T) {
 // transferBothWays sends size bytes each way in each family, and checks that
 // they crossed the rings as frames that a cable could carry.
 func transferBothWays(t *testing.T, r *rig.Rig, size int64) {
-	oversize := r.Capture(r.Far, control.FarLink, "-Q", "in", "greater 1515")
+	oversize := r.Capture(r.Far, simctl.FarLink, "-Q", "in", "greater 1515")
 	// The kernel also counts what came before tcpdump had set its filter.
 	oversize.Signal(syscall.SIGUSR1)
 	oversize.AwaitOutput("dropped by kernel")

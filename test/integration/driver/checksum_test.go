@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // The kernel checks no merged frame again, so merging is where a verdict that
@@ -33,7 +33,7 @@ func (p *port) checkDamagedSegment(f flow) {
 func TestDamagedSegmentsAreNotMerged(t *testing.T) {
 	t.Parallel()
 	forEach(t, eachReceiver, func(t *testing.T, l layout) {
-		p := quietPort(t, control.Config{}, l.flags...)
+		p := quietPort(t, simctl.Config{}, l.flags...)
 		p.checkDamagedSegment(flow{})
 		p.checkDamagedSegment(flow{ipv6: true})
 		equal(t, "frames that the card found good", p.Counters().Receive.ChecksumOK, 2*4)
@@ -51,8 +51,8 @@ func TestDamagedSegmentsAreNotMerged(t *testing.T) {
 func TestVerdictIsUsedInDirectModeOnly(t *testing.T) {
 	t.Parallel()
 	forEach(t, eachReceiver, func(t *testing.T, l layout) {
-		p := quietPort(t, control.Config{}, l.flags...)
-		p.Must(p.Control.Inject(control.WrongVerdict))
+		p := quietPort(t, simctl.Config{}, l.flags...)
+		p.Must(p.Control.Inject(simctl.WrongVerdict))
 		for _, f := range []flow{{}, {ipv6: true}} {
 			// A bad verdict loses nothing: software has the last word.
 			payload := text(0, 2*segmentSize)
@@ -97,7 +97,7 @@ func undefinedVerdicts() map[string][][]byte {
 func TestUndefinedVerdictsAreNotTrusted(t *testing.T) {
 	t.Parallel()
 	forEach(t, directLayouts, func(t *testing.T, l layout) {
-		p := quietPort(t, control.Config{}, l.with("--rss", "inner")...)
+		p := quietPort(t, simctl.Config{}, l.with("--rss", "inner")...)
 		batches := undefinedVerdicts()
 		// In a tunnel the verdict is about the inner packet, which is sound here.
 		for i := range 3 {

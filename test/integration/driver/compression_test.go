@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 var directLayouts = []layout{dvStriding, dvScatter}
@@ -19,7 +19,7 @@ func unevenProbes(count int) [][]byte {
 	return probesIn(lengths...)
 }
 
-func checkFormat(t *testing.T, c control.Counters, l layout) {
+func checkFormat(t *testing.T, c simctl.Counters, l layout) {
 	t.Helper()
 	used(t, "runs with stride indices", c.Receive.StrideIndexRuns, l.striding)
 	used(t, "runs with hashes", c.Receive.HashRuns, !l.striding)
@@ -30,7 +30,7 @@ func checkFormat(t *testing.T, c control.Counters, l layout) {
 func TestCompressedRunsOfAnyLength(t *testing.T) {
 	t.Parallel()
 	forEach(t, directLayouts, func(t *testing.T, l layout) {
-		p := quietPort(t, control.Config{MaxRun: 256, RunsCrossRingEnd: true}, l.with("--queues", "1")...)
+		p := quietPort(t, simctl.Config{MaxRun: 256, RunsCrossRingEnd: true}, l.with("--queues", "1")...)
 		for _, length := range append(between(2, 42), 63, 64, 65, 127, 128, 129, 255, 256) {
 			// The end of a striding entry cuts a run in two.
 			p.Eventually(fmt.Sprint("a run of ", length), func() bool {
@@ -56,7 +56,7 @@ func TestCompressedRunsCrossTheRingEndAndThePollBudget(t *testing.T) {
 	// A worker takes at most a quarter of the ring at a time.
 	const pollBudget, length = 256 / 4, 101
 	forEach(t, directLayouts, func(t *testing.T, l layout) {
-		p := quietPort(t, control.Config{MaxRun: 256, RunsCrossRingEnd: true}, l.with(smallRing...)...)
+		p := quietPort(t, simctl.Config{MaxRun: 256, RunsCrossRingEnd: true}, l.with(smallRing...)...)
 		// A frame of two strides moves the ring's end away from that of an entry.
 		p.carry(p.wire, p.tap, probesIn(fullFrame/2)...)
 		// Three laps, so that each owner value meets what the runs left behind.
@@ -76,7 +76,7 @@ func TestCompressedRunsCrossTheRingEndAndThePollBudget(t *testing.T) {
 
 func TestFillerInACompressedRun(t *testing.T) {
 	t.Parallel()
-	p := quietPort(t, control.Config{}, dvStriding.with(smallRing...)...)
+	p := quietPort(t, simctl.Config{}, dvStriding.with(smallRing...)...)
 	q := receiveQueues(p.Counters())[0]
 	frames := probesIn(times(q.StridesPerWQE/3+4, 2*q.StrideBytes+1)...)
 	p.burst(frames...)
@@ -94,7 +94,7 @@ func TestWithoutCompression(t *testing.T) {
 		ibvScatter.name: ibvScatter.flags,
 	} {
 		subtest(t, name, func(t *testing.T) {
-			p := quietPort(t, control.Config{}, flags...)
+			p := quietPort(t, simctl.Config{}, flags...)
 			frames := unevenProbes(100)
 			p.burst(frames...)
 			p.expect(p.tap, frames...)

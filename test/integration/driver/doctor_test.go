@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -32,18 +32,18 @@ func wantFinding(t *testing.T, r *rig.Rig, name string, want finding) {
 func TestDoctorDescribesTheCardInJSON(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		card control.Config
+		card simctl.Config
 		want finding
 	}{
-		"queues":    {control.Config{}, finding{"ok", control.HostLink, "mode dv, 2 queues"}},
-		"one queue": {control.Config{Profile: control.Plain}, finding{"ok", control.HostLink, "mode ibv, 1 queue"}},
-		"VF":        {control.Config{Profile: control.VF}, finding{"warning", control.HostLink, "trust on spoofchk off`"}},
-		"switchdev": {control.Config{Switchdev: true}, finding{"ok", control.HostLink, "port 3 at " + control.PCIAddress + ", MTU 1500"}},
-		"no port":   {control.Config{Switchdev: true, NoRDMANetlink: true}, finding{"failed", "port", "mode legacy)"}},
+		"queues":    {simctl.Config{}, finding{"ok", simctl.HostLink, "mode dv, 2 queues"}},
+		"one queue": {simctl.Config{Profile: simctl.Plain}, finding{"ok", simctl.HostLink, "mode ibv, 1 queue"}},
+		"VF":        {simctl.Config{Profile: simctl.VF}, finding{"warning", simctl.HostLink, "trust on spoofchk off`"}},
+		"switchdev": {simctl.Config{Switchdev: true}, finding{"ok", simctl.HostLink, "port 3 at " + simctl.PCIAddress + ", MTU 1500"}},
+		"no port":   {simctl.Config{Switchdev: true, NoRDMANetlink: true}, finding{"failed", "port", "mode legacy)"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			wantFinding(t, rig.New(t, rig.Options{Quiet: true, Card: c.card}), control.HostLink, c.want)
+			wantFinding(t, rig.New(t, rig.Options{Quiet: true, Card: c.card}), simctl.HostLink, c.want)
 		})
 	}
 }

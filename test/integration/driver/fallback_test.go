@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -12,22 +12,22 @@ func TestDefaultsFallBackAndSaySoOnce(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
 		name      string
-		profile   control.Profile
+		profile   simctl.Profile
 		flags     []string
 		mode      string
 		fallbacks []string
 	}{
-		{"current", control.Current, nil, "dv", nil},
-		{"old", control.Old, nil, "dv", []string{"lacks striding"}},
-		{"old, not wanted", control.Old, []string{"--no-striding"}, "dv", nil},
-		{"plain", control.Plain, nil, "ibv", []string{"ibv mode instead of dv", "lacks RSS"}},
-		{"plain, not wanted", control.Plain, []string{"--mode", "ibv", "--queues", "1"}, "ibv", nil},
+		{"current", simctl.Current, nil, "dv", nil},
+		{"old", simctl.Old, nil, "dv", []string{"lacks striding"}},
+		{"old, not wanted", simctl.Old, []string{"--no-striding"}, "dv", nil},
+		{"plain", simctl.Plain, nil, "ibv", []string{"ibv mode instead of dv", "lacks RSS"}},
+		{"plain, not wanted", simctl.Plain, []string{"--mode", "ibv", "--queues", "1"}, "ibv", nil},
 	} {
 		subtest(t, c.name, func(t *testing.T) {
-			p := quietPort(t, control.Config{Profile: c.profile}, c.flags...)
+			p := quietPort(t, simctl.Config{Profile: c.profile}, c.flags...)
 			p.exchange(fullFrame)
 			// New queues meet the same lack again.
-			p.Must(p.Control.Inject(control.QPFatal))
+			p.Must(p.Control.Inject(simctl.QPFatal))
 			p.daemon.AwaitOutput("running on new queues")
 			p.Eventually("the new queues to be shown", func() bool { return p.daemon.Status().Carrier })
 			p.exchange(fullFrame)
@@ -39,14 +39,14 @@ func TestDefaultsFallBackAndSaySoOnce(t *testing.T) {
 			for _, fallback := range c.fallbacks {
 				equal(t, "lines with "+fallback, strings.Count(log, fallback), 1)
 			}
-			used(t, "frames in strides", p.Counters().Receive.StridingFrames, c.profile == control.Current)
+			used(t, "frames in strides", p.Counters().Receive.StridingFrames, c.profile == simctl.Current)
 		})
 	}
 }
 
 func TestMissingFeaturesAreRefusedByName(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, rig.Options{Quiet: true, Card: control.Config{Profile: control.Plain}})
+	r := newRig(t, rig.Options{Quiet: true, Card: simctl.Config{Profile: simctl.Plain}})
 	for _, flag := range [][]string{
 		{"--mode", "dv"},
 		{"--queues", "2"},
@@ -56,6 +56,6 @@ func TestMissingFeaturesAreRefusedByName(t *testing.T) {
 		{"--keep-fcs"},
 		{"--rx-end-padding"},
 	} {
-		checkRefused(t, r, append([]string{control.HostLink}, flag...), flag[0], "not supported by this card")
+		checkRefused(t, r, append([]string{simctl.HostLink}, flag...), flag[0], "not supported by this card")
 	}
 }

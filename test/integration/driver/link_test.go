@@ -6,13 +6,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 func TestCarrierFollowsTheCable(t *testing.T) {
 	t.Parallel()
-	p := quietPort(t, control.Config{})
+	p := quietPort(t, simctl.Config{})
 	for range 2 {
 		before := p.Counters().AsyncEvents
 		p.Must(p.Control.SetCable(false))
@@ -28,7 +28,7 @@ func TestCarrierFollowsTheCable(t *testing.T) {
 		equal(t, "changes of carrier", p.LinkAttribute(p.Host, rig.TAP, "carrier_changes"), changes)
 
 		p.Must(p.Control.SetCable(true))
-		p.AwaitCarrier(p.Far, control.FarLink, true)
+		p.AwaitCarrier(p.Far, simctl.FarLink, true)
 		attach(t, p.Rig, p.daemon).exchange(fullFrame)
 		equal(t, "events", p.Counters().AsyncEvents-before, 2)
 	}
@@ -36,11 +36,11 @@ func TestCarrierFollowsTheCable(t *testing.T) {
 
 func TestSpeedFollowsThePort(t *testing.T) {
 	t.Parallel()
-	p := quietPort(t, control.Config{})
+	p := quietPort(t, simctl.Config{})
 	changes := uint64(0)
 	for _, lanes := range []int{1, 2, 4, 8, 12} {
 		for _, rate := range []int{2500, 5000, 10000, 14000, 25000, 50000, 100000, 200000} {
-			p.Must(p.Control.SetSpeed(control.Speed{Lanes: lanes, LaneMbps: rate}))
+			p.Must(p.Control.SetSpeed(simctl.Speed{Lanes: lanes, LaneMbps: rate}))
 			changes++
 			p.Eventually(fmt.Sprintf("a speed of %d x %d", lanes, rate), func() bool {
 				return p.LinkAttribute(p.Host, rig.TAP, "speed") == strconv.Itoa(lanes*rate)
@@ -53,13 +53,13 @@ func TestSpeedFollowsThePort(t *testing.T) {
 
 func TestSpeedComesFromVerbs(t *testing.T) {
 	t.Parallel()
-	for _, speed := range []control.Speed{
+	for _, speed := range []simctl.Speed{
 		{Lanes: 1, LaneMbps: 100000}, {Lanes: 2, LaneMbps: 50000}, {Lanes: 4, LaneMbps: 14000}, {Lanes: 8, LaneMbps: 25000}, {Lanes: 12, LaneMbps: 5000},
 	} {
 		subtest(t, fmt.Sprintf("%dx%d", speed.Lanes, speed.LaneMbps), func(t *testing.T) {
-			r := newRig(t, rig.Options{Quiet: true, Card: control.Config{Speed: speed}})
+			r := newRig(t, rig.Options{Quiet: true, Card: simctl.Config{Speed: speed}})
 			// The parent's own speed would stand in for a code that is not known.
-			r.Run(r.Host, "ethtool", "--change", control.HostLink, "speed", "10")
+			r.Run(r.Host, "ethtool", "--change", simctl.HostLink, "speed", "10")
 			equal(t, "the speed", r.Up().Status().SpeedMbps, speed.Lanes*speed.LaneMbps)
 		})
 	}
@@ -67,7 +67,7 @@ func TestSpeedComesFromVerbs(t *testing.T) {
 
 func TestPortsOtherThanTheFirst(t *testing.T) {
 	t.Parallel()
-	for _, card := range []control.Config{{Port: 2}, {Port: 3, Ports: 4, Profile: control.Plain}} {
+	for _, card := range []simctl.Config{{Port: 2}, {Port: 3, Ports: 4, Profile: simctl.Plain}} {
 		subtest(t, strconv.Itoa(card.Port), func(t *testing.T) {
 			p := quietPort(t, card)
 			equal(t, "the port shown", p.daemon.Status().Port, card.Port)
@@ -84,12 +84,12 @@ func TestPortsOtherThanTheFirst(t *testing.T) {
 func TestNamesOfAPort(t *testing.T) {
 	t.Parallel()
 	const altname = "uplink-to-the-top-of-the-rack" // longer than a name may be
-	r := newRig(t, rig.Options{Quiet: true, Card: control.Config{Port: 2}})
-	r.IP(r.Host, "link property add dev "+control.HostLink+" altname "+altname)
-	for _, name := range []string{control.HostLink, altname, control.Device, control.PCIAddress, strings.ToUpper(control.PCIAddress[len("0000:"):])} {
+	r := newRig(t, rig.Options{Quiet: true, Card: simctl.Config{Port: 2}})
+	r.IP(r.Host, "link property add dev "+simctl.HostLink+" altname "+altname)
+	for _, name := range []string{simctl.HostLink, altname, simctl.Device, simctl.PCIAddress, strings.ToUpper(simctl.PCIAddress[len("0000:"):])} {
 		p := attach(t, r, r.Launch(rig.TAP, r.Command("up", name, "--name", rig.TAP, "--mac", rig.TAPMAC)))
 		s := p.daemon.Status()
-		equal(t, "the port behind "+name, fmt.Sprint(s.Parent, s.Device, s.PCIAddress, s.Port), fmt.Sprint(control.HostLink, control.Device, control.PCIAddress, 2))
+		equal(t, "the port behind "+name, fmt.Sprint(s.Parent, s.Device, s.PCIAddress, s.Port), fmt.Sprint(simctl.HostLink, simctl.Device, simctl.PCIAddress, 2))
 		p.exchange(fullFrame)
 		equal(t, "the exit code", p.daemon.Stop(), 0)
 		r.AssertNothingLeft()
@@ -126,13 +126,13 @@ func TestUnfitParentsAreRefusedByName(t *testing.T) {
 		}
 	})
 	subtest(t, "representor", func(t *testing.T) {
-		r := newRig(t, rig.Options{Quiet: true, Card: control.Config{Representor: true}})
-		checkRefused(t, r, []string{control.HostLink}, `"mlx0" is a representor`)
-		checkRefused(t, r, []string{control.Device}, control.Device, "representor")
+		r := newRig(t, rig.Options{Quiet: true, Card: simctl.Config{Representor: true}})
+		checkRefused(t, r, []string{simctl.HostLink}, `"mlx0" is a representor`)
+		checkRefused(t, r, []string{simctl.Device}, simctl.Device, "representor")
 	})
 	subtest(t, "InfiniBand", func(t *testing.T) {
-		r := newRig(t, rig.Options{Quiet: true, Card: control.Config{InfiniBand: true}})
-		for _, name := range []string{control.HostLink, control.Device} {
+		r := newRig(t, rig.Options{Quiet: true, Card: simctl.Config{InfiniBand: true}})
+		for _, name := range []string{simctl.HostLink, simctl.Device} {
 			checkRefused(t, r, []string{name}, "is an InfiniBand port", "use an Ethernet port")
 		}
 	})

@@ -7,14 +7,14 @@ import (
 	"testing"
 
 	"github.com/rdmatap/rdmatap/bridge"
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 // variant is one row of the traffic test.
 type variant struct {
-	card                control.Config
+	card                simctl.Config
 	layout              layout
 	jumbo, uncompressed bool
 }
@@ -33,13 +33,13 @@ func (v *variant) switches() []*bool {
 // follow one bit of their own number, another in each pair of rows, so any two
 // of them meet in all four ways.
 func variants() (rows []variant) {
-	for _, profile := range control.Profiles() {
+	for _, profile := range simctl.Profiles() {
 		for _, l := range allLayouts {
-			if profile == control.Old && l.striding || profile == control.Plain && l.direct {
+			if profile == simctl.Old && l.striding || profile == simctl.Plain && l.direct {
 				continue
 			}
 			for half := range 2 {
-				v := variant{card: control.Config{Profile: profile}, layout: l}
+				v := variant{card: simctl.Config{Profile: profile}, layout: l}
 				switches := v.switches()
 				bit := len(rows) / 2 % (bits.Len(uint(len(switches))) + 1)
 				for number, on := range switches {
@@ -91,7 +91,7 @@ func TestTraffic(t *testing.T) {
 			used(t, "frames in strides", c.Receive.StridingFrames, l.striding)
 			used(t, "frames over several buffers", c.Receive.ScatterFrames, v.jumbo && !l.striding && !l.oneBuffer)
 			used(t, "compressed completions", c.Receive.CompressedCQEs, l.direct && !v.uncompressed)
-			used(t, "frames hashed by port", c.Receive.HashedPorts, v.card.Profile != control.Plain)
+			used(t, "frames hashed by port", c.Receive.HashedPorts, v.card.Profile != simctl.Plain)
 			used(t, "LSO requests", c.Send.LSORequests, l.direct)
 			used(t, "checksum requests", c.Send.ChecksumRequests, true)
 			if least := uint64(2 * transferSize); c.Receive.Bytes < least || c.Send.Bytes < least {
@@ -125,8 +125,8 @@ func (p *port) carryOddFrames(mtu int) {
 		o.carry(f, text(0, 3*mtu), mtu+ethernetHeader-f.headerLength())
 	}
 
-	host := p.Frames(p.Host, control.HostLink)
-	p.carry(p.tap, host, rig.Probe(control.HostMAC, peerMAC, 0, 60))
+	host := p.Frames(p.Host, simctl.HostLink)
+	p.carry(p.tap, host, rig.Probe(simctl.HostMAC, peerMAC, 0, 60))
 	p.carry(host, p.tap, probesIn(60)...)
 	for _, socket := range []*lab.FrameSocket{host, p.tap, p.wire} {
 		p.Must(socket.Close())

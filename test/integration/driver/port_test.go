@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
@@ -70,7 +70,7 @@ func newRig(t *testing.T, options rig.Options) *rig.Rig {
 }
 
 // quietPort carries only the test's own frames, so its counters are exact.
-func quietPort(t *testing.T, card control.Config, flags ...string) *port {
+func quietPort(t *testing.T, card simctl.Config, flags ...string) *port {
 	t.Helper()
 	return newPort(t, rig.Options{Card: card, Quiet: true}, flags...)
 }
@@ -196,9 +196,9 @@ func (p *port) exchange(longest int) {
 // burst has the card take frames from the wire back to back.
 func (p *port) burst(frames ...[]byte) {
 	p.t.Helper()
-	p.Must(p.Control.Inject(control.HoldWire))
+	p.Must(p.Control.Inject(simctl.HoldWire))
 	p.Send(p.wire, frames...)
-	p.Must(p.Control.Clear(control.HoldWire))
+	p.Must(p.Control.Clear(simctl.HoldWire))
 }
 
 // batch has the daemon of a quiet port find all these frames in its ring at once.
@@ -207,7 +207,7 @@ func (p *port) batch(frames ...[]byte) {
 	p.whileStopped(func() {
 		before := p.Counters().Port.FromWire
 		p.burst(frames...)
-		p.Await("the frames to be in the ring", func(c control.Counters) bool { return c.Port.FromWire >= before+uint64(len(frames)) })
+		p.Await("the frames to be in the ring", func(c simctl.Counters) bool { return c.Port.FromWire >= before+uint64(len(frames)) })
 	})
 }
 
@@ -230,16 +230,16 @@ func (p *port) whileStopped(do func()) {
 // the second only if its PortMTU has room for it.
 func (p *port) allowTags(mtu int) {
 	p.t.Helper()
-	p.IP(p.Far, fmt.Sprintf("link set %s mtu %d", control.FarLink, mtu+8))
+	p.IP(p.Far, fmt.Sprintf("link set %s mtu %d", simctl.FarLink, mtu+8))
 }
 
 // receiveQueues leaves out the queues that only drop or hold loopback on.
-func receiveQueues(c control.Counters) []control.ReceiveQueue {
-	return slices.DeleteFunc(slices.Clone(c.ReceiveQueues), func(q control.ReceiveQueue) bool { return !q.Live || !q.Ready })
+func receiveQueues(c simctl.Counters) []simctl.ReceiveQueue {
+	return slices.DeleteFunc(slices.Clone(c.ReceiveQueues), func(q simctl.ReceiveQueue) bool { return !q.Live || !q.Ready })
 }
 
-func sendQueues(c control.Counters) []control.SendQueue {
-	return slices.DeleteFunc(slices.Clone(c.SendQueues), func(q control.SendQueue) bool { return !q.Live || !q.Ready })
+func sendQueues(c simctl.Counters) []simctl.SendQueue {
+	return slices.DeleteFunc(slices.Clone(c.SendQueues), func(q simctl.SendQueue) bool { return !q.Live || !q.Ready })
 }
 
 // awaitDrops waits for the daemon to have dropped that many frames on their way in.

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -26,7 +26,7 @@ func TestStridingIsTheDefault(t *testing.T) {
 		"largest":      {"--rx-queue-size", "32768"},
 	} {
 		subtest(t, name, func(t *testing.T) {
-			p := quietPort(t, control.Config{}, append(flags, "--queues", "1")...)
+			p := quietPort(t, simctl.Config{}, append(flags, "--queues", "1")...)
 			q := receiveQueues(p.Counters())[0]
 			if q.StridesPerWQE == 0 || q.StrideBytes*2 >= fullFrame {
 				t.Fatalf("entries of %d strides of %d bytes", q.StridesPerWQE, q.StrideBytes)
@@ -52,7 +52,7 @@ func TestStridingIsTheDefault(t *testing.T) {
 func TestEveryLengthArrivesLapAfterLap(t *testing.T) {
 	t.Parallel()
 	forEach(t, allLayouts, func(t *testing.T, l layout) {
-		p := quietPort(t, control.Config{RunsCrossRingEnd: true}, l.with(smallRing...)...)
+		p := quietPort(t, simctl.Config{RunsCrossRingEnd: true}, l.with(smallRing...)...)
 		p.carry(p.wire, p.tap, probesIn(between(60, fullFrame)...)...)
 		p.carry(p.tap, p.wire, probesOut(between(60, fullFrame)...)...)
 		q := receiveQueues(p.Counters())[0]
@@ -69,7 +69,7 @@ func TestEveryLengthArrivesLapAfterLap(t *testing.T) {
 
 func TestIndicesPassSixteenBits(t *testing.T) {
 	t.Parallel()
-	p := quietPort(t, control.Config{}, dvScatter.with(smallRing...)...)
+	p := quietPort(t, simctl.Config{}, dvScatter.with(smallRing...)...)
 	const count = 1<<16 + 1024
 	p.carry(p.wire, p.tap, probesIn(times(count, 60)...)...)
 	p.carry(p.tap, p.wire, probesOut(times(count, 60)...)...)
@@ -82,7 +82,7 @@ func TestIndicesPassSixteenBits(t *testing.T) {
 func TestJumboFrames(t *testing.T) {
 	t.Parallel()
 	forEach(t, allLayouts, func(t *testing.T, l layout) {
-		p := newPort(t, rig.Options{MTU: jumboMTU, Card: control.Config{PortMTU: jumboMTU + 4}}, l.with(smallRing...)...)
+		p := newPort(t, rig.Options{MTU: jumboMTU, Card: simctl.Config{PortMTU: jumboMTU + 4}}, l.with(smallRing...)...)
 		var lengths []int
 		for edge := 1024; edge < jumboFrame; edge += 1024 {
 			lengths = append(lengths, edge-1, edge, edge+1)
@@ -128,7 +128,7 @@ func TestMaxPktlenDropsLongerFramesAndGoesOn(t *testing.T) {
 func TestKeepFCSLeavesItOnAndMergesNothing(t *testing.T) {
 	t.Parallel()
 	forEach(t, eachReceiver, func(t *testing.T, l layout) {
-		p := quietPort(t, control.Config{PortMTU: 1500 + 4}, l.with("--queues", "1", "--keep-fcs")...)
+		p := quietPort(t, simctl.Config{PortMTU: 1500 + 4}, l.with("--queues", "1", "--keep-fcs")...)
 		p.allowTags(1500)
 		frames := slices.Concat(
 			flow{}.segments(text(0, 8000), 1000),
@@ -147,7 +147,7 @@ func TestKeepFCSLeavesItOnAndMergesNothing(t *testing.T) {
 func TestEndPaddingTouchesNoFrame(t *testing.T) {
 	t.Parallel()
 	forEach(t, eachReceiver, func(t *testing.T, l layout) {
-		p := quietPort(t, control.Config{}, l.with("--queues", "1", "--rx-end-padding")...)
+		p := quietPort(t, simctl.Config{}, l.with("--queues", "1", "--rx-end-padding")...)
 		frames := probesIn(append(between(448, 577), 60, fullFrame)...)
 		p.batch(frames...)
 		p.expect(p.tap, frames...)
@@ -178,7 +178,7 @@ func TestEnvironmentDoesNotChangeTheCompletionSize(t *testing.T) {
 	t.Parallel()
 	forEach(t, eachMode, func(t *testing.T, l layout) {
 		r := newRig(t, rig.Options{Quiet: true})
-		cmd := r.Command(append([]string{"up", control.HostLink}, l.with("--name", rig.TAP, "--mac", rig.TAPMAC)...)...)
+		cmd := r.Command(append([]string{"up", simctl.HostLink}, l.with("--name", rig.TAP, "--mac", rig.TAPMAC)...)...)
 		cmd.Env = append(cmd.Env, "MLX5_CQE_SIZE=128")
 		attach(t, r, r.Launch(rig.TAP, cmd)).exchange(fullFrame)
 	})

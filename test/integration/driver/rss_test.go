@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/packet"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -25,10 +25,10 @@ const (
 	hashTCP, hashUDP   = 3 << 4, 3 << 6
 )
 
-func (p *port) ruleHashing(fields uint64) control.Rule {
+func (p *port) ruleHashing(fields uint64) simctl.Rule {
 	p.t.Helper()
 	rules := p.Rules()
-	i := slices.IndexFunc(rules, func(r control.Rule) bool { return r.HashFields == fields })
+	i := slices.IndexFunc(rules, func(r simctl.Rule) bool { return r.HashFields == fields })
 	if i < 0 {
 		p.t.Fatalf("no rule hashes the fields %#x: %v", fields, rules)
 	}
@@ -38,24 +38,24 @@ func (p *port) ruleHashing(fields uint64) control.Rule {
 func TestQueuesShareTheFlowsAndKeepTheirOrder(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
-		profile control.Profile
+		profile simctl.Profile
 		layout  layout
 		queues  int
 	}{
-		{control.Current, dvStriding, 3},
-		{control.Current, dvStriding, 64},
-		{control.Current, ibvScatter, 4},
-		{control.Current, ibvScatter, 63},
-		{control.Old, dvScatter, 7},
+		{simctl.Current, dvStriding, 3},
+		{simctl.Current, dvStriding, 64},
+		{simctl.Current, ibvScatter, 4},
+		{simctl.Current, ibvScatter, 63},
+		{simctl.Old, dvScatter, 7},
 	} {
 		subtest(t, fmt.Sprintf("%s/%s/%d", c.profile, c.layout.name, c.queues), func(t *testing.T) {
-			p := quietPort(t, control.Config{Profile: c.profile}, c.layout.with("--queues", strconv.Itoa(c.queues), "--rx-queue-size", "256", "--tx-queue-size", "256")...)
+			p := quietPort(t, simctl.Config{Profile: c.profile}, c.layout.with("--queues", strconv.Itoa(c.queues), "--rx-queue-size", "256", "--tx-queue-size", "256")...)
 			rule := p.ruleHashing(hashIPv4 | hashTCP)
 			equal(t, "the key", hex.EncodeToString(rule.HashKey), rssKey)
 			checkTable(t, rule.Queues, c.queues)
 
 			toeplitz := packet.NewToeplitz([packet.KeyBytes]byte(rule.HashKey))
-			queueOf := func(frame []byte) control.QueueNumber {
+			queueOf := func(frame []byte) simctl.QueueNumber {
 				const addressesAndPorts = ethernetHeader + 12
 				return rule.Queues[toeplitz.Hash(frame[addressesAndPorts:][:12])%uint32(len(rule.Queues))]
 			}
@@ -91,9 +91,9 @@ func TestQueuesShareTheFlowsAndKeepTheirOrder(t *testing.T) {
 	}
 }
 
-func checkTable(t *testing.T, table []control.QueueNumber, queues int) {
+func checkTable(t *testing.T, table []simctl.QueueNumber, queues int) {
 	t.Helper()
-	entries := map[control.QueueNumber]int{}
+	entries := map[simctl.QueueNumber]int{}
 	for _, queue := range table {
 		entries[queue]++
 	}
@@ -105,8 +105,8 @@ func checkTable(t *testing.T, table []control.QueueNumber, queues int) {
 }
 
 // numbersBy lists the IPv4 identifiers of the frames of each queue.
-func numbersBy(queueOf func([]byte) control.QueueNumber, frames [][]byte) map[control.QueueNumber][]uint16 {
-	numbers := map[control.QueueNumber][]uint16{}
+func numbersBy(queueOf func([]byte) simctl.QueueNumber, frames [][]byte) map[simctl.QueueNumber][]uint16 {
+	numbers := map[simctl.QueueNumber][]uint16{}
 	for _, frame := range frames {
 		queue := queueOf(frame)
 		numbers[queue] = append(numbers[queue], binary.BigEndian.Uint16(frame[ethernetHeader+4:]))
@@ -142,7 +142,7 @@ func TestDefaultIsTwoQueuesAndOneQueueHashesNothing(t *testing.T) {
 	t.Parallel()
 	for queues, flags := range map[int][]string{2: nil, 1: {"--queues", "1"}} {
 		subtest(t, strconv.Itoa(queues), func(t *testing.T) {
-			p := quietPort(t, control.Config{}, flags...)
+			p := quietPort(t, simctl.Config{}, flags...)
 			equal(t, "queues with frames", p.queuesTaking(func(i uint16) []byte { return flow{peerPort: i}.lone(0) }), queues)
 			c := p.Counters()
 			equal(t, "receive queues", len(receiveQueues(c)), queues)
@@ -170,14 +170,14 @@ func TestRSSChoices(t *testing.T) {
 		{"inner", "ipv4-tcp ipv4-udp ipv6-tcp ipv6-udp"},
 	} {
 		// Which of two overlapping rules hits must not matter.
-		card := control.Config{NewestRuleWins: i%2 == 1}
+		card := simctl.Config{NewestRuleWins: i%2 == 1}
 		subtest(t, fmt.Sprintf("%s/newest-wins=%t", c.choices, card.NewestRuleWins), func(t *testing.T) {
 			flags := []string{"--queues", strconv.Itoa(queues), "--rx-queue-size", "256"}
 			for choice := range strings.FieldsSeq(c.choices) {
 				flags = append(flags, "--rss", choice)
 			}
 			p := quietPort(t, card, flags...)
-			qps := map[control.QueueNumber]bool{}
+			qps := map[simctl.QueueNumber]bool{}
 			for name, f := range transports {
 				byPorts, want := strings.Contains(c.byPorts, name), 1
 				if byPorts {
@@ -221,7 +221,7 @@ func TestInnerRSSSpreadsTheFlowsOfOneTunnel(t *testing.T) {
 	} {
 		subtest(t, c.name, func(t *testing.T) {
 			// Merging would join the tunnel's datagrams.
-			p := quietPort(t, control.Config{}, append(c.flags, "--queues", "4", "--no-offload")...)
+			p := quietPort(t, simctl.Config{}, append(c.flags, "--queues", "4", "--no-offload")...)
 			for _, outer := range []flow{{}, {ipv6: true}} {
 				for name, inner := range transports {
 					equal(t, fmt.Sprintf("queues for %s in a tunnel (IPv6: %t)", name, outer.ipv6), p.queuesTaking(func(i uint16) []byte {

@@ -4,15 +4,15 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // eachSender runs a test in each mode, and on the card that needs headers inline.
 func eachSender(t *testing.T, test func(*testing.T, *port, layout)) {
-	for _, profile := range []control.Profile{control.Current, control.Old} {
+	for _, profile := range []simctl.Profile{simctl.Current, simctl.Old} {
 		subtest(t, string(profile), func(t *testing.T) {
 			forEach(t, eachMode, func(t *testing.T, l layout) {
-				test(t, quietPort(t, control.Config{Profile: profile}, l.with(smallRing...)...), l)
+				test(t, quietPort(t, simctl.Config{Profile: profile}, l.with(smallRing...)...), l)
 			})
 		})
 	}

@@ -4,16 +4,16 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 func TestDropQueueKeepsADownTAPsFramesFromTheHost(t *testing.T) {
 	t.Parallel()
-	for _, profile := range []control.Profile{control.Current, control.Old, control.Plain} {
+	for _, profile := range []simctl.Profile{simctl.Current, simctl.Old, simctl.Plain} {
 		subtest(t, string(profile), func(t *testing.T) {
-			p := quietPort(t, control.Config{Profile: profile})
-			host := p.Frames(p.Host, control.HostLink)
+			p := quietPort(t, simctl.Config{Profile: profile})
+			host := p.Frames(p.Host, simctl.HostLink)
 			p.IP(p.Host, "link set "+rig.TAP+" down")
 			p.Eventually("only a dropping rule", func() bool {
 				rules := p.Rules()
@@ -25,14 +25,14 @@ func TestDropQueueKeepsADownTAPsFramesFromTheHost(t *testing.T) {
 				frames = append(frames, f.lone(0))
 			}
 			p.Send(p.wire, frames...)
-			p.carry(p.wire, host, rig.Probe(control.HostMAC, peerMAC, 0, 60))
+			p.carry(p.wire, host, rig.Probe(simctl.HostMAC, peerMAC, 0, 60))
 			c := p.Counters()
 			equal(t, "frames dropped in the card", c.Receive.DroppedNotReady, uint64(len(frames)))
 			equal(t, "frames in the rings", c.Receive.Frames, 0)
 
 			p.IP(p.Host, "link set "+rig.TAP+" up")
 			p.Eventually("no dropping rule", func() bool {
-				return p.Steered(rig.TAPMAC) && !slices.ContainsFunc(p.Rules(), func(r control.Rule) bool { return r.Drops })
+				return p.Steered(rig.TAPMAC) && !slices.ContainsFunc(p.Rules(), func(r simctl.Rule) bool { return r.Drops })
 			})
 			attach(t, p.Rig, p.daemon).exchange(fullFrame)
 		})
@@ -62,18 +62,18 @@ func (p *port) startSibling(flags ...string) {
 // checkCutOffFromHost expects frames for the host to leave by the cable.
 func (p *port) checkCutOffFromHost() {
 	p.t.Helper()
-	p.carry(p.tap, p.wire, rig.Probe(control.HostMAC, peerMAC, 0, 60))
+	p.carry(p.tap, p.wire, rig.Probe(simctl.HostMAC, peerMAC, 0, 60))
 	equal(p.t, "frames looped back", p.Counters().Port.LoopedBack, 0)
 }
 
 func TestLoopbackReachesHostAndSiblings(t *testing.T) {
 	t.Parallel()
 	forEach(t, eachMode, func(t *testing.T, l layout) {
-		p := quietPort(t, control.Config{}, l.flags...)
+		p := quietPort(t, simctl.Config{}, l.flags...)
 		objects := p.Counters().Objects
 		equal(t, "contexts", objects.Contexts, 1) // a second would turn loopback on by itself
 		equal(t, "loopback queue pairs", objects.SelfLoopbackQPs, 1)
-		p.checkReaches(control.HostLink, control.HostMAC)
+		p.checkReaches(simctl.HostLink, simctl.HostMAC)
 		p.startSibling(l.flags...)
 		p.checkReaches(siblingTAP, siblingMAC)
 	})
@@ -82,30 +82,30 @@ func TestLoopbackReachesHostAndSiblings(t *testing.T) {
 func TestNoLoopbackIsNotIsolation(t *testing.T) {
 	t.Parallel()
 	subtest(t, "a second program turns it on", func(t *testing.T) {
-		p := quietPort(t, control.Config{}, "--no-loopback")
+		p := quietPort(t, simctl.Config{}, "--no-loopback")
 		equal(t, "loopback queue pairs", p.Counters().Objects.SelfLoopbackQPs, 0)
 		p.checkCutOffFromHost()
 		p.startSibling("--no-loopback")
-		p.checkReaches(control.HostLink, control.HostMAC)
+		p.checkReaches(simctl.HostLink, simctl.HostMAC)
 		p.checkReaches(siblingTAP, siblingMAC)
 	})
 	subtest(t, "the firmware cannot turn it off", func(t *testing.T) {
-		quietPort(t, control.Config{Loopback: control.LoopbackOn}, "--no-loopback").checkReaches(control.HostLink, control.HostMAC)
+		quietPort(t, simctl.Config{Loopback: simctl.LoopbackOn}, "--no-loopback").checkReaches(simctl.HostLink, simctl.HostMAC)
 	})
 }
 
 func TestPortWithoutLoopbackStillReachesTheWire(t *testing.T) {
 	t.Parallel()
-	p := quietPort(t, control.Config{Loopback: control.LoopbackOff})
+	p := quietPort(t, simctl.Config{Loopback: simctl.LoopbackOff})
 	p.exchange(fullFrame)
 	p.checkCutOffFromHost()
 }
 
 func TestOwnFramesAreNeverHeard(t *testing.T) {
 	t.Parallel()
-	for _, profile := range []control.Profile{control.Current, control.Old, control.Plain} {
+	for _, profile := range []simctl.Profile{simctl.Current, simctl.Old, simctl.Plain} {
 		subtest(t, string(profile), func(t *testing.T) {
-			p := quietPort(t, control.Config{Profile: profile})
+			p := quietPort(t, simctl.Config{Profile: profile})
 			// Only the card can tell that a frame from another source address is
 			// ours. The flows are many so as to use every send queue.
 			var frames [][]byte
@@ -115,7 +115,7 @@ func TestOwnFramesAreNeverHeard(t *testing.T) {
 			}
 			p.spread(p.tap, p.wire, frames...)
 			p.Send(p.tap, probesIn(60)...)
-			c := p.Await("the frames to loop back", func(c control.Counters) bool { return c.Port.LoopedBack == uint64(len(frames))+1 })
+			c := p.Await("the frames to loop back", func(c simctl.Counters) bool { return c.Port.LoopedBack == uint64(len(frames))+1 })
 			equal(t, "frames kept from their sender", c.Port.SelfLoopbackBlocked, c.Port.LoopedBack)
 			equal(t, "frames in the rings", c.Receive.Frames, 0)
 			for _, q := range sendQueues(c) {

@@ -3,7 +3,7 @@ package driver
 import (
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 var tagStacks = map[string][]tag{
@@ -16,7 +16,7 @@ var tagStacks = map[string][]tag{
 func TestTagsPassUntouched(t *testing.T) {
 	t.Parallel()
 	forEach(t, eachReceiver, func(t *testing.T, l layout) {
-		p := quietPort(t, control.Config{}, l.flags...)
+		p := quietPort(t, simctl.Config{}, l.flags...)
 		p.allowTags(1500)
 		o := p.offloader()
 		for name, tags := range tagStacks {
@@ -49,12 +49,12 @@ func TestAccessPort(t *testing.T) {
 	t.Parallel()
 	own, other := []tag{customerTag(100)}, []tag{customerTag(101)}
 	forEach(t, eachReceiver, func(t *testing.T, l layout) {
-		p := quietPort(t, control.Config{}, l.with("--vlan", "100")...)
+		p := quietPort(t, simctl.Config{}, l.with("--vlan", "100")...)
 		for _, rule := range p.Rules() {
 			equal(t, "the VLAN of "+rule.String(), rule.VLAN, 100)
 		}
 
-		host := p.Frames(p.Host, control.HostLink)
+		host := p.Frames(p.Host, simctl.HostLink)
 		everyone := probes(broadcast, peerMAC, []int{60})
 		for _, tags := range [][]tag{nil, other} {
 			p.carry(p.wire, host, tagged(tags, probesIn(60)[0], flow{}.lone(0), everyone[0])...)
@@ -92,7 +92,7 @@ func TestFullFrameWithTwoTagsIsTooLong(t *testing.T) {
 	t.Parallel()
 	own, inner := customerTag(100), customerTag(20)
 	forEach(t, eachReceiver, func(t *testing.T, l layout) {
-		p := quietPort(t, control.Config{}, l.with("--queues", "1", "--vlan", "100")...)
+		p := quietPort(t, simctl.Config{}, l.with("--queues", "1", "--vlan", "100")...)
 		frames := probesOut(fullFrame, fullFrame-3, fullFrame-4)
 		p.Send(p.tap, tagged([]tag{inner}, frames...)...)
 		p.expect(p.wire, tagged([]tag{own, inner}, frames[2])...)

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -82,7 +82,7 @@ func TestEveryCommandFailsAtStart(t *testing.T) {
 				t.Errorf("exit code %d after %q failed, with the output:\n%s", code, s.failedCommand(), p.Output())
 			}
 
-			s.awaitObjects(control.Objects{})
+			s.awaitObjects(simctl.Objects{})
 			if files, _ := os.ReadDir(s.RunDir); len(files) != 0 || s.HasLink(s.Host, rig.TAP) {
 				t.Errorf("left behind: the files %v, or the TAP", files)
 			}
@@ -98,14 +98,14 @@ func TestEveryCommandFailsAtStart(t *testing.T) {
 // parentState has the parent's flags and its list of unicast addresses.
 func (s *scene) parentState() string {
 	s.t.Helper()
-	list := s.Run(s.Host, "bridge", "fdb", "show", "dev", control.HostLink)
+	list := s.Run(s.Host, "bridge", "fdb", "show", "dev", simctl.HostLink)
 	unicast := slices.DeleteFunc(strings.Split(list, "\n"), func(line string) bool { return !strings.HasPrefix(line, "02:") })
-	return fmt.Sprint(s.LinkAttribute(s.Host, control.HostLink, "flags"), unicast)
+	return fmt.Sprint(s.LinkAttribute(s.Host, simctl.HostLink, "flags"), unicast)
 }
 
 func TestEveryCommandFailsInARuleChange(t *testing.T) {
 	inEachMode(t, func(t *testing.T, m mode) {
-		s := underLoad(t, m, control.Config{})
+		s := underLoad(t, m, simctl.Config{})
 		rules, objects := ruleShapes(s.checkedRules()), s.Counters().Objects
 		flows := []string{"CREATE_FLOW", "DESTROY_FLOW"}
 		from, to := rig.TAPMAC, otherMAC
@@ -154,7 +154,7 @@ func TestEveryCommandFailsInARebuild(t *testing.T) {
 	inEachModeOfUp(t, func(t *testing.T, m mode) {
 		// A daemon waits longer and longer if its queues keep failing, so each
 		// serves only two rounds. The TAP and the streams stay.
-		s := underLoad(t, withSmallRings(m), control.Config{}, "--persist")
+		s := underLoad(t, withSmallRings(m), simctl.Config{}, "--persist")
 		rules, objects, features := ruleShapes(s.checkedRules()), s.Counters().Objects, s.status().Features
 		s.forEveryCommand([]string{"GET_CONTEXT", "QUERY_DEVICE", "CREATE_WQ", "CREATE_FLOW", "DESTROY_FLOW", "DEALLOC_PD"}, func(arm func(syscall.Errno)) (resumed time.Duration) {
 			if rebuilds(s) >= 2 {
@@ -162,7 +162,7 @@ func TestEveryCommandFailsInARebuild(t *testing.T) {
 			}
 			descriptors := s.daemon.Descriptors()
 			arm(syscall.ENOMEM)
-			resumed = s.resumption(func() { s.rebuild(control.ReceiveCQError) })
+			resumed = s.resumption(func() { s.rebuild(simctl.ReceiveCQError) })
 			s.awaitRules(rules)
 			s.awaitObjects(objects)
 			s.Eventually("the old descriptors to be closed", func() bool { return s.daemon.Descriptors() <= descriptors })
@@ -186,11 +186,11 @@ func (s *scene) restart() {
 
 // rebuild has a fault strike and waits for new queues. Until they have all their
 // rules, the old rules must stay.
-func (s *scene) rebuild(f control.Fault) {
+func (s *scene) rebuild(f simctl.Fault) {
 	s.t.Helper()
 	// In serve the rule for multicast is the port's, and may outlast the NIC's queues.
 	own := func() []uint32 {
-		return ruleIDs(slices.DeleteFunc(s.checkedRules(), func(r control.Rule) bool { return s.Served() && r.DstMAC == "01:00:00:00:00:00" }))
+		return ruleIDs(slices.DeleteFunc(s.checkedRules(), func(r simctl.Rule) bool { return s.Served() && r.DstMAC == "01:00:00:00:00:00" }))
 	}
 	old := own()
 	s.Must(s.Control.Inject(f))
@@ -207,9 +207,9 @@ func (s *scene) rebuild(f control.Fault) {
 // A ring that cannot be reset is replaced.
 func TestEveryCommandFailsInARingReset(t *testing.T) {
 	inEachMode(t, func(t *testing.T, m mode) {
-		s := underLoad(t, m, control.Config{})
+		s := underLoad(t, m, simctl.Config{})
 		rules, objects := ruleShapes(s.checkedRules()), s.Counters().Objects
-		for f, command := range map[control.Fault]string{control.SendError: "MODIFY_QP", control.ReceiveProtectionError: "MODIFY_WQ"} {
+		for f, command := range map[simctl.Fault]string{simctl.SendError: "MODIFY_QP", simctl.ReceiveProtectionError: "MODIFY_WQ"} {
 			s.forEveryCommand([]string{command}, func(arm func(syscall.Errno)) (resumed time.Duration) {
 				before := s.stats().Recoveries
 				arm(syscall.EBUSY)
@@ -234,7 +234,7 @@ func TestRefusedCopyingRuleEndsTheStart(t *testing.T) {
 	inEachModeOfUp(t, func(t *testing.T, m mode) {
 		s := newScene(t, m, rig.Options{})
 		host := s.PingHost()
-		s.Must(s.Control.Inject(control.RefuseDontTrap))
+		s.Must(s.Control.Inject(simctl.RefuseDontTrap))
 		result := s.CLI(s.upArguments()...)
 		if result.Code != 1 || !strings.Contains(result.Stderr, "rules that copy") || s.HasLink(s.Host, rig.TAP) {
 			t.Errorf("want a failure that names the copying rules, and no TAP: %+v", result)
@@ -246,17 +246,17 @@ func TestRefusedCopyingRuleEndsTheStart(t *testing.T) {
 
 func TestRefusedCopyingRuleNeverTraps(t *testing.T) {
 	inEachMode(t, func(t *testing.T, m mode) {
-		s := underLoad(t, m, control.Config{})
+		s := underLoad(t, m, simctl.Config{})
 		old := ruleIDs(s.checkedRules())
 		s.Promptly("the promiscuous rule", resumeLimit(), func() time.Duration {
-			before := s.Counters().Faults[control.RefuseDontTrap]
-			s.Must(s.Control.Inject(control.RefuseDontTrap))
+			before := s.Counters().Faults[simctl.RefuseDontTrap]
+			s.Must(s.Control.Inject(simctl.RefuseDontTrap))
 			s.setTAP("promisc on")
 			s.Eventually("the daemon to try again and again", func() bool {
 				if rules := s.checkedRules(); !slices.Equal(ruleIDs(rules), old) {
 					t.Fatalf("the rules have changed: %v", rules)
 				}
-				return s.Counters().Faults[control.RefuseDontTrap] >= before+4
+				return s.Counters().Faults[simctl.RefuseDontTrap] >= before+4
 			})
 			s.echo.await()
 			s.awaitStreams()
@@ -264,7 +264,7 @@ func TestRefusedCopyingRuleNeverTraps(t *testing.T) {
 				t.Errorf("the status hides the refusal: %+v", status)
 			}
 
-			s.Must(s.Control.Clear(control.RefuseDontTrap))
+			s.Must(s.Control.Clear(simctl.RefuseDontTrap))
 			took := s.Timed("a promiscuous rule", s.Promiscuous)
 			s.setTAP("promisc off")
 			s.Eventually("just the old rules", func() bool { return slices.Equal(ruleIDs(s.checkedRules()), old) })
@@ -282,7 +282,7 @@ func controlFaults(random *rand.Rand) []fault {
 		before := rebuilds(s)
 		s.Must(s.Control.FailCommand(1+random.IntN(rebuildCommands), syscall.ENOMEM))
 		ended := time.Now()
-		s.rebuild(control.SendCQError)
+		s.rebuild(simctl.SendCQError)
 		s.Must(s.Control.FailCommand(0, 0))
 		s.Eventually("the new queues to be shown", func() bool { return rebuilds(s) != before && s.status().Carrier })
 		s.dealt++

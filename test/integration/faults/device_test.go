@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -59,7 +59,7 @@ func killSimulator(s *scene) time.Time {
 // and, two times out of three, a new verbs name.
 func (s *scene) vanish(remove func() error, restore func(number int) error) time.Time {
 	s.t.Helper()
-	tapIndex, parentIndex := s.tapAttribute("ifindex"), s.LinkAttribute(s.Host, control.HostLink, "ifindex")
+	tapIndex, parentIndex := s.tapAttribute("ifindex"), s.LinkAttribute(s.Host, simctl.HostLink, "ifindex")
 	s.returns++
 	number := s.returns * 2 / 3 % 8
 	ended := s.outage(func() {
@@ -69,7 +69,7 @@ func (s *scene) vanish(remove func() error, restore func(number int) error) time
 		s.Must(restore(number))
 	})
 	s.dealt++
-	if s.LinkAttribute(s.Host, control.HostLink, "ifindex") == parentIndex {
+	if s.LinkAttribute(s.Host, simctl.HostLink, "ifindex") == parentIndex {
 		s.t.Fatal("the parent has kept its interface index")
 	}
 	s.Eventually("the daemon to find the device", func() bool {
@@ -96,18 +96,18 @@ func refuseReopening(s *scene) time.Time {
 	// Pauses that double from 10 ms leave room for five tries in that time, and
 	// each of a few link events prompts one more.
 	const tries, leastTime = 12, 300 * time.Millisecond
-	before, index := s.Counters().Faults[control.RefuseDontTrap], s.tapAttribute("ifindex")
-	s.Must(s.Control.Inject(control.RefuseDontTrap))
+	before, index := s.Counters().Faults[simctl.RefuseDontTrap], s.tapAttribute("ifindex")
+	s.Must(s.Control.Inject(simctl.RefuseDontTrap))
 	began := failDevice(s)
 	s.Eventually("the daemon to try again and again", func() bool {
 		s.checkedRules()
-		tried := s.Counters().Faults[control.RefuseDontTrap] - before
+		tried := s.Counters().Faults[simctl.RefuseDontTrap] - before
 		if took := time.Since(began); tried >= tries && took < leastTime {
 			s.t.Fatalf("the daemon tried %d times in %s", tried, took)
 		}
 		return tried >= tries || tried >= 2 && time.Since(began) > leastTime
 	})
 	s.awaitWaitingTAP(index)
-	s.Must(s.Control.Clear(control.RefuseDontTrap))
+	s.Must(s.Control.Clear(simctl.RefuseDontTrap))
 	return time.Now()
 }

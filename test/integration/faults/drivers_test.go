@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -21,7 +21,7 @@ func (s *scene) awaitProblem(words string) {
 
 func TestAPeersPauseLosesNothing(t *testing.T) {
 	t.Parallel()
-	s := underLoad(t, stridingMode, control.Config{})
+	s := underLoad(t, stridingMode, simctl.Config{})
 	pinger := s.KeepPinging(s.Far, rig.TAPIP)
 	s.Must(s.Control.Pause(time.Second))
 	s.echo.await()
@@ -35,11 +35,11 @@ func TestAPeersPauseLosesNothing(t *testing.T) {
 
 func TestADestroyThatNeverReturnsHoldsNothingUp(t *testing.T) {
 	t.Parallel()
-	s := underLoad(t, stridingMode, control.Config{WQFatalHangsDestroy: true})
-	s.rebuild(control.WQFatal)
+	s := underLoad(t, stridingMode, simctl.Config{WQFatalHangsDestroy: true})
+	s.rebuild(simctl.WQFatal)
 	s.echo.await()
 	s.awaitStreams()
-	s.Await("the destroy to hang", func(c control.Counters) bool { return c.Hanging == 1 })
+	s.Await("the destroy to hang", func(c simctl.Counters) bool { return c.Hanging == 1 })
 	s.awaitProblem("cannot be destroyed")
 	s.changeMAC(rig.TAPMAC, otherMAC)
 	s.echo.await()
@@ -52,7 +52,7 @@ func TestADestroyThatNeverReturnsHoldsNothingUp(t *testing.T) {
 
 func TestARenamedDeviceIsFoundAndCounted(t *testing.T) {
 	t.Parallel()
-	s := underLoad(t, stridingMode, control.Config{UdevName: "rocep1s0"})
+	s := underLoad(t, stridingMode, simctl.Config{UdevName: "rocep1s0"})
 	count := func() {
 		t.Helper()
 		before := outOfBuffer(s)
@@ -63,7 +63,7 @@ func TestARenamedDeviceIsFoundAndCounted(t *testing.T) {
 	s.Must(s.Control.RenameDevice("other0"))
 	count()
 	s.Eventually("the new name", func() bool { return s.status().Device == "other0" })
-	s.rebuild(control.SendCQError)
+	s.rebuild(simctl.SendCQError)
 
 	s.outage(func() {
 		s.Must(s.Control.KillFirmware())
@@ -80,7 +80,7 @@ func TestARenamedDeviceIsFoundAndCounted(t *testing.T) {
 func TestAnUnreadableCounterIsNotShownAsZero(t *testing.T) {
 	t.Parallel()
 	for _, noNetlink := range []bool{false, true} {
-		s := newScene(t, stridingMode, rig.Options{Card: control.Config{NoHWCounters: true, NoRDMANetlink: noNetlink}})
+		s := newScene(t, stridingMode, rig.Options{Card: simctl.Config{NoHWCounters: true, NoRDMANetlink: noNetlink}})
 		s.up()
 		if unknown := s.stats().OutOfBufferUnknown; unknown != noNetlink {
 			t.Errorf("without RDMA netlink: %t; unknown: %t", noNetlink, unknown)
@@ -90,7 +90,7 @@ func TestAnUnreadableCounterIsNotShownAsZero(t *testing.T) {
 
 func TestATimeStampInPlaceOfTheFCSIsAProblem(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, stridingMode, rig.Options{Card: control.Config{TimestampOverFCS: true}})
+	s := newScene(t, stridingMode, rig.Options{Card: simctl.Config{TimestampOverFCS: true}})
 	s.up("--keep-fcs")
 	s.awaitProblem("rx-fcs")
 }

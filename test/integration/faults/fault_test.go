@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -16,7 +16,7 @@ type fault struct {
 	name string
 	// fits is nil for a fault that is the same in all modes.
 	fits func(mode) bool
-	card control.Config
+	card simctl.Config
 	// strike returns once the fault is over, and says when that was.
 	strike func(*scene) (ended time.Time)
 

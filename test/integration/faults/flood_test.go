@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -24,8 +24,8 @@ type direction struct {
 }
 
 var (
-	inward  = direction{"inward", true, control.FarLink, rig.TAP, control.FarMAC, rig.TAPMAC}
-	outward = direction{"outward", false, rig.TAP, control.FarLink, rig.TAPMAC, control.FarMAC}
+	inward  = direction{"inward", true, simctl.FarLink, rig.TAP, simctl.FarMAC, rig.TAPMAC}
+	outward = direction{"outward", false, rig.TAP, simctl.FarLink, rig.TAPMAC, simctl.FarMAC}
 )
 
 func (d direction) opposite() direction {

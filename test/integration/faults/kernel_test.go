@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/integration/faults/fakekernel"
 	"github.com/rdmatap/rdmatap/test/rig"
@@ -215,7 +215,7 @@ func downWithFramesWaiting(s *scene) time.Time {
 		received := s.Counters().Receive.Frames
 		s.IP(s.Host, "link set "+rig.TAP+" down")
 		s.sendFromWire(60, 600, 1500)
-		s.Await("frames to wait in a ring", func(c control.Counters) bool { return c.Receive.Frames >= received+3 })
+		s.Await("frames to wait in a ring", func(c simctl.Counters) bool { return c.Receive.Frames >= received+3 })
 	})
 	s.dealt += 3
 	s.Eventually("the writes to fail", func() bool { return dropped(s) >= before+3 })

@@ -3,7 +3,7 @@ package faults
 import (
 	"fmt"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/mlx5"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
@@ -45,8 +45,8 @@ var linkChanges = []linkChange{
 		return func() { s.setParentMTU(1500) }
 	}},
 	{"new speed", func(s *scene) func() {
-		s.setSpeed(control.Speed{Lanes: 1, LaneMbps: 25000})
-		return func() { s.setSpeed(control.Speed{Lanes: 4, LaneMbps: 25000}) }
+		s.setSpeed(simctl.Speed{Lanes: 1, LaneMbps: 25000})
+		return func() { s.setSpeed(simctl.Speed{Lanes: 4, LaneMbps: 25000}) }
 	}},
 	{"down, renamed and up", func(s *scene) func() {
 		s.setTAP("down name away0")
@@ -112,16 +112,16 @@ func (s *scene) changeMAC(from, to string) {
 		return counts[from] == 0 && counts[to] == all
 	})
 	// A flush repeats until it finds no entry, and the traffic keeps making one.
-	s.IP(s.Far, "neighbour replace "+rig.TAPIP+" dev "+control.FarLink+" nud failed")
+	s.IP(s.Far, "neighbour replace "+rig.TAPIP+" dev "+simctl.FarLink+" nud failed")
 }
 
 func (s *scene) setParentMTU(mtu int) {
 	s.t.Helper()
-	s.IP(s.Host, fmt.Sprint("link set ", control.HostLink, " mtu ", mtu))
+	s.IP(s.Host, fmt.Sprint("link set ", simctl.HostLink, " mtu ", mtu))
 	s.Eventually("the daemon to follow the parent's MTU", func() bool { return s.status().MaxFrame == mlx5.LargestFrame(mtu) })
 }
 
-func (s *scene) setSpeed(speed control.Speed) {
+func (s *scene) setSpeed(speed simctl.Speed) {
 	s.t.Helper()
 	s.Must(s.Control.SetSpeed(speed))
 	s.Eventually("the TAP to show the speed", func() bool { return s.tapAttribute("speed") == fmt.Sprint(speed.Lanes*speed.LaneMbps) })

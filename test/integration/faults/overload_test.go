@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/integration/faults/fakekernel"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
@@ -16,7 +16,7 @@ import (
 // it never gets to the end of the flood.
 func TestFloodStarvesNothing(t *testing.T) {
 	inEachMode(t, func(t *testing.T, m mode) {
-		s := newScene(t, m, rig.Options{Card: control.Config{NoFlowControl: true}})
+		s := newScene(t, m, rig.Options{Card: simctl.Config{NoFlowControl: true}})
 		s.kernel = &fakekernel.Kernel{Slow: true}
 		s.up("--queues", "1")
 		s.load()
@@ -90,7 +90,7 @@ func TestFloodIsAccountedFor(t *testing.T) {
 		}{"inward": {inward, nil}, "outward": {outward, nil}, "outward without back-pressure": {outward, linux61()}} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				s, d := newScene(t, m, rig.Options{Quiet: true, Card: control.Config{NoFlowControl: true}}), c.direction
+				s, d := newScene(t, m, rig.Options{Quiet: true, Card: simctl.Config{NoFlowControl: true}}), c.direction
 				s.kernel = c.kernel
 				s.launch()
 				s.AwaitCarrier(s.Host, rig.TAP, true)

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -23,35 +23,35 @@ const (
 var queueFaults = []fault{
 	{name: "send error in mid batch", strike: failInMidBatch, counter: sendResets, message: resettingSend, cause: "protection"},
 	{name: "send queue stalls", strike: stallSends, counter: watchdogResets, atLeast: true, message: resettingSend, cause: "no send has completed"},
-	{name: "receive protection error", strike: once(control.ReceiveProtectionError), counter: receiveResets, message: resettingReceive, cause: "protection"},
+	{name: "receive protection error", strike: once(simctl.ReceiveProtectionError), counter: receiveResets, message: resettingReceive, cause: "protection"},
 
-	{name: "frames larger than the buffers", card: control.Config{PortMTU: jumboMTU}, strike: sendOversize, counter: receiveDrops("too_long"), message: droppingLong},
-	{name: "length error", fits: legacy, strike: once(control.OversizeFrame), counter: receiveDrops("too_long"), message: droppingLong},
+	{name: "frames larger than the buffers", card: simctl.Config{PortMTU: jumboMTU}, strike: sendOversize, counter: receiveDrops("too_long"), message: droppingLong},
+	{name: "length error", fits: legacy, strike: once(simctl.OversizeFrame), counter: receiveDrops("too_long"), message: droppingLong},
 	// Nobody says how many strides such an error takes.
-	{name: "length error", fits: striding, strike: once(control.OversizeFrame), counter: receiveResets, message: resettingReceive, cause: "length"},
+	{name: "length error", fits: striding, strike: once(simctl.OversizeFrame), counter: receiveResets, message: resettingReceive, cause: "length"},
 	{name: "empty receive ring", strike: emptyRings, counter: outOfBuffer, message: "for want of receive buffers"},
 
-	rebuiltAfter("send CQ error", control.SendCQError, nil, "CQ error"),
-	rebuiltAfter("receive CQ error", control.ReceiveCQError, nil, "CQ error"),
+	rebuiltAfter("send CQ error", simctl.SendCQError, nil, "CQ error"),
+	rebuiltAfter("receive CQ error", simctl.ReceiveCQError, nil, "CQ error"),
 	// The worker may meet the flushed requests before the event is read.
-	rebuiltAfter("send queue fatal", control.QPFatal, nil, ""),
-	rebuiltAfter("receive queue fatal", control.WQFatal, nil, ""),
+	rebuiltAfter("send queue fatal", simctl.QPFatal, nil, ""),
+	rebuiltAfter("receive queue fatal", simctl.WQFatal, nil, ""),
 
-	rebuiltAfter("nonsense length", control.NonsenseLength, nil, corrupt),
+	rebuiltAfter("nonsense length", simctl.NonsenseLength, nil, corrupt),
 	{name: "nonsense send index", strike: spoilSendIndex, counter: rebuilds, message: rebuilding, cause: corrupt, newQueues: true},
-	rebuiltAfter("nonsense receive index", control.NonsenseIndex, direct, corrupt),
+	rebuiltAfter("nonsense receive index", simctl.NonsenseIndex, direct, corrupt),
 	// Only dv mode has compressed runs.
-	rebuiltAfter("nonsense run size", control.NonsenseRunSize, direct, "a compressed run of"),
+	rebuiltAfter("nonsense run size", simctl.NonsenseRunSize, direct, "a compressed run of"),
 }
 
 const corrupt = "impossible completion"
 
-func rebuiltAfter(name string, f control.Fault, fits func(mode) bool, cause string) fault {
+func rebuiltAfter(name string, f simctl.Fault, fits func(mode) bool, cause string) fault {
 	return fault{name: name, fits: fits, strike: once(f), counter: rebuilds, message: rebuilding, cause: cause, newQueues: true}
 }
 
 // once is a fault that is over as soon as it has struck.
-func once(f control.Fault) func(*scene) time.Time {
+func once(f simctl.Fault) func(*scene) time.Time {
 	return func(s *scene) time.Time {
 		s.t.Helper()
 		before := s.Counters().Faults[f]
@@ -77,7 +77,7 @@ const stallLimit = 4 * time.Second
 // stallSends is over when the daemon may know that it is no pause.
 func stallSends(s *scene) time.Time {
 	s.t.Helper()
-	return once(control.SendStall)(s).Add(stallLimit)
+	return once(simctl.SendStall)(s).Add(stallLimit)
 }
 
 // failInMidBatch goes on until an error has had requests behind it.
@@ -86,7 +86,7 @@ func failInMidBatch(s *scene) (ended time.Time) {
 	before, lost := s.Counters().Send, s.stats().Tx().Drops["ring_reset"]
 	s.Eventually("a send error with flushes after it", func() bool {
 		resets := sendResets(s)
-		ended = once(control.SendError)(s)
+		ended = once(simctl.SendError)(s)
 		s.Eventually("the send ring to be reset", func() bool { return sendResets(s) != resets })
 		return s.Counters().Send.Flushed != before.Flushed
 	})
@@ -104,7 +104,7 @@ func spoilSendIndex(s *scene) (ended time.Time) {
 	s.t.Helper()
 	rules, dealt := ruleIDs(s.checkedRules()), s.dealt
 	s.Eventually("the nonsense to be noticed", func() bool {
-		ended = once(control.NonsenseSendIndex)(s)
+		ended = once(simctl.NonsenseSendIndex)(s)
 		s.echo.await()
 		return !slices.Equal(ruleIDs(s.checkedRules()), rules)
 	})
@@ -117,7 +117,7 @@ func spoilSendIndex(s *scene) (ended time.Time) {
 func sendOversize(s *scene) time.Time {
 	s.t.Helper()
 	sizes := []int{1600, 2049, 5000, jumboMTU}
-	s.IP(s.Far, "link set "+control.FarLink+" mtu 9000")
+	s.IP(s.Far, "link set "+simctl.FarLink+" mtu 9000")
 	s.sendFromWire(sizes...)
 	s.dealt += uint64(len(sizes))
 	return time.Now()
@@ -128,11 +128,11 @@ func outOfBuffer(s *scene) uint64 { return s.stats().OutOfBuffer }
 func emptyRings(s *scene) time.Time {
 	s.t.Helper()
 	before := s.Counters().Receive.OutOfBuffer
-	s.Must(s.Control.Inject(control.EmptyRing))
+	s.Must(s.Control.Inject(simctl.EmptyRing))
 	s.sendFromWire(60, 600, 1500)
-	s.Await("frames to find no buffer", func(c control.Counters) bool { return c.Receive.OutOfBuffer >= before+3 })
+	s.Await("frames to find no buffer", func(c simctl.Counters) bool { return c.Receive.OutOfBuffer >= before+3 })
 	s.host.AwaitAnswer()
-	s.Must(s.Control.Clear(control.EmptyRing))
+	s.Must(s.Control.Clear(simctl.EmptyRing))
 	ended := time.Now()
 	s.dealt += s.Counters().Receive.OutOfBuffer - before
 	return ended
@@ -143,11 +143,11 @@ func emptyRings(s *scene) time.Time {
 // rdma-core 65 names the wrong buffer, which must be noticed every time.
 func TestNonsenseReceiveIndexInVerbsMode(t *testing.T) {
 	t.Parallel()
-	s := underLoad(t, verbsMode, control.Config{})
-	s.Promptly("resuming", resumeLimit(), func() time.Duration { return s.resumption(func() { once(control.NonsenseIndex)(s) }) })
+	s := underLoad(t, verbsMode, simctl.Config{})
+	s.Promptly("resuming", resumeLimit(), func() time.Duration { return s.resumption(func() { once(simctl.NonsenseIndex)(s) }) })
 	if stats := s.stats(); stats.Recoveries.Rebuilds != 0 {
 		s.awaitLog(rebuilding, corrupt)
-		s.Eventually("one rebuild for each strike", func() bool { return rebuilds(s) == s.Counters().Faults[control.NonsenseIndex] })
+		s.Eventually("one rebuild for each strike", func() bool { return rebuilds(s) == s.Counters().Faults[simctl.NonsenseIndex] })
 	} else if len(stats.Rx().Drops) != 0 {
 		t.Errorf("%s took harm: %+v", rig.TAP, stats)
 	}

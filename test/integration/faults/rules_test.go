@@ -5,12 +5,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 // ruleShapes describes rules without what a rebuild changes.
-func ruleShapes(rules []control.Rule) (shapes []string) {
+func ruleShapes(rules []simctl.Rule) (shapes []string) {
 	for _, r := range rules {
 		shapes = append(shapes, fmt.Sprintf("%s/%s type=%#x ip=%d proto=%d priority=%d copies=%t drops=%t queues=%d hash=%#x",
 			r.DstMAC, r.DstMask, r.EtherType, r.IPVersion, r.IPProto, r.Priority, r.DontTrap, r.Drops, len(r.Queues), r.HashFields))
@@ -19,7 +19,7 @@ func ruleShapes(rules []control.Rule) (shapes []string) {
 	return shapes
 }
 
-func ruleIDs(rules []control.Rule) (ids []uint32) {
+func ruleIDs(rules []simctl.Rule) (ids []uint32) {
 	for _, r := range rules {
 		ids = append(ids, r.ID)
 	}
@@ -29,7 +29,7 @@ func ruleIDs(rules []control.Rule) (ids []uint32) {
 
 // checkedRules returns the card's rules. None may take a frame that is not for
 // one of the tests' own addresses.
-func (s *scene) checkedRules() []control.Rule {
+func (s *scene) checkedRules() []simctl.Rule {
 	s.t.Helper()
 	rules := s.Rules()
 	for _, r := range rules {
@@ -61,7 +61,7 @@ func (s *scene) awaitRules(want []string) {
 }
 
 // awaitObjects waits until the card holds just those objects.
-func (s *scene) awaitObjects(want control.Objects) {
+func (s *scene) awaitObjects(want simctl.Objects) {
 	s.t.Helper()
-	s.Await(fmt.Sprintf("the objects %+v", want), func(c control.Counters) bool { return c.Objects == want })
+	s.Await(fmt.Sprintf("the objects %+v", want), func(c simctl.Counters) bool { return c.Objects == want })
 }

@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	rundir "github.com/rdmatap/rdmatap/internal/control"
+	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/instance"
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/integration/faults/fakekernel"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
@@ -95,10 +95,10 @@ func newScene(t *testing.T, m mode, options rig.Options) *scene {
 	s := &scene{Rig: rig.New(t, options), t: t, mode: m}
 	// Or mlx0 answers for the TAP, and its frames never see a ring.
 	s.Sysctl(s.Host, "ipv4/conf/all/arp_ignore", "1")
-	s.hastenARP(s.Far, control.FarLink)
-	s.hastenARP(s.Host, control.HostLink)
+	s.hastenARP(s.Far, simctl.FarLink)
+	s.hastenARP(s.Host, simctl.HostLink)
 	if !options.Quiet {
-		s.hastenTCP(s.Far, control.FarLink, lab.FarIP)
+		s.hastenTCP(s.Far, simctl.FarLink, lab.FarIP)
 	}
 	t.Cleanup(s.describeIfFailed)
 	return s
@@ -118,7 +118,7 @@ func (s *scene) describeIfFailed() {
 }
 
 // underLoad returns a scene with its daemon and all its traffic running.
-func underLoad(t *testing.T, m mode, card control.Config, flags ...string) *scene {
+func underLoad(t *testing.T, m mode, card simctl.Config, flags ...string) *scene {
 	t.Helper()
 	s := newScene(t, m, rig.Options{Card: card})
 	s.up(flags...)
@@ -155,7 +155,7 @@ func (s *scene) hastenTAP() {
 }
 
 func (s *scene) upArguments(flags ...string) []string {
-	return slices.Concat([]string{"up", control.HostLink, "--name", rig.TAP}, s.flags(flags))
+	return slices.Concat([]string{"up", simctl.HostLink, "--name", rig.TAP}, s.flags(flags))
 }
 
 func (s *scene) flags(more []string) []string {
@@ -188,14 +188,14 @@ func (s *scene) launch(flags ...string) {
 // a command each time would cost more than the faults do.
 func (s *scene) status() instance.Status {
 	s.t.Helper()
-	status, err := instance.Show(s.t.Context(), rundir.Dir(s.RunDir), rig.TAP)
+	status, err := instance.Show(s.t.Context(), control.Dir(s.RunDir), rig.TAP)
 	s.Must(err)
 	return status
 }
 
 func (s *scene) stats() rig.Stats {
 	s.t.Helper()
-	stats, err := instance.Stats(s.t.Context(), rundir.Dir(s.RunDir), rig.TAP)
+	stats, err := instance.Stats(s.t.Context(), control.Dir(s.RunDir), rig.TAP)
 	s.Must(err)
 	return rig.Stats{Stats: stats}
 }
@@ -282,7 +282,7 @@ func (s *scene) outage(fault func()) (ended time.Time) {
 	s.host.Finish()
 	fault()
 	ended = time.Now()
-	s.hastenARP(s.Host, control.HostLink)
+	s.hastenARP(s.Host, simctl.HostLink)
 	s.awaitHostLink()
 	s.host = s.PingHost()
 	return ended
@@ -291,7 +291,7 @@ func (s *scene) outage(fault func()) (ended time.Time) {
 func (s *scene) awaitHostLink() {
 	s.t.Helper()
 	s.Eventually("the host's link", func() bool {
-		return s.operational(s.Host, control.HostLink) && s.operational(s.Far, control.FarLink)
+		return s.operational(s.Host, simctl.HostLink) && s.operational(s.Far, simctl.FarLink)
 	})
 }
 
@@ -322,7 +322,7 @@ func (s *scene) sendFromWire(sizes ...int) {
 	s.Must(err)
 	defer wire.Close()
 	for i, size := range sizes {
-		s.Send(wire, rig.Probe(s.tapAttribute("address"), control.FarMAC, i, size))
+		s.Send(wire, rig.Probe(s.tapAttribute("address"), simctl.FarMAC, i, size))
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 var (
@@ -38,7 +38,7 @@ type soak struct {
 	links  deck[linkChange]
 
 	rules    []string
-	objects  control.Objects
+	objects  simctl.Objects
 	baseline footprint
 
 	history         []string
@@ -59,9 +59,9 @@ func (d *deck[T]) draw(random *rand.Rand) T {
 }
 
 func newSoak(t *testing.T, m mode, random *rand.Rand) *soak {
-	k := &soak{scene: underLoad(t, m, control.Config{}), random: random, links: deck[linkChange]{all: linkChanges}}
+	k := &soak{scene: underLoad(t, m, simctl.Config{}), random: random, links: deck[linkChange]{all: linkChanges}}
 	for _, f := range slices.Concat(queueFaults, deviceFaults, tapFaults, controlFaults(random)) {
-		if f.occursIn(m) && f.card == (control.Config{}) {
+		if f.occursIn(m) && f.card == (simctl.Config{}) {
 			k.faults.all = append(k.faults.all, f)
 		}
 	}

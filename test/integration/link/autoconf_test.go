@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
@@ -17,7 +17,7 @@ import (
 func (s *scene) dnsmasq(args ...string) *rig.Process {
 	s.t.Helper()
 	p := s.Spawn(s.Far.Command("dnsmasq", append([]string{"--no-daemon", "--conf-file=/dev/null", "--log-facility=-", "--port=0",
-		"--no-resolv", "--no-hosts", "--leasefile-ro", "--no-ping", "--interface=" + control.FarLink}, args...)...))
+		"--no-resolv", "--no-hosts", "--leasefile-ro", "--no-ping", "--interface=" + simctl.FarLink}, args...)...))
 	p.AwaitOutput("started")
 	return p
 }
@@ -40,14 +40,14 @@ func TestDHCP(t *testing.T) {
 		n := s.upNamed(rig.TAP, "--mac", rig.TAPMAC)
 		n.awaitCarrier(true)
 		s.dnsmasq("--dhcp-range=192.0.2.0,static", "--dhcp-host="+rig.TAPMAC+",192.0.2.41", "--dhcp-host="+newMAC+",192.0.2.42",
-			"--dhcp-range=198.51.100.0,static", "--dhcp-host="+control.HostMAC+",198.51.100.43")
+			"--dhcp-range=198.51.100.0,static", "--dhcp-host="+simctl.HostMAC+",198.51.100.43")
 
 		n.crossing(2, func() { s.lease(s.Host, rig.TAP, script) })
 		s.awaitAddress(s.Host, "dev tap0", "192.0.2.41/24")
 		n.pingFar()
 
 		// -B has the answers broadcast.
-		s.lease(s.Host, control.HostLink, script, "-B")
+		s.lease(s.Host, simctl.HostLink, script, "-B")
 		s.awaitAddress(s.Host, "dev mlx0", "198.51.100.43/24")
 
 		// A container's runtime does this with no pause for the daemon.
@@ -71,8 +71,8 @@ func TestIPv6Autoconfiguration(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
 		const tapAddress, hostAddress = "2001:db8::ff:fe00:100/64", "2001:db8::ff:fe00:1/64"
 		s := newScene(t, usual)
-		s.awaitLinkLocal(s.Far, control.FarLink)
-		s.dnsmasq("--enable-ra", "--dhcp-range=2001:db8::,ra-only", "--ra-param="+control.FarLink+",4")
+		s.awaitLinkLocal(s.Far, simctl.FarLink)
+		s.dnsmasq("--enable-ra", "--dhcp-range=2001:db8::,ra-only", "--ra-param="+simctl.FarLink+",4")
 		n := s.upNamed(rig.TAP, "--mac", rig.TAPMAC)
 		s.awaitAddress(s.Host, "dev tap0 -tentative", tapAddress)
 		s.awaitAddress(s.Host, "dev mlx0", hostAddress)
@@ -110,7 +110,7 @@ func TestDuplicateAddressDetection(t *testing.T) {
 			detect(n.at, rig.TAP, taken, "30")
 			s.awaitAddress(n.at, "dev tap0 dadfailed", taken+"/")
 		}
-		detect(s.Far, control.FarLink, freeIPv6, "30")
+		detect(s.Far, simctl.FarLink, freeIPv6, "30")
 		s.awaitAddress(s.Far, "dev wire0 dadfailed", freeIPv6+"/")
 	})
 }
@@ -172,7 +172,7 @@ func TestMulticastAndBroadcastSockets(t *testing.T) {
 		// So that every datagram has a source that the host has a route to.
 		s.IP(n.at, "address delete "+rig.TAPIP+"/24 dev tap0")
 		s.IP(s.Far, "address delete "+lab.FarIP+"/24 dev wire0")
-		ends := map[string]*lab.Namespace{rig.TAP: n.at, control.HostLink: s.Host, control.FarLink: s.Far}
+		ends := map[string]*lab.Namespace{rig.TAP: n.at, simctl.HostLink: s.Host, simctl.FarLink: s.Far}
 		for network, destinations := range map[string][]string{"udp4": {"233.252.0.1", "198.51.100.255"}, "udp6": {"ff05::db8:0:1"}} {
 			var members []member
 			for link, at := range ends {

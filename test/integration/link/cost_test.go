@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -137,7 +137,7 @@ func TestAddressesElsewhereDoNotShakeTheParentsMAC(t *testing.T) {
 		}
 
 		s.IP(s.Host, "address add "+lab.HostIP+"/24 dev mlx0")
-		n.awaitProblem(control.HostMAC, "not steered", lab.HostIP)
+		n.awaitProblem(simctl.HostMAC, "not steered", lab.HostIP)
 	})
 }
 
@@ -190,7 +190,7 @@ func TestAContainersLongListCostsNoRules(t *testing.T) {
 		n.awaitProblem("extra MACs", "--trust off")
 		n.followsChanges()
 		n.expect(rig.TAPMAC, toTAP)
-		if made := s.rulesMade() - rules; made != 0 || strings.Contains(s.Run(s.Host, "bridge", "fdb", "show", "dev", control.HostLink), "02:00:00:07:") {
+		if made := s.rulesMade() - rules; made != 0 || strings.Contains(s.Run(s.Host, "bridge", "fdb", "show", "dev", simctl.HostLink), "02:00:00:07:") {
 			t.Errorf("%d rules were made, or the parent lists the container's MACs", made)
 		}
 	})

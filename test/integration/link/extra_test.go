@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/rdmatap/rdmatap/bridge"
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -113,7 +113,7 @@ func (n *nic) fillUnicastList() {
 	}
 	n.s.Run(n.at, "bridge", "-batch", n.s.file("fdb", batch.String(), 0o600))
 	n.catchUp()
-	tap, host := n.s.Frames(n.at, n.link), n.s.Frames(n.s.Host, control.HostLink)
+	tap, host := n.s.Frames(n.at, n.link), n.s.Frames(n.s.Host, simctl.HostLink)
 	for i := range bridge.MaxExtraMACs {
 		if copies := n.s.fateOf(numberedMAC(i), toTAP, tap, host); copies != toTAP {
 			n.s.t.Errorf("a frame for %s came %v times to the TAP and the host", numberedMAC(i), copies)
@@ -144,7 +144,7 @@ func TestPastTheLimitOfExtraMACs(t *testing.T) {
 			n.fillUnicastList()
 			n.fdb("add", oneMore)
 			n.awaitProblem(fmt.Sprint(bridge.MaxExtraMACs, " extra MACs"), "--trust on")
-			n.expect(control.HostMAC, toHost)
+			n.expect(simctl.HostMAC, toHost)
 			n.expect(oneMore, toHost)
 		})
 		t.Run("those that work keep working", func(t *testing.T) {

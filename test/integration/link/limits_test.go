@@ -7,15 +7,15 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 func TestLargerMTUUnderAMemlockLimit(t *testing.T) {
 	t.Parallel()
 	// Legacy queues of 256 pin under 2 MiB at MTU 1500, 3 at 3000 and 6 at 9000.
-	r := rig.New(t, rig.Options{Card: control.Config{MemlockLimit: 4 << 20}})
+	r := rig.New(t, rig.Options{Card: simctl.Config{MemlockLimit: 4 << 20}})
 	d := r.Up("--no-striding", "--rx-queue-size", "256", "--tx-queue-size", "256")
 	setMTU := func(mtu string) {
 		r.IP(r.Far, "link set wire0 mtu "+mtu)
@@ -50,7 +50,7 @@ func TestPromiscuityEndsAtAMoveEvenIfNoRuleCanBeMade(t *testing.T) {
 		r.Must(r.Control.FailNamedCommand("CREATE_FLOW", 1, syscall.ENOMEM))
 		before := r.Counters().CommandsByName["DESTROY_FLOW"]
 		r.IP(r.Host, "link set tap0 netns "+strconv.Itoa(r.Container().PID()))
-		var c control.Counters
+		var c simctl.Counters
 		for c.FailedCommand == "" && d.Running() { // no pause: the next try is 10 ms away
 			c = r.Counters()
 		}

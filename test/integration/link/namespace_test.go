@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -130,11 +130,11 @@ func TestContainerCannotCaptureTheHostsFrames(t *testing.T) {
 		n := s.upInContainer()
 		capture := s.Capture(n.at, rig.TAP)
 		n.awaitProblem("promiscuous", "--trust on")
-		n.expect(control.HostMAC, toHost)
+		n.expect(simctl.HostMAC, toHost)
 		n.expect(stranger, toHost)
 		n.expect(rig.TAPMAC, toTAP)
 		capture.AwaitOutput("> " + rig.TAPMAC)
-		if strings.Contains(capture.Output(), "> "+control.HostMAC) {
+		if strings.Contains(capture.Output(), "> "+simctl.HostMAC) {
 			t.Errorf("the container saw the host's frame:\n%s", capture.Output())
 		}
 		n.catchUp()
@@ -143,9 +143,9 @@ func TestContainerCannotCaptureTheHostsFrames(t *testing.T) {
 		n.loggedOnce("--trust on")
 
 		// Nor by asking for the host's address.
-		n.fdb("add", control.HostMAC)
-		n.awaitProblem(control.HostMAC, "not steered")
-		n.expect(control.HostMAC, toHost)
+		n.fdb("add", simctl.HostMAC)
+		n.awaitProblem(simctl.HostMAC, "not steered")
+		n.expect(simctl.HostMAC, toHost)
 	})
 }
 
@@ -155,8 +155,8 @@ func TestContainerCapturesWithTrustOn(t *testing.T) {
 		n := s.upInContainer("--trust", "on")
 		capture := s.Capture(n.at, rig.TAP)
 		s.awaitPromiscuous(true)
-		n.expect(control.HostMAC, toBoth)
-		capture.AwaitOutput("> " + control.HostMAC)
+		n.expect(simctl.HostMAC, toBoth)
+		capture.AwaitOutput("> " + simctl.HostMAC)
 		if problems := n.Status().Problems; len(problems) != 0 {
 			t.Errorf("problems: %q", problems)
 		}
@@ -175,11 +175,11 @@ func TestPromiscuityStaysAtHome(t *testing.T) {
 		// The flag moves with the link.
 		n.moveTo(s.container())
 		n.awaitProblem("promiscuous", "--trust on")
-		n.expect(control.HostMAC, toHost)
+		n.expect(simctl.HostMAC, toHost)
 
 		n.moveTo(s.Host)
 		n.awaitNoProblem()
-		n.expect(control.HostMAC, toBoth)
+		n.expect(simctl.HostMAC, toBoth)
 	})
 }
 

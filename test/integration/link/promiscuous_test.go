@@ -3,8 +3,8 @@ package link_test
 import (
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -69,11 +69,11 @@ func TestCaptureShowsEveryFrameOnceAndTheHostKeepsItsOwn(t *testing.T) {
 		n := s.up()
 		capture := s.Capture(s.Host, rig.TAP)
 		s.awaitPromiscuous(true)
-		n.expect(control.HostMAC, toBoth)
+		n.expect(simctl.HostMAC, toBoth)
 		n.expect(stranger, toBoth)
 		n.expect(rig.TAPMAC, toTAP)
 		capture.AwaitOutput("> " + rig.TAPMAC)
-		for _, to := range []string{control.HostMAC, stranger} {
+		for _, to := range []string{simctl.HostMAC, stranger} {
 			if lines := linesWith(capture.Output(), "> "+to); len(lines) != 1 {
 				t.Errorf("tcpdump shows the frame for %s as %q", to, lines)
 			}
@@ -132,8 +132,8 @@ func TestParentsOwnBridgeIsALoop(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
 		t.Parallel()
 		for name, links := range map[string]struct{ first, second string }{
-			"TAP joins last":    {control.HostLink, rig.TAP},
-			"parent joins last": {rig.TAP, control.HostLink},
+			"TAP joins last":    {simctl.HostLink, rig.TAP},
+			"parent joins last": {rig.TAP, simctl.HostLink},
 		} {
 			t.Run(name, func(t *testing.T) {
 				s := newScene(t, quiet)
@@ -230,16 +230,16 @@ func TestHostReachesABridgedGuestWhoseMACIsListed(t *testing.T) {
 func TestWhatTheTAPSendsDoesNotComeBack(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
 		t.Parallel()
-		for _, profile := range []control.Profile{control.Current, control.Old} {
+		for _, profile := range []simctl.Profile{simctl.Current, simctl.Old} {
 			t.Run(string(profile), func(t *testing.T) {
-				s := newScene(t, rig.Options{Quiet: true, Card: control.Config{Profile: profile}})
+				s := newScene(t, rig.Options{Quiet: true, Card: simctl.Config{Profile: profile}})
 				n := s.up("--no-striding")
 				n.set("promisc on")
 				s.awaitPromiscuous(true)
-				tap, host := s.Frames(s.Host, rig.TAP), s.Frames(s.Host, control.HostLink)
+				tap, host := s.Frames(s.Host, rig.TAP), s.Frames(s.Host, simctl.HostLink)
 				noEcho := func() {
 					t.Helper()
-					for _, to := range []string{broadcast, control.HostMAC} {
+					for _, to := range []string{broadcast, simctl.HostMAC} {
 						frame, marker := rig.Probe(to, stranger, 0, 60), s.probe(broadcast)
 						s.Send(tap, frame)
 						s.ReceiveUntil(host, frame)

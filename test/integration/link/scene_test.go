@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -240,7 +240,7 @@ func (n *nic) catchUp() {
 // expect fails the test unless a frame from the wire to that address has that fate.
 func (n *nic) expect(to string, want fate) {
 	n.s.t.Helper()
-	tap, host := n.s.Frames(n.at, n.link), n.s.Frames(n.s.Host, control.HostLink)
+	tap, host := n.s.Frames(n.at, n.link), n.s.Frames(n.s.Host, simctl.HostLink)
 	// Closing takes the kernel a while, and an open socket keeps its namespace alive.
 	defer func() { go tap.Close(); go host.Close() }()
 	if got := n.s.fateOf(to, want, tap, host); got != want {

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -116,7 +116,7 @@ func TestRebuildKeepsTheRules(t *testing.T) {
 		n.expect(extraMAC, toTAP)
 		n.expect(stranger, toBoth)
 		// The old queues are destroyed beside the new ones' work.
-		s.Await("the card to hold what it did before", func(c control.Counters) bool { return c.Objects == before })
+		s.Await("the card to hold what it did before", func(c simctl.Counters) bool { return c.Objects == before })
 	})
 }
 
@@ -125,7 +125,7 @@ func TestDownAndUp(t *testing.T) {
 		s := newScene(t, usual)
 		n := s.up()
 		pinger := s.PingHost()
-		host := s.Frames(s.Host, control.HostLink)
+		host := s.Frames(s.Host, simctl.HostLink)
 
 		n.set("down")
 		s.Eventually("only a rule that drops", func() bool {
@@ -201,12 +201,12 @@ func TestCarrierAndSpeedFollowThePort(t *testing.T) {
 		n.awaitEthtool("Speed: 100000Mb/s", "Link detected: yes")
 		s.Must(s.Control.SetCable(false))
 		n.awaitEthtool("Speed: Unknown", "Link detected: no")
-		s.Must(s.Control.SetSpeed(control.Speed{Lanes: 1, LaneMbps: 25000}))
+		s.Must(s.Control.SetSpeed(simctl.Speed{Lanes: 1, LaneMbps: 25000}))
 		s.Must(s.Control.SetCable(true))
 		n.awaitEthtool("Speed: 25000Mb/s", "Link detected: yes")
 		n.pingFar()
 
-		s.Must(s.Control.SetSpeed(control.Speed{Lanes: 4, LaneMbps: 200000}))
+		s.Must(s.Control.SetSpeed(simctl.Speed{Lanes: 4, LaneMbps: 200000}))
 		n.awaitEthtool("Speed: 800000Mb/s")
 	})
 }
@@ -220,7 +220,7 @@ func TestParentDownAtTheStart(t *testing.T) {
 		if status := n.Status(); !status.Up || status.Carrier {
 			t.Errorf("want the TAP up without carrier, got %+v", status)
 		}
-		if state := s.LinkAttribute(s.Host, control.HostLink, "operstate"); state != "down" {
+		if state := s.LinkAttribute(s.Host, simctl.HostLink, "operstate"); state != "down" {
 			t.Errorf("the parent is now %s", state)
 		}
 		// Setting the TAP down and up must not bring a carrier.

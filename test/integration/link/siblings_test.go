@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -26,10 +26,10 @@ func TestThirtyTwoInstances(t *testing.T) {
 		guests = append(guests, guest)
 	}
 	for i, guest := range guests {
-		daemons = append(daemons, s.Spawn(s.Command("up", control.HostLink, "--netns", pid(guest), "--addr", address(i)+"/24")))
+		daemons = append(daemons, s.Spawn(s.Command("up", simctl.HostLink, "--netns", pid(guest), "--addr", address(i)+"/24")))
 	}
-	sockets := []*lab.FrameSocket{s.Frames(s.Host, control.HostLink)}
-	macs := []string{control.HostMAC}
+	sockets := []*lab.FrameSocket{s.Frames(s.Host, simctl.HostLink)}
+	macs := []string{simctl.HostMAC}
 	for i, guest := range guests {
 		daemons[i].AwaitOutput("carrier on")
 		link := strings.Fields(s.IP(guest, "-brief link show type tun"))[0]
@@ -83,16 +83,16 @@ func TestMACInUseIsAnErrorAtTheStart(t *testing.T) {
 		s.ip(s.Host, "link add mv0 link mlx0 address "+aboveParent+" type macvlan",
 			"link add mv1 link mlx0 address "+inContainer+" netns "+pid(guest)+" type macvlan")
 		s.IP(guest, "link set mv1 up")
-		s.Run(s.Host, "bridge", "fdb", "add", listed, "dev", control.HostLink, "self", "permanent")
+		s.Run(s.Host, "bridge", "fdb", "add", listed, "dev", simctl.HostLink, "self", "permanent")
 		rules := s.rulesMade()
 
 		for mac, cause := range map[string]string{
-			control.HostMAC: "--mac parent",
-			aboveParent:     "mv0",
-			listed:          "unicast list",
-			inContainer:     "unicast list",
-			rig.TAPMAC:      `"tap0"`,
-			extraMAC:        "another rdmatap",
+			simctl.HostMAC: "--mac parent",
+			aboveParent:    "mv0",
+			listed:         "unicast list",
+			inContainer:    "unicast list",
+			rig.TAPMAC:     `"tap0"`,
+			extraMAC:       "another rdmatap",
 		} {
 			s.refused("--name tap1 --mac "+mac, mac, cause)
 		}
@@ -144,9 +144,9 @@ func TestHostsMACIsNeverTakenLater(t *testing.T) {
 		s := newScene(t, usual)
 		n := s.upInContainer()
 		pinger := s.PingHost()
-		n.set("address " + control.HostMAC)
-		n.awaitProblem(control.HostMAC, "not steered", "the parent")
-		n.expect(control.HostMAC, toHost)
+		n.set("address " + simctl.HostMAC)
+		n.awaitProblem(simctl.HostMAC, "not steered", "the parent")
+		n.expect(simctl.HostMAC, toHost)
 
 		// Nor dropped, as the TAP's frames are while it is down.
 		n.set("down")
@@ -164,7 +164,7 @@ func TestHostTakesTheTAPsMAC(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
 		t.Parallel()
 		for name, c := range map[string]struct{ take, release, user string }{
-			"for the parent": {"link set mlx0 address " + rig.TAPMAC, "link set mlx0 address " + control.HostMAC, "the parent"},
+			"for the parent": {"link set mlx0 address " + rig.TAPMAC, "link set mlx0 address " + simctl.HostMAC, "the parent"},
 			"for a macvlan":  {"link add mv0 link mlx0 address " + rig.TAPMAC + " up type macvlan", "link delete mv0", "mv0"},
 		} {
 			t.Run(name, func(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
@@ -70,7 +70,7 @@ func TestConvergesAfterLosingEvents(t *testing.T) {
 			func() bool { return !s.Steered(extraMAC) })
 
 		n.fdb("del", extraMAC)
-		s.Await("the card to hold what it did before", func(c control.Counters) bool { return c.Objects == objects })
+		s.Await("the card to hold what it did before", func(c simctl.Counters) bool { return c.Objects == objects })
 		s.Eventually("no more goroutines than before", func() bool { return n.Status().Goroutines <= goroutines })
 		// Before Linux 6.10 the daemon keeps a weak reference to a container's namespace.
 		s.Eventually("at most one descriptor more than before", func() bool { return n.Descriptors() <= descriptors+1 })
@@ -93,7 +93,7 @@ func (l *ledger) burst() error {
 	const rounds = 4
 	var frames [][]byte
 	for i := range rounds {
-		for _, to := range []string{rig.TAPMAC, control.HostMAC, broadcast} {
+		for _, to := range []string{rig.TAPMAC, simctl.HostMAC, broadcast} {
 			frames = append(frames, rig.FarProbe(to, int(l.bursts.Load())*rounds+i))
 		}
 	}
@@ -107,7 +107,7 @@ func (l *ledger) burst() error {
 		return func(frame []byte) bool { return bytes.HasPrefix(frame, address) }
 	}
 	// The TAP may or may not get the host's frames.
-	if err := receiveExactly(l.tap, l.served, slices.DeleteFunc(slices.Clone(frames), isFor(control.HostMAC)), isFor(control.HostMAC)); err != nil {
+	if err := receiveExactly(l.tap, l.served, slices.DeleteFunc(slices.Clone(frames), isFor(simctl.HostMAC)), isFor(simctl.HostMAC)); err != nil {
 		return fmt.Errorf("the TAP: %w", err)
 	}
 	if err := receiveExactly(l.host, false, slices.DeleteFunc(frames, isFor(rig.TAPMAC)), func([]byte) bool { return false }); err != nil {
@@ -142,7 +142,7 @@ func TestNothingIsLostWhilePromiscuityIsToggled(t *testing.T) {
 		const toggles = 1000
 		s := newScene(t, quiet)
 		n := s.up()
-		l := &ledger{served: s.Served(), wire: s.wire, tap: s.Frames(s.Host, rig.TAP), host: s.Frames(s.Host, control.HostLink)}
+		l := &ledger{served: s.Served(), wire: s.wire, tap: s.Frames(s.Host, rig.TAP), host: s.Frames(s.Host, simctl.HostLink)}
 		var sending sync.WaitGroup
 		var done atomic.Bool
 		finish := func() { done.Store(true); sending.Wait() }

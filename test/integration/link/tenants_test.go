@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/rdmatap/rdmatap/bridge"
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -109,7 +109,7 @@ func (s *scene) bridgedGuest() (guest *lab.Namespace, speak func()) {
 	return guest, func() {
 		s.t.Helper()
 		s.Eventually("the bridge to learn the guest", func() bool {
-			s.Send(socket, rig.Probe(control.FarMAC, extraMAC, 0, 60))
+			s.Send(socket, rig.Probe(simctl.FarMAC, extraMAC, 0, 60))
 			return strings.Contains(s.Run(s.Host, "bridge", "fdb", "show", "brport", "vnet0"), extraMAC)
 		})
 	}
@@ -167,7 +167,7 @@ func TestWhatTheBridgeLearnsFromTheTAPIsNoConflict(t *testing.T) {
 		socket := s.Frames(n.at, n.link)
 		s.Eventually("the bridge to learn the TAP", func() bool {
 			s.Send(socket, rig.Probe(broadcast, rig.TAPMAC, 0, 60))
-			return strings.Contains(s.Run(s.Host, "bridge", "fdb", "show", "brport", control.HostLink), rig.TAPMAC+" master")
+			return strings.Contains(s.Run(s.Host, "bridge", "fdb", "show", "brport", simctl.HostLink), rig.TAPMAC+" master")
 		})
 		n.catchUp()
 		n.awaitNoProblem()

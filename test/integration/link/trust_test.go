@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -21,7 +21,7 @@ func TestTrustOffPinsTheMAC(t *testing.T) {
 		try(newMAC)
 		n.loggedOnce("pinned", "--trust off")
 		try(newMAC)
-		try(control.HostMAC)
+		try(simctl.HostMAC)
 		n.catchUp()
 		if made := s.rulesMade() - rules; made != 0 {
 			t.Errorf("%d rules were made meanwhile", made)
@@ -56,7 +56,7 @@ func TestTrustOffIgnoresPromiscuityAndExtraMACs(t *testing.T) {
 				n.set("promisc on")
 				n.awaitProblem("promiscuous", "--trust off")
 				n.expect(extraMAC, toHost)
-				n.expect(control.HostMAC, toHost)
+				n.expect(simctl.HostMAC, toHost)
 				n.expect(rig.TAPMAC, toTAP)
 				s.ip(n.at, "link delete mv0", "link set tap0 promisc off")
 				n.awaitNoProblem()
@@ -77,8 +77,8 @@ func tagged(frame []byte, kind, vlan uint16) []byte {
 func TestTrustDecidesWhatMayBeSent(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
 		t.Parallel()
-		own := rig.Probe(control.FarMAC, rig.TAPMAC, 0, 64)
-		spoofed := [][]byte{rig.Probe(control.FarMAC, stranger, 1, 64), rig.Probe(broadcast, control.HostMAC, 2, 64)}
+		own := rig.Probe(simctl.FarMAC, rig.TAPMAC, 0, 64)
+		spoofed := [][]byte{rig.Probe(simctl.FarMAC, stranger, 1, 64), rig.Probe(broadcast, simctl.HostMAC, 2, 64)}
 		withTags := [][]byte{tagged(own, customerTag, 7), tagged(own, customerTag, 0), tagged(own, serviceTag, 9)}
 		for name, c := range map[string]struct {
 			flags           []string

@@ -4,27 +4,27 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
-func onVF(settings control.VFSettings) rig.Options {
-	return rig.Options{Card: control.Config{Profile: control.VF, VF: settings}}
+func onVF(settings simctl.VFSettings) rig.Options {
+	return rig.Options{Card: simctl.Config{Profile: simctl.VF, VF: settings}}
 }
 
 // parentFilter is all that the parent asks its card to let in.
 func (s *scene) parentFilter() string {
 	s.t.Helper()
-	unicast := linesWith(s.Run(s.Host, "bridge", "fdb", "show", "dev", control.HostLink), "02:00:00:00:")
+	unicast := linesWith(s.Run(s.Host, "bridge", "fdb", "show", "dev", simctl.HostLink), "02:00:00:00:")
 	// Unlike netlink's flags, these include what packet sockets have asked for.
-	return strings.Join(unicast, "") + s.LinkAttribute(s.Host, control.HostLink, "flags")
+	return strings.Join(unicast, "") + s.LinkAttribute(s.Host, simctl.HostLink, "flags")
 }
 
 func TestTrustedVF(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
 		const group = "01:00:5e:7c:00:01"
-		s := newScene(t, onVF(control.VFSettings{Trust: true}))
+		s := newScene(t, onVF(simctl.VFSettings{Trust: true}))
 		before := s.parentFilter()
 		n := s.up()
 		n.expect(rig.TAPMAC, toTAP)
@@ -56,7 +56,7 @@ func TestTrustedVF(t *testing.T) {
 
 func TestUntrustedVF(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, onVF(control.VFSettings{}))
+		s := newScene(t, onVF(simctl.VFSettings{}))
 		n := s.up()
 		n.pingFar()
 		n.set("promisc on")
@@ -67,7 +67,7 @@ func TestUntrustedVF(t *testing.T) {
 }
 
 // cloudVF passes nothing but its assigned MAC, either way.
-var cloudVF = control.VFSettings{OwnMACOnly: true, SpoofCheck: true}
+var cloudVF = simctl.VFSettings{OwnMACOnly: true, SpoofCheck: true}
 
 func TestCloudVFNeedsTheParentsMAC(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
@@ -78,19 +78,19 @@ func TestCloudVFNeedsTheParentsMAC(t *testing.T) {
 
 		s.IP(s.Host, "address flush dev mlx0 scope global")
 		n = s.upInContainer("--mac", "parent")
-		if mac := n.attribute("address"); mac != control.HostMAC {
+		if mac := n.attribute("address"); mac != simctl.HostMAC {
 			t.Errorf("the TAP's MAC is %s", mac)
 		}
-		n.expect(control.HostMAC, toTAP)
+		n.expect(simctl.HostMAC, toTAP)
 		n.crossing(500, func() {
 			s.Transfer(s.Far, n.at, rig.TAPIP, 1<<20)
 			s.Transfer(n.at, s.Far, lab.FarIP, 1<<20)
 		})
-		s.refused("--name tap1 --mac parent", control.HostMAC, "in use")
+		s.refused("--name tap1 --mac parent", simctl.HostMAC, "in use")
 
 		// The host gets its MAC back for as long as it has a use for it.
 		s.IP(s.Host, "address add "+lab.HostIP+"/24 dev mlx0")
-		n.awaitProblem(control.HostMAC, "not steered", lab.HostIP)
+		n.awaitProblem(simctl.HostMAC, "not steered", lab.HostIP)
 		s.Ping(s.Far, lab.HostIP)
 		s.IP(s.Host, "address flush dev mlx0 scope global")
 		n.awaitNoProblem()

@@ -11,7 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
@@ -57,7 +57,7 @@ func (s *subject) arrivals() func(flow) (total, most int) {
 			frames = append(frames, f.frame(i, make([]byte, 1000)))
 		}
 		// A longer packet of the same flow makes GRO let go of those before it.
-		last := s.marker(rig.TAPMAC, control.FarMAC)
+		last := s.marker(rig.TAPMAC, simctl.FarMAC)
 		longer := f.frame(0, append(last, make([]byte, 1000)...))
 		s.burst(far, append(frames, longer))
 		for _, frame := range s.ReceiveUntil(near, longer) {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/gopacket/gopacket/layers"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
@@ -20,7 +20,7 @@ const oldMAC = "02:00:00:00:09:09"
 // newAddressed is a subject whose far end has addresses, and whose links have IPv6.
 func newAddressed(t *testing.T) *subject {
 	t.Parallel()
-	s := &subject{Rig: rig.New(t, rig.Options{}), t: t, farLink: control.FarLink}
+	s := &subject{Rig: rig.New(t, rig.Options{}), t: t, farLink: simctl.FarLink}
 	s.SilenceParentARP()
 	return s
 }
@@ -172,7 +172,7 @@ func TestHostKeepsItsOnLinkRoute(t *testing.T) {
 		t.Fatal(err)
 	}
 	onLinkForAnHour := append([]byte{64, 0xc0, 0, 0, 14, 16, 0, 0, 14, 16, 0, 0, 0, 0}, net.ParseIP(prefix)...)
-	advertisement := encode(&layers.Ethernet{SrcMAC: rig.MAC(control.FarMAC), DstMAC: rig.MAC("33:33:00:00:00:01"), EthernetType: layers.EthernetTypeIPv6},
+	advertisement := encode(&layers.Ethernet{SrcMAC: rig.MAC(simctl.FarMAC), DstMAC: rig.MAC("33:33:00:00:00:01"), EthernetType: layers.EthernetTypeIPv6},
 		ip, icmp, &layers.ICMPv6RouterAdvertisement{Options: layers.ICMPv6Options{{Type: layers.ICMPv6OptPrefixInfo, Data: onLinkForAnHour}}})
 
 	onBoth(t, func(s *subject) {

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -18,7 +18,7 @@ func TestUsersQdiscs(t *testing.T) {
 	onBoth(t, func(s *subject) {
 		s.expect(s.sh(s.Host, "tc qdisc add dev tap0 root handle 1: htb; tc qdisc show dev tap0"), "htb 1: root")
 		s.expect(s.sh(s.Host, "tc qdisc del dev tap0 root; tc qdisc add dev tap0 root pfifo; tc qdisc show dev tap0"), "limit 1000p")
-		far, last := s.Frames(s.Far, s.farLink), s.marker(control.FarMAC, rig.TAPMAC)
+		far, last := s.Frames(s.Far, s.farLink), s.marker(simctl.FarMAC, rig.TAPMAC)
 		s.Send(s.Frames(s.Host, rig.TAP), last)
 		s.ReceiveUntil(far, last)
 	})
@@ -76,9 +76,9 @@ func TestBurstWaitsAndPriorityPassesIt(t *testing.T) {
 	}
 	var frames [][]byte
 	for i := range backlog {
-		frames = append(frames, rig.Probe(control.FarMAC, rig.TAPMAC, i, 60))
+		frames = append(frames, rig.Probe(simctl.FarMAC, rig.TAPMAC, i, 60))
 	}
-	urgent, last, far := s.marker(control.FarMAC, rig.TAPMAC), s.marker(control.FarMAC, rig.TAPMAC), s.Wire()
+	urgent, last, far := s.marker(simctl.FarMAC, rig.TAPMAC), s.marker(simctl.FarMAC, rig.TAPMAC), s.Wire()
 	s.whileStopped(func() {
 		s.sendWithPriority(0, frames...)
 		s.sendWithPriority(6, urgent)

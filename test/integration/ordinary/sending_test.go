@@ -11,7 +11,7 @@ import (
 	"github.com/gopacket/gopacket"
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -54,7 +54,7 @@ func TestGuestsGSOFrameWithoutAnIPLength(t *testing.T) {
 		guest, far := s.openTAP("guest0", 0), s.Frames(s.Far, s.farLink)
 		s.addBridge("guest0")
 		addressed := func(frame []byte) []byte {
-			return slices.Concat(rig.MAC(control.FarMAC), rig.MAC(guestMAC), frame[12:])
+			return slices.Concat(rig.MAC(simctl.FarMAC), rig.MAC(guestMAC), frame[12:])
 		}
 		for _, tc := range []struct {
 			flow
@@ -69,7 +69,7 @@ func TestGuestsGSOFrameWithoutAnIPLength(t *testing.T) {
 			header, err := binary.Append([]byte{unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, tc.gsoType}, binary.NativeEndian,
 				[]uint16{uint16(tc.tcpStart + 20), mss, uint16(tc.tcpStart), 16})
 			s.Must(err)
-			last := s.marker(control.FarMAC, guestMAC)
+			last := s.marker(simctl.FarMAC, guestMAC)
 			for _, message := range [][]byte{append(header, frame...), append(make([]byte, len(header)), last...)} {
 				_, err := guest.Write(message)
 				s.Must(err)
@@ -107,9 +107,9 @@ func TestUntrustedTAPSendsWhatABridgeForwards(t *testing.T) {
 			s.AwaitCarrier(s.Host, entry, true)
 		} else {
 			// A bridge stops the first only while it runs STP, and its port's hardware the others.
-			stopped = append(stopped, frame("01:80:c2:00:00:00", length), frame(control.FarMAC, macControl), frame(control.FarMAC, slowProtocols))
+			stopped = append(stopped, frame("01:80:c2:00:00:00", length), frame(simctl.FarMAC, macControl), frame(simctl.FarMAC, slowProtocols))
 		}
-		far, last := s.Frames(s.Far, s.farLink), s.marker(control.FarMAC, rig.TAPMAC)
+		far, last := s.Frames(s.Far, s.farLink), s.marker(simctl.FarMAC, rig.TAPMAC)
 		s.Send(s.Frames(s.Host, entry), slices.Concat(stopped, passed, [][]byte{last})...)
 		if arrived := s.ReceiveUntil(far, last); !slices.EqualFunc(arrived, passed, bytes.Equal) {
 			s.t.Errorf("these arrived: %.14x", arrived)

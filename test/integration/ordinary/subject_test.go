@@ -13,8 +13,8 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -31,7 +31,7 @@ type subject struct {
 // newSubject has no link yet. Nothing in it sends a frame of its own accord.
 func newSubject(t *testing.T) *subject {
 	t.Parallel()
-	return &subject{Rig: rig.New(t, rig.Options{Quiet: true}), t: t, farLink: control.FarLink}
+	return &subject{Rig: rig.New(t, rig.Options{Quiet: true}), t: t, farLink: simctl.FarLink}
 }
 
 // onBoth runs a test on rdmatap with one queue, and on a veth.
@@ -54,7 +54,7 @@ func onBoth(t *testing.T, test func(*subject), flags ...string) {
 func (s *subject) addVeth() {
 	s.farLink = "veth1"
 	s.Sysctl(s.Far, "ipv6/conf/default/disable_ipv6", "1")
-	s.sh(s.Host, "ip link add tap0 address %s up type veth peer name veth1 address %s netns %d", rig.TAPMAC, control.FarMAC, s.Far.PID())
+	s.sh(s.Host, "ip link add tap0 address %s up type veth peer name veth1 address %s netns %d", rig.TAPMAC, simctl.FarMAC, s.Far.PID())
 	s.sh(s.Far, "ethtool -K veth1 tso off; ip link set veth1 up")
 	s.sh(s.Host, "ethtool -K tap0 gro on; echo 20000000 >/sys/class/net/tap0/gro_flush_timeout")
 	s.AwaitCarrier(s.Host, rig.TAP, true)
@@ -111,7 +111,7 @@ func (s *subject) burst(far *lab.FrameSocket, frames [][]byte) {
 	s.whileStopped(func() {
 		want := s.Counters().Receive.Frames + uint64(len(frames))
 		s.Send(far, frames...)
-		s.Await("the burst to be in the ring", func(c control.Counters) bool { return c.Receive.Frames >= want })
+		s.Await("the burst to be in the ring", func(c simctl.Counters) bool { return c.Receive.Frames >= want })
 	})
 }
 
@@ -146,7 +146,7 @@ func (f flow) frame(i int, payload []byte) []byte {
 	if f.udp {
 		protocol, transport = layers.IPProtocolUDP, &layers.UDP{SrcPort: port, DstPort: port}
 	}
-	ethernet := &layers.Ethernet{SrcMAC: rig.MAC(control.FarMAC), DstMAC: rig.MAC(rig.TAPMAC), EthernetType: layers.EthernetTypeIPv4}
+	ethernet := &layers.Ethernet{SrcMAC: rig.MAC(simctl.FarMAC), DstMAC: rig.MAC(rig.TAPMAC), EthernetType: layers.EthernetTypeIPv4}
 	var ip interface {
 		gopacket.SerializableLayer
 		gopacket.NetworkLayer

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -37,7 +37,7 @@ func check(t *testing.T, r *rig.Rig, want report, flags ...string) string {
 		all = append(all, "peer")
 	}
 	// Waiting line by line leaves a busy machine time for each.
-	run := r.Spawn(r.Command(append([]string{"selftest", control.HostLink}, flags...)...))
+	run := r.Spawn(r.Command(append([]string{"selftest", simctl.HostLink}, flags...)...))
 	for _, name := range all {
 		run.AwaitOutput("\n" + name + " ")
 	}
@@ -76,7 +76,7 @@ func check(t *testing.T, r *rig.Rig, want report, flags ...string) string {
 func wantOnlyDeliberateViolations(t *testing.T, r *rig.Rig, sendRecoveryRan bool) {
 	t.Helper()
 	for _, v := range r.TakeViolations() {
-		if v.Kind != control.BadRange || v.Count > 4 || !sendRecoveryRan {
+		if v.Kind != simctl.BadRange || v.Count > 4 || !sendRecoveryRan {
 			t.Errorf("violation: %s", v)
 		}
 	}

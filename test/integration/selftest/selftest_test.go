@@ -7,30 +7,30 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
-func newRig(t *testing.T, card control.Config) *rig.Rig {
+func newRig(t *testing.T, card simctl.Config) *rig.Rig {
 	t.Parallel()
 	return rig.New(t, rig.Options{Card: card})
 }
 
 func TestPassesBesideTheHostAndAnInstance(t *testing.T) {
-	lacking := map[control.Profile][]string{
-		control.Old:   {"striding receive", "striding compression"},
-		control.Plain: append([]string{"dv mode", "RSS spread", "kept FCS"}, directChecks...),
+	lacking := map[simctl.Profile][]string{
+		simctl.Old:   {"striding receive", "striding compression"},
+		simctl.Plain: append([]string{"dv mode", "RSS spread", "kept FCS"}, directChecks...),
 	}
-	for _, profile := range control.Profiles() {
+	for _, profile := range simctl.Profiles() {
 		t.Run(string(profile), func(t *testing.T) {
-			r := newRig(t, control.Config{Profile: profile})
+			r := newRig(t, simctl.Config{Profile: profile})
 			r.SilenceParentARP()
 			daemon := r.Up()
 			host, instance := r.PingHost(), r.KeepPinging(r.Far, rig.TAPIP)
 			// Were a test frame to reach the host or the TAP, it would be for these.
 			const testFrames = "dst net 198.19.0.0/16 or dst net 2001:db8:19::/48"
-			captures := []*rig.Process{r.Capture(r.Host, control.HostLink, testFrames), r.Capture(r.Host, rig.TAP, testFrames), r.Capture(r.Far, control.FarLink, testFrames)}
+			captures := []*rig.Process{r.Capture(r.Host, simctl.HostLink, testFrames), r.Capture(r.Host, rig.TAP, testFrames), r.Capture(r.Far, simctl.FarLink, testFrames)}
 			r.Eventually("the instance to be promiscuous", r.Promiscuous)
 			before := r.Counters()
 
@@ -83,26 +83,26 @@ func TestNoticesMisbehaviour(t *testing.T) {
 		return report{failed: lines{"ibv mode": pattern + ".*" + with("--mode dv")}}
 	}
 	noCompression := with("--no-cqe-compression")
-	for fault, want := range map[control.Fault]report{
-		control.SendError:              firstCheck("sending: .*protection"),
-		control.SendStall:              firstCheck("did not complete"),
-		control.ReceiveProtectionError: firstCheck("receiving: .*protection"),
-		control.OversizeFrame:          firstCheck("too long"),
-		control.NonsenseLength:         firstCheck("receiving"),
-		control.NonsenseRunSize:        {failed: lines{"legacy compression": "compressed run.*" + noCompression}},
-		control.EmptyRing:              {failed: lines{"ibv mode": "no buffer in the receive ring$", "dv mode": "no buffer in the receive ring$"}, notTestable: loopbackChecks},
-		control.RefuseDontTrap:         {failed: lines{"copying rules": "rdmatap cannot run here"}},
-		control.WrongSendChecksum:      {failed: lines{"send checksums": "at byte 5[01],.*" + with("--no-offload")}},
-		control.WrongLSO:               {failed: lines{"LSO": with("--no-offload")}},
-		control.WrongVerdict:           {failed: lines{"receive verdicts": "damaged frame good" + with("--no-offload")}},
-		control.WrongHash:              {failed: lines{"RSS hash": "Toeplitz.*" + with("--queues 1")}},
-		control.WrongQueue:             {failed: lines{"RSS spread": "1 of 4 queues" + with("--queues 1")}, notTestable: []string{"RSS hash"}},
-		control.WrongMinis:             {failed: lines{"legacy compression": noCompression, "striding compression": noCompression}},
-		control.WrongStrides:           {failed: lines{"striding receive": with("--no-striding")}, notTestable: []string{"striding compression"}},
-		control.NoInterrupts:           {failed: lines{"interrupts": "0 of 2 events" + with("--busy-poll")}},
+	for fault, want := range map[simctl.Fault]report{
+		simctl.SendError:              firstCheck("sending: .*protection"),
+		simctl.SendStall:              firstCheck("did not complete"),
+		simctl.ReceiveProtectionError: firstCheck("receiving: .*protection"),
+		simctl.OversizeFrame:          firstCheck("too long"),
+		simctl.NonsenseLength:         firstCheck("receiving"),
+		simctl.NonsenseRunSize:        {failed: lines{"legacy compression": "compressed run.*" + noCompression}},
+		simctl.EmptyRing:              {failed: lines{"ibv mode": "no buffer in the receive ring$", "dv mode": "no buffer in the receive ring$"}, notTestable: loopbackChecks},
+		simctl.RefuseDontTrap:         {failed: lines{"copying rules": "rdmatap cannot run here"}},
+		simctl.WrongSendChecksum:      {failed: lines{"send checksums": "at byte 5[01],.*" + with("--no-offload")}},
+		simctl.WrongLSO:               {failed: lines{"LSO": with("--no-offload")}},
+		simctl.WrongVerdict:           {failed: lines{"receive verdicts": "damaged frame good" + with("--no-offload")}},
+		simctl.WrongHash:              {failed: lines{"RSS hash": "Toeplitz.*" + with("--queues 1")}},
+		simctl.WrongQueue:             {failed: lines{"RSS spread": "1 of 4 queues" + with("--queues 1")}, notTestable: []string{"RSS hash"}},
+		simctl.WrongMinis:             {failed: lines{"legacy compression": noCompression, "striding compression": noCompression}},
+		simctl.WrongStrides:           {failed: lines{"striding receive": with("--no-striding")}, notTestable: []string{"striding compression"}},
+		simctl.NoInterrupts:           {failed: lines{"interrupts": "0 of 2 events" + with("--busy-poll")}},
 	} {
 		t.Run(fault.String(), func(t *testing.T) {
-			r := newRig(t, control.Config{})
+			r := newRig(t, simctl.Config{})
 			r.Must(r.Control.Inject(fault))
 			check(t, r, want)
 			r.AssertNothingLeft()
@@ -113,10 +113,10 @@ func TestNoticesMisbehaviour(t *testing.T) {
 // Not every libmlx5 reads a receive completion's index, so ibv mode is stopped
 // early and leaves these faults to dv mode.
 func TestNoticesNonsenseIndices(t *testing.T) {
-	for fault, pattern := range map[control.Fault]string{control.NonsenseIndex: "^receiving: .*index", control.NonsenseSendIndex: "^sending: "} {
+	for fault, pattern := range map[simctl.Fault]string{simctl.NonsenseIndex: "^receiving: .*index", simctl.NonsenseSendIndex: "^sending: "} {
 		t.Run(fault.String(), func(t *testing.T) {
-			r := newRig(t, control.Config{})
-			r.Must(r.Control.Inject(control.SendError))
+			r := newRig(t, simctl.Config{})
+			r.Must(r.Control.Inject(simctl.SendError))
 			r.Must(r.Control.Inject(fault))
 			check(t, r, report{failed: map[string]string{"ibv mode": "protection", "dv mode": pattern}, notTestable: loopbackChecks})
 		})
@@ -124,7 +124,7 @@ func TestNoticesNonsenseIndices(t *testing.T) {
 }
 
 func TestNoticesARingThatDoesNotRestart(t *testing.T) {
-	r := newRig(t, control.Config{})
+	r := newRig(t, simctl.Config{})
 	check(t, r, report{})
 	commands := r.Counters().CommandsByName
 	// Counted from the end of a run. After its last reset of a send ring it opens
@@ -141,11 +141,11 @@ func TestNoticesARingThatDoesNotRestart(t *testing.T) {
 
 func TestNothingTestedIsNoSuccess(t *testing.T) {
 	t.Run("no loopback", func(t *testing.T) {
-		r := newRig(t, control.Config{Loopback: control.LoopbackOff})
+		r := newRig(t, simctl.Config{Loopback: simctl.LoopbackOff})
 		assertContains(t, check(t, r, report{notTestable: loopbackChecks, inconclusive: true}), "switchdev")
 	})
 	t.Run("port down", func(t *testing.T) {
-		r := newRig(t, control.Config{})
+		r := newRig(t, simctl.Config{})
 		r.Must(r.Control.SetCable(false))
 		all := slices.Concat(loopbackChecks, []string{"copying rules", "peer"})
 		assertContains(t, check(t, r, report{notTestable: all, inconclusive: true}, "--peer", lab.FarIP), "the port is down")
@@ -164,7 +164,7 @@ func TestNothingTestedIsNoSuccess(t *testing.T) {
 
 func TestPeer(t *testing.T) {
 	t.Run("answers where there is no loopback", func(t *testing.T) {
-		r := newRig(t, control.Config{Loopback: control.LoopbackOff})
+		r := newRig(t, simctl.Config{Loopback: simctl.LoopbackOff})
 		check(t, r, report{notTestable: loopbackChecks}, "--peer", lab.FarIP)
 		if cache := r.IP(r.Far, "-4 neighbour show"); cache != "" {
 			t.Errorf("the peer has learned from the probes: %s", cache)
@@ -172,25 +172,25 @@ func TestPeer(t *testing.T) {
 		r.AssertNothingLeft()
 	})
 	t.Run("is not there", func(t *testing.T) {
-		check(t, newRig(t, control.Config{}), report{failed: map[string]string{"peer": "does not answer even .* network$"}}, "--peer", "192.0.2.77")
+		check(t, newRig(t, simctl.Config{}), report{failed: map[string]string{"peer": "does not answer even .* network$"}}, "--peer", "192.0.2.77")
 	})
-	for name, vf := range map[string]control.VFSettings{"own MAC only": {OwnMACOnly: true}, "spoof check": {SpoofCheck: true}} {
+	for name, vf := range map[string]simctl.VFSettings{"own MAC only": {OwnMACOnly: true}, "spoof check": {SpoofCheck: true}} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, control.Config{Profile: control.VF, VF: vf})
+			r := newRig(t, simctl.Config{Profile: simctl.VF, VF: vf})
 			check(t, r, report{failed: map[string]string{"peer": with("--mac parent")}}, "--peer", lab.FarIP)
 		})
 	}
 }
 
 func TestATimestampOverTheFCSNamesItsCure(t *testing.T) {
-	r := newRig(t, control.Config{TimestampOverFCS: true})
+	r := newRig(t, simctl.Config{TimestampOverFCS: true})
 	assertContains(t, check(t, r, report{notTestable: []string{"kept FCS"}}), "ethtool -K mlx0 rx-fcs on")
 }
 
 func TestJSON(t *testing.T) {
-	r := newRig(t, control.Config{Profile: control.Old})
-	r.Must(r.Control.Inject(control.WrongLSO))
-	result := r.CLI("selftest", control.HostLink, "--json")
+	r := newRig(t, simctl.Config{Profile: simctl.Old})
+	r.Must(r.Control.Inject(simctl.WrongLSO))
+	result := r.CLI("selftest", simctl.HostLink, "--json")
 	wantOnlyDeliberateViolations(t, r, true)
 	var got struct {
 		Parent, Version    string
@@ -198,7 +198,7 @@ func TestJSON(t *testing.T) {
 		Checks             []struct{ Check, Outcome, Detail, Workaround string }
 	}
 	r.Must(json.Unmarshal([]byte(result.Stdout), &got))
-	if result.Code != 1 || got.Passed || !got.Conclusive || got.Parent != control.HostLink || got.Version == "" || len(got.Checks) != len(loopbackChecks)+1 {
+	if result.Code != 1 || got.Passed || !got.Conclusive || got.Parent != simctl.HostLink || got.Version == "" || len(got.Checks) != len(loopbackChecks)+1 {
 		t.Errorf("got %+v", result)
 	}
 	outcomes := map[string]string{}
@@ -211,7 +211,7 @@ func TestJSON(t *testing.T) {
 }
 
 func TestBadInput(t *testing.T) {
-	r := newRig(t, control.Config{})
+	r := newRig(t, simctl.Config{})
 	for _, c := range []struct {
 		args, message string
 		code          int

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -38,7 +38,7 @@ func TestTwentyReplacementsLoseNoFrame(t *testing.T) {
 }
 
 func TestAReplacementWithOtherFlagsLosesNoFrame(t *testing.T) {
-	h := newHost(t, control.Config{})
+	h := newHost(t, simctl.Config{})
 	n := h.up("--queues", "1", "--persist")
 	var changes []func()
 	for _, flags := range []string{"--queues 4", "--mode ibv", "--queues 2 --rss inner --no-striding", "--trust off --no-offload", "--persist=false", ""} {
@@ -63,7 +63,7 @@ func TestSetLosesNoFrame(t *testing.T) {
 		// These buffers are too short for the parent's new MTU.
 		changes = append(changes, func() {
 			rebuilds := h.stats(n).Recoveries.Rebuilds
-			h.IP(h.Host, "link set "+control.HostLink+" mtu 9000")
+			h.IP(h.Host, "link set "+simctl.HostLink+" mtu 9000")
 			h.Eventually("new queues", func() bool { return h.stats(n).Recoveries.Rebuilds != rebuilds })
 		})
 		h.losingNothing(n, []*tenant{sibling}, changes...)
@@ -86,7 +86,7 @@ func TestAfterANewVLANNoFrameOfTheOldCrosses(t *testing.T) {
 				h.t.Errorf("a frame of the old VLAN for %s has arrived", to)
 			}
 		}
-		out := rig.Probe(control.FarMAC, n.mac, 0, 60)
+		out := rig.Probe(simctl.FarMAC, n.mac, 0, 60)
 		h.Send(tap, out)
 		if got := h.ReceiveUntil(wire, tagged(out, 20)); rig.Count(got, tagged(out, 10)) != 0 {
 			h.t.Error("a frame has left on the old VLAN")
@@ -95,7 +95,7 @@ func TestAfterANewVLANNoFrameOfTheOldCrosses(t *testing.T) {
 }
 
 func TestNoRoomForBothSetsOfQueuesIsARefusal(t *testing.T) {
-	h := newHost(t, control.Config{MemlockLimit: 5 << 20})
+	h := newHost(t, simctl.Config{MemlockLimit: 5 << 20})
 	n := h.up("--queues", "1")
 	h.losingNothing(n, nil, func() {
 		result := h.CLI("set", n.name, "--queues", "2")
@@ -107,10 +107,10 @@ func TestNoRoomForBothSetsOfQueuesIsARefusal(t *testing.T) {
 
 func TestManyNICsAreHandedOverAndComeBack(t *testing.T) {
 	const count = 64 // `make bench` does the same with 250
-	h := newHost(t, control.Config{})
+	h := newHost(t, simctl.Config{})
 	first := h.add(roomy, "--trust", "off")
 	for i := range count - 2 {
-		h.must("add", control.HostLink, "--name", fmt.Sprint("idle", i), "--trust", "off")
+		h.must("add", simctl.HostLink, "--name", fmt.Sprint("idle", i), "--trust", "off")
 	}
 	last := h.add(roomy, "--trust", "off")
 	h.losingNothing(first, []*tenant{last}, func() { h.replace(first) })

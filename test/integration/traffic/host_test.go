@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 	load "github.com/rdmatap/rdmatap/test/bench/traffic"
 	"github.com/rdmatap/rdmatap/test/rig"
@@ -31,10 +31,10 @@ type host struct {
 	tenants int
 }
 
-func newHost(t *testing.T, card control.Config) *host {
+func newHost(t *testing.T, card simctl.Config) *host {
 	t.Parallel()
 	h := &host{Rig: rig.New(t, rig.Options{Quiet: true, Card: card}), t: t}
-	h.IP(h.Far, "address add "+lab.FarIP+"/24 dev "+control.FarLink)
+	h.IP(h.Far, "address add "+lab.FarIP+"/24 dev "+simctl.FarLink)
 	return h
 }
 
@@ -71,7 +71,7 @@ func (h *host) newTenant(flags ...string) *tenant {
 		mac: fmt.Sprintf("02:00:00:00:02:%02x", h.tenants), ip: fmt.Sprintf("192.0.2.%d", 100+h.tenants),
 	}
 	h.Sysctl(n.Namespace, "ipv6/conf/default/disable_ipv6", "1")
-	n.flags = slices.Concat([]string{control.HostLink, "--name", n.name, "--ifname", link, "--netns", n.Path(), "--mac", n.mac, "--addr", n.ip + "/24"}, flags)
+	n.flags = slices.Concat([]string{simctl.HostLink, "--name", n.name, "--ifname", link, "--netns", n.Path(), "--mac", n.mac, "--addr", n.ip + "/24"}, flags)
 	return n
 }
 
@@ -102,11 +102,11 @@ func (h *host) stats(n *tenant) rig.Stats { return h.Named(n.name).Stats() }
 func inBothKinds(t *testing.T, test func(h *host, start func(flags ...string) *tenant)) {
 	t.Parallel()
 	t.Run("up", func(t *testing.T) {
-		h := newHost(t, control.Config{})
+		h := newHost(t, simctl.Config{})
 		test(h, h.up)
 	})
 	t.Run("serve", func(t *testing.T) {
-		h := newHost(t, control.Config{})
+		h := newHost(t, simctl.Config{})
 		test(h, h.add)
 	})
 }

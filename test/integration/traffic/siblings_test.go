@@ -7,15 +7,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 func TestNICsReachTheWireTheHostEachOtherAndUp(t *testing.T) {
-	h := newHost(t, control.Config{})
+	h := newHost(t, simctl.Config{})
 	const hostIP = "192.0.2.50"
-	h.IP(h.Host, "address add "+hostIP+"/24 dev "+control.HostLink)
+	h.IP(h.Host, "address add "+hostIP+"/24 dev "+simctl.HostLink)
 	a := h.add("--trust", "off")
 	for _, peer := range []*tenant{{Namespace: h.Far, ip: lab.FarIP}, {Namespace: h.Host, ip: hostIP}, h.add("--queues", "2"), h.add("--no-offload"), h.up()} {
 		h.Transfer(a.Namespace, peer.Namespace, peer.ip, 2<<20)
@@ -27,7 +27,7 @@ func TestNICsReachTheWireTheHostEachOtherAndUp(t *testing.T) {
 }
 
 func TestEachHearsABroadcastOnceOnItsVLANAndNeverItsOwn(t *testing.T) {
-	h := newHost(t, control.Config{})
+	h := newHost(t, simctl.Config{})
 	type listener struct {
 		name, mac string
 		vlan      byte
@@ -35,7 +35,7 @@ func TestEachHearsABroadcastOnceOnItsVLANAndNeverItsOwn(t *testing.T) {
 	}
 	listen := func(n *tenant, vlan byte) listener { return listener{n.name, n.mac, vlan, h.Frames(n.Namespace, link)} }
 	all := []listener{
-		{"the wire", control.FarMAC, 0, h.Wire()}, {"the host", control.HostMAC, 0, h.Frames(h.Host, control.HostLink)},
+		{"the wire", simctl.FarMAC, 0, h.Wire()}, {"the host", simctl.HostMAC, 0, h.Frames(h.Host, simctl.HostLink)},
 		listen(h.add(), 0), listen(h.add("--vlan", "10"), 10), listen(h.add("--vlan", "10", "--trust", "off"), 10), listen(h.add("--vlan", "20"), 20),
 		listen(h.up("--queues", "1"), 0), listen(h.up("--queues", "1", "--vlan", "10"), 10),
 	}
@@ -88,12 +88,12 @@ func TestEachHearsABroadcastOnceOnItsVLANAndNeverItsOwn(t *testing.T) {
 }
 
 func TestASiblingOnAnotherVLANIsOutOfReach(t *testing.T) {
-	h := newHost(t, control.Config{})
+	h := newHost(t, simctl.Config{})
 	a, same, other := h.add("--vlan", "10", "--trust", "off"), h.add("--vlan", "10"), h.add("--vlan", "20")
 	h.Transfer(a.Namespace, same.Namespace, same.ip, 1<<20)
 	from, wire := h.Frames(a.Namespace, link), h.Wire()
 	direct, hopping := rig.Probe(other.mac, a.mac, 0, 60), tagged(rig.Probe(other.mac, a.mac, 1, 60), 20)
-	last := rig.Probe(control.FarMAC, a.mac, 2, 60)
+	last := rig.Probe(simctl.FarMAC, a.mac, 2, 60)
 	h.Send(from, direct, hopping, last)
 	h.ReceiveUntil(wire, tagged(last, 10))
 	if got := h.stats(other).Rx(); got.Frames != 0 {
@@ -102,7 +102,7 @@ func TestASiblingOnAnotherVLANIsOutOfReach(t *testing.T) {
 }
 
 func TestASiblingReachesAGuestBehindAPromiscuousNIC(t *testing.T) {
-	h := newHost(t, control.Config{})
+	h := newHost(t, simctl.Config{})
 	a, trusted, untrusted := h.add(), h.add("--trust", "on"), h.add("--trust", "off")
 	for _, n := range []*tenant{trusted, untrusted} {
 		h.IP(n.Namespace, "link set "+link+" promisc on")
@@ -140,7 +140,7 @@ func (h *host) flood(socket *lab.FrameSocket, frame []byte) (stop func()) {
 }
 
 func TestOneNICsTroubleCostsItsSiblingNoFrame(t *testing.T) {
-	h := newHost(t, control.Config{})
+	h := newHost(t, simctl.Config{})
 	n, troubled, dying := h.add(roomy), h.add(), h.add()
 	whileSiblingGets := func(frames uint64) {
 		before := h.stats(n).Rx().Frames
@@ -148,7 +148,7 @@ func TestOneNICsTroubleCostsItsSiblingNoFrame(t *testing.T) {
 	}
 	h.losingNothing(n, nil,
 		func() { // it floods the send ring that they share
-			defer h.flood(h.Frames(troubled.Namespace, link), rig.Probe(control.FarMAC, troubled.mac, 0, 60))()
+			defer h.flood(h.Frames(troubled.Namespace, link), rig.Probe(simctl.FarMAC, troubled.mac, 0, 60))()
 			whileSiblingGets(200)
 		},
 		func() { // its trace is not read
@@ -170,8 +170,8 @@ func TestOneNICsTroubleCostsItsSiblingNoFrame(t *testing.T) {
 		},
 		func() { // its receive ring fails
 			h.Eventually("its rules", func() bool { return h.Steered(troubled.mac) })
-			rule := h.Rules()[slices.IndexFunc(h.Rules(), func(r control.Rule) bool { return r.DstMAC == troubled.mac })]
-			h.Must(h.Control.InjectOn(control.WQFatal, rule.Queues[0]))
+			rule := h.Rules()[slices.IndexFunc(h.Rules(), func(r simctl.Rule) bool { return r.DstMAC == troubled.mac })]
+			h.Must(h.Control.InjectOn(simctl.WQFatal, rule.Queues[0]))
 			h.Eventually("its new queues", func() bool { return h.stats(troubled).Recoveries.Rebuilds == 1 })
 		},
 		func() { // its namespace dies
@@ -184,7 +184,7 @@ func TestOneNICsTroubleCostsItsSiblingNoFrame(t *testing.T) {
 }
 
 func TestAddPastTheCardsLimitHarmsNoOtherNIC(t *testing.T) {
-	h := newHost(t, control.Config{Limits: control.Limits{WQs: 4}})
+	h := newHost(t, simctl.Config{Limits: simctl.Limits{WQs: 4}})
 	n := h.add(roomy)
 	h.losingNothing(n, nil, func() {
 		var result rig.Result
@@ -200,14 +200,14 @@ func TestAddPastTheCardsLimitHarmsNoOtherNIC(t *testing.T) {
 }
 
 func TestSharedQueuesReturnWithoutRoomForASecondSet(t *testing.T) {
-	h := newHost(t, control.Config{MemlockLimit: 6 << 20})
+	h := newHost(t, simctl.Config{MemlockLimit: 6 << 20})
 	all := []*tenant{h.add(), h.add()}
 	pinned := h.Counters().PinnedBytes
 	if result := h.CLI("set", all[0].name, "--tx-queue-size", "2048"); result.Code != 1 || h.Counters().PinnedBytes != pinned {
 		t.Fatalf("there is room for a second set, or a refusal has left one: %+v", result)
 	}
 	h.Ping(all[0].Namespace, lab.FarIP)
-	h.Must(h.Control.Inject(control.SendCQError))
+	h.Must(h.Control.Inject(simctl.SendCQError))
 	for _, n := range all {
 		h.Eventually(n.name+" to be back", func() bool { return h.stats(n).Recoveries.Rebuilds == 1 && len(h.status(n).Problems) == 0 })
 		h.Ping(n.Namespace, lab.FarIP)
@@ -215,7 +215,7 @@ func TestSharedQueuesReturnWithoutRoomForASecondSet(t *testing.T) {
 }
 
 func TestAllNICsReturnAfterADeviceReset(t *testing.T) {
-	h := newHost(t, control.Config{})
+	h := newHost(t, simctl.Config{})
 	all := []*tenant{h.add(), h.add("--queues", "2"), h.add("--trust", "off", "--mode", "ibv")}
 	for reopens, fault := range []func() error{h.Control.DeviceFatal, func() error {
 		h.Must(h.Control.RemoveDevice())

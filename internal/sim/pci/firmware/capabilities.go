@@ -3,8 +3,8 @@ package firmware
 import (
 	"math/bits"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // The limits that commands are held to. Like the other capabilities they are
@@ -91,7 +91,7 @@ func (f *Firmware) generalLimits() values {
 func (f *Firmware) generalFeatures() values {
 	const ethernet, logMaxContexts = 1, 16
 	has, config := f.card.Features, f.card.Config
-	recent, physical := flag(config.Profile != control.Old), flag(!f.virtual())
+	recent, physical := flag(config.Profile != simctl.Old), flag(!f.virtual())
 	return values{
 		// mlx5e needs these, and mlx5_ib needs XRC.
 		ifc.HCAPortType: ethernet, ifc.HCAEthNetOffloads: 1, ifc.HCANICFlowTable: 1,
@@ -165,7 +165,7 @@ func (f *Firmware) queryCapabilities(r *request) {
 // setCapabilities takes the driver's choices, such as to do without RoCE.
 func (f *Firmware) setCapabilities(r *request) {
 	if f.initialised {
-		r.violate(statusBadSystem, control.BadState, "the function runs already")
+		r.violate(statusBadSystem, simctl.BadState, "the function runs already")
 		return
 	}
 	copy(f.capabilities[capabilityKind(r.modifier()>>1)], r.in.At(ifc.SetHCACapCapability))

@@ -3,8 +3,8 @@ package firmware
 import (
 	"math/bits"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // The layout of struct mlx5_cmd_layout and struct mlx5_cmd_prot_block in Linux's
@@ -67,12 +67,12 @@ func (f *Firmware) runCommands(slots uint32) {
 func (f *Firmware) runSlot(address uint64) bool {
 	var slot [slotBytes]byte
 	if !f.host.Memory.Read(address, slot[:]) || slot[slotStatus]&ownedByFirmware == 0 {
-		f.card.Violate(f.kernel(), control.BadCommand, "a doorbell for the slot at %#x, which holds no command", address)
+		f.card.Violate(f.kernel(), simctl.BadCommand, "a doorbell for the slot at %#x, which holds no command", address)
 		return false
 	}
 	result := f.deliver(address, &slot)
 	if result != delivered {
-		f.card.Violate(f.kernel(), control.BadCommand, "the command at %#x has a wrong length or mailbox: delivery status %#x", address, result)
+		f.card.Violate(f.kernel(), simctl.BadCommand, "the command at %#x has a wrong length or mailbox: delivery status %#x", address, result)
 	}
 	// This hands the slot back, so it comes last.
 	return f.host.Memory.Write(address+slotStatus, []byte{byte(result) << 1})

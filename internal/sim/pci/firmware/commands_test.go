@@ -8,13 +8,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 func TestBadCommandsGetBadStatus(t *testing.T) {
-	d := newDriver(t, control.Config{Profile: control.Old})
+	d := newDriver(t, simctl.Config{Profile: simctl.Old})
 	sq, table := d.readySQ(), d.flowTable(5, 0)
 	d.flowGroup(table, 2, 3, nil)
 	cq := func(changes values) []values { return []values{d.cqContext(), within(ifc.CreateCQCQContext, changes)} }
@@ -22,27 +22,27 @@ func TestBadCommandsGetBadStatus(t *testing.T) {
 		what, name string
 		fields     []values
 		status     status
-		violation  control.ViolationKind
+		violation  simctl.ViolationKind
 	}{
 		{"an unknown opcode", "", []values{{ifc.CommandOpcode: 0x7777}}, statusBadOpcode, ""},
 		{"an unknown register", "ACCESS_REG", nil, statusBadParameter, ""},
-		{"a second start", "INIT_HCA", nil, statusBadSystem, control.BadState},
-		{"an unknown user", "ALLOC_PD", []values{{ifc.CommandUID: 9}}, statusBadResource, control.BadCommand},
-		{"an unknown object", "DESTROY_CQ", []values{{ifc.CommandNumber: 99}}, statusBadResource, control.BadCommand},
-		{"a CQ in use", "DESTROY_CQ", []values{{ifc.CommandNumber: d.cq}}, statusBadState, control.DestroyOrder},
-		{"a table with a group", "DESTROY_FLOW_TABLE", []values{{ifc.FlowCommandTableID: table}}, statusBadState, control.DestroyOrder},
-		{"an unknown EQ", "CREATE_CQ", cq(values{ifc.CQCEQNOrAPUElement: 99}), statusBadResource, control.BadCommand},
-		{"too few pages", "CREATE_CQ", cq(values{ifc.CQLogCQSize: 22}), statusShortInput, control.BadCommand},
-		{"a record outside RAM", "CREATE_CQ", cq(values{ifc.CQDBRAddr: 1 << 30}), statusBadParameter, control.BadCommand},
+		{"a second start", "INIT_HCA", nil, statusBadSystem, simctl.BadState},
+		{"an unknown user", "ALLOC_PD", []values{{ifc.CommandUID: 9}}, statusBadResource, simctl.BadCommand},
+		{"an unknown object", "DESTROY_CQ", []values{{ifc.CommandNumber: 99}}, statusBadResource, simctl.BadCommand},
+		{"a CQ in use", "DESTROY_CQ", []values{{ifc.CommandNumber: d.cq}}, statusBadState, simctl.DestroyOrder},
+		{"a table with a group", "DESTROY_FLOW_TABLE", []values{{ifc.FlowCommandTableID: table}}, statusBadState, simctl.DestroyOrder},
+		{"an unknown EQ", "CREATE_CQ", cq(values{ifc.CQCEQNOrAPUElement: 99}), statusBadResource, simctl.BadCommand},
+		{"too few pages", "CREATE_CQ", cq(values{ifc.CQLogCQSize: 22}), statusShortInput, simctl.BadCommand},
+		{"a record outside RAM", "CREATE_CQ", cq(values{ifc.CQDBRAddr: 1 << 30}), statusBadParameter, simctl.BadCommand},
 		{"a vector too many", "CREATE_EQ", []values{within(ifc.CreateEQEQContextEntry, values{ifc.EQUARPage: d.uar, ifc.EQIntr: Vectors})},
-			statusBadParameter, control.BadCommand},
-		{"a wrong present state", "MODIFY_SQ", []values{{ifc.CommandNumber: sq.number}}, statusBadState, control.BadState},
+			statusBadParameter, simctl.BadCommand},
+		{"a wrong present state", "MODIFY_SQ", []values{{ifc.CommandNumber: sq.number}}, statusBadState, simctl.BadState},
 		{"striding on a ConnectX-4", "CREATE_RQ", []values{
 			within(ifc.CreateRQCtx, within(ifc.RQWQ, d.ringContext(&testRing{}, 3, 5))),
 			within(ifc.CreateRQCtx, within(ifc.RQWQ, values{ifc.WQWQType: cyclicStridingRing})), within(ifc.CreateRQCtx, values{ifc.RQCQN: d.cq}),
-		}, statusBadParameter, control.BadCommand},
-		{"a miss that could loop", "CREATE_FLOW_TABLE", []values{flowTableContext(5, table)}, statusBadParameter, control.BadRule},
-		{"overlapping groups", "CREATE_FLOW_GROUP", []values{{ifc.FlowCommandTableID: table, ifc.CreateFlowGroupEndFlowIndex: 2}}, statusBadIndex, control.BadRule},
+		}, statusBadParameter, simctl.BadCommand},
+		{"a miss that could loop", "CREATE_FLOW_TABLE", []values{flowTableContext(5, table)}, statusBadParameter, simctl.BadRule},
+		{"overlapping groups", "CREATE_FLOW_GROUP", []values{{ifc.FlowCommandTableID: table, ifc.CreateFlowGroupEndFlowIndex: 2}}, statusBadIndex, simctl.BadRule},
 	} {
 		if got := status(d.run(bad.name, bad.fields...).Get(ifc.AnswerStatus)); got != bad.status {
 			t.Errorf("%s: status %#x, want %#x (%s)", bad.what, got, bad.status, d.refusals[bad.name])
@@ -57,7 +57,7 @@ func TestBadCommandsGetBadStatus(t *testing.T) {
 }
 
 func TestBadSlotsAreNotDelivered(t *testing.T) {
-	d := newDriver(t, control.Config{})
+	d := newDriver(t, simctl.Config{})
 	for want, spoil := range map[delivery]func(slot []byte){
 		wrongToken:        func(slot []byte) { slot[slotToken]++ },
 		wrongBlockNumber:  func([]byte) { d.ram[testMailboxes+1024+mailboxNumber]++ },
@@ -71,13 +71,13 @@ func TestBadSlotsAreNotDelivered(t *testing.T) {
 		if slot[slotStatus] != byte(want)<<1 || len(d.pds.items) != before {
 			t.Errorf("status %#x, want delivery %#x and no new PD", slot[slotStatus], want)
 		}
-		d.assertViolation(control.BadCommand)
+		d.assertViolation(simctl.BadCommand)
 	}
 }
 
 // Half the bytes are zero and most others small, so that many commands name real objects.
 func TestRandomCommandsCrashNothing(t *testing.T) {
-	d, random := newDriver(t, control.Config{}), rand.New(rand.NewPCG(1, 2))
+	d, random := newDriver(t, simctl.Config{}), rand.New(rand.NewPCG(1, 2))
 	d.readySQ()
 	d.flowGroup(d.flowTable(1, 0), 0, 3, nil)
 	codes := slices.DeleteFunc(slices.Sorted(maps.Keys(commands)), func(code opcode) bool { return commands[code].needs != whenInitialised || code == 0x103 })
@@ -92,14 +92,14 @@ func TestRandomCommandsCrashNothing(t *testing.T) {
 	if c := d.card.Counters; c.Refused == 0 || c.Refused == c.Commands {
 		t.Errorf("%d of %d were refused", c.Refused, c.Commands)
 	}
-	d.Count(&control.Counters{})
+	d.Count(&simctl.Counters{})
 	d.takeViolations()
 }
 
 func TestInjectedFailure(t *testing.T) {
-	d := newDriver(t, control.Config{})
+	d := newDriver(t, simctl.Config{})
 	d.unlocked(func() {
-		if err := (nic.Service{Card: d.card}).FailCommand(control.CommandFailure{Name: "ALLOC_PD", Nth: 2, Errno: unix.ENOMEM}, nil); err != nil {
+		if err := (nic.Service{Card: d.card}).FailCommand(simctl.CommandFailure{Name: "ALLOC_PD", Nth: 2, Errno: unix.ENOMEM}, nil); err != nil {
 			t.Error(err)
 		}
 	})
@@ -111,7 +111,7 @@ func TestInjectedFailure(t *testing.T) {
 }
 
 func TestCrashLastsUntilAReset(t *testing.T) {
-	d := newDriver(t, control.Config{})
+	d := newDriver(t, simctl.Config{})
 	d.readySQ()
 	d.Crash()
 	slot := d.prepare("NOP")

@@ -1,6 +1,6 @@
 package firmware
 
-import "github.com/rdmatap/rdmatap/internal/sim/control"
+import "github.com/rdmatap/rdmatap/internal/sim/simctl"
 
 // The registers of a UAR page: include/linux/mlx5/doorbell.h, cq.h and the
 // driver's eq.c in Linux.
@@ -33,16 +33,16 @@ func (f *Firmware) writeUAR(uar uint32, offset uint64, data []byte) {
 	case offset >= firstSendRegister && len(data) == 8:
 		f.ringSend(uar, offset, be.Uint64(data))
 	default:
-		f.card.Violate(f.kernel(), control.WrongDoorbell, "%d bytes were written at %#x of UAR %d, which has no such register", len(data), offset, uar)
+		f.card.Violate(f.kernel(), simctl.WrongDoorbell, "%d bytes were written at %#x of UAR %d, which has no such register", len(data), offset, uar)
 	}
 }
 
 func (f *Firmware) armCQ(uar, word, number uint32) {
 	switch cq := f.cqs.get(number); {
 	case cq == nil:
-		f.card.Violate(f.kernel(), control.WrongDoorbell, "CQ %#x was armed, and does not exist", number)
+		f.card.Violate(f.kernel(), simctl.WrongDoorbell, "CQ %#x was armed, and does not exist", number)
 	case cq.uar != uar:
-		f.card.Violate(cq.Owner, control.WrongDoorbell, "CQ %#x belongs to UAR %d, and was armed in UAR %d", number, cq.uar, uar)
+		f.card.Violate(cq.Owner, simctl.WrongDoorbell, "CQ %#x belongs to UAR %d, and was armed in UAR %d", number, cq.uar, uar)
 	default:
 		f.card.Arm(&cq.CQ, word)
 	}
@@ -72,9 +72,9 @@ func (f *Firmware) ringSend(uar uint32, register, value uint64) {
 	number := uint32(value) >> 8
 	switch q := f.sendRing(number); {
 	case q == nil:
-		f.card.Violate(f.kernel(), control.WrongDoorbell, "the doorbell %#x names no send queue", value)
+		f.card.Violate(f.kernel(), simctl.WrongDoorbell, "the doorbell %#x names no send queue", value)
 	case q.uar != uar:
-		f.card.Violate(q.Owner, control.WrongDoorbell, "send queue %#x belongs to UAR %d, and was rung in UAR %d", number, q.uar, uar)
+		f.card.Violate(q.Owner, simctl.WrongDoorbell, "send queue %#x belongs to UAR %d, and was rung in UAR %d", number, q.uar, uar)
 	case q.isSilentNOP(value):
 		f.heldDoorbell = heldDoorbell{number, uar, register, value}
 	default:

@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // testWire keeps what the card sends, and gives it what a test has queued.
@@ -58,7 +58,7 @@ const (
 	testVector               = 3
 )
 
-func newDriver(t *testing.T, config control.Config) *driver {
+func newDriver(t *testing.T, config simctl.Config) *driver {
 	readable, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK|unix.EFD_SEMAPHORE)
 	if err != nil {
 		t.Fatal(err)
@@ -201,13 +201,13 @@ func (d *driver) await(what string, done func() bool) {
 	}
 }
 
-func (d *driver) takeViolations() (violations []control.Violation) {
+func (d *driver) takeViolations() (violations []simctl.Violation) {
 	d.unlocked(func() { _ = nic.Service{Card: d.card}.Violations(true, &violations) })
 	return violations
 }
 
 // assertViolation checks that there was one, of that kind, or none for "".
-func (d *driver) assertViolation(want control.ViolationKind) {
+func (d *driver) assertViolation(want simctl.ViolationKind) {
 	d.t.Helper()
 	got := d.takeViolations()
 	if want == "" && len(got) != 0 || want != "" && (len(got) != 1 || got[0].Kind != want) {

@@ -1,9 +1,9 @@
 package firmware
 
 import (
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // eventType is enum mlx5_event in Linux.
@@ -119,7 +119,7 @@ func (eq *eventQueue) unread() uint32 { return (eq.produced - eq.consumed) & num
 // post reports whether the event was written.
 func (f *Firmware) post(eq *eventQueue, e *event) bool {
 	if eq.unread() >= eq.size {
-		f.card.Violate(f.kernel(), control.CQOverrun, "the event queue of vector %d has no room left among its %d entries", eq.vector, eq.size)
+		f.card.Violate(f.kernel(), simctl.CQOverrun, "the event queue of vector %d has no room left among its %d entries", eq.vector, eq.size)
 		return false
 	}
 	at := uint64(eq.produced&(eq.size-1)) * eventBytes
@@ -145,7 +145,7 @@ func (f *Firmware) interrupt(eq *eventQueue) {
 func (f *Firmware) updateEQ(uar, doorbell uint32, arm bool) {
 	eq := f.eqs.get(doorbell >> 24)
 	if eq == nil || eq.uar != uar {
-		f.card.Violate(f.kernel(), control.WrongDoorbell, "UAR %d has no EQ %d", uar, doorbell>>24)
+		f.card.Violate(f.kernel(), simctl.WrongDoorbell, "UAR %d has no EQ %d", uar, doorbell>>24)
 		return
 	}
 	eq.consumed, eq.armed = doorbell&numberMask, eq.armed || arm

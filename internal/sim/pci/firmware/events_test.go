@@ -4,9 +4,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 func (d *driver) eventAt(ring uint64, index int) []byte {
@@ -18,7 +18,7 @@ func (d *driver) armEQ(number, consumed uint32) {
 }
 
 func TestCommandEvents(t *testing.T) {
-	d := newDriver(t, control.Config{})
+	d := newDriver(t, simctl.Config{})
 	eq, ring := d.createEQ(1 << eventCommand)
 	if d.eqs.get(eq).produced != 0 {
 		t.Error("the queue heard of its own creation")
@@ -39,7 +39,7 @@ func TestCommandEvents(t *testing.T) {
 	}
 	d.assertViolation("")
 	d.must("NOP")
-	d.assertViolation(control.CQOverrun)
+	d.assertViolation(simctl.CQOverrun)
 	d.armEQ(eq, 5)
 	if !slices.Equal(d.interrupts[5:], []int{testVector}) {
 		t.Errorf("arming a queue with unread events gave %v", d.interrupts[5:])
@@ -47,10 +47,10 @@ func TestCommandEvents(t *testing.T) {
 }
 
 func TestQueueErrorEvent(t *testing.T) {
-	d := newDriver(t, control.Config{})
+	d := newDriver(t, simctl.Config{})
 	sq := d.readySQ()
 	d.unlocked(func() {
-		if err := (nic.Service{Card: d.card}).Inject(control.Injection{Fault: control.QPFatal, Queue: control.QueueNumber(sq.number)}, nil); err != nil {
+		if err := (nic.Service{Card: d.card}).Inject(simctl.Injection{Fault: simctl.QPFatal, Queue: simctl.QueueNumber(sq.number)}, nil); err != nil {
 			t.Error(err)
 		}
 	})
@@ -68,12 +68,12 @@ func TestQueueErrorEvent(t *testing.T) {
 }
 
 func TestDoorbellInAnotherUAR(t *testing.T) {
-	d := newDriver(t, control.Config{})
+	d := newDriver(t, simctl.Config{})
 	sq, wqe := d.readySQ(), make([]byte, controlBytes)
 	wqe[wqeFlags] = wantsCQE
 	d.stage(sq, opcodeNOP, wqe)
 	d.Write(uint64(d.must("ALLOC_UAR"))*pageBytes+firstSendRegister, wqe[:8])
-	d.assertViolation(control.WrongDoorbell)
+	d.assertViolation(simctl.WrongDoorbell)
 	if d.sqs.get(sq.number).Doorbells != 0 {
 		t.Error("the queue heard it")
 	}
@@ -81,7 +81,7 @@ func TestDoorbellInAnotherUAR(t *testing.T) {
 
 // Linux takes write-combining to work if a NOP completes that asks for it only in its copy.
 func TestBlueFlameCopyAsksForACompletion(t *testing.T) {
-	d := newDriver(t, control.Config{})
+	d := newDriver(t, simctl.Config{})
 	sq, first := d.readySQ(), make([]byte, controlBytes)
 	d.stage(sq, opcodeNOP, first)
 	d.stage(sq, opcodeNOP, make([]byte, controlBytes))

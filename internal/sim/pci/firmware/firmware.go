@@ -10,8 +10,8 @@ import (
 	"net"
 	"time"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // Host is the machine that the function is plugged into.
@@ -103,7 +103,7 @@ func (f *Firmware) Crash() {
 	f.crashed = true
 }
 
-func (f *Firmware) virtual() bool { return f.card.Config.Profile == control.VF }
+func (f *Firmware) virtual() bool { return f.card.Config.Profile == simctl.VF }
 
 // forget drops all objects without touching the host's memory again.
 func (f *Firmware) forget() {
@@ -150,9 +150,9 @@ func (f *Firmware) forget() {
 // owner returns who is blamed for the objects of a PID.
 func (f *Firmware) owner(pid int) *nic.Owner {
 	if f.owners[pid] == nil {
-		f.owners[pid] = &nic.Owner{PID: pid, Spared: pid == control.KernelPID}
+		f.owners[pid] = &nic.Owner{PID: pid, Spared: pid == simctl.KernelPID}
 	}
 	return f.owners[pid]
 }
 
-func (f *Firmware) kernel() *nic.Owner { return f.owner(control.KernelPID) }
+func (f *Firmware) kernel() *nic.Owner { return f.owner(simctl.KernelPID) }

@@ -1,9 +1,9 @@
 package firmware
 
 import (
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 type flowEntry struct {
@@ -33,14 +33,14 @@ func (f *Firmware) setFlowEntry(r *request) {
 	e := t.entries[index]
 	switch {
 	case g.table != t || index < g.first || index > g.last:
-		r.violate(statusBadIndex, control.BadRule, "entry %d is not in its group", index)
+		r.violate(statusBadIndex, simctl.BadRule, "entry %d is not in its group", index)
 	case (e != nil) != (r.modifier() == modify):
-		r.violate(statusBadState, control.BadRule, "modifier %d, and entry %d exists: %t", r.modifier(), index, e != nil)
+		r.violate(statusBadState, simctl.BadRule, "modifier %d, and entry %d exists: %t", r.modifier(), index, e != nil)
 	case e != nil && e.Value != next.Value:
-		r.violate(statusBadParameter, control.BadRule, "what entry %d matches cannot change", index)
+		r.violate(statusBadParameter, simctl.BadRule, "what entry %d matches cannot change", index)
 	}
 	f.readActions(r, context, t.level, &next)
-	if !r.refused() && e == nil && copies(&next) && f.card.Strikes(control.RefuseDontTrap, 0) {
+	if !r.refused() && e == nil && copies(&next) && f.card.Strikes(simctl.RefuseDontTrap, 0) {
 		r.refuse(statusBadOpcode, "a refusal of copying rules was injected")
 	}
 	if r.refused() {
@@ -68,7 +68,7 @@ func (f *Firmware) readActions(r *request, context ifc.Struct, level uint32, e *
 	case action != actionForward:
 		r.refuse(statusBadParameter, "the model only drops and forwards, and the action is %#x", action)
 	case count == 0 || count > 1<<logMaxDestinations:
-		r.violate(statusBadParameter, control.BadRule, "%d destinations", count)
+		r.violate(statusBadParameter, simctl.BadRule, "%d destinations", count)
 	}
 	if !r.holds(list, uint64(count), destinationBytes, "destinations") {
 		return
@@ -81,7 +81,7 @@ func (f *Firmware) readActions(r *request, context ifc.Struct, level uint32, e *
 		case toTIR:
 			e.TIRs = append(e.TIRs, f.tirs.use(r, number))
 		default:
-			r.violate(statusBadParameter, control.BadRule, "a destination of type %d", kind)
+			r.violate(statusBadParameter, simctl.BadRule, "a destination of type %d", kind)
 		}
 	}
 }
@@ -90,7 +90,7 @@ func (f *Firmware) deleteFlowEntry(r *request) {
 	t, index := &f.findFlowTable(r).value, r.in.Get(ifc.DeleteFTEFlowIndex)
 	e := t.entries[index]
 	if e == nil {
-		r.violate(statusBadIndex, control.BadRule, "there is no entry %d", index)
+		r.violate(statusBadIndex, simctl.BadRule, "there is no entry %d", index)
 	}
 	if r.refused() {
 		return

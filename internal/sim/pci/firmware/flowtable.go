@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 type flowTable struct {
@@ -42,7 +42,7 @@ func (f *Firmware) findFlowTable(r *request) *item[flowTable] {
 func (f *Firmware) useNextTable(r *request, level, number uint32) *nic.FlowTable {
 	next := f.flowTables.use(r, number)
 	if next.level <= level {
-		r.violate(statusBadParameter, control.BadRule, "a table of level %d leads to one of level %d", level, next.level)
+		r.violate(statusBadParameter, simctl.BadRule, "a table of level %d leads to one of level %d", level, next.level)
 	}
 	return &next.FlowTable
 }
@@ -106,7 +106,7 @@ func (f *Firmware) createFlowGroup(r *request) {
 	g := flowGroup{table: t, mask: readMask(r), first: r.in.Get(ifc.CreateFlowGroupStartFlowIndex), last: r.in.Get(ifc.CreateFlowGroupEndFlowIndex)}
 	overlaps := slices.ContainsFunc(t.groups, func(other *flowGroup) bool { return g.first <= other.last && other.first <= g.last })
 	if g.first > g.last || g.last >= t.size || overlaps {
-		r.violate(statusBadIndex, control.BadRule, "entries %d to %d are not free in a table of %d", g.first, g.last, t.size)
+		r.violate(statusBadIndex, simctl.BadRule, "entries %d to %d are not free in a table of %d", g.first, g.last, t.size)
 	}
 	added := f.flowGroups.add(r)
 	if added == nil {

@@ -3,9 +3,9 @@ package firmware
 import (
 	"math"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 const (
@@ -46,7 +46,7 @@ type protectionDomain struct{ owner *nic.Owner }
 func (f *Firmware) allocatePD(r *request) {
 	pid := int(r.uid)
 	if pid == 0 {
-		pid = control.AnonymousPID
+		pid = simctl.AnonymousPID
 	}
 	if added := f.pds.add(r); added != nil {
 		added.value.owner = f.owner(pid)

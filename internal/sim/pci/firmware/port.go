@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 const (
@@ -45,7 +45,7 @@ func (f *Firmware) CableChanged() error {
 }
 
 // linkModes are the bits of the PTYS register: enum mlx5e_link_mode in Linux.
-var linkModes = map[control.Speed]uint32{
+var linkModes = map[simctl.Speed]uint32{
 	{Lanes: 1, LaneMbps: 10000}: 1 << 12,
 	{Lanes: 4, LaneMbps: 10000}: 1 << 6,
 	{Lanes: 4, LaneMbps: 14000}: 1 << 8,
@@ -55,7 +55,7 @@ var linkModes = map[control.Speed]uint32{
 }
 
 // CheckSpeed reports a speed that a ConnectX-4 or 5 does not have.
-func CheckSpeed(speed control.Speed) error {
+func CheckSpeed(speed simctl.Speed) error {
 	if linkModes[speed] == 0 {
 		return fmt.Errorf("the PCI card has no link of %d lanes of %d Mb/s: use 1 or 4 of 10000, 4 of 14000, or 1, 2 or 4 of 25000",
 			speed.Lanes, speed.LaneMbps)
@@ -64,7 +64,7 @@ func CheckSpeed(speed control.Speed) error {
 }
 
 // SetSpeed changes the link's speed.
-func (f *Firmware) SetSpeed(speed control.Speed) error {
+func (f *Firmware) SetSpeed(speed simctl.Speed) error {
 	if err := CheckSpeed(speed); err != nil {
 		return err
 	}

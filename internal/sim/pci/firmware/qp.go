@@ -1,9 +1,9 @@
 package firmware
 
 import (
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 type qpState int
@@ -47,7 +47,7 @@ func (f *Firmware) createQP(r *request) {
 		return
 	}
 	q := &sendQueue{uar: uar, SQ: nic.SQ{
-		Owner: f.owner(int(r.uid)), Number: control.QueueNumber(added.number), UserIndex: context.Get(ifc.QPUserIndex),
+		Owner: f.owner(int(r.uid)), Number: simctl.QueueNumber(added.number), UserIndex: context.Get(ifc.QPUserIndex),
 		CQ: &cq.CQ, Ring: nic.Window{Space: rings, Start: start}, Record: record, Blocks: blocks, NoFrames: true,
 		OnFatal: func() { f.announce(queueErrorEvent(kindQP, added.number)) },
 	}}
@@ -78,7 +78,7 @@ func moveQP(to, from qpState) func(*Firmware, *request) {
 	return func(f *Firmware, r *request) {
 		qp := &f.qps.subject(r).value
 		if from != qpAnyState && qp.state != from {
-			r.violate(statusBadQPState, control.BadState, "the QP is in state %d, not %d", qp.state, from)
+			r.violate(statusBadQPState, simctl.BadState, "the QP is in state %d, not %d", qp.state, from)
 		}
 		if r.refused() {
 			return

@@ -5,8 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // status is a command's result: MLX5_CMD_STAT_* in Linux.
@@ -57,7 +57,7 @@ type request struct {
 	status status
 	reason string
 	// violation is empty unless the driver is to blame.
-	violation control.ViolationKind
+	violation simctl.ViolationKind
 }
 
 func (r *request) refused() bool { return r.status != statusOK }
@@ -68,7 +68,7 @@ func (r *request) modifier() uint32 { return r.in.Get(ifc.CommandOpMod) }
 func (r *request) refuse(s status, format string, args ...any) { r.violate(s, "", format, args...) }
 
 // violate fails a command that a correct driver does not send.
-func (r *request) violate(s status, kind control.ViolationKind, format string, args ...any) {
+func (r *request) violate(s status, kind simctl.ViolationKind, format string, args ...any) {
 	if !r.refused() {
 		r.status, r.violation, r.reason = s, kind, fmt.Sprintf(format, args...)
 	}
@@ -77,7 +77,7 @@ func (r *request) violate(s status, kind control.ViolationKind, format string, a
 // require makes a bad parameter of whatever is not ok.
 func (r *request) require(ok bool, format string, args ...any) {
 	if !ok {
-		r.violate(statusBadParameter, control.BadCommand, format, args...)
+		r.violate(statusBadParameter, simctl.BadCommand, format, args...)
 	}
 }
 
@@ -85,7 +85,7 @@ func (r *request) require(ok bool, format string, args ...any) {
 // command otherwise.
 func (r *request) holds(list ifc.Struct, count, size uint64, what string) bool {
 	if uint64(len(list))/size < count {
-		r.violate(statusShortInput, control.BadCommand, "it needs %d %s, and holds %d", count, what, uint64(len(list))/size)
+		r.violate(statusShortInput, simctl.BadCommand, "it needs %d %s, and holds %d", count, what, uint64(len(list))/size)
 	}
 	return !r.refused()
 }
@@ -120,9 +120,9 @@ func (f *Firmware) execute(in, out ifc.Struct) {
 	case !known:
 		r.refuse(statusBadOpcode, "the model lacks this command")
 	case c.needs >= whenEnabled && !f.enabled, c.needs == whenInitialised && !f.initialised:
-		r.violate(statusBadSystem, control.BadState, "the function has not been started so far")
+		r.violate(statusBadSystem, simctl.BadState, "the function has not been started so far")
 	case r.uid != 0 && f.contexts.get(r.uid) == nil:
-		r.violate(statusBadResource, control.BadCommand, "there is no user context %d", r.uid)
+		r.violate(statusBadResource, simctl.BadCommand, "there is no user context %d", r.uid)
 	default:
 		c.run(f, r)
 	}

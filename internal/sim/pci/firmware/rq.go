@@ -1,9 +1,9 @@
 package firmware
 
 import (
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 type receiveQueue struct {
@@ -43,7 +43,7 @@ func (f *Firmware) createRQ(r *request) {
 	}
 	q := &added.value
 	q.RQ, q.counterSet = rq, context.Get(ifc.RQCounterSetID)
-	q.Number = control.QueueNumber(added.number)
+	q.Number = simctl.QueueNumber(added.number)
 	q.OnFatal = func() { f.announce(queueErrorEvent(kindRQ, added.number)) }
 	w.cq.Owner = w.owner
 	f.card.AddRQ(&q.RQ)

@@ -1,9 +1,9 @@
 package firmware
 
 import (
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // The values of wq_type.
@@ -16,7 +16,7 @@ var stateCodes = map[nic.State]uint32{nic.Reset: 0, nic.Ready: 1, nic.Failed: 3}
 func nextState(r *request, actual nic.State, claimed, wanted uint32) nic.State {
 	if claimed != stateCodes[actual] {
 		// A driver need not know that a queue has failed. mlx5_ib never asks.
-		kind := control.BadState
+		kind := simctl.BadState
 		if actual == nic.Failed {
 			kind = ""
 		}
@@ -27,7 +27,7 @@ func nextState(r *request, actual nic.State, claimed, wanted uint32) nic.State {
 			return next
 		}
 	}
-	r.violate(statusBadState, control.BadState, "no queue goes from state %d to %d", claimed, wanted)
+	r.violate(statusBadState, simctl.BadState, "no queue goes from state %d to %d", claimed, wanted)
 	return actual
 }
 
@@ -90,7 +90,7 @@ func (f *Firmware) createSQ(r *request) {
 	q := &added.value
 	q.uar = uar
 	q.SQ = nic.SQ{
-		Owner: w.owner, Number: control.QueueNumber(added.number), UserIndex: context.Get(ifc.SQUserIndex),
+		Owner: w.owner, Number: simctl.QueueNumber(added.number), UserIndex: context.Get(ifc.SQUserIndex),
 		PD: w.pd, Domain: domain, CQ: w.cq, Ring: w.ring, Record: w.record, Blocks: w.entries,
 		InsertsVLAN: !f.needsInlineHeaders(), NoFrames: domain == 0,
 		OnFatal: func() { f.announce(queueErrorEvent(kindSQ, added.number)) },

@@ -1,8 +1,8 @@
 package firmware
 
 import (
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // These commands start and stop a function, in the order of mlx5_function_setup
@@ -55,9 +55,9 @@ func (f *Firmware) managePages(r *request) {
 func (f *Firmware) initialise(r *request) {
 	switch {
 	case f.initialised:
-		r.violate(statusBadSystem, control.BadState, "the function runs already")
+		r.violate(statusBadSystem, simctl.BadState, "the function runs already")
 	case len(f.pages) < bootPages+initPages:
-		r.violate(statusBadSystem, control.BadState, "the firmware has %d of its %d pages", len(f.pages), bootPages+initPages)
+		r.violate(statusBadSystem, simctl.BadState, "the firmware has %d of its %d pages", len(f.pages), bootPages+initPages)
 	default:
 		f.initialised = true
 		f.starts++

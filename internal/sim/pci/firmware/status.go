@@ -6,9 +6,9 @@ import (
 	"net"
 	"slices"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // verbsLevels is how many levels of tables belong to verbs priorities. Priority p
@@ -16,7 +16,7 @@ import (
 const verbsLevels = 32
 
 // Rules returns the entries that deliver to a user's queues, in the order of a search.
-func (f *Firmware) Rules() (rules []control.Rule) {
+func (f *Firmware) Rules() (rules []simctl.Rule) {
 	byLevel := func(a, b *item[flowTable]) int { return cmp.Compare(a.value.level, b.value.level) }
 	for _, t := range slices.SortedStableFunc(f.flowTables.all(), byLevel) {
 		for _, index := range slices.Sorted(maps.Keys(t.value.entries)) {
@@ -37,11 +37,11 @@ func (f *Firmware) Rules() (rules []control.Rule) {
 	return rules
 }
 
-func isUser(owner *nic.Owner) bool { return owner.PID != control.KernelPID }
+func isUser(owner *nic.Owner) bool { return owner.PID != simctl.KernelPID }
 
 // Count adds to a snapshot what only the firmware knows.
-func (f *Firmware) Count(c *control.Counters) {
-	c.Firmware = control.Firmware{
+func (f *Firmware) Count(c *simctl.Counters) {
+	c.Firmware = simctl.Firmware{
 		Running: f.initialised, Starts: f.starts, UMRs: f.umrs, Refusals: maps.Clone(f.refusals),
 		UnicastList: describe(f.vport.unicast), MulticastList: describe(f.vport.multicast),
 		L2Table:     slices.Sorted(slices.Values(describe(slices.Collect(maps.Values(f.vport.l2Table))))),
@@ -53,7 +53,7 @@ func (f *Firmware) Count(c *control.Counters) {
 		if k.Free || pd == nil {
 			continue
 		}
-		c.Firmware.Keys = append(c.Firmware.Keys, control.Key{
+		c.Firmware.Keys = append(c.Firmware.Keys, simctl.Key{
 			Number: k.Number, PID: pd.owner.PID, Bytes: k.Length, RelaxedWrites: k.relaxedWrites, RelaxedReads: k.relaxedReads,
 		})
 		if isUser(pd.owner) {
@@ -62,7 +62,7 @@ func (f *Firmware) Count(c *control.Counters) {
 	}
 	for item := range f.cqs.all() {
 		cq := &item.value
-		c.Firmware.CompletionQueues = append(c.Firmware.CompletionQueues, control.CompletionQueue{
+		c.Firmware.CompletionQueues = append(c.Firmware.CompletionQueues, simctl.CompletionQueue{
 			Number: cq.Number, PID: cq.Owner.PID, Entries: int(cq.Size), Vector: cq.eq.vector,
 		})
 	}
@@ -78,7 +78,7 @@ func describe(addresses []nic.MAC) (texts []string) {
 
 // countUserObjects leaves out the kernel's objects. The firmware does not see
 // contexts or channels, so a user with a PD counts as a context.
-func (f *Firmware) countUserObjects(o *control.Objects) {
+func (f *Firmware) countUserObjects(o *simctl.Objects) {
 	users := map[*nic.Owner]bool{}
 	for pd := range f.pds.all() {
 		if isUser(pd.value.owner) {

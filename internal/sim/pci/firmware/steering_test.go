@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // The first and the last byte of the destination MAC in fte_match_param.
@@ -74,7 +74,7 @@ func (d *driver) arrive(first, last byte, queues ...*receiveQueue) (copies []uin
 
 // The tables are as Linux lays them out: a trapping rule, a copying rule, and the netdev's.
 func TestTableWalk(t *testing.T) {
-	d := newDriver(t, control.Config{})
+	d := newDriver(t, simctl.Config{})
 	trap, toTrap := d.receiver()
 	listener, toListener := d.receiver()
 	netdev, toNetdev := d.receiver()
@@ -110,7 +110,7 @@ func TestTableWalk(t *testing.T) {
 }
 
 func TestAVFGetsOnlyWhatItLists(t *testing.T) {
-	d := newDriver(t, control.Config{Profile: control.VF})
+	d := newDriver(t, simctl.Config{Profile: simctl.VF})
 	q, destination := d.receiver()
 	table := d.flowTable(0, 0)
 	d.must("SET_FLOW_TABLE_ENTRY", entry(table, d.flowGroup(table, 0, 0, nil), 0, nil, destination))

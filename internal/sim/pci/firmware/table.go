@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 const lastNumber = 1<<24 - 1
@@ -63,7 +63,7 @@ func (t *table[T]) get(number uint32) *T {
 func (t *table[T]) find(r *request, number uint32) *item[T] {
 	found := t.items[number]
 	if found == nil {
-		r.violate(statusBadResource, control.BadCommand, "there is no %s %#x", t.kind, number)
+		r.violate(statusBadResource, simctl.BadCommand, "there is no %s %#x", t.kind, number)
 		return &item[T]{}
 	}
 	return found
@@ -107,7 +107,7 @@ func (t *table[T]) destroy(r *request) { t.remove(r, t.subject(r)) }
 
 func (t *table[T]) remove(r *request, gone *item[T]) {
 	if gone.users > 0 {
-		r.violate(statusBadState, control.DestroyOrder, "%s %#x still has %d users", t.kind, gone.number, gone.users)
+		r.violate(statusBadState, simctl.DestroyOrder, "%s %#x still has %d users", t.kind, gone.number, gone.users)
 	}
 	if r.refused() {
 		return

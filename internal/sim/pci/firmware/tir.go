@@ -1,9 +1,9 @@
 package firmware
 
 import (
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // indirectionTable is an RQT: the queues among which a hash chooses.
@@ -68,7 +68,7 @@ func (f *Firmware) createTIR(r *request) {
 	if first == nil {
 		first = tir.RQT.Queues[0]
 	}
-	tir.Owner, tir.Number = first.Owner, control.QueueNumber(added.number)
+	tir.Owner, tir.Number = first.Owner, simctl.QueueNumber(added.number)
 	added.value = tir
 	f.card.RefreshTIR(&added.value)
 }
@@ -101,7 +101,7 @@ func readSelfLoopback(context ifc.Struct, tir *nic.TIR) {
 func readHash(r *request, context ifc.Struct, tir *nic.TIR) {
 	outer, inner := hashFields(context.At(ifc.TIRRxHashFieldSelectorOuter)), hashFields(context.At(ifc.TIRRxHashFieldSelectorInner))
 	if outer != 0 && inner != 0 {
-		r.violate(statusBadParameter, control.BadHash, "a hash of both outer and inner headers")
+		r.violate(statusBadParameter, simctl.BadHash, "a hash of both outer and inner headers")
 	}
 	switch {
 	case !context.Has(ifc.TIRRxHashFn):

@@ -1,8 +1,8 @@
 package firmware
 
 import (
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/nic"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // A UMR is a work request that changes a key. mlx5_ib registers memory with it,
@@ -26,7 +26,7 @@ const (
 // executeUMR runs a WQE whose opcode the card's send path does not know.
 func (f *Firmware) executeUMR(q *nic.SQ, wqe []byte) nic.Syndrome {
 	malformed := func(format string, args ...any) nic.Syndrome {
-		return f.card.Reject(q, nic.SyndromeOperation, control.BadWQE, format, args...)
+		return f.card.Reject(q, nic.SyndromeOperation, simctl.BadWQE, format, args...)
 	}
 	if wqe[wqeOpcode] != opcodeUMR {
 		return malformed("this queue has no opcode %#x", wqe[wqeOpcode])
@@ -38,9 +38,9 @@ func (f *Firmware) executeUMR(q *nic.SQ, wqe []byte) nic.Syndrome {
 	k := f.keys.get(number >> variantBits)
 	switch {
 	case k == nil || k.pages == nil || !k.changeable:
-		return f.card.Reject(q, nic.SyndromeProtection, control.BadKey, "a UMR cannot change key %#x", number)
+		return f.card.Reject(q, nic.SyndromeProtection, simctl.BadKey, "a UMR cannot change key %#x", number)
 	case flags&umrFailsIfFree != 0 && k.Free, flags&umrFailsIfInUse != 0 && !k.Free:
-		return f.card.Reject(q, nic.SyndromeProtection, control.BadKey, "a UMR with flags %#x, where key %#x has free=%t", flags, number, k.Free)
+		return f.card.Reject(q, nic.SyndromeProtection, simctl.BadKey, "a UMR with flags %#x, where key %#x has free=%t", flags, number, k.Free)
 	}
 	size, list := int(be.Uint16(wqe[umrUnits:]))*unitBytes, wqe[umrPages:]
 	if size > 0 && flags&umrInline == 0 && len(list) >= unitBytes {
@@ -60,7 +60,7 @@ func (f *Firmware) executeUMR(q *nic.SQ, wqe []byte) nic.Syndrome {
 	case first%pagesPerWrite != 0 || count%pagesPerWrite != 0:
 		return malformed("a UMR for %d pages from page %d, which are not multiples of %d", count, first, pagesPerWrite)
 	case first+count > k.capacity:
-		return f.card.Reject(q, nic.SyndromeProtection, control.BadRange, "a UMR for %d pages from page %d of key %#x, which holds %d", count, first, number, k.capacity)
+		return f.card.Reject(q, nic.SyndromeProtection, simctl.BadRange, "a UMR for %d pages from page %d of key %#x, which holds %d", count, first, number, k.capacity)
 	}
 	k.setPages(first, list[:size])
 	f.card.RemoveKey(&k.Key)
@@ -68,7 +68,7 @@ func (f *Firmware) executeUMR(q *nic.SQ, wqe []byte) nic.Syndrome {
 	f.card.AddKey(&k.Key)
 	if !k.Free && !k.covered() {
 		k.Free = true
-		return f.card.Reject(q, nic.SyndromeProtection, control.BadRange, "a UMR makes key %#x longer than its %d pages", number, k.capacity)
+		return f.card.Reject(q, nic.SyndromeProtection, simctl.BadRange, "a UMR makes key %#x longer than its %d pages", number, k.capacity)
 	}
 	f.umrs++
 	return 0

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
 // The key of these tests has room for 16 pages, and is registered at this address.
@@ -41,7 +41,7 @@ func (d *driver) send(q *testRing, size int, key uint32, address uint64) bool {
 
 func TestUMRMapsPages(t *testing.T) {
 	for _, inline := range []bool{true, false} {
-		d := newDriver(t, control.Config{})
+		d := newDriver(t, simctl.Config{})
 		sq, key, second, first := d.readySQ(), d.freeKey(), d.page(), d.page()
 		frame := slices.Concat(bytes.Repeat([]byte{2}, 40), bytes.Repeat([]byte{7}, 60))
 		copy(d.ram[first+pageBytes-40:], frame[:40])
@@ -58,7 +58,7 @@ func TestUMRMapsPages(t *testing.T) {
 		if !d.post(sq, opcodeUMR, wqe) || !d.send(sq, len(frame), key|testVariant, address) || !bytes.Equal(d.wire.sent[0], frame) {
 			t.Fatalf("inline %t: sent % x", inline, d.wire.sent)
 		}
-		var counters control.Counters
+		var counters simctl.Counters
 		d.Count(&counters)
 		if k := counters.Firmware.Keys[1]; k.Number != key|testVariant || !k.RelaxedWrites || k.RelaxedReads {
 			t.Errorf("the status has %+v", k)
@@ -66,25 +66,25 @@ func TestUMRMapsPages(t *testing.T) {
 		if d.send(sq, len(frame), key, address) {
 			t.Error("the key's former variant still works")
 		}
-		d.assertViolation(control.BadKey)
+		d.assertViolation(simctl.BadKey)
 	}
 }
 
 func TestBadUMRsFailTheQueue(t *testing.T) {
 	for name, bad := range map[string]struct {
 		spoil func(d *driver, wqe []byte)
-		want  control.ViolationKind
+		want  simctl.ViolationKind
 	}{
-		"an unknown key":          {func(_ *driver, wqe []byte) { wqe[wqeKey] = 0x55 }, control.BadKey},
-		"a physical key":          {func(d *driver, wqe []byte) { be.PutUint32(wqe[wqeKey:], d.physicalKey) }, control.BadKey},
-		"a key that is free":      {func(_ *driver, wqe []byte) { wqe[umrFlags] ^= umrFailsIfInUse | umrFailsIfFree }, control.BadKey},
-		"pages beyond the key's":  {func(_ *driver, wqe []byte) { wqe[umrOffset+1] = 8 }, control.BadRange},
-		"a length beyond them":    {func(_ *driver, wqe []byte) { ifc.Struct(wqe[umrContext:]).Set(ifc.KeyLen, 16*pageBytes) }, control.BadRange},
-		"fewer pages than stated": {func(_ *driver, wqe []byte) { wqe[umrUnits+1] = 8 }, control.BadWQE},
-		"an odd offset":           {func(_ *driver, wqe []byte) { wqe[umrOffset+1] = 1 }, control.BadWQE},
+		"an unknown key":          {func(_ *driver, wqe []byte) { wqe[wqeKey] = 0x55 }, simctl.BadKey},
+		"a physical key":          {func(d *driver, wqe []byte) { be.PutUint32(wqe[wqeKey:], d.physicalKey) }, simctl.BadKey},
+		"a key that is free":      {func(_ *driver, wqe []byte) { wqe[umrFlags] ^= umrFailsIfInUse | umrFailsIfFree }, simctl.BadKey},
+		"pages beyond the key's":  {func(_ *driver, wqe []byte) { wqe[umrOffset+1] = 8 }, simctl.BadRange},
+		"a length beyond them":    {func(_ *driver, wqe []byte) { ifc.Struct(wqe[umrContext:]).Set(ifc.KeyLen, 16*pageBytes) }, simctl.BadRange},
+		"fewer pages than stated": {func(_ *driver, wqe []byte) { wqe[umrUnits+1] = 8 }, simctl.BadWQE},
+		"an odd offset":           {func(_ *driver, wqe []byte) { wqe[umrOffset+1] = 1 }, simctl.BadWQE},
 	} {
 		t.Run(name, func(t *testing.T) {
-			d := newDriver(t, control.Config{})
+			d := newDriver(t, simctl.Config{})
 			key := d.freeKey()
 			wqe := umr(key, 0)
 			bad.spoil(d, wqe)

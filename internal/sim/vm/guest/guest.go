@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/vm/session"
 )
 
@@ -30,7 +30,7 @@ const KernelArgument = "mlx5sim.guest=1"
 const setupLimit = 3 * time.Minute
 
 // Dir is the control directory of the card with that index. The first is the lab's.
-func Dir(card int) control.Dir { return control.Dir("/run/mlx5sim/card" + strconv.Itoa(card)) }
+func Dir(card int) simctl.Dir { return simctl.Dir("/run/mlx5sim/card" + strconv.Itoa(card)) }
 
 // Inside reports whether this process runs in a guest.
 func Inside() bool {

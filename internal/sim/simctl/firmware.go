@@ -1,4 +1,4 @@
-package control
+package simctl
 
 // Firmware is what the commands of a real kernel have told the PCI front end.
 // It is empty on the preloaded one.

@@ -1,4 +1,4 @@
-package control
+package simctl
 
 import (
 	"net/netip"

@@ -1,6 +1,6 @@
-// Package control describes a simulated card and talks to a running one: its
+// Package simctl describes a simulated card and talks to a running one: its
 // configuration, counters, rule table, violations and injected faults.
-package control
+package simctl
 
 import (
 	"cmp"
