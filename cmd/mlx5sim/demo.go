@@ -15,7 +15,8 @@ func init() {
 	root.AddCommand(&cobra.Command{
 		Use:   "demo",
 		Short: "Show rdmatap at work on a simulated card; needs no input",
-		Long: "Show rdmatap at work on a simulated card: link, ping, TCP each way, a MAC change and a capture.\n" +
+		Long: "Show rdmatap at work on a simulated card: link, ping, TCP each way, a MAC change and a capture;\n" +
+			"then two containers on one daemon, which is replaced without losing a frame.\n" +
 			"It prints each command and its result, and exits with 1 if a result is wrong. All of it happens in\n" +
 			"private namespaces; without root, in a user namespace. It runs the rdmatap beside mlx5sim, or else\n" +
 			"the one on PATH, and needs ip, ping, iperf3 and tcpdump.",

@@ -20,7 +20,7 @@ rdmatap, libibverbs and libmlx5 are the real ones; a program stands in for the
 kernel driver and the card. The rates below are those of that program on this
 machine, and say nothing about a card's.
 
-Two private network namespaces take part, and your own network is not touched:
+All happens in private network namespaces, and your own network is not touched:
   host  has the card's port, ` + simctl.HostLink + `, at ` + lab.HostIP + `
   far   is the other end of the cable, ` + simctl.FarLink + `, at ` + lab.FarIP + ` and ` + lab.FarIPForHost + `
 `
@@ -32,6 +32,7 @@ type demo struct {
 	lab       *lab.Lab
 	programs  Programs
 	host, far place
+	web, db   container
 	// running holds every process started, so that none is left unreaped.
 	running []*process
 	daemon  *process
@@ -72,7 +73,11 @@ func (d *demo) walk() error {
 		{"Change its MAC", d.changeMAC},
 		{"Capture a stranger's frames while the host keeps its own", d.capture},
 		{"Ask rdmatap", d.askDaemon},
-		{"Clean up", d.stopDaemon},
+		{"Remove the NIC", d.stopDaemon},
+		{"Give two containers a NIC each, from one daemon", d.startContainers},
+		{"Ping the containers", d.pingContainers},
+		{"Replace the daemon under traffic", d.handOver},
+		{"Clean up", d.stopContainers},
 		{"Ask the simulator", d.verdict},
 	} {
 		fmt.Fprintf(d.out, "\n== %d. %s\n", i+1, step.title)

@@ -1,7 +1,6 @@
 package demo
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -25,11 +24,13 @@ const (
 	pings = 3
 )
 
-// tapAttribute is empty if there is no TAP.
-func (d *demo) tapAttribute(file string) string {
-	text, _ := os.ReadFile(d.host.File("/sys/class/net/" + tap + "/" + file))
+// linkAttribute reads a link's file in sysfs. It is empty if there is no such link.
+func linkAttribute(n *lab.Namespace, link, file string) string {
+	text, _ := os.ReadFile(n.File("/sys/class/net/" + link + "/" + file))
 	return strings.TrimSpace(string(text))
 }
+
+func (d *demo) tapAttribute(file string) string { return linkAttribute(d.host.Namespace, tap, file) }
 
 func (d *demo) startDaemon() (err error) {
 	// Otherwise the port answers ARP for the TAP too, and traffic bypasses the rings.
@@ -38,7 +39,8 @@ func (d *demo) startDaemon() (err error) {
 	if err := d.host.Do(func() error { return os.WriteFile(arpIgnore, []byte("1"), 0) }); err != nil {
 		return err
 	}
-	if d.daemon, err = d.start(d.host, "rdmatap up "+simctl.HostLink+" --addr "+tapIP+"/24 &"); err != nil {
+	d.daemon, err = d.start(d.host, "rdmatap up "+simctl.HostLink+" --addr "+tapIP+"/24 &")
+	if err != nil {
 		return err
 	}
 	if err := d.awaitWhile(d.daemon, "the carrier of "+tap, func() bool { return d.tapAttribute("operstate") == "up" }); err != nil {
@@ -104,14 +106,14 @@ func (d *demo) measure(action func() error) (traffic, error) {
 	}, err
 }
 
-// pingFromFar fails unless there are as many answers as it asks for.
-func (d *demo) pingFromFar(address string) error {
-	_, err := d.run(d.far, fmt.Sprintf("ping -c %d -i 0.2 -w 10 %s", pings, address), "bytes from", "transmitted")
+// pingFrom fails unless there are as many answers as it asks for.
+func (d *demo) pingFrom(at place, address string) error {
+	_, err := d.run(at, fmt.Sprintf("ping -c %d -i 0.2 -w 10 %s", pings, address), "bytes from", "transmitted")
 	return err
 }
 
-func (d *demo) pingThroughRings() (traffic, error) {
-	crossed, err := d.measure(func() error { return d.pingFromFar(tapIP) })
+func (d *demo) pingThroughRings(address string) (traffic, error) {
+	crossed, err := d.measure(func() error { return d.pingFrom(d.far, address) })
 	if err == nil && (crossed.framesIn < pings || crossed.framesOut < pings) {
 		err = fmt.Errorf("the pings bypassed the rings, which saw %d frames in and %d out", crossed.framesIn, crossed.framesOut)
 	}
@@ -119,7 +121,7 @@ func (d *demo) pingThroughRings() (traffic, error) {
 }
 
 func (d *demo) ping() error {
-	crossed, err := d.pingThroughRings()
+	crossed, err := d.pingThroughRings(tapIP)
 	if err == nil {
 		d.conclude("%d frames came in through the rings and %d went out", crossed.framesIn, crossed.framesOut)
 	}
@@ -189,7 +191,7 @@ func (d *demo) changeMAC() error {
 	if err := d.expect(d.far, "ip neighbour flush dev "+simctl.FarLink); err != nil {
 		return err
 	}
-	if _, err := d.pingThroughRings(); err != nil {
+	if _, err := d.pingThroughRings(tapIP); err != nil {
 		return err
 	}
 	if err := d.expect(d.far, "ip neighbour show "+tapIP, secondMAC); err != nil {
@@ -217,7 +219,7 @@ func (d *demo) capture() error {
 	if err := d.pingStranger(); err != nil {
 		return err
 	}
-	if err := d.pingFromFar(lab.HostIP); err != nil {
+	if err := d.pingFrom(d.far, lab.HostIP); err != nil {
 		return err
 	}
 	if err := d.awaitOutput(tcpdump, "> "+strangerMAC); err != nil {
@@ -267,7 +269,8 @@ func (d *demo) askDaemon() error {
 	var claimed traffic
 	// A frame may be on its way between the two readings.
 	if err := d.await("rdmatap's counters to equal the card's", func() (_ bool, err error) {
-		if claimed, err = d.daemonTraffic(); err != nil {
+		claimed, err = d.daemonTraffic()
+		if err != nil {
 			return false, err
 		}
 		card, err := d.lab.Control.Counters()
@@ -282,10 +285,6 @@ func (d *demo) askDaemon() error {
 // daemonTraffic is the frames that rdmatap says it has taken from the card and
 // handed to it.
 func (d *demo) daemonTraffic() (total traffic, err error) {
-	output, err := d.command(d.host, "rdmatap stats "+tap+" --json").Output()
-	if err != nil {
-		return total, fmt.Errorf("read rdmatap's counters: %w", err)
-	}
 	var stats struct {
 		Queues []struct {
 			Rx, Tx struct {
@@ -294,8 +293,8 @@ func (d *demo) daemonTraffic() (total traffic, err error) {
 			}
 		}
 	}
-	if err := json.Unmarshal(output, &stats); err != nil {
-		return total, fmt.Errorf("decode rdmatap's counters: %w", err)
+	if err := d.askJSON("rdmatap stats "+tap, &stats); err != nil {
+		return total, err
 	}
 	for _, queue := range stats.Queues {
 		total.framesIn += queue.Rx.Frames
@@ -321,6 +320,11 @@ func (d *demo) stopDaemon() error {
 	if strings.Contains(links, tap) {
 		return errors.New(tap + " is still there")
 	}
+	return d.awaitIdleCard()
+}
+
+// awaitIdleCard ends a step that has stopped the daemon.
+func (d *demo) awaitIdleCard() error {
 	if err := d.await("the card to hold nothing", func() (bool, error) {
 		counters, err := d.lab.Control.Counters()
 		return counters.Objects == simctl.Objects{} && counters.PinnedBytes == 0, err

@@ -115,6 +115,10 @@ var wholeRun = []string{
 	`192\.0\.2\.1 dev wire0 lladdr 02:00:00:00:01:02`,
 	`> 02:00:00:00:09:09, IPv4.* ICMP echo request`, `64 bytes from 198\.51\.100\.1:`,
 	`host# rdmatap show`, `host# rdmatap stats`, `host# rdmatap down`,
+	`host# rdmatap serve &`, `rdmatap add mlx0 --name web `, `rdmatap add mlx0 --name db `,
+	`64 bytes from 192\.0\.2\.11:`, `web# ping .*\n +64 bytes from 192\.0\.2\.12:`,
+	`host# rdmatap serve --replace`,
+	`far to web and back: [1-9]\d{2,} sent, .* 0 lost`, `db to web and back: [1-9]\d{2,} sent, .* 0 lost`,
 	`receive rings: +[1-9]\d{3}`, `violations: +0\n`,
 	`All steps passed`,
 }
@@ -156,6 +160,29 @@ func TestWrongResultFails(t *testing.T) {
 			}
 		})
 	}
+}
+
+// restartInPlaceOfHandOver is an rdmatap whose --replace stops the old daemon
+// first, and lets the far end's frames go unheard for a moment.
+const restartInPlaceOfHandOver = `#!/bin/sh
+if [ "$2" = --replace ]; then
+	kill "$("$REAL_RDMATAP" show web --json | sed -n 's/.*"pid": *\([0-9]*\).*/\1/p')"
+	until "$REAL_RDMATAP" show | grep -q stopped; do sleep 0.05; done
+	heard=$(cat /sys/class/net/mlx0/statistics/rx_packets)
+	until [ "$(cat /sys/class/net/mlx0/statistics/rx_packets)" -gt $((heard + 5)) ]; do sleep 0.05; done
+fi
+exec "$REAL_RDMATAP" "$@"
+`
+
+func TestAHandOverThatLosesFramesFails(t *testing.T) {
+	in := newInstall(t)
+	// The script is written by another process for the same reason as mlx5sim is.
+	write := exec.Command("install", "/dev/stdin", filepath.Join(in.bin, "rdmatap"))
+	write.Stdin = strings.NewReader(restartInPlaceOfHandOver)
+	must(t, write.Run())
+	cmd := in.demo()
+	cmd.Env = append(cmd.Env, "REAL_RDMATAP="+simtest.Binary(t, "rdmatap"))
+	in.finish(cmd, 1, `\(Replace the daemon under traffic\) failed: [1-9]\d* of \d+ datagrams were lost`)
 }
 
 func TestNamesAllThatIsMissingFirst(t *testing.T) {
