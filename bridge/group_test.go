@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rdmatap/rdmatap/bridge"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
@@ -264,6 +265,38 @@ func TestHandoverLosesNoFrameAndNoCount(t *testing.T) {
 			t.Errorf("got %s, and the rules %v", got, r.Rules())
 		}
 	})
+}
+
+// A NIC that has moved to the new group reaches one that has not through the card.
+func TestHandoverWaitsForFramesOnTheirWayToThePredecessor(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(8))
+	r := rig.Around(t, simtest.Current(t))
+	old, next := newGroup(t), newGroup(t)
+	handOver := func(from *bridge.Bridge, config bridge.Config) *bridge.Bridge {
+		offer, err := from.Offer()
+		r.Must(err)
+		config.From = offer
+		successor := next.must(t, config)
+		for _, file := range offer.Files {
+			r.Must(file.Close())
+		}
+		final, err := from.Retire()
+		r.Must(errors.Join(err, successor.Commit(&final)))
+		return successor
+	}
+	first, second := newTenant(r, 0), newTenant(r, 1)
+	receiver := old.must(t, second.config)
+	sender := handOver(old.must(t, first.config), first.config)
+	out, in := r.Frames(first.Namespace, "net1"), r.Frames(second.Namespace, "net1")
+	frame := rig.Probe(receiver.Status().MAC, sender.Status().MAC, 0, 60)
+
+	sent := func() uint64 { return rig.Stats{Stats: sender.Stats()}.Tx().Frames }
+	before := sent()
+	r.Must(r.Control.Pause(500 * time.Millisecond))
+	r.Send(out, frame)
+	r.Eventually("the frame in the send ring", func() bool { return sent() > before })
+	handOver(receiver, second.config)
+	r.ReceiveUntil(in, frame)
 }
 
 func TestAHandoverOfAnotherVersionIsRefused(t *testing.T) {

@@ -155,6 +155,9 @@ func (s *Segmenter) cardCanCut() bool {
 // long as it leaves the frame alone.
 func (s *Segmenter) Pending() bool { return s.sent < s.sends }
 
+// Left returns how many sends remain.
+func (s *Segmenter) Left() int { return s.sends - s.sent }
+
 // Segments returns how many frames the started frame makes on the wire.
 func (s *Segmenter) Segments() int { return s.segments }
 

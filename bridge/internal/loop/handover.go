@@ -5,8 +5,10 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/policy"
+	"github.com/rdmatap/rdmatap/bridge/internal/pump"
 	"github.com/rdmatap/rdmatap/internal/tap"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
@@ -72,6 +74,33 @@ func (n *NIC) inherit(from *Record) {
 		n.inherited = from.Claimed
 	}
 	n.persistent = n.config.Persist || !n.tap.Ours()
+}
+
+// awaitEarlierSends waits until the card has sent what a group's NICs queued
+// before this one joined their switch. Their frames for it reach only its
+// predecessor, since the card gives a device context none of its own frames.
+// So the predecessor's rules must stay until then.
+func (n *NIC) awaitEarlierSends() {
+	const pause, limit = 200 * time.Microsecond, 3 * time.Second
+	var base *queueSet
+	var marks []pump.Mark
+	_ = n.call(func() error { // a NIC that has ended has nothing to wait for
+		if n.loop.shared() && n.port.base != nil {
+			base = n.port.base
+			marks = base.markSends()
+		}
+		return nil
+	})
+	for deadline := time.Now().Add(limit); base != nil && time.Now().Before(deadline); time.Sleep(pause) {
+		passed := true
+		_ = n.call(func() error {
+			passed = n.port.base != base || base.sendsPassed(marks)
+			return nil
+		})
+		if passed {
+			return
+		}
+	}
 }
 
 // Commit puts a joining NIC in charge of its TAP, and gives that the settings

@@ -68,7 +68,11 @@ func (n *NIC) open(from *Record) error {
 		return err
 	}
 	if from != nil {
-		return n.call(func() error { return n.begin(joining) })
+		if err := n.call(func() error { return n.begin(joining) }); err != nil {
+			return err
+		}
+		n.awaitEarlierSends()
+		return nil
 	}
 
 	if err := n.loop.slowly(func() error { return n.setUpTAP(location) }); err != nil {

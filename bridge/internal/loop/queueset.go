@@ -88,6 +88,24 @@ func (s *queueSet) start(filter mlx5.Filter) error {
 	return s.port.Steer(filter)
 }
 
+// markSends marks what each of a base's senders has taken, once its worker has ended its round.
+func (s *queueSet) markSends() []pump.Mark {
+	marks := make([]pump.Mark, len(s.senders))
+	for i, sender := range s.senders {
+		s.threads[i].Do(func() { marks[i] = sender.Mark() })
+	}
+	return marks
+}
+
+// sendsPassed reports whether the card is done with all that markSends has marked.
+func (s *queueSet) sendsPassed(marks []pump.Mark) bool {
+	passed := true
+	for i, sender := range s.senders {
+		s.threads[i].Do(func() { passed = passed && sender.Passed(marks[i]) })
+	}
+	return passed
+}
+
 // forwardEvents calls changed for each event of a base's device, until it is retired.
 func (s *queueSet) forwardEvents(changed func()) {
 	events := s.port.Changed()

@@ -26,7 +26,12 @@ type Sender struct {
 	oldest, newest int
 	// contested is for how many more packets the ring counts as shared.
 	contested int
+	// posted counts all the packets that the ring has been given.
+	posted Mark
 }
+
+// Mark is a place in the sequence of a sender's packets.
+type Mark uint64
 
 const (
 	// fairPending is how many packets one reader may have in a ring that others
@@ -88,6 +93,7 @@ func (s *Sender) post() (packets int, err error) {
 	if packets == 0 {
 		return 0, err
 	}
+	s.posted += Mark(packets)
 	s.owner.pending += packets
 	s.contested = max(s.contested-packets, 0)
 	if s.oldest != s.newest && s.run(s.newest-1).reader == s.owner {
@@ -118,6 +124,24 @@ func (s *Sender) reclaim() error {
 		return errSendsStalled
 	}
 	return err
+}
+
+// Mark returns the end of all that the sender has taken so far.
+func (s *Sender) Mark() Mark {
+	mark := s.posted + Mark(s.segmenter.Left())
+	if s.held {
+		mark++
+	}
+	return mark
+}
+
+// Passed reports whether all packets up to a mark have been sent, or never will be.
+func (s *Sender) Passed(mark Mark) bool {
+	if s.hardware.broken {
+		return true
+	}
+	_ = s.reclaim() // a reader meets the same error, and resets the ring
+	return s.posted-Mark(s.hardware.Card.Pending()) >= mark
 }
 
 // reset answers an error of the ring, which the reader of a queue has met.

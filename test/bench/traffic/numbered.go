@@ -130,3 +130,16 @@ func (n *Numbered) Stop(wait time.Duration) (Tally, error) {
 	}
 	return tally, errors.Join(err, n.err)
 }
+
+// LostAt gives the times at which the first few lost datagrams were sent, to be set beside a log.
+func (n *Numbered) LostAt() (times []string) {
+	const few = 10
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for number, copies := range n.copies {
+		if copies == 0 && len(times) < few {
+			times = append(times, n.sentAt[number].Format("15:04:05.000"))
+		}
+	}
+	return times
+}

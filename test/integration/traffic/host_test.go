@@ -117,7 +117,7 @@ func (h *host) losingNothing(n *tenant, siblings []*tenant, changes ...func()) {
 	h.t.Helper()
 	near := load.End{Site: n.Namespace, IP: netip.MustParseAddr(n.ip)}
 	peers := append([]*tenant{{Namespace: h.Far, ip: lab.FarIP}}, siblings...)
-	var numbered []*load.Numbered
+	numbered := map[string]*load.Numbered{} // by direction
 	var streams []*rig.Stream
 	for _, peer := range peers {
 		streams = append(streams, h.PacedStream(peer.Namespace, n.Namespace, n.ip, streamPause), h.PacedStream(n.Namespace, peer.Namespace, peer.ip, streamPause))
@@ -125,7 +125,7 @@ func (h *host) losingNothing(n *tenant, siblings []*tenant, changes ...func()) {
 		for _, ends := range [][2]load.End{{near, far}, {far, near}} {
 			stream, err := load.StartNumbered(ends[0], ends[1])
 			h.Must(err)
-			numbered = append(numbered, stream)
+			numbered[fmt.Sprint(ends[0].IP, " to ", ends[1].IP)] = stream
 		}
 	}
 
@@ -144,9 +144,12 @@ func (h *host) losingNothing(n *tenant, siblings []*tenant, changes ...func()) {
 	}
 
 	var total load.Tally
-	for _, stream := range numbered {
+	for direction, stream := range numbered {
 		tally, err := stream.Stop(simtest.Patience / 4)
 		h.Must(err)
+		if tally.Lost != 0 {
+			h.t.Errorf("%s: lost what was sent at %s", direction, stream.LostAt())
+		}
 		total = total.Plus(tally)
 	}
 	for _, stream := range streams {
@@ -154,6 +157,9 @@ func (h *host) losingNothing(n *tenant, siblings []*tenant, changes ...func()) {
 	}
 	h.t.Logf("%d changes: %+v", len(changes), total)
 	if now := h.LinkAttribute(n.Namespace, link, "carrier_changes"); total.Lost != 0 || now != carrier {
-		h.t.Errorf("%+v; the carrier has changed %s times, from %s; the NIC has counted %+v, and the card %+v", total, now, carrier, h.stats(n), h.Counters().Receive)
+		h.t.Errorf("%+v; the carrier has changed %s times, from %s; the NIC has counted %+v, and the card %+v", total, now, carrier, h.stats(n), h.Counters())
+		for _, sibling := range siblings {
+			h.t.Logf("%s has counted %+v", sibling.name, h.stats(sibling))
+		}
 	}
 }
