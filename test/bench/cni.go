@@ -40,7 +40,7 @@ func (o options) timeCNIAdd(ctx context.Context, c contender) (_ report.Sample, 
 	}()
 	runDir := l.Host.File("/run/rdmatap")
 	plugin := o.plugin
-	if c.name == report.Kernel {
+	if c.name == report.Macvlan {
 		plugin, err = invoke.FindInPath("macvlan", stockPlugins)
 	} else {
 		var stop func()

@@ -36,33 +36,33 @@ func standardContenders(rdmatap string) []contender {
 		{name: report.Default, binary: rdmatap, mode: "dv", judged: true},
 		{name: "ibv", binary: rdmatap, mode: "ibv", flags: []string{"--mode", "ibv"}},
 		{name: "no-offload", binary: rdmatap, flags: []string{"--no-offload"}},
-		{name: report.Peer},
-		{name: report.Kernel},
+		{name: report.Testpmd},
+		{name: report.Macvlan},
 	}
 }
 
-// guestLink is the name of rdmatap's TAP and of the macvlan.
-const guestLink = "bench0"
+// benchLink is the name of rdmatap's TAP and of the macvlan.
+const benchLink = "bench0"
 
 // startRdmatap returns once the TAP has its carrier.
-func (s *stand) startRdmatap(ctx context.Context, c contender, parent string, mtu int) error {
+func (b *testbed) startRdmatap(ctx context.Context, c contender, parent string, mtu int) error {
 	runDir, err := os.MkdirTemp("", "rdmatap-bench")
 	if err != nil {
 		return err
 	}
-	s.onClose(func() error { return os.RemoveAll(runDir) })
+	b.onClose(func() error { return os.RemoveAll(runDir) })
 	command := func(args ...string) *exec.Cmd {
-		cmd := s.host.Command(c.binary, args...)
+		cmd := b.host.Command(c.binary, args...)
 		cmd.Env = append(cmd.Environ(), "RDMATAP_RUN_DIR="+runDir)
 		return cmd
 	}
 	daemon, err := traffic.Spawn(command(slices.Concat(
-		[]string{"up", parent, "--name", guestLink, "--netns", s.near.Site.Path(), "--mtu", strconv.Itoa(mtu)}, c.flags)...))
+		[]string{"up", parent, "--name", benchLink, "--netns", b.near.Namespace.Path(), "--mtu", strconv.Itoa(mtu)}, c.flags)...))
 	if err != nil {
 		return err
 	}
-	s.onClose(daemon.Stop)
-	s.bridge = daemon.PID()
+	b.onClose(daemon.Stop)
+	b.bridge = daemon.PID()
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	var status struct {
@@ -73,7 +73,7 @@ func (s *stand) startRdmatap(ctx context.Context, c contender, parent string, mt
 		if err := errors.Join(pause(ctx, 20*time.Millisecond), daemon.Err()); err != nil {
 			return fmt.Errorf("wait for the TAP's carrier: %w", err)
 		}
-		if answer, err := command("show", guestLink, "--json").Output(); err == nil {
+		if answer, err := command("show", benchLink, "--json").Output(); err == nil {
 			if err := json.Unmarshal(answer, &status); err != nil {
 				return fmt.Errorf("read rdmatap's status: %w", err)
 			}
@@ -83,32 +83,32 @@ func (s *stand) startRdmatap(ctx context.Context, c contender, parent string, mt
 		return fmt.Errorf("rdmatap runs in %s mode on this port: leave out the contender %s", status.Mode, c.name)
 	}
 	// As on any NIC, UDP is merged only on request.
-	if output, err := s.near.Site.Command("ethtool", "-K", guestLink, "rx-udp-gro-forwarding", "on").CombinedOutput(); err != nil {
+	if output, err := b.near.Namespace.Command("ethtool", "-K", benchLink, "rx-udp-gro-forwarding", "on").CombinedOutput(); err != nil {
 		return fmt.Errorf("let the TAP merge UDP: %w: %s", err, output)
 	}
 	return nil
 }
 
 // addVeth makes a cable that needs no simulator, and returns its two ends.
-func (s *stand) addVeth(mtu int) (near, far string, err error) {
+func (b *testbed) addVeth(mtu int) (near, far string, err error) {
 	near, far = "veth0", "veth1"
-	return near, far, s.host.Do(func() error {
+	return near, far, b.host.Do(func() error {
 		return netlink.LinkAdd(&netlink.Veth{
 			LinkAttrs: netlink.LinkAttrs{Name: near, MTU: mtu, Flags: net.FlagUp},
-			PeerName:  far, PeerNamespace: netlink.NsPid(s.lab.Far.PID()),
+			PeerName:  far, PeerNamespace: netlink.NsPid(b.lab.Far.PID()),
 		})
 	})
 }
 
-// addMacvlan makes one that ends with the guest's namespace.
-func (s *stand) addMacvlan(parent string, guestPID, mtu int) error {
-	return s.host.Do(func() error {
+// addMacvlan makes one that ends with the near namespace.
+func (b *testbed) addMacvlan(parent string, nearPID, mtu int) error {
+	return b.host.Do(func() error {
 		link, err := netlink.LinkByName(parent)
 		if err != nil {
 			return fmt.Errorf("find %s: %w", parent, err)
 		}
 		return netlink.LinkAdd(&netlink.Macvlan{
-			LinkAttrs: netlink.LinkAttrs{Name: guestLink, ParentIndex: link.Attrs().Index, MTU: mtu, Namespace: netlink.NsPid(guestPID)},
+			LinkAttrs: netlink.LinkAttrs{Name: benchLink, ParentIndex: link.Attrs().Index, MTU: mtu, Namespace: netlink.NsPid(nearPID)},
 			Mode:      netlink.MACVLAN_MODE_BRIDGE,
 		})
 	})

@@ -60,7 +60,7 @@ func (o options) compare(ctx context.Context) error {
 	if err := os.MkdirAll(o.output, 0o755); err != nil {
 		return fmt.Errorf("make the output directory: %w", err)
 	}
-	results, err := (&session{options: o, progress: os.Stderr}).run(ctx)
+	results, err := (&compareRun{options: o, progress: os.Stderr}).run(ctx)
 	if errors.Is(err, context.Canceled) {
 		return fmt.Errorf("interrupted, and nothing was saved: %w", err)
 	}

@@ -58,8 +58,8 @@ func parseManyOptions(arguments []string, help io.Writer) (o manyOptions, err er
 	if err := f.Parse(arguments); err != nil {
 		return o, err
 	}
-	if f.NArg() != 0 || o.nics <= fleetWorkers || o.rounds < 1 {
-		return o, fmt.Errorf("give only flags, with more than %d NICs and at least one round", fleetWorkers)
+	if f.NArg() != 0 || o.nics <= serveWorkers || o.rounds < 1 {
+		return o, fmt.Errorf("give only flags, with more than %d NICs and at least one round", serveWorkers)
 	}
 	o.parts, err = choose("--parts", *chosen, parts)
 	return o, err
@@ -68,13 +68,13 @@ func parseManyOptions(arguments []string, help io.Writer) (o manyOptions, err er
 // manyRun is one run of `bench many`. It prints each figure as a row of a table.
 type manyRun struct {
 	manyOptions
-	*fleet
+	*serveHost
 	out io.Writer
 }
 
 func (o manyOptions) run(ctx context.Context, out io.Writer) (err error) {
 	m := &manyRun{manyOptions: o, out: out}
-	if m.fleet, err = startFleet(ctx, o.rdmatap, o.mlx5sim); err != nil {
+	if m.serveHost, err = startServeHost(ctx, o.rdmatap, o.mlx5sim); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, m.close()) }()

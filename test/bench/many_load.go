@@ -78,8 +78,8 @@ func (m *manyRun) betweenSiblings(ctx context.Context) error {
 	if err := errors.Join(errA, errB); err != nil {
 		return err
 	}
-	_, err := m.Host.Run("ip", "link", "add", guestLink, "netns", a.name, "type", "veth", "peer", "name", guestLink, "netns", b.name)
-	err = errors.Join(err, configure(&a.End, guestLink, netip.PrefixFrom(a.IP, 16), usualMTU), configure(&b.End, guestLink, netip.PrefixFrom(b.IP, 16), usualMTU))
+	_, err := m.Host.Run("ip", "link", "add", benchLink, "netns", a.name, "type", "veth", "peer", "name", benchLink, "netns", b.name)
+	err = errors.Join(err, configure(&a.End, benchLink, netip.PrefixFrom(a.IP, 16), usualMTU), configure(&b.End, benchLink, netip.PrefixFrom(b.IP, 16), usualMTU))
 	if err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func (m *manyRun) betweenSiblings(ctx context.Context) error {
 
 // besideAFlood takes two NICs that share a worker.
 func (m *manyRun) besideAFlood(ctx context.Context) error {
-	neighbour, flooded := m.tenants[0], m.tenants[fleetWorkers]
+	neighbour, flooded := m.tenants[0], m.tenants[serveWorkers]
 	for _, direction := range directions {
 		from, to := m.far, flooded.End
 		if direction == "out" {

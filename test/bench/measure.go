@@ -14,9 +14,9 @@ import (
 	"github.com/rdmatap/rdmatap/test/bench/traffic"
 )
 
-// meter takes samples on a stand.
+// meter takes samples on a testbed.
 type meter struct {
-	*stand
+	*testbed
 	duration time.Duration
 	profiler *profile.Profiler
 }
@@ -31,7 +31,7 @@ func pause(ctx context.Context, duration time.Duration) error {
 }
 
 func (m meter) underLoad(ctx context.Context, w workload) (s report.Sample, err error) {
-	load, err := w.start(ctx, m.stand, 3*m.duration)
+	load, err := w.start(ctx, m.testbed, 3*m.duration)
 	if err != nil {
 		return s, err
 	}
@@ -123,7 +123,7 @@ func (m meter) calls() (calls profile.Calls, err error) {
 	if calls.Reads, err = processField(m.bridge, "io", "syscr"); err != nil {
 		return calls, err
 	}
-	err = m.near.Site.Do(func() error {
+	err = m.near.Namespace.Do(func() error {
 		link, err := netlink.LinkByIndex(m.near.Index)
 		if err != nil {
 			return fmt.Errorf("read the TAP's counters: %w", err)
@@ -186,12 +186,12 @@ func (m meter) addMemory(s *report.Sample) error {
 
 // damage fails if a kernel has seen a wrong checksum: speed is of no use then,
 // and the sink of small frames would have counted those too.
-func (s *stand) damage() (err error) {
-	for _, site := range []traffic.Site{s.near.Site, s.far.Site} {
-		if site == nil {
+func (b *testbed) damage() (err error) {
+	for _, ns := range []traffic.Namespace{b.near.Namespace, b.far.Namespace} {
+		if ns == nil {
 			continue
 		}
-		err = errors.Join(err, site.Do(func() error {
+		err = errors.Join(err, ns.Do(func() error {
 			snmp, err := os.ReadFile("/proc/thread-self/net/snmp")
 			if count := damagedPackets(string(snmp)); count != 0 {
 				return fmt.Errorf("%d packets arrived damaged", count)

@@ -24,8 +24,8 @@ type options struct {
 	arguments  []string
 	contenders []contender
 	workloads  []workload
-	// peerSetups are the configurations of testpmd to choose from.
-	peerSetups []peerSetup
+	// testpmdConfigs are the configurations of testpmd to choose from.
+	testpmdConfigs []testpmdConfig
 
 	rounds         int
 	duration, soak time.Duration
@@ -76,7 +76,7 @@ func parseOptions(arguments []string, help io.Writer) (options, error) {
 	contenders := f.StringSliceP("contenders", "c", nil, "`names` or patterns, of: "+listOf(standardContenders(""))+" (default all)")
 	added := f.StringArray("add", nil, "a further rdmatap, as `NAME=[BINARY] [FLAGS]`, to compare with dv and the targets; repeatable")
 	chosen := f.StringSliceP("workloads", "w", nil, "`names` or patterns, of: "+listOf(workloads)+" (default all)")
-	setups := f.StringSlice("testpmd", nil, "`names` or patterns of the configurations that testpmd tries out, of: "+listOf(peerSetups)+" (default all)")
+	configs := f.StringSlice("testpmd", nil, "`names` or patterns of the configurations that testpmd tries out, of: "+listOf(testpmdConfigs)+" (default all)")
 	f.IntVarP(&o.rounds, "rounds", "r", 5, "how often each figure is measured")
 	f.DurationVarP(&o.duration, "duration", "d", 600*time.Millisecond, "the length of one measurement")
 	f.DurationVar(&o.soak, "soak", 30*time.Second, "the length of the soak")
@@ -106,7 +106,7 @@ func parseOptions(arguments []string, help io.Writer) (options, error) {
 	var errs [4]error
 	o.contenders, errs[0] = choose("--contenders", *contenders, standardContenders(*rdmatap))
 	o.workloads, errs[1] = choose("--workloads", *chosen, workloads)
-	o.peerSetups, errs[2] = choose("--testpmd", *setups, peerSetups)
+	o.testpmdConfigs, errs[2] = choose("--testpmd", *configs, testpmdConfigs)
 	errs[3] = o.port.validate()
 	if err := errors.Join(errs[:]...); err != nil {
 		return o, err
@@ -187,7 +187,7 @@ func (o *options) fitToPort() error {
 	if err != nil {
 		return fmt.Errorf("--interface %q: %w", o.port.name, err)
 	}
-	o.contenders = slices.DeleteFunc(o.contenders, func(c contender) bool { return c.name == report.Peer })
+	o.contenders = slices.DeleteFunc(o.contenders, func(c contender) bool { return c.name == report.Testpmd })
 	o.workloads = slices.DeleteFunc(o.workloads, func(w workload) bool { return w.needsFarEnd() || w.mtu > link.MTU })
 	if len(o.contenders) == 0 || len(o.workloads) == 0 {
 		return fmt.Errorf("none of that runs on a real port with MTU %d", link.MTU)

@@ -13,33 +13,33 @@ import (
 )
 
 // describe notes what a reader needs to judge the figures, or to repeat them.
-func (s *session) describe() {
+func (r *compareRun) describe() {
 	command := []string{"bench"}
-	for _, argument := range s.arguments {
+	for _, argument := range r.arguments {
 		if strings.ContainsAny(argument, " *?[") {
 			argument = "'" + argument + "'"
 		}
 		command = append(command, argument)
 	}
-	s.note("Command: `%s`. Rounds: %d, of %v for each figure.", strings.Join(command, " "), s.rounds, s.duration)
+	r.note("Command: `%s`. Rounds: %d, of %v for each figure.", strings.Join(command, " "), r.rounds, r.duration)
 
 	cpu, kind := readText("/proc/cpuinfo"), "machine"
 	if slices.Contains(strings.Fields(field(cpu, "flags")), "hypervisor") {
 		kind = "virtual machine"
 	}
-	s.note("A %s with %d CPUs (%s), Linux %s, TCP %s, %s.", kind, runtime.NumCPU(), cmp.Or(field(cpu, "model name"), runtime.GOARCH),
-		readText("/proc/sys/kernel/osrelease"), s.congestion, firstLine("iperf3", "--version"))
-	if s.results.Simulated {
-		s.note("Port: simulated by mlx5sim with its fast wire. The simulator and both endpoints share those CPUs with the bridge; nothing is pinned.")
+	r.note("A %s with %d CPUs (%s), Linux %s, TCP %s, %s.", kind, runtime.NumCPU(), cmp.Or(field(cpu, "model name"), runtime.GOARCH),
+		readText("/proc/sys/kernel/osrelease"), r.congestion, firstLine("iperf3", "--version"))
+	if r.results.Simulated {
+		r.note("Port: simulated by mlx5sim with its fast wire. The simulator and both endpoints share those CPUs with the bridge; nothing is pinned.")
 	} else {
-		s.note("Port: `%s`, against iperf3 at %v.", s.port.name, s.port.remote)
+		r.note("Port: `%s`, against iperf3 at %v.", r.port.name, r.port.remote)
 	}
-	for _, c := range s.contenders {
+	for _, c := range r.contenders {
 		switch {
 		case c.binary != "":
-			s.note("%s: `%s` (%s).", c.name, strings.Join(append([]string{"rdmatap up"}, c.flags...), " "), firstLine(c.binary, "version"))
-		case c.name == report.Kernel && s.results.Simulated:
-			s.note("%s: on a veth, with no card and no bridge.", c.name)
+			r.note("%s: `%s` (%s).", c.name, strings.Join(append([]string{"rdmatap up"}, c.flags...), " "), firstLine(c.binary, "version"))
+		case c.name == report.Macvlan && r.results.Simulated:
+			r.note("%s: on a veth, with no card and no bridge.", c.name)
 		}
 	}
 }

@@ -29,7 +29,7 @@ func TestMain(m *testing.M) {
 }
 
 // bench runs the benchmark briefly, and returns what it saved.
-func bench(t *testing.T, where traffic.Site, flags string) (results report.Results) {
+func bench(t *testing.T, where traffic.Namespace, flags string) (results report.Results) {
 	t.Helper()
 	self, err := os.Executable()
 	if err != nil {
@@ -69,7 +69,7 @@ func checkSamples(t *testing.T, results report.Results, count int) {
 		}
 	}
 	for _, name := range results.Contenders {
-		if delivered[name] == 0 || (cpu[name] == 0) != (name == report.Kernel) {
+		if delivered[name] == 0 || (cpu[name] == 0) != (name == report.Macvlan) {
 			t.Errorf("%s delivered %d on %v s of CPU", name, delivered[name], cpu[name])
 		}
 	}
@@ -77,8 +77,8 @@ func checkSamples(t *testing.T, results report.Results, count int) {
 
 func TestOnTheSimulator(t *testing.T) {
 	t.Parallel()
-	results := bench(t, here{}, "-c dv,testpmd,macvlan --testpmd vector -w tcp-*,udp-in,small-out,rtt,idle")
-	checkSamples(t, results, 5*3+2)
+	results := bench(t, here{}, "-c dv,testpmd,macvlan --testpmd vector -w tcp-*,vxlan-out,udp-in,small-out,rtt,idle")
+	checkSamples(t, results, 5*3+1+2)
 	var floor float64
 	for _, s := range results.Samples {
 		floor += s.Profile[profile.TAPWrites] + s.Profile[profile.TAPReads]
@@ -111,7 +111,7 @@ func TestAViolationFailsTheRun(t *testing.T) {
 		t.Fatal(err)
 	}
 	// A TAP with a larger MTU than the port's makes testpmd send what the card forbids.
-	s, err := o.newStand(t.Context(), entry{o.contenders[0], peerSetups[0]}, usualMTU)
+	s, err := o.newTestbed(t.Context(), entry{o.contenders[0], testpmdConfigs[0]}, usualMTU)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -121,10 +121,10 @@ func TestAViolationFailsTheRun(t *testing.T) {
 	}
 	for _, command := range []string{"ip link set dtap0 mtu 1600", "ping -c 1 -W 0.01 -s 1550 " + lab.FarIP} {
 		words := strings.Fields(command)
-		_ = s.near.Site.Command(words[0], words[1:]...).Run() // that ping gets no answer
+		_ = s.near.Namespace.Command(words[0], words[1:]...).Run() // that ping gets no answer
 	}
-	session := session{options: o, stands: map[standKey]*stand{{report.Peer, peerSetups[0].name, usualMTU}: s}}
-	_, err = session.sample(t.Context(), entry{o.contenders[0], peerSetups[0]}, o.workloads[0], time.Millisecond)
+	r := compareRun{options: o, testbeds: map[testbedKey]*testbed{{report.Testpmd, testpmdConfigs[0].name, usualMTU}: s}}
+	_, err = r.sample(t.Context(), entry{o.contenders[0], testpmdConfigs[0]}, o.workloads[0], time.Millisecond)
 	if err == nil || !strings.Contains(err.Error(), "violation") {
 		t.Errorf("got %v", err)
 	}

@@ -3,17 +3,48 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
+	"os"
+	"strconv"
+	"time"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
+	"github.com/rdmatap/rdmatap/internal/sim/lab"
 	"github.com/rdmatap/rdmatap/test/bench/traffic"
 )
 
+// tunnel is a type of link, as `ip link` names it.
+type tunnel string
+
 const (
-	tunnelLink     = "vxlan0"
+	vxlan  tunnel = "vxlan"
+	geneve tunnel = "geneve"
+
+	tunnelLink = "tunnel0"
+	// tunnelOverhead is the same for both, over IPv4 and without options.
 	tunnelOverhead = 50
 )
+
+var tunnelPorts = map[tunnel]string{vxlan: "4789", geneve: "6081"}
+
+// supported asks the kernel for such a link, in a namespace of its own.
+func (t tunnel) supported() (bool, error) {
+	if t == "" {
+		return true, nil
+	}
+	ns, err := newHeldNamespace()
+	if err != nil {
+		return false, err
+	}
+	// A kernel that knows the type objects to the missing attributes instead.
+	refusal := ns.Do(func() error {
+		return netlink.LinkAdd(&netlink.GenericLink{LinkAttrs: netlink.LinkAttrs{Name: tunnelLink}, LinkType: string(t)})
+	})
+	return !errors.Is(refusal, unix.EOPNOTSUPP), ns.close()
+}
 
 // tunnelled is a load that removes its tunnel when it stops.
 type tunnelled struct {
@@ -26,35 +57,46 @@ func (t tunnelled) Stop() float64 {
 	return t.Load.Stop()
 }
 
-// inVXLAN starts a run of TCP inside a new tunnel between its two ends.
-func inVXLAN(ctx context.Context, run traffic.TCP, mtu int) (traffic.Load, error) {
-	near, far := run.Near, run.Far
-	t := tunnelled{ends: []traffic.End{near, far}}
-	err := errors.Join(addTunnel(&run.Near, far.IP, "203.0.113.1/24", mtu), addTunnel(&run.Far, near.IP, "203.0.113.2/24", mtu))
+// start begins a run of TCP inside a new tunnel between the testbed's ends.
+func (t tunnel) start(ctx context.Context, b *testbed, run traffic.TCP, mtu int) (traffic.Load, error) {
+	load := tunnelled{ends: []traffic.End{b.near, b.far}}
+	err := errors.Join(t.add(&run.Near, b.far.IP, "203.0.113.1/24", mtu), t.add(&run.Far, b.near.IP, "203.0.113.2/24", mtu))
+	if err == nil && b.lab != nil {
+		err = holdForGRO(b.lab.Far)
+	}
 	if err == nil {
-		t.Load, err = run.Start(ctx)
+		load.Load, err = run.Start(ctx)
 	}
 	if err != nil {
-		removeTunnel(t.ends)
+		removeTunnel(load.ends)
 		return nil, err
 	}
-	return t, nil
+	return load, nil
 }
 
-// addTunnel makes end that of the tunnel.
-func addTunnel(end *traffic.End, remote netip.Addr, inside string, mtu int) error {
-	err := end.Site.Do(func() error {
-		return netlink.LinkAdd(&netlink.Vxlan{LinkAttrs: netlink.LinkAttrs{Name: tunnelLink}, VxlanId: 1, Port: 4789, Group: remote.AsSlice(), UDPCSum: true})
-	})
+// add makes end that of the tunnel.
+func (t tunnel) add(end *traffic.End, remote netip.Addr, inside string, mtu int) error {
+	output, err := end.Namespace.Command("ip", "link", "add", tunnelLink, "type", string(t),
+		"id", "1", "remote", remote.String(), "dstport", tunnelPorts[t], "udpcsum").CombinedOutput()
 	if err != nil {
-		return err
+		return fmt.Errorf("add a %s link: %w: %s", t, err, output)
 	}
 	return configure(end, tunnelLink, netip.MustParsePrefix(inside), mtu-tunnelOverhead)
+}
+
+// holdForGRO lets the far end merge tunnelled segments, as a real peer's driver
+// would. The simulator writes them one by one, and GRO ends with each write
+// unless it has a timeout, so the far end would acknowledge many times as often
+// as for plain TCP, which reaches it in large frames. The timeout is seldom
+// reached: a sender ends each large frame with PSH, and GRO stops there.
+func holdForGRO(far *lab.Namespace) error {
+	const timeout = 2 * time.Millisecond
+	return os.WriteFile(far.File("/sys/class/net/"+tunnelLink+"/gro_flush_timeout"), strconv.AppendInt(nil, timeout.Nanoseconds(), 10), 0)
 }
 
 // removeTunnel reports nothing: a tunnel that stays fails the next one's start.
 func removeTunnel(ends []traffic.End) {
 	for _, end := range ends {
-		_ = end.Site.Do(func() error { return netlink.LinkDel(&netlink.Vxlan{LinkAttrs: netlink.LinkAttrs{Name: tunnelLink}}) })
+		_ = end.Namespace.Do(func() error { return netlink.LinkDel(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: tunnelLink}}) })
 	}
 }

@@ -19,8 +19,8 @@ type workload struct {
 	streams, flows int
 	udp            bool
 	inbound        bool
-	// vxlan puts the TCP streams in a tunnel.
-	vxlan bool
+	// tunnel, unless empty, is what carries the TCP streams.
+	tunnel tunnel
 	// like names the workload whose best configuration of testpmd this one uses.
 	like string
 }
@@ -28,7 +28,7 @@ type workload struct {
 func (w workload) String() string { return w.Name }
 
 func (w workload) needsFarEnd() bool {
-	return w.flows > 0 || w.udp || w.vxlan || w.Kind == report.CNIAdd
+	return w.flows > 0 || w.udp || w.tunnel != "" || w.Kind == report.CNIAdd
 }
 
 // everyRound is false for those that take long and vary little.
@@ -48,9 +48,11 @@ func single(name, title string, kind report.Kind) []workload {
 
 var workloads = slices.Concat(
 	bothWays("tcp", "TCP, 1 stream", report.Bytes, workload{mtu: usualMTU, streams: 1, like: "tcp"}),
+	// The tunnels are compared with plain TCP, so they follow it closely.
+	bothWays("vxlan", "TCP, 1 stream inside VXLAN", report.Bytes, workload{mtu: usualMTU, streams: 1, tunnel: vxlan}),
+	bothWays("geneve", "TCP, 1 stream inside Geneve", report.Bytes, workload{mtu: usualMTU, streams: 1, tunnel: geneve}),
 	bothWays("tcp8", "TCP, 8 streams", report.Bytes, workload{mtu: usualMTU, streams: 8, like: "tcp8"}),
 	bothWays("jumbo", "TCP, 1 stream at MTU 9000", report.Bytes, workload{mtu: jumboMTU, streams: 1, like: "jumbo"}),
-	bothWays("vxlan", "TCP, 1 stream inside VXLAN", report.Bytes, workload{mtu: usualMTU, streams: 1, vxlan: true, like: "tcp"}),
 	bothWays("udp", "UDP with segmentation and GRO", report.Bytes, workload{mtu: usualMTU, udp: true, like: "small"}),
 	bothWays("small", "64-byte frames", report.Frames, workload{mtu: usualMTU, flows: 1, like: "small"}),
 	bothWays("flows10", "64-byte frames in 10 flows", report.Frames, workload{mtu: usualMTU, flows: 10, like: "small"}),
@@ -66,34 +68,31 @@ func workloadNamed(name string) workload {
 	return workloads[slices.IndexFunc(workloads, func(w workload) bool { return w.Name == name })]
 }
 
-// takes reports whether a contender runs the workload. Growth is a question for
-// rdmatap alone, and the kernel has no process to watch.
+// takes reports whether a contender runs the workload. Flows, tunnels and the soak
+// compare rdmatap with itself, and the kernel has no process to watch.
 func (w workload) takes(c contender) bool {
 	if w.Kind == report.CNIAdd {
-		return c.name == report.Default || c.name == report.Kernel
+		return c.name == report.Default || c.name == report.Macvlan
 	}
-	if w.flows > 1 || w.Kind == report.Soak {
+	if w.flows > 1 || w.tunnel != "" || w.Kind == report.Soak {
 		return c.judged
 	}
-	if w.vxlan { // none of testpmd's configurations is for tunnels
-		return c.name != report.Peer
-	}
-	return w.Kind != report.Idle || c.name != report.Kernel
+	return w.Kind != report.Idle || c.name != report.Macvlan
 }
 
 // start begins a load that is to last for so long.
-func (w workload) start(ctx context.Context, s *stand, length time.Duration) (traffic.Load, error) {
-	from, to := s.near, s.far
+func (w workload) start(ctx context.Context, b *testbed, length time.Duration) (traffic.Load, error) {
+	from, to := b.near, b.far
 	if w.inbound {
 		from, to = to, from
 	}
 	switch {
 	case w.streams > 0:
 		run := traffic.TCP{
-			Near: s.near, Far: s.far, Port: s.iperfPort, Congestion: s.congestion, Streams: w.streams, Inbound: w.inbound, Limit: length,
+			Near: b.near, Far: b.far, Port: b.iperfPort, Congestion: b.congestion, Streams: w.streams, Inbound: w.inbound, Limit: length,
 		}
-		if w.vxlan {
-			return inVXLAN(ctx, run, w.mtu)
+		if w.tunnel != "" {
+			return w.tunnel.start(ctx, b, run, w.mtu)
 		}
 		return run.Start(ctx)
 	case w.flows > 0:

@@ -40,7 +40,7 @@ func (r Results) panels() (all []panel) {
 	}
 	for _, w := range chosen {
 		add := func(note string, metric Metric) {
-			contenders := slices.DeleteFunc(r.entrants(w.Name), func(c string) bool { return len(r.series(w.Name, c, metric)) == 0 })
+			contenders := slices.DeleteFunc(r.contendersIn(w.Name), func(c string) bool { return len(r.series(w.Name, c, metric)) == 0 })
 			if len(contenders) > 0 {
 				all = append(all, panel{w, note, metric, contenders})
 			}
@@ -110,9 +110,9 @@ func barClass(contender string) string {
 	switch contender {
 	case Default:
 		return "ours"
-	case Peer:
+	case Testpmd:
 		return "peer"
-	case Kernel:
+	case Macvlan:
 		return "kernel"
 	}
 	return "variant"

@@ -48,6 +48,9 @@ func (r Results) Markdown() string {
 	b.WriteString("\n## Results\n\nEach figure is the median of the rounds, with their range in brackets. Ratios are taken round by round.\n" +
 		"Costs are CPU time for what was delivered; \"All\" adds up the bridge, the simulator and the endpoints, and the last columns give each one's share of a core.\n")
 	for _, w := range r.Workloads {
+		if w.LeftOut != "" {
+			fmt.Fprintf(&b, "\n### %s\n\nLeft out: %s.\n", w.Title, w.LeftOut)
+		}
 		r.workloadTable(w).write(&b, "### "+w.Title)
 	}
 	r.profileTable().write(&b, "## Where the bridge's CPU goes\n\n"+
@@ -79,7 +82,7 @@ func (r Results) workloadTable(w Workload) table {
 	}
 	share := func(title string, metric Metric) column {
 		return column{title, func(c string) string {
-			if c == Kernel && title != "Endpoints" && r.Simulated {
+			if c == Macvlan && title != "Endpoints" && r.Simulated {
 				return absent
 			}
 			return percent(known(of(c, metric).median()))
@@ -102,18 +105,18 @@ func (r Results) workloadTable(w Workload) table {
 		unit, rate := w.Kind.scaled()
 		cost := w.Kind.costUnit()
 		columns = append([]column{
-			spread(unit, rate), ratio(Peer, rate), ratio(Default, rate),
+			spread(unit, rate), ratio(Testpmd, rate), ratio(Default, rate),
 			spread("Bridge "+cost, bridgeCost), ratio(Default, bridgeCost), median("Floor "+cost, floorCost),
 			median("All "+cost, totalCost), lost,
 		}, shares...)
 	case RoundTrip:
 		columns = append([]column{
-			spread("Median µs", medianTrip), ratio(Peer, medianTrip), ratio(Default, medianTrip), spread("99% µs", tailTrip), lost,
+			spread("Median µs", medianTrip), ratio(Testpmd, medianTrip), ratio(Default, medianTrip), spread("99% µs", tailTrip), lost,
 		}, shares...)
 	case Idle:
 		columns = []column{spread("% of a core", bridgeShare), median("Resident MiB", peakResident), median("Pinned MiB", pinned)}
 	case CNIAdd:
-		columns = []column{spread("Median µs", medianTrip), ratio(Kernel, medianTrip), spread("Slowest µs", tailTrip)}
+		columns = []column{spread("Median µs", medianTrip), ratio(Macvlan, medianTrip), spread("Slowest µs", tailTrip)}
 	case Soak:
 		columns = []column{
 			median("Seconds", func(s Sample) float64 { return s.Seconds }),
@@ -121,7 +124,7 @@ func (r Results) workloadTable(w Workload) table {
 			median("Peak MiB", peakResident), median("Growth in the last third", growth), median("Pinned MiB", pinned),
 		}
 	}
-	return tabulate(r.entrants(w.Name), columns)
+	return tabulate(r.contendersIn(w.Name), columns)
 }
 
 // tabulate leaves out the columns that have nothing to say.

@@ -51,8 +51,11 @@ func TestGrowthIgnoresWarmUp(t *testing.T) {
 
 func example() Results {
 	r := Results{
-		Workloads:  []Workload{{"tcp-in", "In", Bytes}, {"small-out", "Small", Frames}, {"rtt", "Trip", RoundTrip}},
-		Contenders: []string{Default, Peer, "a<b"}, Judged: []string{Default},
+		Workloads: []Workload{
+			{"tcp-in", "In", Bytes, ""}, {"small-out", "Small", Frames, ""}, {"rtt", "Trip", RoundTrip, ""},
+			{"vxlan-in", "VXLAN", Bytes, ""}, {"geneve-in", "Geneve", Bytes, "no such devices"},
+		},
+		Contenders: []string{Default, Testpmd, "a<b"}, Judged: []string{Default},
 	}
 	for round, gigabytes := range []uint64{8, 10, 4} {
 		r.Samples = append(r.Samples,
@@ -60,11 +63,12 @@ func example() Results {
 				Workload: "tcp-in", Contender: Default, Round: round, Seconds: 2, Delivered: gigabytes * 1e9,
 				CPU: CPU{Bridge: float64(gigabytes) / 4}, Profile: profile.Breakdown{profile.TAPWrites: 40, profile.TAPReads: 10, profile.EmptyReads: 50},
 			},
-			Sample{Workload: "tcp-in", Contender: Peer, Round: round, Seconds: 2, Delivered: 2e9, CPU: CPU{Bridge: 2}},
+			Sample{Workload: "tcp-in", Contender: Testpmd, Round: round, Seconds: 2, Delivered: 2e9, CPU: CPU{Bridge: 2}},
 			Sample{Workload: "tcp-in", Contender: "a<b", Round: round, Seconds: 2},
+			Sample{Workload: "vxlan-in", Contender: Default, Round: round, Seconds: 2, Delivered: 1e9, CPU: CPU{Bridge: float64(gigabytes) / 16}},
 			Sample{Workload: "small-out", Contender: Default, Round: round, Seconds: 2, Delivered: 1e6, CPU: CPU{Bridge: 1}},
 			Sample{Workload: "rtt", Contender: Default, Round: round, Seconds: 2, Median: 30},
-			Sample{Workload: "rtt", Contender: Peer, Round: round, Seconds: 2, Median: 40},
+			Sample{Workload: "rtt", Contender: Testpmd, Round: round, Seconds: 2, Median: 40},
 		)
 	}
 	return r
@@ -80,10 +84,13 @@ func TestMarkdown(t *testing.T) {
 		"| dv | 32.0 (16.0–40.0) | 4.00 (2.00–5.00) | 0.250 (0.250–0.250) | 0.125 | 0.250 | 100% |",
 		"| a<b | 0 (0–0) | 0 (0–0) | – | – | – | – |",
 		"| dv | 500 (500–500) | 1000 (1000–1000) | 1000 | 50% |",
-		"| In: rate over testpmd's | ≥ 3× | 4.00 (2.00–5.00) | met in 2 of 3 rounds |",
+		"| In: rate over testpmd's | ≥ 5.5× | 4.00 (2.00–5.00) | **missed** |",
+		"| VXLAN: CPU per byte over plain TCP's | ≤ 2× | 2.00 (1.00–2.50) | met in 2 of 3 rounds |",
+		"| Geneve: CPU per byte over plain TCP's | ≤ 2× | – | not measured |",
+		"Left out: no such devices.",
 		"| In: testpmd's CPU per byte over ours | ≥ 5× | 4.00 (4.00–4.00) | **missed** |",
-		"| In: CPU over the floor | ≤ 1.25× | 2.00 (2.00–2.00) | **missed** |",
-		"| Small: CPU over the floor | ≤ 1.25× | – | not measured |",
+		"| In: CPU over the floor | ≤ 1.3× | 2.00 (2.00–2.00) | **missed** |",
+		"| Small: CPU over the floor | ≤ 1.2× | – | not measured |",
 		"| Small: rate over testpmd's | ≥ 1× | – | not measured |",
 		"| Trip: median over testpmd's | ≤ 1× | 0.750 (0.750–0.750) | met |",
 	} {

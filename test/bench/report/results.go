@@ -12,8 +12,8 @@ import (
 // The contenders that others are compared with.
 const (
 	Default = "dv"
-	Peer    = "testpmd"
-	Kernel  = "macvlan"
+	Testpmd = "testpmd"
+	Macvlan = "macvlan"
 )
 
 // Kind says what a workload measures.
@@ -34,6 +34,8 @@ const (
 type Workload struct {
 	Name, Title string
 	Kind        Kind
+	// LeftOut, unless empty, is why the workload could not run.
+	LeftOut string `json:",omitzero"`
 }
 
 // Results is all that a run found.
@@ -158,8 +160,8 @@ func (r Results) series(workload, contender string, metric Metric) series {
 	return values
 }
 
-// entrants are the contenders that ran a workload.
-func (r Results) entrants(workload string) []string {
+// contendersIn are the contenders that ran a workload.
+func (r Results) contendersIn(workload string) []string {
 	return slices.DeleteFunc(slices.Clone(r.Contenders), func(contender string) bool {
 		return !slices.ContainsFunc(r.Samples, func(s Sample) bool { return s.Workload == workload && s.Contender == contender })
 	})

@@ -19,21 +19,21 @@ func own(workload string, metric Metric) func(Results, string) series {
 	return func(r Results, contender string) series { return r.series(workload, contender, metric) }
 }
 
-func overPeer(workload string, metric Metric) func(Results, string) series {
+func overTestpmd(workload string, metric Metric) func(Results, string) series {
 	return func(r Results, contender string) series {
-		return r.series(workload, contender, metric).over(r.series(workload, Peer, metric))
+		return r.series(workload, contender, metric).over(r.series(workload, Testpmd, metric))
 	}
 }
 
-func underPeer(workload string, metric Metric) func(Results, string) series {
+func underTestpmd(workload string, metric Metric) func(Results, string) series {
 	return func(r Results, contender string) series {
-		return r.series(workload, Peer, metric).over(r.series(workload, contender, metric))
+		return r.series(workload, Testpmd, metric).over(r.series(workload, contender, metric))
 	}
 }
 
-func costOfFlows(direction string) func(Results, string) series {
+func costOver(workload, base string) func(Results, string) series {
 	return func(r Results, contender string) series {
-		return r.series("flows1000-"+direction, contender, bridgeCost).over(r.series("flows10-"+direction, contender, bridgeCost))
+		return r.series(workload, contender, bridgeCost).over(r.series(base, contender, bridgeCost))
 	}
 }
 
@@ -46,29 +46,39 @@ func (r Results) targets() (all []target) {
 		}
 	}
 	tcp := func(name string, rate, cost float64) {
-		add(name, target{"rate over testpmd's", overPeer(name, Rate), rate, true, "×"})
-		add(name, target{"testpmd's CPU per byte over ours", underPeer(name, bridgeCost), cost, true, "×"})
+		add(name, target{"rate over testpmd's", overTestpmd(name, Rate), rate, true, "×"})
+		add(name, target{"testpmd's CPU per byte over ours", underTestpmd(name, bridgeCost), cost, true, "×"})
 	}
-	tcp("tcp-in", 3, 5)
+	tcp("tcp-in", 5.5, 5)
 	tcp("tcp8-in", 3, 5)
-	tcp("tcp-out", 6, 15)
+	tcp("tcp-out", 10, 15)
 	tcp("tcp8-out", 6, 15)
-	for _, name := range []string{"tcp-in", "tcp8-in", "tcp-out", "tcp8-out", "small-in", "small-out"} {
-		add(name, target{"CPU over the floor", own(name, overFloor), 1.25, false, "×"})
+	floor := func(bound float64, names ...string) {
+		for _, name := range names {
+			add(name, target{"CPU over the floor", own(name, overFloor), bound, false, "×"})
+		}
+	}
+	floor(1.3, "tcp-in", "tcp8-in")
+	floor(1.25, "small-in")
+	floor(1.2, "tcp-out", "tcp8-out", "small-out")
+	for _, tunnel := range []string{"vxlan", "geneve"} {
+		for _, direction := range []string{"-in", "-out"} {
+			add(tunnel+direction, target{"CPU per byte over plain TCP's", costOver(tunnel+direction, "tcp"+direction), 2, false, "×"})
+		}
 	}
 	for _, name := range []string{"small-in", "small-out"} {
-		add(name, target{"rate over testpmd's", overPeer(name, Rate), 1, true, "×"})
+		add(name, target{"rate over testpmd's", overTestpmd(name, Rate), 1, true, "×"})
 	}
-	add("rtt", target{"median over testpmd's", overPeer("rtt", medianTrip), 1, false, "×"})
+	add("rtt", target{"median over testpmd's", overTestpmd("rtt", medianTrip), 1, false, "×"})
 	add("cni-add", target{"median over macvlan's", func(r Results, contender string) series {
-		return r.series("cni-add", contender, medianTrip).over(r.series("cni-add", Kernel, medianTrip))
+		return r.series("cni-add", contender, medianTrip).over(r.series("cni-add", Macvlan, medianTrip))
 	}, 2, false, "×"})
 	add("idle", target{"share of a core", own("idle", bridgeShare), 0.5, false, "%"})
 	add("soak", target{"resident memory", own("soak", peakResident), 30, false, " MiB"})
 	add("soak", target{"pinned memory", own("soak", pinned), 8, false, " MiB"})
 	add("soak", target{"growth in the last third", own("soak", growth), 0.5, false, " MiB"})
 	for _, direction := range []string{"in", "out"} {
-		add("flows1000-"+direction, target{"CPU per frame over that with 10", costOfFlows(direction), 1.5, false, "×"})
+		add("flows1000-"+direction, target{"CPU per frame over that with 10", costOver("flows1000-"+direction, "flows10-"+direction), 1.5, false, "×"})
 	}
 	return all
 }

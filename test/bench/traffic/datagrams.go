@@ -24,7 +24,7 @@ func Frames(from, to End, flows int) (Load, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := newPump(from, to, unix.AF_PACKET, unix.SOCK_RAW)
+	p, err := newWindowedLoad(from, to, unix.AF_PACKET, unix.SOCK_RAW)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +44,7 @@ func Frames(from, to End, flows int) (Load, error) {
 		return total, err
 	}
 	discard := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
-	if from.Roomy {
+	if from.LongQueue {
 		err = unix.SetsockoptInt(p.source, unix.SOL_PACKET, unix.PACKET_QDISC_BYPASS, 1)
 	}
 	return p.start(to, errors.Join(err,
@@ -79,7 +79,7 @@ func smallFrames(from, to End, flows int) ([][]byte, error) {
 // UDP sends full datagrams in one flow the way QUIC stacks do: the sender uses
 // UDP_SEGMENT, and the receiver UDP_GRO.
 func UDP(from, to End) (Load, error) {
-	p, err := newPump(from, to, unix.AF_INET, unix.SOCK_DGRAM)
+	p, err := newWindowedLoad(from, to, unix.AF_INET, unix.SOCK_DGRAM)
 	if err != nil {
 		return nil, err
 	}

@@ -41,14 +41,14 @@ func (t Tally) Plus(other Tally) Tally {
 // StartNumbered starts a stream between ends that know each other's MAC.
 func StartNumbered(from, to End) (*Numbered, error) {
 	n := &Numbered{stop: make(chan struct{})}
-	err := to.Site.Do(func() (err error) {
+	err := to.Namespace.Do(func() (err error) {
 		n.sink, err = net.ListenUDP("udp4", &net.UDPAddr{IP: to.IP.AsSlice()})
 		return err
 	})
 	if err != nil {
 		return nil, fmt.Errorf("listen for numbered datagrams: %w", err)
 	}
-	err = errors.Join(enlargeSink(n.sink), from.Site.Do(func() (err error) {
+	err = errors.Join(enlargeSink(n.sink), from.Namespace.Do(func() (err error) {
 		n.source, err = net.DialUDP("udp4", nil, n.sink.LocalAddr().(*net.UDPAddr))
 		return err
 	}))

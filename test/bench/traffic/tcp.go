@@ -43,15 +43,15 @@ func (t TCP) Start(ctx context.Context) (Load, error) {
 		return nil, fmt.Errorf("install iperf3: %w", err)
 	}
 	l := &tcpLoad{TCP: t}
-	err := t.Near.Site.Do(func() (err error) {
+	err := t.Near.Namespace.Do(func() (err error) {
 		l.near, err = netlink.NewHandle(unix.NETLINK_INET_DIAG)
 		return err
 	})
 	if err != nil {
 		return nil, fmt.Errorf("open a socket for TCP's counters: %w", err)
 	}
-	if t.Far.Site != nil {
-		l.server, err = Spawn(t.Far.Site.Command("iperf3", "--server", "--one-off", "--interval", "0", "--port", strconv.Itoa(int(t.Port))))
+	if t.Far.Namespace != nil {
+		l.server, err = Spawn(t.Far.Namespace.Command("iperf3", "--server", "--one-off", "--interval", "0", "--port", strconv.Itoa(int(t.Port))))
 	}
 	if err == nil {
 		err = l.connect(ctx)
@@ -81,7 +81,7 @@ func (l *tcpLoad) connect(ctx context.Context) (err error) {
 	var refusal error
 	for pause := 5 * time.Millisecond; ctx.Err() == nil; pause = min(2*pause, time.Second) {
 		time.Sleep(pause)
-		if l.client, err = Spawn(l.Near.Site.Command("iperf3", args...)); err != nil {
+		if l.client, err = Spawn(l.Near.Namespace.Command("iperf3", args...)); err != nil {
 			return err
 		}
 		for ; ctx.Err() == nil && l.client.Err() == nil; time.Sleep(2 * time.Millisecond) {

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Site is a network namespace.
-type Site interface {
+// Namespace is a network namespace.
+type Namespace interface {
 	// Do calls f on a thread in the namespace.
 	Do(f func() error) error
 	Command(name string, args ...string) *exec.Cmd
@@ -23,12 +23,12 @@ type Site interface {
 
 // End is one end of the path under test. Of another machine only IP is known.
 type End struct {
-	Site  Site
-	Index int
-	MAC   net.HardwareAddr
-	IP    netip.Addr
-	// Roomy says that the link needs no qdisc to hold what a load has under way.
-	Roomy bool
+	Namespace Namespace
+	Index     int
+	MAC       net.HardwareAddr
+	IP        netip.Addr
+	// LongQueue says that the link needs no qdisc to hold what a load has under way.
+	LongQueue bool
 }
 
 // Load is traffic that is flowing.
@@ -43,7 +43,7 @@ type Load interface {
 }
 
 func (e End) socket(domain, kind, protocol int) (fd int, err error) {
-	err = e.Site.Do(func() (err error) {
+	err = e.Namespace.Do(func() (err error) {
 		fd, err = unix.Socket(domain, kind|unix.SOCK_CLOEXEC, protocol)
 		return err
 	})

@@ -115,13 +115,13 @@ func inBothKinds(t *testing.T, test func(h *host, start func(flags ...string) *t
 // a tenant and each of its peers. It fails if a datagram, the carrier or a count is lost.
 func (h *host) losingNothing(n *tenant, siblings []*tenant, changes ...func()) {
 	h.t.Helper()
-	near := load.End{Site: n.Namespace, IP: netip.MustParseAddr(n.ip)}
+	near := load.End{Namespace: n.Namespace, IP: netip.MustParseAddr(n.ip)}
 	peers := append([]*tenant{{Namespace: h.Far, ip: lab.FarIP}}, siblings...)
 	numbered := map[string]*load.Numbered{} // by direction
 	var streams []*rig.Stream
 	for _, peer := range peers {
 		streams = append(streams, h.PacedStream(peer.Namespace, n.Namespace, n.ip, streamPause), h.PacedStream(n.Namespace, peer.Namespace, peer.ip, streamPause))
-		far := load.End{Site: peer.Namespace, IP: netip.MustParseAddr(peer.ip)}
+		far := load.End{Namespace: peer.Namespace, IP: netip.MustParseAddr(peer.ip)}
 		for _, ends := range [][2]load.End{{near, far}, {far, near}} {
 			stream, err := load.StartNumbered(ends[0], ends[1])
 			h.Must(err)

@@ -11,15 +11,15 @@ import (
 	"github.com/rdmatap/rdmatap/test/bench/report"
 )
 
-// peerSetup is a configuration of testpmd. Port 0 is the card, and 1 the TAP.
-type peerSetup struct {
+// testpmdConfig is a configuration of testpmd. Port 0 is the card, and 1 the TAP.
+type testpmdConfig struct {
 	name    string
 	options testpmd.Options
 }
 
-func (p peerSetup) String() string { return p.name }
+func (p testpmdConfig) String() string { return p.name }
 
-var peerSetups = []peerSetup{
+var testpmdConfigs = []testpmdConfig{
 	{"vector", testpmd.Options{}},
 	{"burst", testpmd.Options{Args: []string{"--burst", "256", "--mbcache", "512"}}},
 	{"scalar", testpmd.Options{DeviceArgs: testpmd.Scalar}},
@@ -32,11 +32,11 @@ var peerSetups = []peerSetup{
 	{"gro-tso", testpmd.Options{TSO: 1447, Commands: []string{"set port 1 gro on"}}},
 }
 
-// jumboSetup lets the card take 9000 bytes. The TAP driver reads such frames but
+// jumboConfig lets the card take 9000 bytes. The TAP driver reads such frames but
 // writes none above 1522 bytes (pmd_tx_burst in rte_eth_tap.c), so on the way in
 // it has to cut them up.
-func jumboSetup(inbound bool) peerSetup {
-	p := peerSetup{"jumbo", testpmd.Options{
+func jumboConfig(inbound bool) testpmdConfig {
+	p := testpmdConfig{"jumbo", testpmd.Options{
 		Args: []string{"--mbuf-size", "9472", "--total-num-mbufs", "8192"}, Commands: []string{"port config mtu 0 9000"},
 	}}
 	if inbound {
@@ -47,53 +47,53 @@ func jumboSetup(inbound bool) peerSetup {
 
 // trial is what one configuration has scored under one workload. More is better.
 type trial struct {
-	setup  peerSetup
+	config testpmdConfig
 	scores []float64
 }
 
 func (t trial) score() float64 { return slices.Max(t.scores) }
 
-// tunePeer finds testpmd's best configuration for each kind of workload. All
+// tuneTestpmd finds testpmd's best configuration for each kind of workload. All
 // run once and the better half again. The rounds then measure the winner anew,
 // so its luck here does not enter the results.
-func (s *session) tunePeer(ctx context.Context) error {
-	s.bestSetup = map[string]peerSetup{}
+func (r *compareRun) tuneTestpmd(ctx context.Context) error {
+	r.bestConfig = map[string]testpmdConfig{}
 	var chosen []string
-	for _, w := range s.workloads {
-		if _, known := s.bestSetup[w.like]; known || !w.takes(contender{name: report.Peer}) {
+	for _, w := range r.workloads {
+		if _, known := r.bestConfig[w.like]; known || !w.takes(contender{name: report.Testpmd}) {
 			continue
 		}
 		if w.mtu == jumboMTU {
-			s.bestSetup[w.like] = jumboSetup(w.inbound)
+			r.bestConfig[w.like] = jumboConfig(w.inbound)
 			continue
 		}
-		best, err := s.bestUnder(ctx, workloadNamed(w.like))
+		best, err := r.bestUnder(ctx, workloadNamed(w.like))
 		if err != nil {
 			return err
 		}
-		s.bestSetup[w.like] = best
+		r.bestConfig[w.like] = best
 		chosen = append(chosen, fmt.Sprintf("`%s` for %s", best, w.like))
 	}
-	s.note("testpmd (%s) has one forwarding core. At MTU 9000 it cuts frames down for its TAP driver, which writes none above 1522 bytes.", dpdkVersion())
+	r.note("testpmd (%s) has one forwarding core. At MTU 9000 it cuts frames down for its TAP driver, which writes none above 1522 bytes.", dpdkVersion())
 	if len(chosen) > 0 {
-		s.note("Of testpmd's configurations (%s) the best was %s. Related workloads use the same.", listOf(s.peerSetups), strings.Join(chosen, ", "))
+		r.note("Of testpmd's configurations (%s) the best was %s. Related workloads use the same.", listOf(r.testpmdConfigs), strings.Join(chosen, ", "))
 	}
-	return s.closeStands()
+	return r.closeTestbeds()
 }
 
-func (s *session) bestUnder(ctx context.Context, w workload) (peerSetup, error) {
+func (r *compareRun) bestUnder(ctx context.Context, w workload) (testpmdConfig, error) {
 	var trials []trial
-	for _, setup := range s.peerSetups {
-		trials = append(trials, trial{setup: setup})
+	for _, config := range r.testpmdConfigs {
+		trials = append(trials, trial{config: config})
 	}
-	for heat := 0; heat < 2 && len(trials) > 1; heat++ {
+	for pass := 0; pass < 2 && len(trials) > 1; pass++ {
 		for i := range trials {
 			t := &trials[i]
-			sample, err := s.sample(ctx, entry{contender{name: report.Peer}, t.setup}, w, s.duration/2)
+			sample, err := r.sample(ctx, entry{contender{name: report.Testpmd}, t.config}, w, r.duration/2)
 			if err != nil {
-				return peerSetup{}, fmt.Errorf("try out testpmd's configuration %s under %s: %w", t.setup, w, err)
+				return testpmdConfig{}, fmt.Errorf("try out testpmd's configuration %s under %s: %w", t.config, w, err)
 			}
-			s.say("testpmd", w, t.setup.name, sample)
+			r.say("testpmd", w, t.config.name, sample)
 			score := report.Rate(sample)
 			if w.Kind == report.RoundTrip {
 				score = -sample.Median
@@ -103,5 +103,5 @@ func (s *session) bestUnder(ctx context.Context, w workload) (peerSetup, error) 
 		slices.SortStableFunc(trials, func(a, b trial) int { return cmp.Compare(b.score(), a.score()) })
 		trials = trials[:(len(trials)+1)/2]
 	}
-	return trials[0].setup, nil
+	return trials[0].config, nil
 }

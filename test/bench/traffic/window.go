@@ -22,10 +22,10 @@ const (
 	socketBuffer = 8 << 20
 )
 
-// pump sends datagrams as fast as they arrive. A sender that ignored the
+// windowedLoad sends datagrams as fast as they arrive. A sender that ignored the
 // receiver would spend a core on frames that are dropped at the first queue,
 // and on a small machine the result would measure that sender.
-type pump struct {
+type windowedLoad struct {
 	source, sink int
 	// send sends at most a batch, and collect returns the arrivals so far.
 	send, collect func() (int64, error)
@@ -39,9 +39,9 @@ type pump struct {
 	err       error
 }
 
-// newPump opens a socket of the given kind at from, and a UDP socket at to.
-func newPump(from, to End, domain, kind int) (_ *pump, err error) {
-	p := &pump{unit: 1, ended: make(chan struct{})}
+// newWindowedLoad opens a socket of the given kind at from, and a UDP socket at to.
+func newWindowedLoad(from, to End, domain, kind int) (_ *windowedLoad, err error) {
+	p := &windowedLoad{unit: 1, ended: make(chan struct{})}
 	if p.source, err = from.socket(domain, kind|unix.SOCK_NONBLOCK, 0); err != nil {
 		return nil, fmt.Errorf("open the sending socket: %w", err)
 	}
@@ -52,8 +52,8 @@ func newPump(from, to End, domain, kind int) (_ *pump, err error) {
 	return p, nil
 }
 
-// start runs the pump, unless setting up its sockets has failed.
-func (p *pump) start(to End, setUp error) (Load, error) {
+// start runs the load, unless setting up its sockets has failed.
+func (p *windowedLoad) start(to End, setUp error) (Load, error) {
 	err := errors.Join(setUp, unix.Bind(p.sink, to.address(sinkPort)),
 		enlarge(p.source, unix.SO_SNDBUFFORCE, unix.SO_SNDBUF), enlarge(p.sink, unix.SO_RCVBUFFORCE, unix.SO_RCVBUF))
 	if err != nil {
@@ -75,7 +75,7 @@ func enlarge(fd, forced, limited int) error {
 	return unix.SetsockoptInt(fd, unix.SOL_SOCKET, limited, socketBuffer)
 }
 
-func (p *pump) run() error {
+func (p *windowedLoad) run() error {
 	var writtenOff int64
 	for progress := time.Now(); ; {
 		delivered, err := p.collect()
@@ -107,7 +107,7 @@ func (p *pump) run() error {
 	}
 }
 
-func (p *pump) Delivered() (uint64, error) {
+func (p *windowedLoad) Delivered() (uint64, error) {
 	select {
 	case <-p.ended:
 		return 0, p.err
@@ -116,16 +116,16 @@ func (p *pump) Delivered() (uint64, error) {
 	}
 }
 
-func (p *pump) PIDs() []int { return nil }
+func (p *windowedLoad) PIDs() []int { return nil }
 
-func (p *pump) Stop() float64 {
+func (p *windowedLoad) Stop() float64 {
 	p.stopping.Store(true)
 	<-p.ended
 	p.close()
 	return float64(max(p.sent-p.delivered.Load(), 0)) / float64(max(p.sent, 1))
 }
 
-func (p *pump) close() {
+func (p *windowedLoad) close() {
 	unix.Close(p.source)
 	unix.Close(p.sink)
 }

@@ -1,0 +1,201 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/test/bench/profile"
+	"github.com/rdmatap/rdmatap/test/bench/report"
+)
+
+// compareRun is one run of the contenders against each other.
+type compareRun struct {
+	options
+	progress io.Writer
+	started  time.Time
+	results  report.Results
+	// profiler is nil if there is to be no floor.
+	profiler *profile.Profiler
+	// bestConfig is testpmd's configuration by workload.like.
+	bestConfig map[string]testpmdConfig
+	testbeds   map[testbedKey]*testbed
+}
+
+type testbedKey struct {
+	contender, config string
+	mtu               int
+}
+
+func (r *compareRun) run(ctx context.Context) (_ report.Results, err error) {
+	r.started, r.testbeds = time.Now(), map[testbedKey]*testbed{}
+	defer func() { err = errors.Join(err, r.closeTestbeds()) }()
+	if err := r.prepare(); err != nil {
+		return r.results, err
+	}
+	if slices.Contains(r.results.Contenders, report.Testpmd) {
+		if err := r.tuneTestpmd(ctx); err != nil {
+			return r.results, err
+		}
+	}
+	for round := 1; round <= r.rounds; round++ {
+		if err := r.round(ctx, round); err != nil {
+			return r.results, err
+		}
+	}
+	return r.results, nil
+}
+
+func (r *compareRun) prepare() error {
+	r.results.Simulated = r.port.name == ""
+	if _, err := exec.LookPath(r.mlx5sim); err != nil && r.results.Simulated {
+		return fmt.Errorf("find the simulator (build it, or give --mlx5sim): %w", err)
+	}
+	if err := r.listWorkloads(); err != nil {
+		return err
+	}
+	for _, c := range r.contenders {
+		if _, err := exec.LookPath(c.binary); err != nil && c.binary != "" {
+			return fmt.Errorf("find the binary of %s (build it, or give --rdmatap): %w", c.name, err)
+		}
+		if r.results.Contenders = append(r.results.Contenders, c.name); c.judged {
+			r.results.Judged = append(r.results.Judged, c.name)
+		}
+	}
+	r.describe()
+	if !r.noProfile {
+		var err error
+		if r.profiler, err = profile.New(); err != nil {
+			r.profiler = nil
+			r.note("The floor was not measured: %v.", err)
+		}
+	}
+	return nil
+}
+
+// listWorkloads enters the workloads in the results, and leaves out those whose
+// tunnel the kernel lacks.
+func (r *compareRun) listWorkloads() error {
+	var possible []workload
+	for _, w := range r.workloads {
+		supported, err := w.tunnel.supported()
+		if err != nil {
+			return err
+		}
+		if supported {
+			possible = append(possible, w)
+		} else {
+			w.LeftOut = fmt.Sprintf("this kernel has no %s devices. `bench guest` has the row", w.tunnel)
+		}
+		r.results.Workloads = append(r.results.Workloads, w.Workload)
+	}
+	r.workloads = possible
+	return nil
+}
+
+// round runs the contenders one right after another under each workload, each
+// time beginning with another. All are started anew, since where a process's
+// memory lies can favour it for as long as it lives.
+func (r *compareRun) round(ctx context.Context, round int) error {
+	for _, w := range r.workloads {
+		if !w.everyRound() && round != r.rounds {
+			continue
+		}
+		contenders := slices.DeleteFunc(slices.Clone(r.contenders), func(c contender) bool { return !w.takes(c) })
+		for i := range contenders {
+			e := entry{contender: contenders[(i+round-1)%len(contenders)]}
+			if e.name == report.Testpmd {
+				e.config = r.bestConfig[w.like]
+			}
+			sample, err := r.sample(ctx, e, w, r.duration)
+			if err != nil {
+				return fmt.Errorf("%s under %s: %w", e.name, w, err)
+			}
+			sample.Workload, sample.Contender, sample.Round = w.Name, e.name, round
+			r.results.Samples = append(r.results.Samples, sample)
+			r.say(fmt.Sprintf("%d of %d", round, r.rounds), w, e.name, sample)
+		}
+	}
+	return r.closeTestbeds()
+}
+
+// sample gives a contender its turn. Between turns it is stopped, or those that
+// spin would take a core from the others.
+func (r *compareRun) sample(ctx context.Context, e entry, w workload, duration time.Duration) (report.Sample, error) {
+	if w.Kind == report.CNIAdd {
+		return r.timeCNIAdd(ctx, e.contender)
+	}
+	testbed, err := r.testbed(ctx, e, w.mtu)
+	if err != nil {
+		return report.Sample{}, err
+	}
+	testbed.signal(unix.SIGCONT)
+	if err := testbed.pinger.AwaitReply(ctx); err != nil {
+		return report.Sample{}, err
+	}
+	m := meter{testbed: testbed, duration: duration}
+	if e.judged {
+		m.profiler = r.profiler
+	}
+	var sample report.Sample
+	switch w.Kind {
+	case report.Idle:
+		sample, err = m.idle(ctx)
+	case report.Soak:
+		sample, err = m.soak(ctx, r.soak)
+	default:
+		sample, err = m.underLoad(ctx, w)
+	}
+	if err = errors.Join(err, testbed.violations(), testbed.damage()); err == nil && testbed.lab != nil {
+		testbed.signal(unix.SIGSTOP)
+	}
+	return sample, err
+}
+
+func (r *compareRun) testbed(ctx context.Context, e entry, mtu int) (*testbed, error) {
+	key := testbedKey{e.name, e.config.name, mtu}
+	if running := r.testbeds[key]; running != nil {
+		return running, nil
+	}
+	// The user has lent us one address, so there contenders cannot coexist.
+	if !r.results.Simulated {
+		if err := r.closeTestbeds(); err != nil {
+			return nil, err
+		}
+	}
+	started, err := r.newTestbed(ctx, e, mtu)
+	if err == nil {
+		r.testbeds[key] = started
+	}
+	return started, err
+}
+
+func (r *compareRun) closeTestbeds() (err error) {
+	closed := make(chan error)
+	for _, testbed := range r.testbeds {
+		go func() { closed <- testbed.close() }()
+	}
+	for range r.testbeds {
+		err = errors.Join(err, <-closed)
+	}
+	clear(r.testbeds)
+	return err
+}
+
+func (r *compareRun) say(stage string, w workload, name string, sample report.Sample) {
+	seconds := int(time.Since(r.started).Seconds())
+	fmt.Fprintf(r.progress, "%d:%02d %-7s %-13s %-10s %s\n", seconds/60, seconds%60, stage, w, name, report.Progress(w.Kind, sample))
+}
+
+// note adds a line to the description of the run.
+func (r *compareRun) note(format string, args ...any) {
+	line := fmt.Sprintf(format, args...)
+	r.results.Setting = append(r.results.Setting, line)
+	fmt.Fprintln(r.progress, line)
+}

@@ -1,0 +1,158 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
+	"github.com/rdmatap/rdmatap/internal/sim/testpmd"
+	"github.com/rdmatap/rdmatap/test/bench/report"
+	"github.com/rdmatap/rdmatap/test/bench/traffic"
+)
+
+const (
+	patience  = 20 * time.Second
+	iperfPort = 5201
+)
+
+// entry is a contender with, for testpmd, its configuration.
+type entry struct {
+	contender
+	config testpmdConfig
+}
+
+// testbed is a running contender between two ends. The near end is a namespace
+// with no other interface, so no traffic can go round the contender.
+type testbed struct {
+	// lab is nil on the user's own port.
+	lab        *lab.Lab
+	host       traffic.Namespace
+	near, far  traffic.End
+	iperfPort  uint16
+	congestion string
+	pinger     *traffic.Pinger
+	// bridge is the contender's process, or 0 for the kernel.
+	bridge  int
+	closers []func() error
+}
+
+func (b *testbed) onClose(f func() error) { b.closers = append(b.closers, f) }
+
+// close ends the testbed, and fails if anything in it misbehaved.
+func (b *testbed) close() (err error) {
+	b.signal(unix.SIGCONT)
+	for _, f := range slices.Backward(b.closers) {
+		err = errors.Join(err, f())
+	}
+	return err
+}
+
+func (b *testbed) signal(signal unix.Signal) {
+	if b.bridge != 0 {
+		_ = unix.Kill(b.bridge, signal) // a bridge that has died fails the next ping
+	}
+}
+
+func (o options) newTestbed(ctx context.Context, e entry, mtu int) (_ *testbed, err error) {
+	b := &testbed{iperfPort: o.port.iperfPort, congestion: o.congestion}
+	if o.port.name == "" {
+		err = b.simulate(ctx, e, mtu, o.mlx5sim)
+	} else {
+		err = b.usePort(ctx, e.contender, mtu, o.port)
+	}
+	if err == nil {
+		b.pinger, err = traffic.NewPinger(b.near, b.far)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("start %s: %w", e.name, err), b.close())
+	}
+	b.onClose(func() error { b.pinger.Close(); return nil })
+	return b, nil
+}
+
+// simulate gives the contender a card of its own, so that those who wait for
+// their turn cost the card nothing. All cards are alike.
+func (b *testbed) simulate(ctx context.Context, e entry, mtu int, mlx5sim string) (err error) {
+	card := simctl.Config{FastWire: true}
+	if e.name == report.Testpmd {
+		card = testpmd.Card(card)
+	}
+	if b.lab, err = lab.Start(lab.Options{Card: card, MTU: mtu, Quiet: true, Executable: mlx5sim}); err != nil {
+		return err
+	}
+	b.onClose(func() error { return errors.Join(b.violations(), b.lab.Close()) })
+	near, err := b.lab.NewNamespace()
+	if err != nil {
+		return err
+	}
+	b.host, b.near.Namespace, b.far = b.lab.Host, near, traffic.End{Namespace: b.lab.Far, LongQueue: true}
+	if err := errors.Join(disableIPv6(b.host), disableIPv6(near), disableIPv6(b.far.Namespace)); err != nil {
+		return err
+	}
+	nearLink, farLink := benchLink, simctl.FarLink
+	switch e.name {
+	case report.Testpmd:
+		var forwarder *testpmd.Bridge
+		if forwarder, err = testpmd.Start(b.lab, near, e.config.options); err == nil {
+			b.onClose(func() error { forwarder.Stop(); return nil })
+			b.bridge, nearLink = forwarder.PID(), testpmd.Link
+		}
+	case report.Macvlan:
+		var parent string
+		if parent, farLink, err = b.addVeth(mtu); err == nil {
+			err = b.addMacvlan(parent, near.PID(), mtu)
+		}
+	default:
+		err = b.startRdmatap(ctx, e.contender, simctl.HostLink, mtu)
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(configure(&b.near, nearLink, netip.MustParsePrefix("192.0.2.1/24"), mtu),
+		configure(&b.far, farLink, netip.MustParsePrefix(lab.FarIP+"/24"), mtu))
+}
+
+func (b *testbed) usePort(ctx context.Context, c contender, mtu int, port ownPort) error {
+	near, err := newHeldNamespace()
+	if err != nil {
+		return err
+	}
+	b.onClose(near.close)
+	b.host, b.near.Namespace, b.far.IP = here{}, near, port.remote
+	if err := disableIPv6(near); err != nil {
+		return err
+	}
+	if c.name == report.Macvlan {
+		err = b.addMacvlan(port.name, near.holder.Process.Pid, mtu)
+	} else {
+		err = b.startRdmatap(ctx, c, port.name, mtu)
+	}
+	if err == nil {
+		err = configure(&b.near, benchLink, port.address, mtu)
+	}
+	if err != nil || !port.gateway.IsValid() {
+		return err
+	}
+	return near.Do(func() error {
+		return netlink.RouteAdd(&netlink.Route{LinkIndex: b.near.Index, Gw: port.gateway.AsSlice()})
+	})
+}
+
+func (b *testbed) violations() error {
+	if b.lab == nil {
+		return nil
+	}
+	violations, err := b.lab.TakeViolations()
+	for _, v := range violations {
+		err = errors.Join(err, fmt.Errorf("the simulated card saw a violation: %v", v))
+	}
+	return err
+}
