@@ -234,7 +234,8 @@ func TestHandoverLosesNoFrameAndNoCount(t *testing.T) {
 					return
 				}
 				final, err := b.Retire()
-				if err = errors.Join(err, next.Commit(&final)); err != nil {
+				err = errors.Join(err, next.Commit(&final))
+				if err != nil {
 					t.Error(err)
 				}
 				if before, now := (rig.Stats{Stats: final}).Tx(), (rig.Stats{Stats: next.Stats()}).Tx(); now.Frames < before.Frames || before.Frames == 0 {

@@ -20,7 +20,8 @@ func TestArenaNeverHandsOutWhatIsInFlight(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"reserve": func(t *rapid.T) {
 				size := rapid.IntRange(1, capacity/2).Draw(t, "size")
-				if unsent = a.reserve(size); unsent == nil {
+				unsent = a.reserve(size)
+				if unsent == nil {
 					if len(inFlight) == 0 {
 						t.Fatalf("an empty arena has no room for %d", size)
 					}
@@ -50,7 +51,8 @@ func TestArenaNeverHandsOutWhatIsInFlight(t *testing.T) {
 			"send from elsewhere": func(t *rapid.T) {
 				before := a.head
 				a.commit(make([]byte, 60))
-				if a.commit(nil); a.head != before {
+				a.commit(nil)
+				if a.head != before {
 					t.Fatalf("the head moved from %d to %d", before, a.head)
 				}
 			},
@@ -83,7 +85,8 @@ func TestArenaIgnoresTheMarkOfABatchFromBeforeItStartedOver(t *testing.T) {
 	old := a.head
 	a.release(old)
 	a.commit(a.reserve(2048))
-	if a.release(old); a.reserve(2048) == nil {
+	a.release(old)
+	if a.reserve(2048) == nil {
 		t.Error("half of the arena is lost")
 	}
 }

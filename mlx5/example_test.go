@@ -61,7 +61,8 @@ func Example() {
 				return
 			}
 		}
-		if err = errors.Join(err, queue.Release()); err == nil && n == 0 {
+		err = errors.Join(err, queue.Release())
+		if err == nil && n == 0 {
 			err = sleep(queue)
 		}
 		if err != nil {

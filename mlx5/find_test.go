@@ -135,7 +135,8 @@ func TestFindRefuses(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := m.find(name)
-			if wantWords(t, err, words...); err != nil && strings.Contains(err.Error(), "--") {
+			wantWords(t, err, words...)
+			if err != nil && strings.Contains(err.Error(), "--") {
 				t.Errorf("the library names a flag: %v", err)
 			}
 		})
@@ -157,7 +158,8 @@ func TestFindRefuses(t *testing.T) {
 	cardless := newFakeMachine(t)
 	cardless.add("device", "eno1")
 	_, err = cardless.survey().find("eno1")
-	if wantWords(t, err, "modprobe", "macvlan"); !errors.Is(err, ErrNoDevices) {
+	wantWords(t, err, "modprobe", "macvlan")
+	if !errors.Is(err, ErrNoDevices) {
 		t.Errorf("%v is not ErrNoDevices", err)
 	}
 }

@@ -114,7 +114,8 @@ func TestSteerKeepsTheOldRulesIfANewOneFails(t *testing.T) {
 		old, wanted := r.port.Rules(), Filter{Unicast: []MAC{{2, 0, 0, 0, 0, 0x11}}, Multicast: true, Promiscuous: true}
 		wantOld := func(err error, words string) {
 			t.Helper()
-			if wantWords(t, err, words); !slices.Equal(r.port.Rules(), old) || len(r.sim.Rules()) != len(old) {
+			wantWords(t, err, words)
+			if !slices.Equal(r.port.Rules(), old) || len(r.sim.Rules()) != len(old) {
 				t.Fatalf("the port has %q, and the card %v", r.port.Rules(), r.sim.Rules())
 			}
 		}

@@ -101,7 +101,8 @@ func (r *rig) queue(frame []byte, header int, p Packet) {
 		r.sim.Must(err)
 	}
 	r.until("room to send", func() bool {
-		if buffer = r.Buffer(len(frame)); buffer != nil {
+		buffer = r.Buffer(len(frame))
+		if buffer != nil {
 			p.Header, p.Payload = frame[:header], buffer[header:]
 			copy(buffer, frame)
 			if err := r.Send(&p); !errors.Is(err, ErrFull) {

@@ -87,7 +87,8 @@ func search(t *rapid.T, rules []ownedRule, p probe) (hits []ownedRule, toHost bo
 				t.Fatalf("%+v matches both %q and %q", p, r, table[0])
 			}
 		}
-		if hits = append(hits, table...); len(table) != 0 && !table[0].Copy {
+		hits = append(hits, table...)
+		if len(table) != 0 && !table[0].Copy {
 			return hits, false
 		}
 	}

@@ -87,7 +87,8 @@ func TestEthernetIsChangingOnlyWhileItIsBoundOrUnbound(t *testing.T) {
 		{"bound, with its interface in another namespace", func() { check(os.Mkdir(m.path("net"), 0o755)) }, false},
 		{"being unbound", func() { m.remove("mlx5_core.eth.0/driver") }, true},
 	} {
-		if step.change(); f.ethernetIsChanging() != step.want {
+		step.change()
+		if f.ethernetIsChanging() != step.want {
 			t.Errorf("%s: want %t", step.name, step.want)
 		}
 	}

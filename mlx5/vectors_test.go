@@ -28,7 +28,8 @@ func TestUnpinnedQueuesStayOnTheCardsNode(t *testing.T) {
 	m := newFakeMachine(t)
 	m.write("1000-1002", "local_cpulist")
 	got := readVectors(function(m.root), 8).choose(3, CPUList{})
-	if slices.Sort(got); !slices.Equal(got, []int{0, 1, 2}) {
+	slices.Sort(got)
+	if !slices.Equal(got, []int{0, 1, 2}) {
 		t.Errorf("got vectors %v", got)
 	}
 }

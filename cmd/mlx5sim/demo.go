@@ -37,7 +37,8 @@ func runDemo(cmd *cobra.Command, _ []string) error {
 	}
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	if err = demo.Run(ctx, programs, cmd.OutOrStdout()); err != nil && ctx.Err() != nil {
+	err = demo.Run(ctx, programs, cmd.OutOrStdout())
+	if err != nil && ctx.Err() != nil {
 		cmd.PrintErrln("\nmlx5sim: interrupted")
 		return interrupted
 	}

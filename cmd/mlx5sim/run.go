@@ -89,10 +89,12 @@ func statusCommand() *cobra.Command {
 				Rules      []string
 				Violations []simctl.Violation
 			}
-			if status.Counters, err = l.Control.Counters(); err != nil {
+			status.Counters, err = l.Control.Counters()
+			if err != nil {
 				return err
 			}
-			if status.Violations, err = l.Control.Violations(); err != nil {
+			status.Violations, err = l.Control.Violations()
+			if err != nil {
 				return err
 			}
 			rules, err := l.Control.Rules()

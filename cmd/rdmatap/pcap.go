@@ -70,7 +70,8 @@ func newCapture(path string, stdout io.Writer, name string) (c *capture, err err
 	c = &capture{out: stdout}
 	if path != "-" {
 		// The frames are a tenant's, so the file is private.
-		if c.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
+		c.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+		if err != nil {
 			return nil, err
 		}
 		c.out = c.file

@@ -47,7 +47,8 @@ the flags given, and that one exits with 0.`,
 			s := o.of(args[0])
 			// A detached daemon leaves its working directory.
 			if strings.Contains(s.Namespace, "/") {
-				if s.Namespace, err = filepath.Abs(s.Namespace); err != nil {
+				s.Namespace, err = filepath.Abs(s.Namespace)
+				if err != nil {
 					return err
 				}
 			}

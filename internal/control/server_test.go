@@ -225,7 +225,8 @@ func TestFilesArriveInOrderAndUnchanged(t *testing.T) {
 		defer got[0].Close()
 		var counter [8]byte
 		_, err = got[0].Read(counter[:])
-		if must(t, err); counter[0] != byte(i+1) || got[0].SetDeadline(time.Now()) != nil {
+		must(t, err)
+		if counter[0] != byte(i+1) || got[0].SetDeadline(time.Now()) != nil {
 			t.Fatalf("file %d holds %v, or has become blocking", i, counter)
 		}
 	}
@@ -262,7 +263,8 @@ func TestCloseWaitsForNoClient(t *testing.T) {
 	connect(t, dir, "")
 	firstReply(t, connect(t, dir, `{"verb":"trace","count":65536}`+"\n"))
 	began := time.Now()
-	if s.Close(); time.Since(began) > longWait/2 {
+	s.Close()
+	if time.Since(began) > longWait/2 {
 		t.Errorf("Close took %v", time.Since(began))
 	}
 }
@@ -280,7 +282,8 @@ func FuzzServer(f *testing.F) {
 		_ = conn.CloseWrite()
 		for decoder := json.NewDecoder(conn); ; {
 			var r Reply
-			if must(t, decoder.Decode(&r)); r.Frame == nil {
+			must(t, decoder.Decode(&r))
+			if r.Frame == nil {
 				break
 			}
 		}

@@ -36,18 +36,22 @@ func configOf(s control.Settings) (c bridge.Config, err error) {
 		return c, setting.Cure(fmt.Errorf("VLAN %d: use 1 to %d", s.VLAN, mlx5.MaxVLAN), setting.VLAN, "")
 	}
 	if s.MAC != "" && !c.TakeParentMAC {
-		if c.MAC, err = net.ParseMAC(s.MAC); err != nil {
+		c.MAC, err = net.ParseMAC(s.MAC)
+		if err != nil {
 			return c, setting.Cure(err, setting.MAC, "")
 		}
 	}
-	if c.Trust, err = bridge.ParseTrust(cmp.Or(s.Trust, bridge.TrustAuto.String())); err != nil {
+	c.Trust, err = bridge.ParseTrust(cmp.Or(s.Trust, bridge.TrustAuto.String()))
+	if err != nil {
 		return c, setting.Cure(err, setting.Trust, "")
 	}
-	if c.Port.Mode, err = mlx5.ParseMode(cmp.Or(s.Mode, mlx5.ModeAuto.String())); err != nil {
+	c.Port.Mode, err = mlx5.ParseMode(cmp.Or(s.Mode, mlx5.ModeAuto.String()))
+	if err != nil {
 		return c, setting.Cure(err, setting.Mode, "")
 	}
 	if len(s.RSS) > 0 {
-		if c.Port.RSS, err = mlx5.ParseRSS(strings.Join(s.RSS, ",")); err != nil {
+		c.Port.RSS, err = mlx5.ParseRSS(strings.Join(s.RSS, ","))
+		if err != nil {
 			return c, setting.Cure(err, setting.RSS, "")
 		}
 	}

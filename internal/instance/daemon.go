@@ -111,13 +111,15 @@ func (d *daemon) listenForMetrics(early bool) (err error) {
 // answer starts the servers.
 func (d *daemon) answer() (err error) {
 	if d.controlSocket == nil {
-		if d.controlSocket, err = d.claim.Listen(); err != nil {
+		d.controlSocket, err = d.claim.Listen()
+		if err != nil {
 			return err
 		}
 	}
 	if d.metricsSocket != nil {
 		source := metrics.Source{NICs: d.readings, LostLogLines: d.logQueue.Lost, Version: d.Version}
-		if d.exporter, err = metrics.Serve(d.metricsSocket, source, d.log); err != nil {
+		d.exporter, err = metrics.Serve(d.metricsSocket, source, d.log)
+		if err != nil {
 			return err
 		}
 	}

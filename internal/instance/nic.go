@@ -41,7 +41,8 @@ type nic struct {
 // newNIC prepares a NIC for a record, whose settings it validates.
 func (d *daemon) newNIC(record store.Record, port mlx5.Location) (n *nic, err error) {
 	n = &nic{name: record.Name, daemon: d, level: d.level, port: portKey(port), record: record}
-	if n.config, err = configOf(record.Settings); err != nil {
+	n.config, err = configOf(record.Settings)
+	if err != nil {
 		return nil, err
 	}
 	if d.group != nil {
@@ -106,7 +107,8 @@ func (n *nic) remember() error {
 
 // store needs mu.
 func (n *nic) store() (err error) {
-	if err = n.daemon.checkDirectory(); err == nil {
+	err = n.daemon.checkDirectory()
+	if err == nil {
 		err = store.Write(n.daemon.Dir, n.record)
 	}
 	n.stored = err == nil

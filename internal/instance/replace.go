@@ -57,7 +57,8 @@ func (d *daemon) replaceServe(ctx context.Context) (tookOver bool, err error) {
 // replaceUp fills in the name if the settings have none.
 func (d *daemon) replaceUp(ctx context.Context, settings *control.Settings) (tookOver bool, err error) {
 	if settings.Name == "" {
-		if settings.Name, err = d.runningDefault(ctx, *settings); settings.Name == "" {
+		settings.Name, err = d.runningDefault(ctx, *settings)
+		if settings.Name == "" {
 			return false, err
 		}
 	}

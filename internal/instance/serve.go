@@ -34,7 +34,8 @@ func Serve(ctx context.Context, p Process, o ServeOptions) (err error) {
 	defer func() { err = errors.Join(err, d.release()) }()
 	d.starting.Store(true)
 	config := bridge.GroupConfig{Workers: o.Workers, CPUs: o.CPUs, BusyPoll: o.BusyPoll, Logger: logqueue.WithLevel(d.Logger, d.level)}
-	if d.group, err = bridge.NewGroup(config); err != nil {
+	d.group, err = bridge.NewGroup(config)
+	if err != nil {
 		return err
 	}
 	defer d.closeGroup()

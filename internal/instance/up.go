@@ -24,7 +24,8 @@ func Up(ctx context.Context, p Process, settings control.Settings) (err error) {
 	reserveForFirstRelease(d.Dir)
 	tookOver := false
 	if p.Replace {
-		if tookOver, err = d.replaceUp(ctx, &settings); err != nil {
+		tookOver, err = d.replaceUp(ctx, &settings)
+		if err != nil {
 			return err
 		}
 	}

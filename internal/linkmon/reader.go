@@ -100,10 +100,12 @@ func (r *reader) readLocated(lastResort bool) (State, error) {
 }
 
 func (r *reader) locate() (place *os.File, id namespace.ID, name string, err error) {
-	if place, name, err = r.link.locator.Locate(); err != nil {
+	place, name, err = r.link.locator.Locate()
+	if err != nil {
 		return nil, 0, "", err
 	}
-	if id, err = namespace.Of(place); err != nil {
+	id, err = namespace.Of(place)
+	if err != nil {
 		_ = place.Close()
 		return nil, 0, "", err
 	}
@@ -117,7 +119,8 @@ func (r *reader) readForeign(place *os.File, query rtnl.Query) (now State, peer 
 	}
 	defer home.Close()
 	// A link's second move leaves its new namespace without an id here, and silent.
-	if peer, err = home.Peer(place); err != nil {
+	peer, err = home.Peer(place)
+	if err != nil {
 		return State{}, rtnl.NoPeer, err
 	}
 	heard := r.link.monitor.hearPeers()
@@ -147,7 +150,8 @@ func (r *reader) readForeign(place *os.File, query rtnl.Query) (now State, peer 
 func (r *reader) readInside(query rtnl.Query) (now State, err error) {
 	previous := r.previous
 	for range attempts {
-		if now, err = r.readOnce(query); err != nil || r.detail == Settings {
+		now, err = r.readOnce(query)
+		if err != nil || r.detail == Settings {
 			break
 		}
 		if now.Promiscuous == previous.Promiscuous && (len(now.Unicast) == 0) == (len(previous.Unicast) == 0) {
@@ -176,7 +180,8 @@ func (r *reader) readOnce(query rtnl.Query) (State, error) {
 	}
 	var unicast [][6]byte
 	if r.detail == Everything && !listIsEmpty(link) {
-		if unicast, now.TooManyUnicast, err = readUnicast(conn, link.Index); err != nil {
+		unicast, now.TooManyUnicast, err = readUnicast(conn, link.Index)
+		if err != nil {
 			return State{}, err
 		}
 	}

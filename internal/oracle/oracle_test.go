@@ -67,7 +67,8 @@ func TestRequestsAreAsTheHeaderSetsThem(t *testing.T) {
 			send.Flush()
 			want := Request(uint16(index), queue.Number, key, r)
 			got := queue.Ring[index*64:][:len(want)]
-			if index += (len(want) + 63) / 64; !bytes.Equal(got, want) || counter(queue.Record, SendRecord) != index {
+			index += (len(want) + 63) / 64
+			if !bytes.Equal(got, want) || counter(queue.Record, SendRecord) != index {
 				t.Fatalf("wrote %x and record %x\n want %x and %d", got, *queue.Record, want, index)
 			}
 		}

@@ -38,7 +38,8 @@ func teach(t *testing.T, link string, source [6]byte, port string) {
 func wantConflicts(t *testing.T, p *Parent, want ...[6]byte) {
 	t.Helper()
 	conflicts, err := p.Conflicts()
-	if check(t, err); len(conflicts) != len(want) || slices.ContainsFunc(want, func(mac [6]byte) bool { return conflicts[mac] == nil }) {
+	check(t, err)
+	if len(conflicts) != len(want) || slices.ContainsFunc(want, func(mac [6]byte) bool { return conflicts[mac] == nil }) {
 		t.Errorf("the conflicts are %v, want %x", conflicts, want)
 	}
 }

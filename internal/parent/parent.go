@@ -65,7 +65,8 @@ func Open(monitor *linkmon.Monitor, index int, notify func()) (*Parent, error) {
 		conn: conn, socket: -1, claims: make(map[[6]byte]claimKind),
 	}
 	p.stopListening = monitor.Listen(p.host.hear)
-	if err = p.host.list(); err == nil {
+	err = p.host.list()
+	if err == nil {
 		_, err = p.currentStack()
 	}
 	if err != nil {

@@ -177,7 +177,8 @@ func TestOneOfManyClaimsWins(t *testing.T) {
 					}
 				})
 			}
-			if racers.Wait(); winners.Load() != 1 {
+			racers.Wait()
+			if winners.Load() != 1 {
 				t.Fatalf("round %d had %d winners", round, winners.Load())
 			}
 		}

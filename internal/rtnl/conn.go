@@ -113,7 +113,8 @@ func (c *Conn) exchange(kind, flags int, reply uint16, parts []nl.NetlinkRequest
 // Consistent repeats a dump that the kernel marks as interrupted by a change.
 func Consistent[T any](dump func() ([]T, error)) (result []T, err error) {
 	for range dumpAttempts {
-		if result, err = dump(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+		result, err = dump()
+		if !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
 	}

@@ -109,7 +109,8 @@ func (d *Device) control(step string, call func(fd int) error) error {
 // name there. It makes a Device a netlinkwatch.Locator.
 func (d *Device) Locate() (place *os.File, name string, err error) {
 	err = d.control("locate the TAP", func(fd int) error {
-		if name, _, err = identify(fd); err != nil {
+		name, _, err = identify(fd)
+		if err != nil {
 			return err
 		}
 		place, err = d.guard.Namespace(fd)
@@ -124,7 +125,8 @@ var errMoved = fmt.Errorf("the TAP keeps moving or changing its name: %w", unix.
 func (d *Device) configure(change func(*rtnl.Conn, netlink.Link) error) (err error) {
 	const attempts = 4
 	for range attempts {
-		if err = d.configureOnce(change); !errors.Is(err, errMoved) {
+		err = d.configureOnce(change)
+		if !errors.Is(err, errMoved) {
 			break
 		}
 	}

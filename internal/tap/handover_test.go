@@ -86,7 +86,8 @@ func TestOffloadsFollowTheUserAndNotTheLastProgram(t *testing.T) {
 		shell(t, "ethtool -K t0 tso off")
 		inUse(d, true, false)
 		check(t, d.SetOffload(false))
-		if inUse(d, false, false); d.Features().Checksum {
+		inUse(d, false, false)
+		if d.Features().Checksum {
 			t.Error("Features still lists checksums")
 		}
 		check(t, d.SetOffload(true))

@@ -136,7 +136,8 @@ func TestMakingATAPInPlace(t *testing.T) {
 		if !d.Created() || !d.Pinned() || d.NameGone() {
 			t.Errorf("created %v, pinned %v, name gone %v", d.Created(), d.Pinned(), d.NameGone())
 		}
-		if shell(t, "ip netns del a"); !d.NameGone() {
+		shell(t, "ip netns del a")
+		if !d.NameGone() {
 			t.Error("the name is not gone")
 		}
 		check(t, d.Close())

@@ -314,7 +314,8 @@ func Remove(name string, where Namespace, mark Mark) error {
 	if err == nil {
 		// Holding the only queue keeps a daemon from starting on it meanwhile.
 		d := newDevice(runningKernel)
-		if err = namespace.Do(target, func() error { return d.attachAlone(existing) }); err == nil {
+		err = namespace.Do(target, func() error { return d.attachAlone(existing) })
+		if err == nil {
 			err = d.SetPersist(false)
 		}
 		err = errors.Join(err, d.Close())

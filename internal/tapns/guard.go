@@ -64,7 +64,8 @@ func (g *Guard) Namespace(fd int) (place *os.File, err error) {
 		if err := g.confirmAlive(home, fd); err != nil {
 			return err
 		}
-		if place, err = ask(fd); err == nil {
+		place, err = ask(fd)
+		if err == nil {
 			g.remember(home, place)
 		}
 		return err

@@ -51,7 +51,8 @@ func wantIn(t *testing.T, g *Guard, fd int, path string) {
 	defer place.Close()
 	got, err := namespace.Of(place)
 	want, wantErr := namespace.At(path)
-	if check(t, errors.Join(err, wantErr)); got != want {
+	check(t, errors.Join(err, wantErr))
+	if got != want {
 		t.Errorf("the TAP is in %d, want %s", got, path)
 	}
 }

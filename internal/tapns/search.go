@@ -29,7 +29,8 @@ func (g *Guard) confirmAlive(home *rtnl.Conn, fd int) error {
 	var tap appearance
 	for range attempts {
 		var err error
-		if tap, err = appearanceOf(fd); err != nil {
+		tap, err = appearanceOf(fd)
+		if err != nil {
 			return err
 		}
 		if found, err := g.search(home, tap); found || err != nil {

@@ -126,7 +126,8 @@ func (n *NIC) closeTAP() error {
 	}
 	var err error
 	if n.remove.Load() && n.tap.Ours() {
-		if err = n.tap.SetPersist(false); errors.Is(err, tap.ErrGone) {
+		err = n.tap.SetPersist(false)
+		if errors.Is(err, tap.ErrGone) {
 			err = nil
 		}
 	}

@@ -73,10 +73,12 @@ func Start(count int, workers Workers, logger *zap.Logger) (*Loop, error) {
 		stop: make(chan struct{}), stopped: make(chan struct{}), open: map[*NIC]bool{}, poolWorkers: workers,
 	}
 	var err error
-	if l.pool, err = l.threads.start(count, workers); err != nil {
+	l.pool, err = l.threads.start(count, workers)
+	if err != nil {
 		return nil, err
 	}
-	if l.monitor, err = linkmon.New(); err != nil {
+	l.monitor, err = linkmon.New()
+	if err != nil {
 		l.threads.stop(l.pool)
 		return nil, err
 	}

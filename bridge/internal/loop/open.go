@@ -53,7 +53,8 @@ func (l *Loop) admit(n *NIC) error {
 func (n *NIC) open(from *Record) error {
 	var location mlx5.Location
 	err := n.loop.slowly(func() (err error) {
-		if location, err = n.findParent(from); err != nil {
+		location, err = n.findParent(from)
+		if err != nil {
 			return err
 		}
 		return n.openTAP(location, from)

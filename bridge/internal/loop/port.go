@@ -233,7 +233,8 @@ func (p *port) round() {
 	case p.finding.waiting():
 		return
 	default:
-		if err = p.findAgain(); err != nil {
+		err = p.findAgain()
+		if err != nil {
 			p.finding.later(p.wake)
 		}
 	}

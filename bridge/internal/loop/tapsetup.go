@@ -74,7 +74,8 @@ func (n *NIC) makeTAP(queues int) (err error) {
 	if n.loop.shared() { // there may be hundreds, so each must be small and quick to make
 		config.SingleQueue, config.MayPin = queues == 1, true
 	}
-	if config.Namespace, err = tap.ParseNamespace(c.Namespace); err != nil {
+	config.Namespace, err = tap.ParseNamespace(c.Namespace)
+	if err != nil {
 		return err
 	}
 	if config.Name != "" {
@@ -132,7 +133,8 @@ func (n *NIC) setUpTAP(location mlx5.Location) error {
 	if !n.tap.Created() {
 		mtu = min(mtu, n.link.MTU)
 	}
-	if mtu = cmp.Or(n.config.MTU, mtu); mtu != n.link.MTU {
+	mtu = cmp.Or(n.config.MTU, mtu)
+	if mtu != n.link.MTU {
 		if err := n.tap.SetMTU(mtu); err != nil {
 			return err
 		}

@@ -253,7 +253,8 @@ func TestAQuietWorldEndsInTheWantedState(t *testing.T) {
 		m.check(m.rules)
 
 		// Only the refused claims are tried again.
-		if _, _ = m.round(false); m.steps != len(m.o.Refused) {
+		_, _ = m.round(false)
+		if m.steps != len(m.o.Refused) {
 			t.Fatalf("another round took %d steps", m.steps)
 		}
 	})

@@ -133,7 +133,8 @@ func TestReservationLastsWhileItsInstanceExists(t *testing.T) {
 		t.Error("a dead instance has kept it")
 	}
 	claim, err = ClaimName(dir, name)
-	if must(t, err); r.Holder(dir) != "" {
+	must(t, err)
+	if r.Holder(dir) != "" {
 		t.Error("a new instance of that name has inherited it")
 	}
 	must(t, claim.Release())

@@ -109,8 +109,10 @@ func FuzzParse(f *testing.F) {
 		frame = slices.Clip(slices.Clone(frame))
 		h := Parse(frame)
 		h.VXLAN(frame)
-		if h.SetL3Checksum(frame); h.Summable() {
-			if h.SetL4Checksum(frame); !h.L3OK(frame) || !h.L4OK(frame) {
+		h.SetL3Checksum(frame)
+		if h.Summable() {
+			h.SetL4Checksum(frame)
+			if !h.L3OK(frame) || !h.L4OK(frame) {
 				t.Errorf("fresh checksums are wrong in %x", frame)
 			}
 		}

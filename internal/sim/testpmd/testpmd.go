@@ -142,7 +142,8 @@ func (b *Bridge) launch(l *lab.Lab, o Options) error {
 	}, o.Args...)...)
 	b.cmd.Env = append(b.cmd.Env, "XDG_RUNTIME_DIR="+b.dir)
 	b.cmd.Stdout, b.cmd.Stderr = output, output
-	if b.input, err = b.cmd.StdinPipe(); err != nil {
+	b.input, err = b.cmd.StdinPipe()
+	if err != nil {
 		return err
 	}
 	if err := b.cmd.Start(); err != nil {

@@ -26,7 +26,8 @@ func bridge(t *testing.T, card simctl.Config, options testpmd.Options) (*simtest
 	b, err := testpmd.Start(sim.Lab, guest, options, guestIP+"/24", guestIPv6+"/64")
 	sim.Must(err)
 	t.Cleanup(func() {
-		if b.Stop(); t.Failed() {
+		b.Stop()
+		if t.Failed() {
 			t.Logf("%s\n%+v", b.Output(), sim.Counters())
 		}
 	})

@@ -26,7 +26,8 @@ type console struct {
 func (c *console) read(from io.Reader, log io.Writer) {
 	for reader := bufio.NewReader(from); ; {
 		line, err := reader.ReadString('\n')
-		if line = strings.TrimRight(line, "\r\n"); line != "" {
+		line = strings.TrimRight(line, "\r\n")
+		if line != "" {
 			fmt.Fprintln(log, line)
 			c.add(line)
 		}

@@ -84,7 +84,8 @@ func Run(options Options, command []string) (Result, error) {
 	}
 	defer os.RemoveAll(dir)
 	job := session.Job{Command: command, Env: os.Environ(), MTU: options.MTU, Quiet: options.Quiet, Cables: cables[:options.Cards]}
-	if job.Dir, err = realPath(os.Getwd()); err != nil {
+	job.Dir, err = realPath(os.Getwd())
+	if err != nil {
 		return Result{}, fmt.Errorf("find the working directory: %w", err)
 	}
 	m := newMachine(found.qemu, options.CPUs)
@@ -111,11 +112,13 @@ type parts struct {
 }
 
 func findParts(kernel string) (p parts, err error) {
-	if p.agent, err = realPath(os.Executable()); err != nil {
+	p.agent, err = realPath(os.Executable())
+	if err != nil {
 		return p, fmt.Errorf("find this program: %w", err)
 	}
 	store := tools.Store{Progress: os.Stderr}
-	if store.Dir, err = tools.DefaultDir(p.agent); err != nil {
+	store.Dir, err = tools.DefaultDir(p.agent)
+	if err != nil {
 		return p, err
 	}
 	var (
@@ -125,7 +128,8 @@ func findParts(kernel string) (p parts, err error) {
 	)
 	fetching.Go(func() { p.qemu, errs[0] = store.QEMU(ctx) })
 	fetching.Go(func() { p.busybox, errs[1] = store.Busybox(ctx) })
-	if p.additions, errs[2] = store.Additions(ctx); errs[2] == nil {
+	p.additions, errs[2] = store.Additions(ctx)
+	if errs[2] == nil {
 		p.kernel, errs[2] = store.Kernel(ctx, kernel, p.additions)
 	}
 	fetching.Wait()
@@ -148,7 +152,8 @@ func prepareBoot(m *machine, found parts, options Options, workDir, dir string) 
 	}
 	if found.additions != "" {
 		var err error
-		if variables["additions"], err = filepath.EvalSymlinks(string(found.additions)); err != nil {
+		variables["additions"], err = filepath.EvalSymlinks(string(found.additions))
+		if err != nil {
 			return err
 		}
 	}
@@ -190,10 +195,12 @@ func runJob(m *machine, job session.Job, options Options) (int, error) {
 		return 0, err
 	}
 	var f foreground
-	if f.main, err = m.port(session.MainPort); err != nil {
+	f.main, err = m.port(session.MainPort)
+	if err != nil {
 		return 0, err
 	}
-	if f.input, err = m.port(session.InputPort); err != nil {
+	f.input, err = m.port(session.InputPort)
+	if err != nil {
 		return 0, err
 	}
 	// QEMU's death signal comes when the thread that started it ends.
