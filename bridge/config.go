@@ -116,13 +116,13 @@ type Trust uint8
 
 const (
 	// TrustAuto follows everything, except promiscuity in another namespace.
-	TrustAuto Trust = iota
+	TrustAuto = Trust(policy.TrustAuto)
 	// TrustOn follows everything.
-	TrustOn
+	TrustOn = Trust(policy.TrustOn)
 	// TrustOff pins the MAC, ignores promiscuity and extra MACs, and drops
 	// frames sent from another MAC, to the switch itself or, on an access port,
 	// with a VLAN tag.
-	TrustOff
+	TrustOff = Trust(policy.TrustOff)
 )
 
 func (t Trust) String() string {

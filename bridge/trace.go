@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmatap/rdmatap/bridge/internal/loop"
 	"github.com/rdmatap/rdmatap/bridge/internal/pump"
 )
 
@@ -89,7 +90,7 @@ func (b *Bridge) TraceWith(ctx context.Context, options TraceOptions, each func(
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-b.Done():
-			return errors.New("the virtual NIC has ended")
+			return loop.ErrEnded
 		}
 	}
 	return nil

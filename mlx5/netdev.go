@@ -74,14 +74,10 @@ func queryLink(what string, query rtnl.Query) (netdev, error) {
 }
 
 func netdevOf(link rtnl.Summary) netdev {
-	n := netdev{
-		name: link.Name, kind: cmp.Or(link.Kind, "device"), index: link.Index, mtu: link.MTU,
-		master: link.Master, vlan: int(link.VLAN), infiniBand: link.InfiniBand, portName: link.PortName,
+	return netdev{
+		name: link.Name, kind: cmp.Or(link.Kind, "device"), index: link.Index, mtu: link.MTU, master: link.Master, lower: link.Below(),
+		vlan: int(link.VLAN), infiniBand: link.InfiniBand, portName: link.PortName,
 	}
-	if !link.LowerElsewhere && link.Kind != "veth" && link.Lower != link.Index { // a veth names its peer there
-		n.lower = link.Lower
-	}
-	return n
 }
 
 // searchMembers is for a master that does not list its members itself.

@@ -86,23 +86,11 @@ func (l Location) trustsDSCP() bool {
 }
 
 func hasDSCPEntry(reply []byte) bool {
-	ieee := findAttribute(reply[min(dcbHeaderSize, len(reply)):], dcbIEEE)
-	entries, _ := nl.ParseRouteAttr(findAttribute(ieee, dcbAppTable))
-	for _, entry := range entries {
-		if len(entry.Value) != 0 && entry.Value[0] == dcbSelectorDSCP { // struct dcb_app starts with its selector
+	ieee := rtnl.AttributeValue(reply, dcbHeaderSize, dcbIEEE)
+	for _, entry := range rtnl.Attributes(rtnl.AttributeValue(ieee, 0, dcbAppTable)) {
+		if len(entry) != 0 && entry[0] == dcbSelectorDSCP { // struct dcb_app starts with its selector
 			return true
 		}
 	}
 	return false
-}
-
-// findAttribute returns the value of the first netlink attribute of that type, or nil.
-func findAttribute(attributes []byte, kind uint16) []byte {
-	parsed, _ := nl.ParseRouteAttr(attributes) // what cannot be read has no such attribute
-	for _, attribute := range parsed {
-		if attribute.Attr.Type&nl.NLA_TYPE_MASK == kind {
-			return attribute.Value
-		}
-	}
-	return nil
 }

@@ -68,11 +68,11 @@ type Capabilities uint
 const (
 	// NetBroadcast is CAP_NET_BROADCAST. Without it, changes in another
 	// namespace are noticed only by polling, within a second.
-	NetBroadcast Capabilities = 1 << iota
+	NetBroadcast = Capabilities(linkmon.NetBroadcast)
 	// SysAdmin is CAP_SYS_ADMIN. Without it, in another namespace, Unicast is
 	// empty, a link that has such addresses counts as Promiscuous, and GRO keeps
 	// its last known value.
-	SysAdmin
+	SysAdmin = Capabilities(linkmon.SysAdmin)
 )
 
 // String gives the kernel's names, as in "CAP_NET_BROADCAST and CAP_SYS_ADMIN".

@@ -48,8 +48,7 @@ func OpenSandbox(path string) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	kind, err := unix.IoctlRetInt(int(file.Fd()), unix.NS_GET_NSTYPE)
-	if err != nil || kind != unix.CLONE_NEWNET {
+	if !namespace.IsNetwork(file) {
 		file.Close()
 		return nil, fmt.Errorf("%q is not a network namespace", path)
 	}

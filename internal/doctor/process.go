@@ -33,6 +33,13 @@ func thisProcess() process {
 	}
 }
 
+// MemlockLimit returns how much memory this process may pin, and whether it is
+// held to a limit at all.
+func MemlockLimit() (bytes uint64, applies bool) {
+	p := thisProcess()
+	return p.memlockLimit, p.memlockLimit != unix.RLIM_INFINITY && !p.has(unix.CAP_IPC_LOCK)
+}
+
 type capability struct {
 	bit       uint
 	name      string

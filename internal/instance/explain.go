@@ -19,19 +19,10 @@ func (d *daemon) explain(err error, config bridge.Config) error {
 	if !errors.Is(err, unix.ENOMEM) || strings.Contains(err.Error(), "KiB") || d.group == nil && d.only() == nil {
 		return err
 	}
-	limit, applies := memlockLimit()
+	limit, applies := doctor.MemlockLimit()
 	if !applies {
 		return err
 	}
 	return errors.Join(err, fmt.Errorf("the daemon's memlock limit of %d KiB must have room for these queues beside all that it has already: "+
 		"raise it (shell: ulimit -l; systemd: LimitMEMLOCK=), or grant CAP_IPC_LOCK", limit>>10))
-}
-
-func memlockLimit() (bytes uint64, applies bool) {
-	var limit unix.Rlimit
-	var capabilities [2]unix.CapUserData
-	err := errors.Join(unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit),
-		unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0]))
-	exempt := capabilities[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0
-	return limit.Cur, err == nil && limit.Cur != unix.RLIM_INFINITY && !exempt
 }

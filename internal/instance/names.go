@@ -13,9 +13,6 @@ import (
 	"github.com/rdmatap/rdmatap/internal/tap"
 )
 
-// defaultNames is how many of rdmatap0, rdmatap1, ... are tried.
-const defaultNames = 4096
-
 var defaultName = regexp.MustCompile(`^rdmatap\d+$`)
 
 // chooseName claims the NIC's name, or has the bridge ask for one that is free as
@@ -41,13 +38,13 @@ func (s *start) chooseName() (err error) {
 		s.config.ClaimName = s.claimUnused
 		return nil
 	}
-	for i := range defaultNames {
-		s.config.Name = fmt.Sprint("rdmatap", i)
+	for i := range tap.DefaultNames {
+		s.config.Name = tap.DefaultName(i)
 		if free, err := s.claimUnused(s.config.Name); free || err != nil {
 			return err
 		}
 	}
-	return setting.Cure(fmt.Errorf("none of the names rdmatap0 to rdmatap%d is free", defaultNames-1), setting.InstanceName, "")
+	return setting.Cure(tap.ErrNoDefaultName, setting.InstanceName, "")
 }
 
 // claimName waits a moment for a name that is claimed and does not answer, as

@@ -105,6 +105,10 @@ func (n *nic) remember() error {
 	return n.store()
 }
 
+func (n *nic) warnUnrecorded(err error) {
+	n.log().Warn("a restart may not find the TAP", zap.Error(err))
+}
+
 // store needs mu.
 func (n *nic) store() (err error) {
 	err = n.daemon.checkDirectory()
@@ -157,7 +161,7 @@ func (n *nic) run() {
 			case <-n.bridge.Changed():
 				err := n.remember()
 				if err != nil && !complained {
-					n.log().Warn("a restart may not find the TAP", zap.Error(err))
+					n.warnUnrecorded(err)
 				}
 				complained = err != nil
 				d.manager.update(d.summary())

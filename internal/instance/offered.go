@@ -1,8 +1,6 @@
 package instance
 
 import (
-	"go.uber.org/zap"
-
 	"github.com/rdmatap/rdmatap/bridge"
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/instance/store"
@@ -59,7 +57,7 @@ func (n *nic) takeCharge(offer nicOffer) {
 	n.foreign, n.stored = false, !n.bridge.Status().Persistent
 	n.mu.Unlock()
 	if err := n.remember(); err != nil {
-		n.log().Warn("a restart may not find the TAP", zap.Error(err))
+		n.warnUnrecorded(err)
 	}
 	n.freeFormerMAC(offer.Record)
 	n.warnIfLoosened(offer.Record)

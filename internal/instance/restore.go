@@ -162,7 +162,7 @@ func (n *nic) reopen() error {
 	}
 	n.freeFormerMAC(former)
 	if err := n.remember(); err != nil {
-		n.log().Warn("a restart may not find the TAP", zap.Error(err))
+		n.warnUnrecorded(err)
 	}
 	n.run()
 	n.daemon.tidy.Reset(time.Second)

@@ -40,7 +40,7 @@ func Serve(ctx context.Context, p Process, o ServeOptions) (err error) {
 	}
 	defer d.closeGroup()
 	// More processors would only mean more threads for the garbage collector.
-	if needed := d.group.Workers() + 2; os.Getenv("GOMAXPROCS") == "" || runtime.GOMAXPROCS(0) < needed {
+	if needed := d.group.Workers() + spareProcessors; os.Getenv("GOMAXPROCS") == "" || runtime.GOMAXPROCS(0) < needed {
 		runtime.GOMAXPROCS(needed)
 	}
 	reserveForFirstRelease(d.Dir)

@@ -90,9 +90,13 @@ func metricsOnTAP(s control.Settings) bool {
 	return err == nil && s.Namespace == "" && slices.ContainsFunc(s.Addresses, isIt)
 }
 
-// makeRoomForWorkers leaves processors for the control loop and the sockets.
+// spareProcessors are for the control loop and the sockets, since each busy worker
+// keeps a processor to itself.
+const spareProcessors = 2
+
+// makeRoomForWorkers raises GOMAXPROCS if so many workers need that.
 func makeRoomForWorkers(workers int) {
-	if needed := workers + 2; needed > runtime.GOMAXPROCS(0) {
+	if needed := workers + spareProcessors; needed > runtime.GOMAXPROCS(0) {
 		runtime.GOMAXPROCS(needed)
 	}
 }

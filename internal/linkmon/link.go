@@ -49,7 +49,7 @@ func (l *Link) Latest() (State, error) {
 }
 
 func (l *Link) lastingFailure() error {
-	if l.failure == nil || time.Since(l.failingSince) < pollInterval {
+	if l.failure == nil || time.Since(l.failingSince) < PollInterval {
 		return nil
 	}
 	return l.failure
@@ -122,7 +122,7 @@ func (l *Link) read() (State, error) {
 			l.failingSince = time.Now()
 		}
 		l.failure = fmt.Errorf("read link: %w", err)
-		l.retry = min(max(2*l.retry, firstRetry), pollInterval)
+		l.retry = min(max(2*l.retry, firstRetry), PollInterval)
 		m.readAt(l, time.Now().Add(l.retry))
 		return State{}, l.failure
 	}

@@ -50,7 +50,7 @@ type Monitor struct {
 }
 
 // New starts a Monitor. That needs no privilege.
-func New() (*Monitor, error) { return NewPolling(pollInterval) }
+func New() (*Monitor, error) { return NewPolling(PollInterval) }
 
 // NewPolling is New with another time between polls.
 func NewPolling(interval time.Duration) (*Monitor, error) {

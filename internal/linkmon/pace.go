@@ -2,14 +2,15 @@ package linkmon
 
 import "time"
 
-// pollInterval bounds how long a change that has no event goes unnoticed.
-const pollInterval = 700 * time.Millisecond
+// PollInterval bounds how long a change that has no event goes unnoticed.
+const PollInterval = 700 * time.Millisecond
 
 // epoch puts all that a process polls in step: waking costs more than a reading.
 var epoch = time.Now()
 
-// UntilPoll returns the time to the process's next tick. Ticks are 700 ms apart.
-func UntilPoll() time.Duration { return untilTick(pollInterval) }
+// UntilPoll returns the time to the process's next tick. Ticks are
+// [PollInterval] apart.
+func UntilPoll() time.Duration { return untilTick(PollInterval) }
 
 func untilTick(interval time.Duration) time.Duration { return interval - time.Since(epoch)%interval }
 

@@ -19,7 +19,7 @@ const (
 	fewEvents    = 4
 	// shortestGap lets the events of one command gather.
 	shortestGap = 2 * time.Millisecond
-	// firstRetry follows a failed reading, and doubles up to pollInterval.
+	// firstRetry follows a failed reading, and doubles up to PollInterval.
 	firstRetry = 10 * time.Millisecond
 
 	// After events were lost, a sweep polls all links that they may have been

@@ -16,6 +16,11 @@ import (
 // ID identifies a namespace while it lives: the inode number that lsns prints.
 type ID uint64
 
+// NamedDir is where `ip netns` keeps its names.
+const NamedDir = "/run/netns"
+
+const currentPath = "/proc/thread-self/ns/net"
+
 // ErrNoEntry means that the process may not enter another namespace.
 var ErrNoEntry = errors.New("entering another network namespace needs CAP_SYS_ADMIN")
 
@@ -43,6 +48,16 @@ func At(path string) (ID, error) {
 	}
 	return ID(stat.Ino), nil
 }
+
+// IsNetwork reports whether a file refers to a network namespace, and not to one
+// of another kind.
+func IsNetwork(file *os.File) bool {
+	kind, err := unix.IoctlRetInt(int(file.Fd()), unix.NS_GET_NSTYPE)
+	return err == nil && kind == unix.CLONE_NEWNET
+}
+
+// Current identifies the calling thread's namespace.
+func Current() (ID, error) { return At(currentPath) }
 
 var home atomic.Uint64
 
@@ -99,7 +114,7 @@ func onSpareThread(target *os.File, work func() error) error {
 
 // visit needs a locked thread, and reports whether that thread is home again.
 func visit(target *os.File, work func() error) (returned bool, err error) {
-	origin, err := netns.GetFromPath("/proc/thread-self/ns/net")
+	origin, err := netns.GetFromPath(currentPath)
 	if err != nil {
 		return true, fmt.Errorf("open the current network namespace: %w", err)
 	}

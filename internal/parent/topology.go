@@ -10,13 +10,7 @@ import (
 // position is how a link is joined to others. An index of 0 means none.
 type position struct{ lower, master int }
 
-func positionOf(link rtnl.Summary) position {
-	// IFLA_LINK also names a veth's peer, or a link in another namespace.
-	if link.LowerElsewhere || link.Kind == "veth" || link.Lower == link.Index {
-		link.Lower = 0
-	}
-	return position{link.Lower, link.Master}
-}
+func positionOf(link rtnl.Summary) position { return position{link.Below(), link.Master} }
 
 // edges holds a set of links for each link.
 type edges map[int]map[int]struct{}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
 
 // command is enum rdma_nldev_command in Linux's include/uapi/rdma/rdma_netlink.h.
@@ -103,7 +105,8 @@ func (k Kernel) Counter(name string, port Port, counter string) (uint64, error) 
 		return 0, fmt.Errorf("read the counters of %q: %w", name, err)
 	}
 	for _, reply := range replies {
-		for _, entry := range reply.find(counterTable).all {
+		for _, nested := range rtnl.Attributes(reply.find(counterTable)) {
+			entry := attributes(nested)
 			value := entry.find(counterValue)
 			if entry.text(counterName) == counter && len(value) == 8 {
 				return binary.NativeEndian.Uint64(value), nil

@@ -90,12 +90,9 @@ func (c *Conn) SetSpeed(name string, speed uint32) error {
 
 // KeepingFeatures runs change, then restores the link's `ethtool -K` choices.
 func (c *Conn) KeepingFeatures(name string, change func() error) error {
-	before := ethtoolGetFeatures{command: unix.ETHTOOL_GFEATURES, size: maxFeatureBlocks}
-	if err := c.ethtool(name, unsafe.Pointer(&before)); err != nil {
+	before, err := c.featureState(name)
+	if err != nil {
 		return err
-	}
-	if before.size > maxFeatureBlocks {
-		return fmt.Errorf("%q has %d blocks of features, more than the %d supported", name, before.size, maxFeatureBlocks)
 	}
 	if err := change(); err != nil {
 		return err

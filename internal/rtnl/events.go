@@ -238,7 +238,7 @@ func (e *Event) decode(m message) (ok bool) {
 		e.Kind, e.Link.Index = AddressChanged, indexIn(m.body)
 		return true
 	case unix.RTM_DELNSID:
-		id, ok := uint32Attribute(m.body, peerHeaderSize, netlink.NETNSA_NSID)
+		id, ok := Uint32Attribute(m.body, peerHeaderSize, netlink.NETNSA_NSID)
 		e.Kind, e.Peer = PeerDied, PeerID(id)
 		return ok
 	}

@@ -29,7 +29,7 @@ func decodeForwarding(body []byte) (entry ForwardingEntry, ok bool) {
 	if len(body) < unix.SizeofNdMsg || body[familyOffset] != unix.AF_BRIDGE {
 		return entry, false
 	}
-	for kind, value := range attributes(body[unix.SizeofNdMsg:]) {
+	for kind, value := range Attributes(body[unix.SizeofNdMsg:]) {
 		switch kind {
 		case unix.NDA_LLADDR:
 			entry.MAC, ok = ethernetAddress(value), len(value) == len(entry.MAC)

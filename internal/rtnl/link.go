@@ -21,6 +21,13 @@ func nameAttribute(name string) *nl.RtAttr {
 	return nl.NewRtAttr(unix.IFLA_IFNAME, nl.ZeroTerminated(name))
 }
 
+// kindAttribute limits a dump to the links of one kind, such as "tun".
+func kindAttribute(kind string) *nl.RtAttr {
+	info := nl.NewRtAttr(unix.IFLA_LINKINFO, nil)
+	info.AddRtAttr(nl.IFLA_INFO_KIND, nl.ZeroTerminated(kind))
+	return info
+}
+
 // withoutStatistics spares the kernel adding up counters over all CPUs. It is
 // RTEXT_FILTER_SKIP_STATS.
 func withoutStatistics() *nl.RtAttr { return nl.NewRtAttr(unix.IFLA_EXT_MASK, nl.Uint32Attr(1<<3)) }
@@ -49,7 +56,7 @@ func soundPart(body []byte) []byte {
 		return body
 	}
 	end, nearEnd := unix.SizeofIfInfomsg, false
-	for kind, value := range attributes(body[end:]) {
+	for kind, value := range Attributes(body[end:]) {
 		if kind == unix.IFLA_PROP_LIST && nearEnd {
 			break
 		}
@@ -81,8 +88,7 @@ func (c *Conn) Links() ([]netlink.Link, error) { return c.links() }
 // The kernel sizes a dump's buffers by the links of the Conn's namespace, so in
 // another a TAP with over 30 KiB of alternative names ends the dump early.
 func (c *Conn) TAPs(peer PeerID) ([]netlink.Link, error) {
-	kind := nl.NewRtAttr(unix.IFLA_LINKINFO, nil)
-	kind.AddRtAttr(nl.IFLA_INFO_KIND, nl.ZeroTerminated("tun"))
+	kind := kindAttribute("tun")
 	if peer == NoPeer {
 		return c.links(kind)
 	}

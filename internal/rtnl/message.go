@@ -49,9 +49,9 @@ func messages(datagram []byte) iter.Seq[message] {
 	}
 }
 
-// attributes yields the type and value of each attribute, up to the first that
+// Attributes yields the type and value of each attribute, up to the first that
 // was cut short.
-func attributes(data []byte) iter.Seq2[uint16, []byte] {
+func Attributes(data []byte) iter.Seq2[uint16, []byte] {
 	return func(yield func(uint16, []byte) bool) {
 		for len(data) >= unix.SizeofRtAttr {
 			length := int(binary.NativeEndian.Uint16(data))
@@ -67,14 +67,24 @@ func attributes(data []byte) iter.Seq2[uint16, []byte] {
 	}
 }
 
-// uint32Attribute finds an attribute among those that follow a message's header.
-func uint32Attribute(body []byte, headerSize int, wanted uint16) (uint32, bool) {
-	for kind, value := range attributes(body[min(headerSize, len(body)):]) {
-		if kind == wanted && len(value) == 4 {
-			return binary.NativeEndian.Uint32(value), true
+// AttributeValue returns the value of the first attribute of a type among those
+// that follow a message's header, or nil.
+func AttributeValue(body []byte, headerSize int, wanted uint16) []byte {
+	for kind, value := range Attributes(body[min(headerSize, len(body)):]) {
+		if kind == wanted {
+			return value
 		}
 	}
-	return 0, false
+	return nil
+}
+
+// Uint32Attribute is [AttributeValue] for a number of 32 bits.
+func Uint32Attribute(body []byte, headerSize int, wanted uint16) (number uint32, found bool) {
+	value := AttributeValue(body, headerSize, wanted)
+	if len(value) != 4 {
+		return 0, false
+	}
+	return binary.NativeEndian.Uint32(value), true
 }
 
 // number decodes an unsigned value of 1, 2 or 4 bytes, and gives 0 for any other.

@@ -1,8 +1,6 @@
 package rtnl
 
 import (
-	"slices"
-	"structs"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -32,20 +30,6 @@ var offloadNames = []string{
 // has asked for, and which are on.
 type OffloadState struct{ Available, Requested, Active Offloads }
 
-// offloadStrings is struct ethtool_gstrings.
-type offloadStrings struct {
-	_                   structs.HostLayout
-	command, set, count uint32
-	names               [32 * maxFeatureBlocks][32]byte
-}
-
-// offloadBlocks is struct ethtool_gfeatures.
-type offloadBlocks struct {
-	_             structs.HostLayout
-	command, size uint32
-	blocks        [maxFeatureBlocks]struct{ available, requested, active, _ uint32 }
-}
-
 // offloadPlace is where this kernel keeps an offload among a link's features.
 type offloadPlace struct {
 	offload Offloads
@@ -53,29 +37,17 @@ type offloadPlace struct {
 	bit     uint32
 }
 
-// offloadPlaces goes by name, since the numbers of features change between
-// kernels. It also returns the link's features.
-func (c *Conn) offloadPlaces(name string) ([]offloadPlace, *offloadBlocks, error) {
-	features := &offloadBlocks{command: unix.ETHTOOL_GFEATURES, size: maxFeatureBlocks}
-	if err := c.ethtool(name, unsafe.Pointer(features)); err != nil {
-		return nil, nil, err
-	}
-	// The kernel writes all names, whatever room there is.
-	if features.size > maxFeatureBlocks {
-		return nil, nil, unix.EOVERFLOW
-	}
-	const featureSet = 4 // ETH_SS_FEATURES
-	strings := &offloadStrings{command: unix.ETHTOOL_GSTRINGS, set: featureSet}
-	if err := c.ethtool(name, unsafe.Pointer(strings)); err != nil {
-		return nil, nil, err
-	}
+// offloadPlaces finds the offloads that this kernel knows, and also returns the
+// link's features.
+func (c *Conn) offloadPlaces(name string) ([]offloadPlace, *ethtoolGetFeatures, error) {
+	numbers, features, err := c.featureNumbers(name)
 	var places []offloadPlace
-	for number := range int(strings.count) {
-		if i := slices.Index(offloadNames, unix.ByteSliceToString(strings.names[number][:])); i >= 0 {
+	for i, offload := range offloadNames {
+		if number, known := numbers[offload]; known {
 			places = append(places, offloadPlace{1 << i, number / 32, 1 << (number % 32)})
 		}
 	}
-	return places, features, nil
+	return places, features, err
 }
 
 // Offloads reads a link's offloads.

@@ -26,16 +26,6 @@ func (c *Conn) dumpOneLink(kind int, reply uint16, parts ...nl.NetlinkRequestDat
 	return replies, err
 }
 
-// attributeValue returns nil if the message has no such attribute after its header.
-func attributeValue(message []byte, headerSize int, kind uint16) []byte {
-	for found, value := range attributes(message[min(headerSize, len(message)):]) {
-		if found == kind {
-			return value
-		}
-	}
-	return nil
-}
-
 // IPAddress is an address of a link.
 type IPAddress struct {
 	netip.Prefix
@@ -57,9 +47,9 @@ func (c *Conn) IPAddresses(index int) ([]IPAddress, error) {
 	var addresses []IPAddress
 	for _, reply := range replies {
 		// With a peer, IFA_ADDRESS is the peer's.
-		value := attributeValue(reply, unix.SizeofIfAddrmsg, unix.IFA_LOCAL)
+		value := AttributeValue(reply, unix.SizeofIfAddrmsg, unix.IFA_LOCAL)
 		if value == nil {
-			value = attributeValue(reply, unix.SizeofIfAddrmsg, unix.IFA_ADDRESS)
+			value = AttributeValue(reply, unix.SizeofIfAddrmsg, unix.IFA_ADDRESS)
 		}
 		ip, ok := netip.AddrFromSlice(value)
 		if !ok {
@@ -111,13 +101,13 @@ func (c *Conn) AdvertisedRoutes(index int) ([]AdvertisedRoute, error) {
 	}
 	var routes []AdvertisedRoute
 	for _, reply := range replies {
-		metric := attributeValue(reply, unix.SizeofRtMsg, unix.RTA_PRIORITY)
-		cache := attributeValue(reply, unix.SizeofRtMsg, unix.RTA_CACHEINFO)
+		metric := AttributeValue(reply, unix.SizeofRtMsg, unix.RTA_PRIORITY)
+		cache := AttributeValue(reply, unix.SizeofRtMsg, unix.RTA_CACHEINFO)
 		const expiresField = 8 // in struct rta_cacheinfo
 		if len(metric) != 4 || len(cache) < expiresField+4 || nl.DeserializeRtMsg(reply).Family != unix.AF_INET6 {
 			continue
 		}
-		ip, ok := netip.AddrFromSlice(attributeValue(reply, unix.SizeofRtMsg, unix.RTA_DST))
+		ip, ok := netip.AddrFromSlice(AttributeValue(reply, unix.SizeofRtMsg, unix.RTA_DST))
 		if !ok {
 			ip = netip.IPv6Unspecified()
 		}

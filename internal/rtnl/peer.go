@@ -45,7 +45,7 @@ func (c *Conn) peer(key *nl.RtAttr) (PeerID, error) {
 		return NoPeer, fmt.Errorf("read a namespace id: %w", err)
 	}
 	for _, reply := range replies {
-		if id, ok := uint32Attribute(reply, peerHeaderSize, netlink.NETNSA_NSID); ok {
+		if id, ok := Uint32Attribute(reply, peerHeaderSize, netlink.NETNSA_NSID); ok {
 			return PeerID(id), nil
 		}
 	}
@@ -60,7 +60,7 @@ func (c *Conn) Peers() (peers []PeerID, err error) {
 		return nil, fmt.Errorf("list namespace ids: %w", err)
 	}
 	for _, reply := range replies {
-		if id, ok := uint32Attribute(reply, peerHeaderSize, netlink.NETNSA_NSID); ok {
+		if id, ok := Uint32Attribute(reply, peerHeaderSize, netlink.NETNSA_NSID); ok {
 			peers = append(peers, PeerID(id))
 		}
 	}

@@ -17,7 +17,7 @@ func (c *Conn) RootQdiscDrops(index int) (uint64, error) {
 	if err != nil || len(replies) == 0 || len(replies[0]) < nl.SizeofTcMsg {
 		return 0, err
 	}
-	for kind, value := range attributes(replies[0][nl.SizeofTcMsg:]) {
+	for kind, value := range Attributes(replies[0][nl.SizeofTcMsg:]) {
 		const dropsAt = 12 // in struct tc_stats
 		if kind == nl.TCA_STATS && len(value) >= dropsAt+4 {
 			return uint64(binary.NativeEndian.Uint32(value[dropsAt:])), nil

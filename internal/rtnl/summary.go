@@ -46,6 +46,15 @@ type Summary struct {
 	PortName   string
 }
 
+// Below returns the index of the link that this one is stacked on, or 0 if this
+// namespace has none. Lower may also name a veth's peer, or the link itself.
+func (s Summary) Below() int {
+	if s.LowerElsewhere || s.Kind == "veth" || s.Lower == s.Index {
+		return 0
+	}
+	return s.Lower
+}
+
 // A Query names one link.
 type Query struct {
 	// Elsewhere says that the link is in the namespace Peer, not in the Conn's.
@@ -102,7 +111,7 @@ func summarize(body []byte) (link Summary) {
 	link.Index = indexIn(body)
 	link.Flags = binary.NativeEndian.Uint32(body[linkFlagsOffset:])
 	link.InfiniBand = binary.NativeEndian.Uint16(body[linkTypeOffset:]) == unix.ARPHRD_INFINIBAND
-	for kind, value := range attributes(soundPart(body)[unix.SizeofIfInfomsg:]) {
+	for kind, value := range Attributes(soundPart(body)[unix.SizeofIfInfomsg:]) {
 		switch kind {
 		case unix.IFLA_IFNAME:
 			link.Name = text(value)
@@ -127,7 +136,7 @@ func summarize(body []byte) (link Summary) {
 		case unix.IFLA_GRO_IPV4_MAX_SIZE:
 			link.GROIPv4MaxSize = max(number(value), 1)
 		case unix.IFLA_XDP:
-			for kind, value := range attributes(value) {
+			for kind, value := range Attributes(value) {
 				link.XDP = link.XDP || kind == unix.IFLA_XDP_ATTACHED && number(value) != 0
 			}
 		case unix.IFLA_STATS64:
@@ -143,7 +152,7 @@ func summarize(body []byte) (link Summary) {
 
 func (s *Summary) readKind(info []byte) {
 	var data []byte
-	for kind, value := range attributes(info) {
+	for kind, value := range Attributes(info) {
 		switch kind {
 		case unix.IFLA_INFO_KIND:
 			s.Kind = text(value)
@@ -151,7 +160,7 @@ func (s *Summary) readKind(info []byte) {
 			data = value
 		}
 	}
-	for kind, value := range attributes(data) {
+	for kind, value := range Attributes(data) {
 		switch {
 		case s.Kind == "tun" && (kind == unix.IFLA_TUN_NUM_QUEUES || kind == unix.IFLA_TUN_NUM_DISABLED_QUEUES):
 			s.Queues += number(value)

@@ -19,19 +19,17 @@ type TunnelSocket struct {
 // and were made there. A device that has left keeps its socket, and is not found.
 func (c *Conn) TunnelSockets() (sockets []TunnelSocket, err error) {
 	for kind, read := range map[string]func([]byte) TunnelSocket{"vxlan": readVXLAN, "geneve": readGeneve} {
-		filter := nl.NewRtAttr(unix.IFLA_LINKINFO, nil)
-		filter.AddRtAttr(nl.IFLA_INFO_KIND, nl.ZeroTerminated(kind))
 		err := c.dumpLinks(func(body []byte) {
 			// If the kind's module is not loaded, the kernel ignores the filter.
-			info := attributeValue(body, unix.SizeofIfInfomsg, unix.IFLA_LINKINFO)
-			if text(attributeValue(info, 0, unix.IFLA_INFO_KIND)) != kind || nl.DeserializeIfInfomsg(body).Flags&unix.IFF_UP == 0 ||
-				attributeValue(body, unix.SizeofIfInfomsg, unix.IFLA_LINK_NETNSID) != nil {
+			info := AttributeValue(body, unix.SizeofIfInfomsg, unix.IFLA_LINKINFO)
+			if text(AttributeValue(info, 0, unix.IFLA_INFO_KIND)) != kind || nl.DeserializeIfInfomsg(body).Flags&unix.IFF_UP == 0 ||
+				AttributeValue(body, unix.SizeofIfInfomsg, unix.IFLA_LINK_NETNSID) != nil {
 				return
 			}
-			if socket := read(attributeValue(info, 0, unix.IFLA_INFO_DATA)); socket.Port != 0 {
+			if socket := read(AttributeValue(info, 0, unix.IFLA_INFO_DATA)); socket.Port != 0 {
 				sockets = append(sockets, socket)
 			}
-		}, filter)
+		}, kindAttribute(kind))
 		if err != nil {
 			return nil, fmt.Errorf("list %s devices: %w", kind, err)
 		}
@@ -43,7 +41,7 @@ func (c *Conn) TunnelSockets() (sockets []TunnelSocket, err error) {
 func readVXLAN(data []byte) TunnelSocket {
 	socket := TunnelSocket{IPv4: true}
 	external := false
-	for kind, value := range attributes(data) {
+	for kind, value := range Attributes(data) {
 		switch on := len(value) == 1 && value[0] != 0; {
 		case kind == unix.IFLA_VXLAN_GPE, kind == unix.IFLA_VXLAN_REMCSUM_RX && on:
 			return TunnelSocket{}
@@ -63,7 +61,7 @@ func readVXLAN(data []byte) TunnelSocket {
 
 func readGeneve(data []byte) TunnelSocket {
 	socket := TunnelSocket{Geneve: true}
-	for kind, value := range attributes(data) {
+	for kind, value := range Attributes(data) {
 		switch {
 		case kind == unix.IFLA_GENEVE_PORT && len(value) == 2:
 			socket.Port = binary.BigEndian.Uint16(value)

@@ -78,7 +78,7 @@ func (d *Device) AddQueues(total int) error {
 		if !ok || device.Flags&netlink.TUNTAP_MULTI_QUEUE == 0 {
 			return fmt.Errorf("%w: it was made without multi_queue", ErrFixedQueues)
 		}
-		if here, err := namespace.At("/proc/thread-self/ns/net"); err != nil {
+		if here, err := namespace.Current(); err != nil {
 			return err
 		} else if !atHome() && here != d.pinnedID {
 			return fmt.Errorf("%w in another namespace, which they would keep alive", ErrFixedQueues)

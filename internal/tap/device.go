@@ -176,7 +176,7 @@ func (d *Device) checkStillAt(place *os.File, name string) error {
 
 // atHome reports whether the calling thread is in the process's own namespace.
 func atHome() bool {
-	here, err := namespace.At("/proc/thread-self/ns/net")
+	here, err := namespace.Current()
 	home, homeErr := namespace.Home()
 	return err == nil && homeErr == nil && here == home
 }

@@ -13,6 +13,15 @@ import (
 	"github.com/rdmatap/rdmatap/internal/namespace"
 )
 
+// DefaultNames is how many of the names that [DefaultName] gives are tried.
+const DefaultNames = 4096
+
+// ErrNoDefaultName means that all the default names are taken.
+var ErrNoDefaultName = fmt.Errorf("none of the names %s to %s is free: choose one", DefaultName(0), DefaultName(DefaultNames-1))
+
+// DefaultName gives rdmatap0, rdmatap1 and so on.
+func DefaultName(number int) string { return fmt.Sprint("rdmatap", number) }
+
 // ValidateName applies the kernel's rules for interface names (dev_valid_name
 // in net/core/dev.c), and refuses what it would take for a pattern.
 func ValidateName(name string) error {
@@ -33,9 +42,6 @@ func ValidateName(name string) error {
 	return nil
 }
 
-// namedNamespaces is where `ip netns` keeps its names.
-const namedNamespaces = "/run/netns"
-
 // Namespace says where to find a network namespace, and holds nothing open. The
 // zero value is the process's own.
 type Namespace struct {
@@ -55,7 +61,7 @@ func ParseNamespace(text string) (Namespace, error) {
 		path, err := filepath.Abs(text)
 		return Namespace{given: text, path: path}, err
 	}
-	byName := Namespace{given: text, path: filepath.Join(namedNamespaces, text)}
+	byName := Namespace{given: text, path: filepath.Join(namespace.NamedDir, text)}
 	if pid, err := strconv.ParseUint(text, 10, 31); err == nil && !exists(byName.path) {
 		return Namespace{given: text, path: fmt.Sprintf("/proc/%d/ns/net", pid)}, nil
 	}
@@ -102,7 +108,7 @@ func (n Namespace) open() (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("network namespace %q: %w", n, err)
 	}
-	if kind, err := unix.IoctlRetInt(int(file.Fd()), unix.NS_GET_NSTYPE); err != nil || kind != unix.CLONE_NEWNET {
+	if !namespace.IsNetwork(file) {
 		file.Close()
 		return nil, fmt.Errorf("%q is another kind of namespace: give a network namespace, like /proc/PID/ns/net", n)
 	}

@@ -81,7 +81,7 @@ func (a appearance) isNear(conn *rtnl.Conn) (bool, error) {
 // isAtAnyPath looks in the namespaces that have a name or a process. A move
 // between two others gives ours no PeerID for the new one.
 func (a appearance) isAtAnyPath() bool {
-	named, _ := filepath.Glob("/run/netns/*")
+	named, _ := filepath.Glob(namespace.NamedDir + "/*")
 	ofProcesses, _ := filepath.Glob("/proc/[0-9]*/ns/net")
 	seen := make(map[namespace.ID]bool)
 	for _, path := range append(named, ofProcesses...) {

@@ -118,7 +118,8 @@ func (l *Loop) run() {
 	}
 }
 
-var errEnded = errors.New("the virtual NIC has ended")
+// ErrEnded is the error of a call on a NIC that has ended.
+var ErrEnded = errors.New("the virtual NIC has ended")
 
 // call runs work on the loop's goroutine, and waits for it.
 func (l *Loop) call(work func() error) error {
@@ -127,7 +128,7 @@ func (l *Loop) call(work func() error) error {
 	case l.requests <- func() { result <- work() }:
 		return <-result
 	case <-l.stopped:
-		return errEnded
+		return ErrEnded
 	}
 }
 

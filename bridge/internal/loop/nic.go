@@ -146,7 +146,7 @@ func (n *NIC) Loop() *Loop { return n.loop }
 func (n *NIC) call(work func() error) error {
 	return n.loop.call(func() error {
 		if n.phase == ended {
-			return errEnded
+			return ErrEnded
 		}
 		return work()
 	})

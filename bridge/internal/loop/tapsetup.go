@@ -88,13 +88,12 @@ func (n *NIC) makeTAP(queues int) (err error) {
 }
 
 func (n *NIC) openFirstFree(config *tap.Config) (*tap.Device, error) {
-	const names = 4096
 	config.Adopt = tap.AdoptNone
 	if n.config.Persist {
 		config.Adopt = tap.AdoptOurs
 	}
-	for number := range names {
-		config.Name = fmt.Sprintf("rdmatap%d", number)
+	for number := range tap.DefaultNames {
+		config.Name = tap.DefaultName(number)
 		if claim := n.config.ClaimName; claim != nil {
 			free, err := claim(config.Name)
 			if err != nil {
@@ -108,7 +107,7 @@ func (n *NIC) openFirstFree(config *tap.Config) (*tap.Device, error) {
 			return device, err
 		}
 	}
-	return nil, setting.Cure(fmt.Errorf("none of the names rdmatap0 to rdmatap%d is free: choose one", names-1), setting.InstanceName, "")
+	return nil, setting.Cure(tap.ErrNoDefaultName, setting.InstanceName, "")
 }
 
 // deriveMAC must never change: users' DHCP leases and filters depend on it.

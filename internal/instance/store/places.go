@@ -13,8 +13,6 @@ import (
 	"github.com/rdmatap/rdmatap/internal/tap"
 )
 
-const namedNamespaces = "/run/netns"
-
 // Place is a network namespace, as far as this process can tell which.
 type Place struct {
 	// Home is set for the process's own.
@@ -56,7 +54,7 @@ func placeOf(given string) (Place, error) {
 	if strings.Contains(given, "/") {
 		return Place{ID: id, Path: given}, nil
 	}
-	named := filepath.Join(namedNamespaces, given)
+	named := filepath.Join(namespace.NamedDir, given)
 	if _, err := os.Lstat(named); err == nil {
 		return Place{ID: id, Path: named, Name: given}, nil
 	}
@@ -68,7 +66,7 @@ func placeOf(given string) (Place, error) {
 // its most lasting path: that of `ip netns`, another mount, or else the process
 // with the lowest id.
 func otherPlaces(home namespace.ID) (places []Place) {
-	paths, _ := filepath.Glob(namedNamespaces + "/*") // The patterns are valid.
+	paths, _ := filepath.Glob(namespace.NamedDir + "/*") // The patterns are valid.
 	mounts, _ := mountinfo.GetMounts(mountinfo.FSTypeFilter("nsfs"))
 	for _, mount := range mounts {
 		if strings.HasPrefix(mount.Root, "net:[") {
@@ -86,7 +84,7 @@ func otherPlaces(home namespace.ID) (places []Place) {
 		}
 		seen[id] = true
 		place := Place{ID: id, Path: path}
-		if filepath.Dir(path) == namedNamespaces {
+		if filepath.Dir(path) == namespace.NamedDir {
 			place.Name = filepath.Base(path)
 		}
 		places = append(places, place)
