@@ -49,9 +49,10 @@ func (p *Port) build() error {
 	return p.buildTargets(receivers)
 }
 
-// registerBuffers allows relaxed ordering, as mlx5e and DPDK do. The buffers hold
-// only frames, which are read after their completions. The rings are registered
-// by the kernel, and the card's writes to them stay in order.
+// registerBuffers maps and pins the buffers. It allows relaxed ordering, as mlx5e
+// and DPDK do: the buffers hold only frames, which are read after their completions.
+// The rings are registered by the kernel, and the card's writes to them stay in
+// order.
 func (p *Port) registerBuffers() (err error) {
 	p.buffers, err = mapBuffers(p.plan.Queues*p.plan.queueBytes(), p.device.location.device.function.numaNode())
 	if err != nil {
@@ -72,7 +73,8 @@ func (p *Port) share(i int) (receive, payload, headers []byte) {
 	return receive, all[:p.plan.payloadBytes()], all[p.plan.payloadBytes():][:p.plan.headerBytes()]
 }
 
-// ownQueue makes a queue the port's to close, and its failure the port's.
+// ownQueue adds a new queue to those that the port closes, and has its failure
+// reported as the port's.
 func ownQueue[T interface {
 	io.Closer
 	Handle() verbs.Handle

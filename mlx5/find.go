@@ -50,7 +50,7 @@ func describeDevice(device verbs.Device) listedDevice {
 	return listedDevice{device, function, len(ports)}
 }
 
-// machine is the verbs devices, and the way to ask about interfaces.
+// machine holds the verbs devices, and answers questions about interfaces.
 type machine struct {
 	kernel
 	sysfs   string

@@ -74,7 +74,8 @@ func (p *plan) payloadBytes() int {
 	return min(max(p.TxQueueSize, MinQueueSize)*arenaBytesPerSend, maxArenaBytes)
 }
 
-// headerBytes is small in dv mode, where nearly all headers go into the ring.
+// headerBytes is the room for headers that are sent apart from their payload. It is
+// small in dv mode, where nearly all headers go into the ring.
 func (p *plan) headerBytes() int {
 	const least, perSend = 32 << 10, 128
 	switch {

@@ -29,10 +29,10 @@ func (p *Port) Link() (Link, error) {
 	return Link{Up: true, Mbps: speedOf(state, location.interfaceMbps)}, nil
 }
 
-// speedOf is lanes times rate, but asks the interface where the code can stand
-// for something else. Linux reports anything slower as 1 x 2.5 Gb/s and modes
-// that it does not know as 4 x 10 (mlx5_query_port_roce), and libraries without
-// active_speed_ex see 200 Gb/s a lane as 100.
+// speedOf returns a port's speed in Mbit/s: its lanes times their rate. It asks the
+// interface where the port's code is ambiguous. Linux reports anything slower as 1 x
+// 2.5 Gb/s and modes that it does not know as 4 x 10 (mlx5_query_port_roce), and
+// libraries without active_speed_ex see 200 Gb/s a lane as 100.
 func speedOf(state verbs.PortState, interfaceMbps func() int) int {
 	mbps := state.Lanes * state.LaneMbps
 	switch {

@@ -59,11 +59,13 @@ type plan struct {
 	compression verbs.Compression
 }
 
-// reportedRingLimit is a power of two, because rings are masked.
+// reportedRingLimit is the longest ring that the device reports, rounded down to a
+// power of two because ring indices are masked.
 func reportedRingLimit(caps verbs.Capabilities) int { return 1 << log2(max(caps.MaxRequests, 1)) }
 
-// hopedRingLimit allows for the kernels that report a quarter of the limit,
-// because they count four blocks for each request (mlx5_ib_calc_max_qp_wr in Linux).
+// hopedRingLimit is the longest ring that is worth trying. Some kernels report a
+// quarter of the real limit, because they count four blocks for each request
+// (mlx5_ib_calc_max_qp_wr in Linux).
 func hopedRingLimit(caps verbs.Capabilities) int {
 	if !caps.MLX5 {
 		return reportedRingLimit(caps)
@@ -97,7 +99,8 @@ func newPlan(config request, caps verbs.Capabilities, ringLimit int) (*plan, err
 	return p, nil
 }
 
-// longestRing is in the entries that the card counts.
+// longestRing is the length of the plan's longest ring, in the entries that the card
+// counts.
 func (p *plan) longestRing() int { return max(p.TxQueueSize*p.sendPieces(), p.receive.Entries) }
 
 func (p *plan) fallBack(format string, args ...any) {

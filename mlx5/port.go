@@ -115,8 +115,9 @@ func (d *device) request(config Config, branch bool) request {
 	return r
 }
 
-// newPort first tries for rings of the size that was asked for. Only the kernel's
-// refusal shows that the limit which the device reports is the real one.
+// newPort plans and builds a port. It first tries for rings of the size that was
+// asked for, since only the kernel's refusal shows that the limit which the device
+// reports is the real one.
 func (d *device) newPort(r request, health *health) (*Port, error) {
 	plan, err := newPlan(r, d.caps, hopedRingLimit(d.caps))
 	if err != nil {
@@ -136,7 +137,8 @@ func (d *device) newPort(r request, health *health) (*Port, error) {
 	return p, explain(err, plan.PinnedBytes)
 }
 
-// buildPort adds a user to the device, unless it fails.
+// buildPort makes a port's queues. On success the port counts as a user of the
+// device.
 func (d *device) buildPort(plan *plan, health *health) (*Port, error) {
 	d.users.Add(1)
 	p := &Port{device: d, plan: plan, health: health, targets: map[target]*verbs.QP{}, flows: map[rule]*verbs.Flow{}}

@@ -87,7 +87,8 @@ func (s steering) priority(p uint16) uint16 {
 	return p
 }
 
-// defaultTarget also takes the frames that have nothing to hash.
+// defaultTarget is the target of the rules that match no protocol. It hashes IPv4
+// addresses, and also takes the frames that have nothing to hash.
 func (s steering) defaultTarget() target {
 	if s.rss == 0 {
 		return target{}

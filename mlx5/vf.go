@@ -25,7 +25,8 @@ type vfSettings struct {
 	trusted, spoofCheck bool
 }
 
-// vfSettings can be known only where the physical function's interface is in sight.
+// vfSettings reads a VF's settings. They are known only if the physical function's
+// interface is in this namespace.
 func (f function) vfSettings() vfSettings {
 	owner := functionAt(string(f), "physfn")
 	for _, entry := range owner.list() {

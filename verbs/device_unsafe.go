@@ -28,7 +28,8 @@ type Context struct {
 	c *C.struct_ibv_context // nil once it is closed
 }
 
-// libibverbs reads these once, when it first lists the devices.
+// prepareLibrary sets the environment that libibverbs reads once, when it first
+// lists the devices.
 var prepareLibrary = sync.OnceValue(func() error {
 	return os.Setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1")
 })

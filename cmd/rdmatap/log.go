@@ -8,7 +8,8 @@ import (
 	"go.uber.org/zap/zapcore"
 )
 
-// newLogger lets every level through. The daemon has one for each NIC.
+// newLogger returns a logger that lets every level through, because the daemon
+// applies a level of its own to each NIC.
 func newLogger(out io.Writer, asJSON bool) *zap.Logger {
 	config := zap.NewProductionEncoderConfig()
 	config.EncodeTime = zapcore.ISO8601TimeEncoder

@@ -45,7 +45,8 @@ func parseMAC(text string) (net.HardwareAddr, error) {
 	return mac, nil
 }
 
-// parseAddress wants the prefix length: without one the TAP would reach nobody.
+// parseAddress reads an address with its prefix length. Without one the TAP would
+// reach nobody.
 func parseAddress(text string) (netip.Prefix, error) {
 	address, err := netip.ParsePrefix(strings.TrimSpace(text))
 	if err != nil || address.Addr().Is4In6() {
@@ -118,7 +119,7 @@ func parseRate(text string) (uint64, error) {
 	return uint64(math.Round(rate)), nil
 }
 
-// checkLinkName applies to the names of instances too.
+// checkLinkName checks the name of a link or of an instance.
 func checkLinkName(text string) error {
 	if strings.HasPrefix(text, "-") {
 		return errors.New("that would be taken for a flag: give a name that does not start with '-'")

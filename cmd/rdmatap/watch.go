@@ -10,7 +10,8 @@ import (
 	"github.com/rdmatap/rdmatap/bridge"
 )
 
-// growth takes a counter that has shrunk for that of a restarted instance.
+// growth returns a counter's increase. A counter that has shrunk is taken for that
+// of a restarted instance.
 func growth(before, now uint64) uint64 {
 	if now < before {
 		return now

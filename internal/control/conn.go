@@ -19,7 +19,8 @@ const filesPerWrite = 253
 // Conn carries lines of JSON, each of which may follow some open files.
 type Conn struct {
 	*net.UnixConn
-	// unread has been received, and files came with it.
+	// unread holds the bytes that have been received and not yet parsed, and files the
+	// descriptors that came with them.
 	unread []byte
 	files  []*os.File
 	// limit is the longest line that is accepted, or 0 for any.
@@ -45,7 +46,7 @@ func Send[T any](c *Conn, message T, files ...*os.File) error {
 	return err
 }
 
-// sendFiles attaches them to a space, which JSON ignores.
+// sendFiles sends descriptors along with one space, which JSON ignores.
 func (c *Conn) sendFiles(files []*os.File) error {
 	fds := make([]int, len(files))
 	for i, file := range files {

@@ -142,7 +142,8 @@ func (s *Server) attend(ctx context.Context, conn *Conn, freeSlot func()) {
 	}
 }
 
-// timeAllowed is less once the server closes: a stalled client must not delay an exit.
+// timeAllowed is how long a client may take. It is shorter once the server is
+// closing, so that a stalled client does not delay an exit.
 func (s *Server) timeAllowed(ctx context.Context) time.Duration {
 	if ctx.Err() != nil {
 		return s.patience / 10
@@ -173,8 +174,8 @@ func (s *Server) read(ctx context.Context, conn *Conn) (Request, error) {
 
 func (s *Server) admits(user uint32) bool { return user == s.owner || user == 0 }
 
-// trace waits as long as the reader likes, since a pager is slow. It ends when
-// the reader goes away, even if no frame comes to show that.
+// trace serves a trace. Its writes have no deadline, since the reader may be a
+// pager. It ends when the reader goes away, even if no frame comes to show that.
 func (s *Server) trace(closing context.Context, conn *Conn, request Request) (Reply, error) {
 	ctx, cancel := context.WithCancel(closing)
 	defer cancel()

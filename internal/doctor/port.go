@@ -63,7 +63,8 @@ func queuesInWords(count int) string {
 	return fmt.Sprintf("%d queues", count)
 }
 
-// flagsOf asks for one interface, where package net would list them all.
+// flagsOf reads an interface's flags. Package net would list all interfaces for
+// that.
 func flagsOf(name string) (uint32, error) {
 	conn, err := rtnl.Dial()
 	if err != nil {

@@ -76,7 +76,7 @@ func Trace(ctx context.Context, dir control.Dir, name string, options bridge.Tra
 // errEnough ends a trace that has started over, and so would bring too many frames.
 var errEnough = errors.New("enough frames")
 
-// Instances is what a run directory holds.
+// Instances lists what a run directory holds.
 type Instances struct {
 	Running []Status
 	// Stopped have left persistent TAPs.

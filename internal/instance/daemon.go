@@ -41,13 +41,14 @@ type Process struct {
 	Ready func(Status) error
 }
 
+// daemon is the process of `up` or `serve`.
 type daemon struct {
 	Process
 	log      *zap.Logger
 	level    zap.AtomicLevel
 	logQueue *logqueue.Queue
 	started  time.Time
-	manager  *notifier
+	systemd  *notifier
 	// group is nil in `up`.
 	group *bridge.Group
 
@@ -66,31 +67,33 @@ type daemon struct {
 	// writing during a hand-over and from the beginning of the end.
 	changes  sync.RWMutex
 	starting atomic.Bool
-	turns    chan struct{}
+	// slots is a semaphore with room for [parallel] holders.
+	slots chan struct{}
 	// successors has the connections of processes that ask to take over.
 	successors chan *control.Conn
-	// ended is ready when a NIC has ended, and lost if that has left its record.
+	// ended is ready when a NIC has ended. lost is ready if that NIC has left a
+	// record, from which it may be brought back.
 	ended, lost chan struct{}
-	// tidy returns the garbage of starting NICs, which would stay resident because
-	// frames make none.
-	tidy *time.Timer
+	// freeMemory gives the garbage of a start back to the system. It would otherwise
+	// stay resident, since moving frames causes no collection.
+	freeMemory *time.Timer
 
 	mu   sync.Mutex
 	nics map[string]*nic
 	// waiting has the NICs of `serve` that could not be brought back yet.
-	waiting map[string]setback
+	waiting map[string]restoreFailure
 }
 
 func newDaemon(p Process, logLevel, metricsAddress string) *daemon {
 	d := &daemon{
 		Process: p, level: zap.NewAtomicLevelAt(levelOf(logLevel)), started: time.Now(), metricsAddress: metricsAddress,
-		turns: make(chan struct{}, parallel), successors: make(chan *control.Conn),
+		slots: make(chan struct{}, parallel), successors: make(chan *control.Conn),
 		ended: make(chan struct{}, 1), lost: make(chan struct{}, 1),
-		tidy: time.AfterFunc(time.Hour, debug.FreeOSMemory), nics: map[string]*nic{}, waiting: map[string]setback{},
+		freeMemory: time.AfterFunc(time.Hour, debug.FreeOSMemory), nics: map[string]*nic{}, waiting: map[string]restoreFailure{},
 	}
 	d.Logger, d.logQueue = logqueue.Wrap(p.Logger)
 	d.log = logqueue.WithLevel(d.Logger, d.level)
-	d.manager = newNotifier(d.log)
+	d.systemd = newNotifier(d.log)
 	return d
 }
 
@@ -99,7 +102,8 @@ func (d *daemon) hold(claim *store.Claim) {
 	d.held.Store(claim)
 }
 
-// listenForMetrics does nothing if none are wanted, or if the socket is there.
+// listenForMetrics opens the metrics socket, if one is wanted and none is open. With
+// early, the address need not be this host's yet.
 func (d *daemon) listenForMetrics(early bool) (err error) {
 	if d.metricsAddress == "" || d.metricsSocket != nil {
 		return nil
@@ -145,14 +149,14 @@ func (d *daemon) ready(ctx context.Context, status Status) error {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(25) // By default the control loop's garbage would pile up to 4 MiB.
 	}
-	d.tidy.Reset(0)
+	d.freeMemory.Reset(0)
 	if ctx.Err() == nil {
 		_ = d.log.Sync() // A detached daemon is about to let go of its log.
 		if err := d.Ready(status); err != nil {
 			return err
 		}
 	}
-	d.manager.ready(d.summary(), d.stuckFor)
+	d.systemd.ready(d.summary(), d.stuckFor)
 	return nil
 }
 
@@ -218,28 +222,28 @@ func (d *daemon) stuckFor() time.Duration {
 	return 0
 }
 
-// inTurn runs work once fewer than [parallel] others do.
-func (d *daemon) inTurn(work func()) {
-	d.turns <- struct{}{}
-	defer func() { <-d.turns }()
+// withSlot runs work once fewer than [parallel] others do.
+func (d *daemon) withSlot(work func()) {
+	d.slots <- struct{}{}
+	defer func() { <-d.slots }()
 	work()
 }
 
-// outOfTurn lets another have the caller's turn while work runs.
-func (d *daemon) outOfTurn(work func()) {
-	<-d.turns
-	defer func() { d.turns <- struct{}{} }()
+// withoutSlot gives the caller's slot to others while work runs.
+func (d *daemon) withoutSlot(work func()) {
+	<-d.slots
+	defer func() { d.slots <- struct{}{} }()
 	work()
 }
 
-// forEach runs work for some items at a time, and joins the errors.
+// forEach runs work for each item, [parallel] at a time, and joins the errors.
 func forEach[T any](d *daemon, items []T, work func(T) error) error {
 	errs := make([]error, len(items))
 	var working sync.WaitGroup
 	for i, item := range items {
-		d.turns <- struct{}{}
+		d.slots <- struct{}{}
 		working.Go(func() {
-			defer func() { <-d.turns }()
+			defer func() { <-d.slots }()
 			errs[i] = work(item)
 		})
 	}

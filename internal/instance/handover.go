@@ -98,7 +98,7 @@ func (p partner) expect(wanted step) (message, error) {
 	for {
 		_ = p.SetReadDeadline(time.Now().Add(handOverPatience))
 		m, err := control.Receive[message](p.Conn)
-		// If this process was the one that hung, the message is there.
+		// If it was this process that hung, the message has arrived meanwhile.
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			_ = p.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
 			m, err = control.Receive[message](p.Conn)
@@ -118,9 +118,9 @@ func (p partner) expect(wanted step) (message, error) {
 	}
 }
 
-// reporting runs work, and meanwhile tells the partner each second that it goes
-// on, for as long as work calls advance within the patience.
-func (p partner) reporting(work func(advance func()) error) error {
+// withProgress runs work, and sends the partner a progress message in each second in
+// which work has called advance.
+func (p partner) withProgress(work func(advance func()) error) error {
 	advanced, finished := make(chan struct{}, 1), make(chan error)
 	go func() { finished <- work(func() { signal(advanced) }) }()
 	ticker := time.NewTicker(time.Second)

@@ -15,8 +15,8 @@ import (
 
 var defaultName = regexp.MustCompile(`^rdmatap\d+$`)
 
-// chooseName claims the NIC's name, or has the bridge ask for one that is free as
-// a link's too.
+// chooseName claims the NIC's name. A default name that is also the link's is left
+// to the bridge, which tries them until it finds one that no link has.
 func (s *start) chooseName() (err error) {
 	name := s.config.Name
 	switch d := s.daemon; {
@@ -66,13 +66,13 @@ func (d *daemon) claimName(name string) (*store.Claim, error) {
 	}
 }
 
-// nameTaken is control.ErrExists too.
+// nameTaken adds control.ErrExists to an error without changing its text.
 type nameTaken struct{ error }
 
 func (e nameTaken) Unwrap() []error { return []error{e.error, control.ErrExists} }
 
-// claimUnused takes a name unless it is running, or its TAP is waiting for it. It
-// first gives up the name that it took last, which a link has turned out to have.
+// claimUnused claims a name, unless an instance runs under it or has left a TAP. It
+// first gives up the name of the previous call, which a link has turned out to have.
 func (s *start) claimUnused(name string) (free bool, err error) {
 	if s.claim != nil {
 		err = errors.Join(s.undo(), s.releaseName())
@@ -87,11 +87,11 @@ func (s *start) claimUnused(name string) (free bool, err error) {
 	} else if err != nil {
 		return false, err
 	}
-	// Looking for the TAPs of `serve` is left to that.
+	// A name that `serve` has recorded counts as taken, without a search for its TAP.
 	if record, _ := store.Read(s.daemon.Dir, name); record.Served {
 		return false, nil
 	}
-	if _, left, err := s.daemon.leftBy(name); err != nil || left != nil {
+	if _, left, err := s.daemon.findLeftTAP(name); err != nil || left != nil {
 		return false, err
 	}
 	err = s.useFreeName(name)

@@ -10,7 +10,6 @@ import (
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/instance/store"
 	"github.com/rdmatap/rdmatap/internal/logqueue"
-	"github.com/rdmatap/rdmatap/internal/namespace"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
@@ -33,9 +32,9 @@ type nic struct {
 	// record is in the run directory if stored is set. A NIC whose TAP ends with it has none there.
 	record store.Record
 	stored bool
-	// foreign is set while the files in the run directory are not this NIC's to
+	// readOnly is set while the files in the run directory are not this NIC's to
 	// write: before it has taken over, and after it has ended or been handed over.
-	foreign bool
+	readOnly bool
 }
 
 // newNIC prepares a NIC for a record, whose settings it validates.
@@ -79,75 +78,6 @@ func (n *nic) open() (err error) {
 	return nil
 }
 
-func (n *nic) snapshot() store.Record {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.record
-}
-
-// remember brings the record up to date with the TAP.
-func (n *nic) remember() error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	s, r := n.bridge.Status(), &n.record
-	place := namespace.ID(s.Namespace)
-	if n.foreign || n.stored == s.Persistent && r.Parent == s.Parent && r.Link == s.Link && r.MAC == s.MAC && r.Namespace == place {
-		return nil
-	}
-	r.Parent, r.Link, r.MAC, r.Namespace = s.Parent, s.Link, s.MAC, place
-	if !s.Persistent {
-		return n.unstore()
-	}
-	if !r.Marked {
-		found := store.LookUp(s.Link, n.config.Namespace)
-		r.Marked = found != nil && found.Mark == r.Mark
-	}
-	return n.store()
-}
-
-func (n *nic) warnUnrecorded(err error) {
-	n.log().Warn("a restart may not find the TAP", zap.Error(err))
-}
-
-// store needs mu.
-func (n *nic) store() (err error) {
-	err = n.daemon.checkDirectory()
-	if err == nil {
-		err = store.Write(n.daemon.Dir, n.record)
-	}
-	n.stored = err == nil
-	return err
-}
-
-// unstore removes the record and keeps the MAC. It needs mu.
-func (n *nic) unstore() error {
-	if !n.stored || n.daemon.checkDirectory() != nil {
-		return nil //nolint:nilerr // The record went with the directory.
-	}
-	n.stored = false
-	return store.RemoveRecord(n.daemon.Dir, n.name)
-}
-
-// checkDirectory fails if the run directory has been emptied under the daemon,
-// since the files there may then be another process's.
-func (d *daemon) checkDirectory() error {
-	if claim := d.held.Load(); claim != nil && !claim.Held() {
-		return d.Dir.Explain(errors.New("this daemon's files have been removed from it: restart the daemon"))
-	}
-	return nil
-}
-
-// forget removes all that the run directory has of a NIC that has ended.
-func (n *nic) forget() error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.foreign || n.daemon.checkDirectory() != nil {
-		return nil
-	}
-	n.foreign = true
-	return errors.Join(store.Forget(n.daemon.Dir, n.name), n.record.Reservation.Free(n.daemon.Dir, n.name))
-}
-
 // run makes the NIC answer to its name, and follows it until it ends.
 func (n *nic) run() {
 	d := n.daemon
@@ -159,12 +89,12 @@ func (n *nic) run() {
 		for complained := false; ; {
 			select {
 			case <-n.bridge.Changed():
-				err := n.remember()
+				err := n.updateRecord()
 				if err != nil && !complained {
 					n.warnUnrecorded(err)
 				}
 				complained = err != nil
-				d.manager.update(d.summary())
+				d.systemd.update(d.summary())
 			case <-n.bridge.Done():
 				n.ended()
 				return
@@ -177,7 +107,7 @@ func (n *nic) run() {
 func (n *nic) ended() {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	if !n.isForeign() {
+	if !n.isReadOnly() {
 		n.daemon.drop(n)
 	}
 }
@@ -190,7 +120,7 @@ func (d *daemon) drop(n *nic) {
 	}
 	d.mu.Unlock()
 	signal(d.ended)
-	if !n.isForeign() {
+	if !n.isReadOnly() {
 		signal(d.lost)
 	}
 }
@@ -200,18 +130,6 @@ func signal(ready chan<- struct{}) {
 	case ready <- struct{}{}:
 	default:
 	}
-}
-
-func (n *nic) isForeign() bool {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.foreign
-}
-
-func (n *nic) setForeign(foreign bool) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.foreign = foreign
 }
 
 // remove ends the NIC and deletes its TAP, unless the user made that.
@@ -238,5 +156,5 @@ func (n *nic) close() error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
 	err := n.bridge.Close()
-	return errors.Join(err, n.remember())
+	return errors.Join(err, n.updateRecord())
 }

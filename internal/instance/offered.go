@@ -24,7 +24,7 @@ func (d *daemon) openOffered(offer nicOffer, settings control.Settings) (*nic, e
 	if err != nil {
 		return nil, err
 	}
-	n.resumed, n.foreign = offer.Resumed, true
+	n.resumed, n.readOnly = offer.Resumed, true
 	n.config.Parent, n.config.From = parent, offer.handover()
 	if d.group != nil {
 		n.config.MTU = 0 // The TAP keeps the one that it has.
@@ -53,10 +53,11 @@ func (n *nic) commit(offer nicOffer, final *bridge.Stats) error {
 // takeCharge makes a NIC that has been committed this process's.
 func (n *nic) takeCharge(offer nicOffer) {
 	n.mu.Lock()
-	// The opposite of what is wanted has the record written, or removed.
-	n.foreign, n.stored = false, !n.bridge.Status().Persistent
+	// With stored the opposite of what it should be, updateRecord writes or removes
+	// the file.
+	n.readOnly, n.stored = false, !n.bridge.Status().Persistent
 	n.mu.Unlock()
-	if err := n.remember(); err != nil {
+	if err := n.updateRecord(); err != nil {
 		n.warnUnrecorded(err)
 	}
 	n.freeFormerMAC(offer.Record)

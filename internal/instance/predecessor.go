@@ -13,8 +13,8 @@ import (
 	"github.com/rdmatap/rdmatap/internal/control"
 )
 
-// handOver is the old process's side. Unless it reports that the NICs are gone,
-// the daemon goes on as before.
+// handOver is the old process's side of a hand-over. Unless it reports that the NICs
+// are gone, the daemon goes on as before.
 func (d *daemon) handOver(conn *control.Conn) (gone bool, err error) {
 	successor := partner{conn}
 	d.changes.Lock()
@@ -29,7 +29,7 @@ func (d *daemon) handOver(conn *control.Conn) (gone bool, err error) {
 		return false, nil
 	}
 
-	// Frames come twice by now, so slow clients are not waited for yet.
+	// Frames are arriving twice by now, so retiring does not wait for slow clients.
 	silent := make(chan struct{})
 	go func() {
 		defer close(silent)
@@ -40,7 +40,7 @@ func (d *daemon) handOver(conn *control.Conn) (gone bool, err error) {
 	case <-time.After(10 * time.Millisecond):
 	}
 	var final map[string]*bridge.Stats
-	_ = successor.reporting(func(advance func()) error {
+	_ = successor.withProgress(func(advance func()) error {
 		final = d.retire(nics, advance)
 		return nil
 	})
@@ -55,7 +55,7 @@ func (d *daemon) handOver(conn *control.Conn) (gone bool, err error) {
 		d.changes.Unlock()
 		return err != nil, err
 	}
-	d.manager.fallSilent()
+	d.systemd.stopNotifying()
 	_ = successor.send(message{Step: stepDone}) // Hanging up says the same.
 	successor.Close()
 	<-silent
@@ -82,14 +82,14 @@ func (d *daemon) collectOffers(advance func()) (nics []*nic, offers []nicOffer, 
 
 // offer sends all that the successor needs. The offers are the caller's to close.
 func (d *daemon) offer(successor partner) (nics []*nic, offers []nicOffer, err error) {
-	err = successor.reporting(func(advance func()) (err error) {
+	err = successor.withProgress(func(advance func()) (err error) {
 		nics, offers, err = d.collectOffers(advance)
 		return err
 	})
 	if err != nil {
 		return nics, offers, err
 	}
-	process := processOffer{Version: handOverVersion, NICs: len(offers), Watchdog: d.manager.watchdog}
+	process := processOffer{Version: handOverVersion, NICs: len(offers), Watchdog: d.systemd.watchdog}
 	files := []*os.File{d.claim.Lock(), d.controlSocket}
 	if d.metricsSocket != nil {
 		process.Metrics, files = d.metricsAddress, append(files, d.metricsSocket)
@@ -126,14 +126,14 @@ func (d *daemon) cancel(successor partner, cause error) {
 	}()
 }
 
-// retire has the bridges let go of their TAPs, and returns their last counters.
-// A few at a time keep ending one after another, so that progress shows.
+// retire has the bridges let go of their TAPs, and returns their last counters. It
+// calls advance after each.
 func (d *daemon) retire(nics []*nic, advance func()) map[string]*bridge.Stats {
 	final := map[string]*bridge.Stats{}
 	var mu sync.Mutex
 	_ = forEach(d, nics, func(n *nic) error {
 		defer advance()
-		n.setForeign(true)
+		n.setReadOnly(true)
 		stats, err := n.bridge.Retire()
 		if err != nil {
 			n.log().Warn("not all was released in the hand-over", zap.Error(err))
@@ -151,7 +151,7 @@ func (d *daemon) retire(nics []*nic, advance func()) map[string]*bridge.Stats {
 // takeBack opens the NICs again from their own offers, after the successor has
 // failed at the last moment. An error ends the daemon, as a crash would.
 func (d *daemon) takeBack(retired []*nic, offers []nicOffer, final map[string]*bridge.Stats) error {
-	d.manager.becomeMain(0)
+	d.systemd.becomeMain(0)
 	offerOf := map[string]nicOffer{}
 	for _, offer := range offers {
 		offerOf[offer.Name] = offer

@@ -143,7 +143,7 @@ func (d *daemon) stopFirstRelease(ctx context.Context, settings control.Settings
 		return fmt.Errorf("%s, and its process cannot be seen from here: stop it with SIGTERM, and start again", why)
 	}
 	d.log.Warn(why+": restarting it, which interrupts traffic", zap.String("name", settings.Name))
-	d.manager.becomeMain(unitWatchdog)
+	d.systemd.becomeMain(unitWatchdog)
 	if err := unix.Kill(int(who.Pid), unix.SIGTERM); err != nil {
 		awaitExit(0)
 		return fmt.Errorf("%s, and cannot be stopped: %w", why, err)

@@ -42,7 +42,7 @@ func (d *daemon) handle(ctx context.Context, conn *control.Conn, request control
 }
 
 // addressee is the NIC that a request is about.
-func (d *daemon) addressee(request control.Request) (*nic, error) {
+func (d *daemon) nicFor(request control.Request) (*nic, error) {
 	if d.group == nil {
 		return d.only(), nil
 	}
@@ -51,14 +51,14 @@ func (d *daemon) addressee(request control.Request) (*nic, error) {
 		return n, nil
 	}
 	err := control.NotRunning(request.Name)
-	if reason := d.setbackOf(request.Name).reason; reason != "" {
+	if reason := d.failureOf(request.Name).reason; reason != "" {
 		err = fmt.Errorf("%w: %s", err, reason)
 	}
 	return nil, err
 }
 
 func (d *daemon) inspect(ctx context.Context, conn *control.Conn, request control.Request) (reply control.Reply, err error) {
-	n, err := d.addressee(request)
+	n, err := d.nicFor(request)
 	if err != nil {
 		return reply, err
 	}
@@ -86,7 +86,7 @@ func (d *daemon) change(request control.Request) (reply control.Reply, err error
 		return reply, nil
 	}
 	var n *nic
-	d.inTurn(func() { n, err = d.apply(request) })
+	d.withSlot(func() { n, err = d.apply(request) })
 	if err != nil || request.Verb == control.VerbDown {
 		return reply, err
 	}
@@ -101,7 +101,7 @@ func (d *daemon) apply(request control.Request) (*nic, error) {
 	if request.Verb == control.VerbAdd {
 		return d.add(request)
 	}
-	n, err := d.addressee(request)
+	n, err := d.nicFor(request)
 	switch {
 	case err != nil:
 		return nil, err

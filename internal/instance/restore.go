@@ -21,8 +21,8 @@ const (
 	longestPause     = 30 * time.Second
 )
 
-// setback is why a stored NIC does not run.
-type setback struct {
+// restoreFailure says why a stored NIC does not run, and when to try again.
+type restoreFailure struct {
 	reason string
 	pause  time.Duration
 	// retry is zero for a record that cannot be read, which waiting does not cure.
@@ -31,10 +31,11 @@ type setback struct {
 	logged string
 }
 
-// errOutOfReach is also what a namespace gives for a moment while it dies.
+// errOutOfReach is the cure for a TAP in a namespace that no path leads to. A
+// namespace that is dying looks like that for a moment.
 var errOutOfReach = errors.New("name that with `ip netns attach`")
 
-// restoration is one look at the stored NICs that do not run.
+// restoration is one pass over the stored NICs that do not run.
 type restoration struct {
 	*daemon
 	finder  *store.Finder
@@ -59,7 +60,7 @@ func (d *daemon) restore(ctx context.Context) <-chan time.Time {
 		stored[name] = ctx.Err() == nil && r.consider(name)
 	}
 	r.opening.Wait()
-	d.manager.update(d.summary())
+	d.systemd.update(d.summary())
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -77,49 +78,51 @@ func (d *daemon) restore(ctx context.Context) <-chan time.Time {
 	return time.After(max(time.Until(next), firstPause))
 }
 
-// consider tries to bring back one name, and reports whether that may be waiting.
+// consider tries to bring back the NIC of one name. It returns false if that name
+// has no place among the waiting ones.
 func (r *restoration) consider(name string) bool {
 	if r.named(name) != nil {
 		return false
 	}
 	record, err := store.Read(r.Dir, name)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		r.setBack(name, fmt.Errorf("%w: remove it with `rdmatap down`, and add the NIC again", err), 0)
+		r.noteFailure(name, fmt.Errorf("%w: remove it with `rdmatap down`, and add the NIC again", err), 0)
 		return true
 	}
 	if !record.Served {
 		return false
 	}
-	if time.Now().Before(r.setbackOf(name).retry) {
+	if time.Now().Before(r.failureOf(name).retry) {
 		return true
 	}
 	claim, err := store.ClaimName(r.Dir, name)
 	if err != nil {
-		r.setBack(name, err, longestPortPause)
+		r.noteFailure(name, err, longestPortPause)
 		return true
 	}
 	n, err := r.prepare(name)
 	if n == nil {
 		_ = claim.Release() // A lock that is left does no harm.
 		if errors.Is(err, errNoPort) {
-			r.setBack(name, err, longestPortPause)
+			r.noteFailure(name, err, longestPortPause)
 		} else if err != nil {
-			r.setBack(name, err, longestPause)
+			r.noteFailure(name, err, longestPause)
 		}
 		return err != nil
 	}
-	r.turns <- struct{}{}
+	r.slots <- struct{}{}
 	r.opening.Go(func() {
-		defer func() { <-r.turns }()
+		defer func() { <-r.slots }()
 		if err := n.reopen(); err != nil {
-			r.setBack(name, err, longestPause)
+			r.noteFailure(name, err, longestPause)
 		}
 		_ = claim.Release()
 	})
 	return true
 }
 
-// prepare needs the name's claim. It returns nil if there is nothing to bring back.
+// prepare finds a stored NIC's TAP and port. The caller has claimed the name. It
+// returns nil if there is nothing to bring back.
 func (r *restoration) prepare(name string) (*nic, error) {
 	record, err := store.Read(r.Dir, name)
 	if err != nil || !record.Served || r.named(name) != nil {
@@ -161,26 +164,27 @@ func (n *nic) reopen() error {
 		return err
 	}
 	n.freeFormerMAC(former)
-	if err := n.remember(); err != nil {
+	if err := n.updateRecord(); err != nil {
 		n.warnUnrecorded(err)
 	}
 	n.run()
-	n.daemon.tidy.Reset(time.Second)
+	n.daemon.freeMemory.Reset(time.Second)
 	return nil
 }
 
-func (d *daemon) setbackOf(name string) setback {
+func (d *daemon) failureOf(name string) restoreFailure {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.waiting[name]
 }
 
-// setBack logs a reason once, and plans the next try unless longest is 0.
-func (d *daemon) setBack(name string, reason error, longest time.Duration) {
+// noteFailure records why a NIC could not be brought back, and logs each reason
+// once. It schedules the next try, unless longest is 0.
+func (d *daemon) noteFailure(name string, reason error, longest time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	last := d.waiting[name]
-	s := setback{reason: reason.Error(), pause: min(max(2*last.pause, firstPause), longest), logged: last.logged}
+	s := restoreFailure{reason: reason.Error(), pause: min(max(2*last.pause, firstPause), longest), logged: last.logged}
 	if longest != 0 {
 		s.retry = time.Now().Add(s.pause)
 	}

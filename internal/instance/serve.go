@@ -61,7 +61,7 @@ func Serve(ctx context.Context, p Process, o ServeOptions) (err error) {
 			}
 			again = time.After(0)
 		case <-d.ended:
-			d.manager.update(d.summary())
+			d.systemd.update(d.summary())
 		case <-d.lost:
 			// Namespaces tend to die in numbers, and one search serves them all.
 			time.Sleep(50 * time.Millisecond)
@@ -98,7 +98,7 @@ func (d *daemon) startServing(ctx context.Context) error {
 // stopServing leaves the TAPs, without carrier, and their records.
 func (d *daemon) stopServing() error {
 	d.changes.Lock()
-	d.manager.stopping()
+	d.systemd.stopping()
 	defer d.log.Info("down")
 	return forEach(d, d.all(), (*nic).close)
 }
@@ -131,8 +131,8 @@ func (d *daemon) add(request control.Request) (*nic, error) {
 	if err := s.releaseName(); err != nil {
 		s.log().Warn("cannot remove the lock", zap.Error(err))
 	}
-	d.tidy.Reset(time.Second)
-	d.manager.update(d.summary())
+	d.freeMemory.Reset(time.Second)
+	d.systemd.update(d.summary())
 	return s.nic, nil
 }
 

@@ -33,7 +33,7 @@ func (n *nic) set(changes control.Settings, keys []string) error {
 	}
 	n.setLevel(settings)
 	n.log().Info("settings changed", zap.Strings("changed", keys))
-	n.daemon.tidy.Reset(time.Second)
+	n.daemon.freeMemory.Reset(time.Second)
 	return nil
 }
 

@@ -28,7 +28,8 @@ type start struct {
 }
 
 // startNIC opens a NIC, on the TAP that an earlier run left if there is one. It
-// returns with the name claimed. A failure leaves all as it was. It needs a turn.
+// returns with the name claimed. A failure leaves all as it was. The caller holds a
+// slot.
 func (d *daemon) startNIC(settings control.Settings, owner control.Owner) (*start, error) {
 	port, err := findPort(settings)
 	if err != nil {
@@ -44,10 +45,10 @@ func (d *daemon) startNIC(settings control.Settings, owner control.Owner) (*star
 	err = s.chooseName()
 	if err == nil {
 		// The bridge bounds its own threads, and may wait seconds for an IPv6 address.
-		d.outOfTurn(func() { err = n.open() })
+		d.withoutSlot(func() { err = n.open() })
 	}
 	if err == nil {
-		err = n.remember()
+		err = n.updateRecord()
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.undo(), s.releaseName())
@@ -72,7 +73,7 @@ func (d *daemon) newRecord(settings control.Settings, port mlx5.Location) store.
 // useName settles on the name that has been claimed. It points the NIC at the TAP
 // that an earlier run left, and refuses to make a second one beside that.
 func (s *start) useName(name string) error {
-	former, left, err := s.daemon.leftBy(name)
+	former, left, err := s.daemon.findLeftTAP(name)
 	switch {
 	case err != nil:
 		return err
@@ -93,7 +94,7 @@ func (s *start) useName(name string) error {
 	return s.recordFirst()
 }
 
-// useFreeName is for a name that has left no TAP.
+// useFreeName settles on a name under which no earlier run has left a TAP.
 func (s *start) useFreeName(name string) error {
 	link := cmp.Or(s.record.Settings.IfName, name)
 	if idle := store.LookUp(link, s.config.Namespace); idle != nil && idle.Mark != 0 {
@@ -112,7 +113,7 @@ func (s *start) useFreeName(name string) error {
 }
 
 func (s *start) rename(name string) {
-	s.name, s.record.Name, s.record.Settings.Name, s.foreign = name, name, name, false
+	s.name, s.record.Name, s.record.Settings.Name, s.readOnly = name, name, name, false
 }
 
 // recordFirst stores the record before the TAP is made or marked, so that kill -9
@@ -123,9 +124,9 @@ func (s *start) recordFirst() error {
 	return s.store()
 }
 
-// leftBy looks for the TAP of a name that has been claimed, and forgets a record
-// that has none.
-func (d *daemon) leftBy(name string) (store.Record, *store.Whereabouts, error) {
+// findLeftTAP looks for the TAP that an earlier run left under a name, which the
+// caller has claimed. It forgets a record whose TAP is gone.
+func (d *daemon) findLeftTAP(name string) (store.Record, *store.Whereabouts, error) {
 	record, err := store.Read(d.Dir, name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return record, nil, nil
@@ -174,7 +175,7 @@ func (s *start) undo() (err error) {
 		err = errors.Join(err, s.record.Reservation.Free(s.daemon.Dir, s.name))
 	}
 	// The attempt may have marked the TAP.
-	s.former.Mark, s.foreign = s.record.Mark, true
+	s.former.Mark, s.readOnly = s.record.Mark, true
 	if s.stored {
 		err = errors.Join(err, store.Write(s.daemon.Dir, s.former))
 	}

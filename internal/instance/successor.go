@@ -58,7 +58,8 @@ func (d *daemon) takeOver(ctx context.Context, conn *control.Conn, settings *con
 	}
 	d.log.Info("took over from the running process", zap.Int("nics", len(s.opened)))
 	err = d.answer()
-	// Its queues are gone with it, so the next hand-over has their room.
+	// Once the old process has exited its queues are gone, which leaves room for the
+	// next hand-over.
 	awaitExit(time.Second)
 	return err
 }
@@ -146,9 +147,9 @@ func (s *succession) openAndCommit(ctx context.Context) error {
 	if err := s.forEachOffer(func(offer nicOffer) error { return s.commit(offer, m.Final[offer.Name]) }); err != nil {
 		return err
 	}
-	s.manager.becomeMain(s.process.Watchdog)
+	s.systemd.becomeMain(s.process.Watchdog)
 	_ = s.predecessor.send(message{Step: stepCommitted})
-	// The old process has retired, so nothing but its word stops this one now.
+	// The old process has retired. Only an explicit error from it stops this one now.
 	if m, _ := s.predecessor.expect(stepDone); m.Error != "" {
 		return m.Err()
 	}
@@ -159,7 +160,7 @@ func (s *succession) openAndCommit(ctx context.Context) error {
 func (s *succession) forEachOffer(work func(nicOffer) error) error {
 	failed, fail := context.WithCancelCause(context.Background())
 	defer fail(nil)
-	return s.predecessor.reporting(func(advance func()) error {
+	return s.predecessor.withProgress(func(advance func()) error {
 		_ = forEach(s.daemon, s.offers, func(offer nicOffer) error {
 			if failed.Err() == nil {
 				if err := work(offer); err != nil {

@@ -84,8 +84,9 @@ func (n *notifier) update(status string) {
 	}
 }
 
-// fallSilent is for a daemon that has handed over: the unit is not stopping.
-func (n *notifier) fallSilent() {
+// stopNotifying ends the status updates and the watchdog's feeding, without telling
+// systemd that the unit is stopping. After a hand-over it is not.
+func (n *notifier) stopNotifying() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.status = ""
@@ -93,7 +94,7 @@ func (n *notifier) fallSilent() {
 }
 
 func (n *notifier) stopping() {
-	n.fallSilent()
+	n.stopNotifying()
 	n.send(sd.SdNotifyStopping)
 }
 

@@ -59,7 +59,7 @@ func (d *daemon) startUp(ctx context.Context, settings control.Settings) error {
 	}
 	var s *start
 	var err error
-	d.inTurn(func() { s, err = d.startNIC(settings, control.Owner{}) })
+	d.withSlot(func() { s, err = d.startNIC(settings, control.Owner{}) })
 	if err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func workersOf(config bridge.Config) int { return cmp.Or(config.Port.Queues, mlx
 // NIC that a signal ends is sure to leave its TAP.
 func (d *daemon) stopUp(signalled bool) error {
 	d.changes.Lock()
-	d.manager.stopping()
+	d.systemd.stopping()
 	n := d.only()
 	defer n.log().Info("down")
 	err := n.close()
@@ -120,7 +120,8 @@ func (d *daemon) stopUp(signalled bool) error {
 	return err
 }
 
-// tapIsGone is false in doubt: a stale record does no harm.
+// tapIsGone reports whether a record's TAP no longer exists. If that is unclear it
+// returns false, since a stale record does no harm.
 func (d *daemon) tapIsGone(record store.Record) bool {
 	// A namespace that only this process kept alive takes a moment to die.
 	const patience = 500 * time.Millisecond

@@ -21,7 +21,8 @@ const (
 	longestDrainGap = 500 * time.Millisecond
 )
 
-// address is where a link's events come from. The zero value is nowhere.
+// address names a link as its events do: by namespace and index. The zero value
+// names none.
 type address struct {
 	peer  rtnl.PeerID
 	index int
@@ -48,8 +49,8 @@ func (m *Monitor) Flush() {
 	m.homeEvents.Drain(func(event *rtnl.Event) { m.handleHomeEvent(event) })
 }
 
-// listen drains a subscription. Handle reports whether an event was urgent, and
-// a drain that had such a one is not held against the pace.
+// listen drains a subscription until it is closed, and pauses between drains during
+// a storm. A drain in which handle reports an urgent event causes no pause.
 func (m *Monitor) listen(events *rtnl.Events, handle func(*rtnl.Event) (urgent bool)) {
 	pace := pacer{credit: drainBurst * drainGap}
 	for events.Wait() == nil {
@@ -83,7 +84,7 @@ func (m *Monitor) handleHomeEvent(event *rtnl.Event) (urgent bool) {
 	case rtnl.EventsLost:
 		// The death of another namespace may be among them.
 		for peer := range m.links {
-			m.doubt(peer)
+			m.markStale(peer)
 		}
 	case rtnl.PeerDied:
 		for _, links := range m.links[event.Peer] {
@@ -101,15 +102,15 @@ func (m *Monitor) handlePeerEvent(event *rtnl.Event) (urgent bool) {
 	if event.Kind == rtnl.EventsLost {
 		for peer := range m.links {
 			if peer != rtnl.NoPeer {
-				m.doubt(peer)
+				m.markStale(peer)
 			}
 		}
 	}
 	return m.dispatch(event)
 }
 
-// dispatch has the links read that an event is about. The event is urgent if one
-// of them is trusted and not in a storm.
+// dispatch schedules a reading of each link that an event is about. The event is
+// urgent if one of them is trusted and not in a storm.
 func (m *Monitor) dispatch(event *rtnl.Event) (urgent bool) {
 	var changed, listChanged []*Link
 	switch event.Kind {

@@ -32,12 +32,12 @@ type Link struct {
 
 	pace        pacer
 	lastReading time.Time
-	// events counts those of which the owner has not been told.
+	// events counts the events since the last call of notify.
 	events int
-	// told is the state when the owner was last told.
-	told State
-	// doubted says that the link is in schedule.doubted.
-	doubted bool
+	// lastNotified is the state at the last call of notify.
+	lastNotified State
+	// stale says that the link is in schedule.stale.
+	stale bool
 }
 
 // Latest returns the last good state without a system call. The error says why
@@ -148,7 +148,8 @@ func (l *Link) moveTo(to address) (moved bool) {
 // trusted is false for a link that may be a container's, and whose lists are ignored.
 func (l *Link) trusted() bool { return l.locator == nil || l.detail == Everything }
 
-// update reads the link for the scheduler, and tells the owner if there is cause.
+// update reads the link for the scheduler. It calls notify after an event, a change
+// or a lasting failure.
 func (l *Link) update() {
 	l.reading.Lock()
 	defer l.reading.Unlock()
@@ -161,24 +162,24 @@ func (l *Link) update() {
 	now, err := l.read()
 
 	m.mu.Lock()
-	tell := l.lastingFailure() != nil || err == nil && (events > 0 || failedBefore || !now.Same(before))
-	tell = tell && !l.closed && !m.closed
+	due := l.lastingFailure() != nil || err == nil && (events > 0 || failedBefore || !now.Same(before))
+	due = due && !l.closed && !m.closed
 	switch {
 	case err != nil:
 		l.events += events
 	case events == 0:
 	case !l.trusted() || events > fewEvents:
 		l.pace.charge(time.Now(), readingGap)
-	case now.Same(l.told):
+	case now.Same(l.lastNotified):
 		l.pace.charge(time.Now(), echoCharge)
 	default:
 		l.pace.charge(time.Now(), usefulCharge)
 	}
-	if tell && err == nil {
-		l.told = now
+	if due && err == nil {
+		l.lastNotified = now
 	}
 	m.mu.Unlock()
-	if tell {
+	if due {
 		l.notify()
 	}
 }

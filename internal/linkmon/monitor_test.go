@@ -224,7 +224,7 @@ func TestQuietLinksAreNotRead(t *testing.T) {
 		nstest.Eventually(t, "the timer stops", func() bool {
 			m.mu.Lock()
 			defer m.mu.Unlock()
-			return len(m.polled)+len(m.checked)+len(m.due)+len(m.doubted) == 0
+			return len(m.polled)+len(m.checked)+len(m.due)+len(m.stale) == 0
 		})
 	})
 }

@@ -5,7 +5,7 @@ import "time"
 // PollInterval bounds how long a change that has no event goes unnoticed.
 const PollInterval = 700 * time.Millisecond
 
-// epoch puts all that a process polls in step: waking costs more than a reading.
+// epoch aligns all the polls of a process, since waking costs more than a reading.
 var epoch = time.Now()
 
 // UntilPoll returns the time to the process's next tick. Ticks are

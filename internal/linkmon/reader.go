@@ -51,9 +51,9 @@ func (r *reader) readIndexed() (State, error) {
 	return now, err
 }
 
-// readLocated asks the locator before and after it reads the link, because the
-// name may meanwhile have passed to another. As a last resort it reads the link
-// by the index that it had, so that endless renaming cannot blind us.
+// readLocated asks the locator before and after it reads the link, because the name
+// may meanwhile have passed to another link. As a last resort it reads the link by
+// the index that it had, so that endless renaming cannot prevent a reading.
 func (r *reader) readLocated(lastResort bool) (State, error) {
 	// Only the locator can tell deletion from a move or a new name.
 	place, id, name, err := r.locate()

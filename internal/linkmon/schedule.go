@@ -36,10 +36,10 @@ type schedule struct {
 	// polled links are polled at every tick, and checked ones at the next.
 	polled, checked map[*Link]struct{}
 	nextTick        time.Time
-	// unswept links have not been polled since events were lost, and doubted
-	// ones, oldest first, have not been read.
+	// After events were lost, unswept holds the links that have not been polled since,
+	// and stale, oldest first, those that have not been read in full.
 	unswept   map[*Link]struct{}
-	doubted   []*Link
+	stale     []*Link
 	nextSweep time.Time
 }
 
@@ -52,7 +52,8 @@ func newSchedule() schedule {
 	}
 }
 
-// readSoon has a link read, and its owner told, as soon as its pace allows.
+// readSoon schedules a reading of a link, and a call of its notify, as soon as its
+// pace allows.
 func (m *Monitor) readSoon(l *Link) {
 	l.events++
 	m.readAt(l, later(l.pace.next(), l.lastReading.Add(shortestGap)))
@@ -74,14 +75,14 @@ func (m *Monitor) pollAtTick(set map[*Link]struct{}, l *Link) {
 	set[l] = struct{}{}
 }
 
-// doubt notes that events of a namespace were lost.
-func (m *Monitor) doubt(peer rtnl.PeerID) {
+// markStale schedules a sweep of a namespace's links, whose events were lost.
+func (m *Monitor) markStale(peer rtnl.PeerID) {
 	for _, links := range m.links[peer] {
 		for _, l := range links {
 			m.unswept[l] = struct{}{}
-			if !l.doubted {
-				l.doubted = true
-				m.doubted = append(m.doubted, l)
+			if !l.stale {
+				l.stale = true
+				m.stale = append(m.stale, l)
 			}
 		}
 	}
@@ -129,10 +130,10 @@ func (m *Monitor) takeWork(now time.Time) (read, poll []*Link, next time.Time) {
 			next = at
 		}
 	}
-	if len(m.doubted) > 0 && !now.Before(m.nextSweep) {
+	if len(m.stale) > 0 && !now.Before(m.nextSweep) {
 		poll = m.sweep(now)
 	}
-	if len(m.doubted) > 0 {
+	if len(m.stale) > 0 {
 		waitFor(m.nextSweep)
 	}
 	if len(m.polled)+len(m.checked) > 0 && !now.Before(m.nextTick) {
@@ -162,13 +163,13 @@ func (m *Monitor) takeWork(now time.Time) (read, poll []*Link, next time.Time) {
 }
 
 func (m *Monitor) sweep(now time.Time) (poll []*Link) {
-	count := min(len(m.doubted), sweepReadings)
-	for _, l := range m.doubted[:count] {
-		l.doubted = false
+	count := min(len(m.stale), sweepReadings)
+	for _, l := range m.stale[:count] {
+		l.stale = false
 		delete(m.unswept, l)
 		m.readSoon(l)
 	}
-	m.doubted = m.doubted[count:]
+	m.stale = m.stale[count:]
 	for l := range m.unswept {
 		poll = append(poll, l)
 	}

@@ -25,7 +25,7 @@ const (
 	takenOver
 )
 
-// rivals says whether a claim fails if someone else has listed the MAC.
+// rivals says whether a claim fails if the MAC is in the unicast list already.
 type rivals bool
 
 const (

@@ -30,8 +30,8 @@ type guest struct {
 // guests holds the guests by MAC. host.mu guards it.
 type guests struct {
 	entries map[[6]byte][]guest
-	// claimed MACs are ours, and refused ones were denied us because of a guest.
-	// Only changes to these are worth a notice.
+	// claimed holds the MACs that are ours, and refused those that were denied us
+	// because of a guest. Only a change to one of these calls notify.
 	claimed, refused map[[6]byte]bool
 }
 
@@ -102,7 +102,8 @@ func readBridges(conn *rtnl.Conn, s *stack) (entries []rtnl.ForwardingEntry, err
 	return entries, nil
 }
 
-// guestsWith returns the entries for a MAC that we want, and has changes to them announced.
+// guestsWith returns the bridges' entries for a MAC that we want. Later changes to
+// them call notify.
 func (h *host) guestsWith(mac [6]byte) []guest {
 	h.mu.Lock()
 	defer h.mu.Unlock()

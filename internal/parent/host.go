@@ -19,8 +19,8 @@ const (
 // noticeGap keeps a guest whose entry flaps from making the owner spin.
 const noticeGap = 25 * time.Millisecond
 
-// host follows, from events, how the host uses the port. It is apart from
-// Parent so that hearing an event never waits for a system call.
+// host follows, from events, how the host uses the port. It has a lock apart from
+// Parent's, so that handling an event never waits for a system call.
 type host struct {
 	notify func()
 
@@ -68,7 +68,7 @@ func (h *host) close() {
 	}
 }
 
-// changed tells the owner, at once or when noticeGap has passed.
+// changed calls notify, at once or when noticeGap has passed.
 func (h *host) changed() {
 	h.version++
 	if h.closed || h.notice != nil {

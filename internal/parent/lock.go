@@ -8,7 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// lockPatience is how long a claim waits for another of the same MAC.
+// lockPatience is how long a claim waits for another process that is claiming the
+// same MAC.
 const lockPatience = time.Second
 
 // lock excludes other processes that claim the same MAC; the kernel would just

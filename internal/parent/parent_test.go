@@ -127,7 +127,7 @@ func TestOnlyASharedBridgeIsALoop(t *testing.T) {
 		{Index: 15, Kind: "macvlan", Lower: 14, Master: 3},
 	}
 	for tap, want := range map[int]bool{10: false, 11: true, 12: false, 13: false, 14: true} {
-		if got := describedStack(t, all, 2).meets(newTopology(all).above(tap)); got != want {
+		if got := describedStack(t, all, 2).bridgesAnyOf(newTopology(all).above(tap)); got != want {
 			t.Errorf("TAP %d makes a loop: %t", tap, got)
 		}
 	}
@@ -262,7 +262,7 @@ func TestWarnings(t *testing.T) {
 		own, err := p.PermanentMAC()
 		check(t, err)
 		addresses := []netip.Prefix{netip.MustParsePrefix("198.51.100.2/24")}
-		for _, harmless := range []Guest{{Addresses: addresses, VLAN: 7}, {Addresses: addresses, MAC: own}} {
+		for _, harmless := range []TAP{{Addresses: addresses, VLAN: 7}, {Addresses: addresses, MAC: own}} {
 			if got, err := p.Warnings(harmless); err != nil || len(got) != 0 {
 				t.Errorf("%+v: got %q, %v", harmless, got, err)
 			}
@@ -279,7 +279,7 @@ func TestWarnings(t *testing.T) {
 			{"echo 2 >/proc/sys/net/ipv4/conf/all/arp_ignore", "198.51.100.2/24", nil},
 		} {
 			shell(t, step.script)
-			got, err := p.Warnings(Guest{Addresses: []netip.Prefix{netip.MustParsePrefix(step.address)}})
+			got, err := p.Warnings(TAP{Addresses: []netip.Prefix{netip.MustParsePrefix(step.address)}})
 			if err != nil || len(got) != len(step.want) {
 				t.Fatalf("%s, %s: got %q, %v", step.script, step.address, got, err)
 			}

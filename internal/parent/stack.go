@@ -10,7 +10,7 @@ import (
 	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
 
-// stack is the links through which the host uses the port. It does not change
+// stack holds the links through which the host uses the port. It does not change
 // once it is made.
 type stack struct {
 	// links holds the parent, then everything above it at any depth.
@@ -96,10 +96,10 @@ func (s *stack) outdatedBy(link rtnl.Summary) bool {
 	return s.carries(link.Index) || s.members[link.Index] || s.carries(positionOf(link).lower) || isBond(s.byIndex[link.Master])
 }
 
-// meets reports whether one of some links is in the stack and passes frames
-// between its ports. A VRF only shares a routing table among its members, and
-// Open vSwitch has one master for the ports of all its bridges.
-func (s *stack) meets(links []int) bool {
+// bridgesAnyOf reports whether any of the links is in the stack and passes frames
+// between its ports. A VRF only shares a routing table among its members, and Open
+// vSwitch has one master for the ports of all its bridges.
+func (s *stack) bridgesAnyOf(links []int) bool {
 	return slices.ContainsFunc(links, func(index int) bool {
 		link := s.byIndex[index]
 		return link != nil && link.Kind != "vrf" && link.Kind != "openvswitch"
@@ -117,5 +117,5 @@ func (p *Parent) LoopsWith(index int) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return s.meets(p.host.aboveTAP(index)), nil
+	return s.bridgesAnyOf(p.host.aboveTAP(index)), nil
 }

@@ -15,15 +15,15 @@ import (
 	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
 
-// Guest is a TAP in the parent's namespace.
-type Guest struct {
+// TAP describes a NIC's link in the parent's namespace.
+type TAP struct {
 	Addresses []netip.Prefix
 	MAC       [6]byte
 	VLAN      uint16 // 0 for none
 }
 
 // Warnings says, with the cure, how a TAP's traffic could end up on the parent.
-func (p *Parent) Warnings(tap Guest) ([]string, error) {
+func (p *Parent) Warnings(tap TAP) ([]string, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s, err := p.currentStack()
@@ -84,7 +84,8 @@ func (s *stack) arpSpeaker(vlan uint16) *rtnl.Summary {
 	return link
 }
 
-// answersForOthers follows arp_ignore in net/ipv4/arp.c.
+// answersForOthers reports whether a link answers ARP for the addresses of other
+// links, following arp_ignore in net/ipv4/arp.c.
 func answersForOthers(link *rtnl.Summary) (bool, error) {
 	effective := 0
 	for _, scope := range []string{"all", link.Name} {

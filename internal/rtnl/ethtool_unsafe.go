@@ -49,7 +49,8 @@ type ethtoolSetFeatures struct {
 	blocks        [maxFeatureBlocks]struct{ valid, requested uint32 }
 }
 
-// ethtool uses the netlink socket: any socket serves, for its own namespace.
+// ethtool runs an ethtool command through the netlink socket. Any socket will do,
+// for the links of its own namespace.
 func (c *Conn) ethtool(name string, command unsafe.Pointer) error {
 	request := ethtoolRequest{data: command}
 	copy(request.name[:unix.IFNAMSIZ-1], name)

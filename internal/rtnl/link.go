@@ -32,7 +32,8 @@ func kindAttribute(kind string) *nl.RtAttr {
 // RTEXT_FILTER_SKIP_STATS.
 func withoutStatistics() *nl.RtAttr { return nl.NewRtAttr(unix.IFLA_EXT_MASK, nl.Uint32Attr(1<<3)) }
 
-// link leaves out RTEXT_FILTER_VF, which costs firmware commands for every VF.
+// link reads one link. It leaves out RTEXT_FILTER_VF, which costs firmware commands
+// for every VF.
 func (c *Conn) link(parts ...nl.NetlinkRequestData) (netlink.Link, error) {
 	replies, err := c.execute(unix.RTM_GETLINK, 0, unix.RTM_NEWLINK, parts...)
 	if err != nil {

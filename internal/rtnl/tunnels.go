@@ -15,8 +15,9 @@ type TunnelSocket struct {
 	IPv4, IPv6 bool
 }
 
-// TunnelSockets returns those of the devices that are up in the Conn's namespace,
-// and were made there. A device that has left keeps its socket, and is not found.
+// TunnelSockets returns the sockets of the tunnel devices that are up in the Conn's
+// namespace, and were made there. A device that has left keeps its socket, and is
+// not found.
 func (c *Conn) TunnelSockets() (sockets []TunnelSocket, err error) {
 	for kind, read := range map[string]func([]byte) TunnelSocket{"vxlan": readVXLAN, "geneve": readGeneve} {
 		err := c.dumpLinks(func(body []byte) {

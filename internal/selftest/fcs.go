@@ -15,7 +15,7 @@ import (
 // there unless rx-fcs is on, which is no fault of the card.
 func (t *Test) keptFCS(config mlx5.Config) (string, error) {
 	config.KeepFCS = true
-	return t.onLoop(config, func(l *loop) (string, error) {
+	return t.onLoopback(config, func(l *loopback) (string, error) {
 		sent := l.plainProbes(1, shortFrames)
 		got, err := l.echo(sent[0])
 		if err != nil {
@@ -41,7 +41,7 @@ func (t *Test) keptFCS(config mlx5.Config) (string, error) {
 }
 
 // echo sends one probe, and returns whatever comes back.
-func (l *loop) echo(p probe) (got []byte, err error) {
+func (l *loopback) echo(p probe) (got []byte, err error) {
 	if err := l.post([]probe{p}); err != nil {
 		return nil, err
 	}

@@ -13,7 +13,7 @@ import (
 const interruptRounds = 9
 
 func (t *Test) interrupts(config mlx5.Config) (string, error) {
-	return t.onLoop(config, func(l *loop) (string, error) {
+	return t.onLoopback(config, func(l *loopback) (string, error) {
 		for round := range interruptRounds {
 			if err := l.interruptsOnce(); err != nil {
 				return "", fmt.Errorf("frame %d: %w", round+1, err)
@@ -24,7 +24,7 @@ func (t *Test) interrupts(config mlx5.Config) (string, error) {
 }
 
 // interruptsOnce reads neither ring until both have raised their event.
-func (l *loop) interruptsOnce() error {
+func (l *loopback) interruptsOnce() error {
 	const rings = 2
 	if _, err := l.sender.Arm(true); err != nil {
 		return err

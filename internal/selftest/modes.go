@@ -8,7 +8,8 @@ import (
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
-// errSilent is what a port without loopback and a deaf receive ring have in common.
+// errSilent means either a port without loopback, or a receive ring that does not
+// work.
 var errSilent = errors.New("the card sent the frames, but none came back")
 
 const (
@@ -50,9 +51,10 @@ func (t *Test) modes() []Result {
 	return results
 }
 
-// firstFrames starts with a few frames, since without loopback they leave the port.
+// firstFrames checks a mode. It starts with only a few frames, since without
+// loopback they leave the port.
 func (t *Test) firstFrames(config mlx5.Config) (string, error) {
-	return t.onLoop(config, func(l *loop) (string, error) {
+	return t.onLoopback(config, func(l *loopback) (string, error) {
 		const few = 4
 		droppedBefore, counted := t.Location.OutOfBuffer()
 		_, err := l.exchange(l.plainProbes(few, shortFrames))

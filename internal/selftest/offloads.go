@@ -13,7 +13,7 @@ import (
 const framesPerKind = 16
 
 func (t *Test) sendChecksums(config mlx5.Config) (string, error) {
-	return t.onLoop(config, func(l *loop) (string, error) {
+	return t.onLoopback(config, func(l *loopback) (string, error) {
 		if !l.port.Features().Checksum {
 			return "", errLacking
 		}
@@ -46,7 +46,7 @@ func (t *Test) verdicts() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return t.onLoop(config, func(l *loop) (string, error) {
+	return t.onLoopback(config, func(l *loopback) (string, error) {
 		return "sound frames were called good, and damaged ones were not", l.forEachKind(allKinds, func() error {
 			probes := l.plainProbes(framesPerKind, anyFrames)
 			for _, p := range l.packets(framesPerKind/4, anyFrames) {
@@ -65,7 +65,8 @@ func (t *Test) verdicts() (string, error) {
 	})
 }
 
-// judgeVerdicts takes probes of one frame each. The harmful mistake goes first.
+// judgeVerdicts compares the card's checksum verdicts with probes of one frame each.
+// A damaged frame called good does the most harm, and is reported first.
 func judgeVerdicts(probes []probe, arrivals []arrival) (err error) {
 	for i, p := range probes {
 		good := arrivals[i].flags&rings.ChecksumGood != 0
@@ -84,7 +85,7 @@ func (t *Test) segmentation() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return t.onLoop(config, func(l *loop) (string, error) {
+	return t.onLoopback(config, func(l *loopback) (string, error) {
 		if l.port.Features().MaxLSOPayload == 0 {
 			return "", errLacking
 		}
@@ -102,7 +103,7 @@ func (t *Test) segmentation() (string, error) {
 // largeProbes has the largest send, one with a tail of a byte, and one with none.
 // Then come two laps of small ones, a block apart, so that a header straddles the
 // end of the ring.
-func (l *loop) largeProbes() (probes []probe) {
+func (l *loopback) largeProbes() (probes []probe) {
 	header := l.kind.headerLength()
 	add := func(payload, mss int) {
 		p := l.packet(header + payload)

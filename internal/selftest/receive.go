@@ -11,7 +11,7 @@ import (
 
 // laps sends frames of all lengths, enough to go round the buffers several
 // times and round the completions of a legacy ring twice.
-func (l *loop) laps() (string, error) {
+func (l *loopback) laps() (string, error) {
 	count := 4*l.port.Features().RxQueueSize + burstFrames
 	_, err := l.exchange(l.plainProbes(count, anyFrames))
 	return fmt.Sprintf("%d frames of up to %d bytes came back intact", count, l.longest()), err
@@ -23,7 +23,7 @@ func (t *Test) scatterLists(config mlx5.Config) (string, error) {
 	const threeBuffers = 6000
 	config.NoMultiSegment, config.NoStriding = false, true
 	config.MaxFrame = max(threeBuffers, mlx5.LargestFrame(t.Location.MTU))
-	return t.onLoop(config, (*loop).laps)
+	return t.onLoopback(config, (*loopback).laps)
 }
 
 // striding checks the default geometry. If that works, later checks use striding,
@@ -34,7 +34,7 @@ func (t *Test) striding() (string, error) {
 		return "", err
 	}
 	config.NoMultiSegment, config.RxQueueSize = false, 0
-	detail, err := t.onLoop(config, func(l *loop) (string, error) {
+	detail, err := t.onLoopback(config, func(l *loopback) (string, error) {
 		if !l.port.Features().Striding {
 			return "", errLacking
 		}
@@ -57,7 +57,7 @@ func (t *Test) compression(striding bool) (string, error) {
 		return "", err
 	}
 	config.NoCompression, config.NoMultiSegment = false, !striding
-	return t.onLoop(config, func(l *loop) (string, error) {
+	return t.onLoopback(config, func(l *loopback) (string, error) {
 		if !l.port.Features().Compression {
 			return "", errLacking
 		}

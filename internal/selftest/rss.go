@@ -18,7 +18,7 @@ const rssKey = "\x2c\xc6\x81\xd1\x5b\xdb\xf4\xf7\xfc\xa2\x83\x19\xdb\x1a\x3e\x94
 	"\x2c\x9c\x03\xd1\xad\x99\x44\xa7\xd9\x56\x3d\x59\x06\x3c\x25\xf3\xfc\x1f\xdc\x2a"
 
 // flows sends one frame each of flows that differ in their source port.
-func (l *loop) flows() ([]packet, []arrival, error) {
+func (l *loopback) flows() ([]packet, []arrival, error) {
 	packets := l.packets(rssFlows, shortFrames)
 	var probes []probe
 	for i := range packets {
@@ -38,7 +38,7 @@ func (t *Test) spread(config mlx5.Config) (string, error) {
 		return "", errLacking
 	}
 	config.Queues = rssQueues
-	return t.onLoop(config, func(l *loop) (string, error) {
+	return t.onLoopback(config, func(l *loopback) (string, error) {
 		detail := fmt.Sprintf("TCP and UDP over IPv4 and IPv6 reach all %d queues, each flow one", rssQueues)
 		return detail, l.forEachKind(allKinds, func() error {
 			_, first, err := l.flows()
@@ -64,7 +64,7 @@ func (t *Test) spread(config mlx5.Config) (string, error) {
 	})
 }
 
-// hashes needs dv mode, the only one in which the card reports them.
+// hashes checks the RSS hashes that the card reports, which it does only in dv mode.
 func (t *Test) hashes() (string, error) {
 	config, err := t.direct()
 	if err == nil {
@@ -74,7 +74,7 @@ func (t *Test) hashes() (string, error) {
 		return "", err
 	}
 	config.Queues = rssQueues
-	return t.onLoop(config, func(l *loop) (string, error) {
+	return t.onLoopback(config, func(l *loopback) (string, error) {
 		compared := 0
 		err := l.forEachKind(allKinds, func() error {
 			packets, arrivals, err := l.flows()

@@ -37,7 +37,7 @@ func (d *Device) Announce() error {
 			return err
 		}
 		tentative, err = d.announce(conn, link, func(netip.Addr) bool { return true })
-		return errors.Join(err, askAgain(conn, link))
+		return errors.Join(err, restartResolution(conn, link))
 	})
 	round := d.announcements.Add(1)
 	if len(tentative) != 0 {
@@ -64,7 +64,8 @@ func speaksARP(link netlink.Link) bool {
 	return attrs.RawFlags&(unix.IFF_LOWER_UP|unix.IFF_NOARP) == unix.IFF_LOWER_UP && len(attrs.HardwareAddr) == 6
 }
 
-// announceLater gives way to any later call of Announce.
+// announceLater announces tentative addresses as they become usable. It stops if
+// Announce is called again.
 func (d *Device) announceLater(tentative []netip.Addr, round uint64) {
 	deadline := time.Now().Add(detectionLimit)
 	for len(tentative) != 0 && time.Now().Before(deadline) && d.pause(detectionPoll) && d.announcements.Load() == round {
@@ -139,9 +140,9 @@ func (d *Device) send(index int, frames [][]byte) error {
 	return err
 }
 
-// askAgain restarts the resolution of each unresolved neighbour. Its packets
-// keep waiting, as they would not if it were deleted.
-func askAgain(conn *rtnl.Conn, link netlink.Link) error {
+// restartResolution asks again for each unresolved neighbour. Its packets keep
+// waiting, as they would not if the entry were deleted.
+func restartResolution(conn *rtnl.Conn, link netlink.Link) error {
 	unresolved, err := conn.UnresolvedNeighbours(link.Attrs().Index)
 	for _, neighbour := range unresolved[:min(len(unresolved), maxAnnounced)] {
 		// The kernel renews a managed entry by itself, and would forget that it is one.

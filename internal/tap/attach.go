@@ -48,7 +48,8 @@ func (d *Device) attachFirst(name string, flags interfaceFlags, index int) (stri
 // attachQueues replaces the first queue with count queues from water, which
 // inherit its flags. The device is never without a queue in between.
 func (d *Device) attachQueues(name string, count int) error {
-	// One goes ahead, since the first queue counts toward the kernel's limit too.
+	// One queue is attached before the first is closed, and the rest after, since the
+	// first counts toward the kernel's limit too.
 	queues, err := openQueues(name, 1, !d.created)
 	if err != nil {
 		return err

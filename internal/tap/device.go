@@ -25,7 +25,8 @@ import (
 type Device struct {
 	kernel        kernel
 	created, ours bool
-	// prepared says that no rival has the TAP, and that its settings are ours.
+	// prepared is set once no other process has the TAP and we have begun to change
+	// its settings.
 	prepared   bool
 	pinnedPath string
 	pinnedID   namespace.ID
@@ -35,8 +36,8 @@ type Device struct {
 	announcements atomic.Uint64
 	// Harden sets these: whether prefix events are heard, for which link, and
 	// whether the routes that they made have been put behind the host's.
-	hearsPrefixes, routesYield atomic.Bool
-	homeIndex                  atomic.Int32
+	hearsPrefixes, routesDemoted atomic.Bool
+	homeIndex                    atomic.Int32
 
 	tunnels         atomic.Pointer[offload.Tunnels]
 	looksForTunnels atomic.Bool
@@ -212,7 +213,8 @@ func (d *Device) Close() error {
 		}
 	}
 	if !d.ours && d.prepared {
-		_ = d.setHeaderSize(defaultHeaderSize) // Nor need it set the size that it expects.
+		// That program may also count on the default header size.
+		_ = d.setHeaderSize(defaultHeaderSize)
 	}
 	return d.Release()
 }

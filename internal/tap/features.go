@@ -125,10 +125,10 @@ func (d *Device) OffloadsInUse() (Features, error) {
 	return features, err
 }
 
-// forgetLastProgram makes ethtool's requests say only what the user chose.
-// TUNSETOFFLOAD sets them to what it grants, so if the two are the same, they
-// come from the last program that had the TAP open.
-func forgetLastProgram(conn *rtnl.Conn, name string) error {
+// clearLeftoverRequests resets the offloads that ethtool shows as requested, if the
+// user did not choose them. TUNSETOFFLOAD sets them to what it grants. So if the two
+// are the same, they come from the last program that had the TAP open.
+func clearLeftoverRequests(conn *rtnl.Conn, name string) error {
 	before, err := conn.Offloads(name)
 	if err != nil || before.Requested == before.Available {
 		return err
@@ -148,7 +148,7 @@ func forgetLastProgram(conn *rtnl.Conn, name string) error {
 // overwrites what the user asked of ethtool, so that is put back.
 func (d *Device) setOffloads(choices ...offloadFlags) (granted offloadFlags, err error) {
 	err = d.configure(func(conn *rtnl.Conn, link netlink.Link) error {
-		if err := forgetLastProgram(conn, link.Attrs().Name); err != nil {
+		if err := clearLeftoverRequests(conn, link.Attrs().Name); err != nil {
 			return err
 		}
 		return conn.KeepingFeatures(link.Attrs().Name, func() error {

@@ -16,14 +16,15 @@ import (
 	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
 
-// guard is a sysctl of a link, with the values that keep it from drawing the
-// host's traffic. The first is the one to set, and the others are stricter.
-type guard struct {
+// hardeningSysctl is a sysctl of a link, with the values that keep the link from
+// drawing the host's traffic. The first is the one to set, and the others are
+// stricter.
+type hardeningSysctl struct {
 	family, name string
 	safe         []int
 }
 
-var guards = []guard{
+var hardeningSysctls = []hardeningSysctl{
 	// 3 is not stricter: it answers for every address but those of host scope.
 	{"ipv4", "arp_ignore", []int{1, 2, 8}},
 	{"ipv4", "arp_announce", []int{2}},
@@ -50,10 +51,11 @@ func readSysctl(family, link, name string) (int, error) {
 	return strconv.Atoi(strings.TrimSpace(string(text[:n])))
 }
 
-// holds is also true if the link lacks the setting, as it lacks IPv6 at a small MTU.
-func (g guard) holds(link string) bool {
-	value, err := readSysctl(g.family, link, g.name)
-	return errors.Is(err, fs.ErrNotExist) || err == nil && slices.Contains(g.safe, value)
+// isSafe reports whether a link has one of the safe values. It is also true if the
+// link lacks the setting, as it lacks IPv6 at a small MTU.
+func (s hardeningSysctl) isSafe(link string) bool {
+	value, err := readSysctl(s.family, link, s.name)
+	return errors.Is(err, fs.ErrNotExist) || err == nil && slices.Contains(s.safe, value)
 }
 
 // Harden keeps a TAP in the process's own namespace from drawing the host's
@@ -73,22 +75,22 @@ func (d *Device) Harden() error {
 	if err != nil {
 		return err
 	}
-	lost := slices.ContainsFunc(guards, func(g guard) bool { return !g.holds(name) })
-	if !lost && d.routesYield.Load() {
+	lost := slices.ContainsFunc(hardeningSysctls, func(s hardeningSysctl) bool { return !s.isSafe(name) })
+	if !lost && d.routesDemoted.Load() {
 		return nil
 	}
 	return d.set(step, func(conn *rtnl.Conn, link netlink.Link) error {
 		if !atHome() {
 			return nil
 		}
-		return errors.Join(setGuards(link.Attrs().Name), d.yieldRoutes(conn, link))
+		return errors.Join(setHardeningSysctls(link.Attrs().Name), d.demoteRoutes(conn, link))
 	})
 }
 
-func setGuards(link string) (err error) {
-	for _, g := range guards {
-		if !g.holds(link) {
-			err = errors.Join(err, os.WriteFile(sysctlPath(g.family, link, g.name), []byte(strconv.Itoa(g.safe[0])), 0))
+func setHardeningSysctls(link string) (err error) {
+	for _, s := range hardeningSysctls {
+		if !s.isSafe(link) {
+			err = errors.Join(err, os.WriteFile(sysctlPath(s.family, link, s.name), []byte(strconv.Itoa(s.safe[0])), 0))
 		}
 	}
 	if errors.Is(err, unix.EROFS) || errors.Is(err, fs.ErrPermission) {

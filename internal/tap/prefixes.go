@@ -19,9 +19,9 @@ import (
 // link has such a route already, the kernel only renews its lifetime
 // (addrconf_prefix_rcv). So each is replaced once, by one with a higher metric.
 
-// yieldRoutes does that for the routes there are, and from then on for new ones.
-// It must run in the process's own namespace.
-func (d *Device) yieldRoutes(conn *rtnl.Conn, link netlink.Link) error {
+// demoteRoutes replaces the advertised routes that the TAP has, and from then on
+// each new one. It must run in the process's own namespace.
+func (d *Device) demoteRoutes(conn *rtnl.Conn, link netlink.Link) error {
 	d.homeIndex.Store(int32(link.Attrs().Index))
 	if !d.hearsPrefixes.Swap(true) {
 		if err := d.hearPrefixes(); err != nil {
@@ -35,7 +35,7 @@ func (d *Device) yieldRoutes(conn *rtnl.Conn, link netlink.Link) error {
 			err = errors.Join(err, raiseMetric(link, route))
 		}
 	}
-	d.routesYield.Store(err == nil)
+	d.routesDemoted.Store(err == nil)
 	return err
 }
 
@@ -52,7 +52,7 @@ func raiseMetric(link netlink.Link, route rtnl.AdvertisedRoute) error {
 	return nil
 }
 
-// hearPrefixes calls yieldRoutes whenever a prefix is advertised on the TAP.
+// hearPrefixes calls demoteRoutes whenever a prefix is advertised on the TAP.
 func (d *Device) hearPrefixes() error {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
 	if err != nil {
@@ -102,7 +102,7 @@ func (d *Device) followPrefixes(heard <-chan struct{}) {
 		case <-heard:
 		}
 		start := time.Now()
-		d.routesYield.Store(false)
+		d.routesDemoted.Store(false)
 		// After a failure, the caller's next Harden tries again and reports it.
 		_ = d.Harden()
 		// A flood of advertisements gets a fiftieth of a core.

@@ -15,9 +15,9 @@ import (
 const (
 	// tunnelPoll is the least time between two looks for tunnels.
 	tunnelPoll = 500 * time.Millisecond
-	// tunnelRest is how many times as long as a look the pause after it lasts,
-	// so that a namespace full of links costs half a percent of a core.
-	tunnelRest = 200
+	// The pause after a look is tunnelPauseFactor times as long as the look took, so
+	// that a namespace full of links costs half a percent of a core.
+	tunnelPauseFactor = 200
 	// maxTunnels bounds the search for each datagram's port.
 	maxTunnels = 16
 )
@@ -39,14 +39,14 @@ func (d *Device) followTunnels() {
 	for {
 		found, cost := d.findTunnels()
 		d.tunnels.Store(found)
-		if !d.pause(max(tunnelPoll, tunnelRest*cost)) || found == nil {
+		if !d.pause(max(tunnelPoll, tunnelPauseFactor*cost)) || found == nil {
 			return
 		}
 	}
 }
 
-// findTunnels also returns the CPU time that its dumps took. After a failure it
-// finds none, which costs only speed.
+// findTunnels returns the namespace's tunnels, and the CPU time that listing them
+// took. After a failure it finds none, which costs only speed.
 func (d *Device) findTunnels() (_ *offload.Tunnels, cost time.Duration) {
 	var sockets []rtnl.TunnelSocket
 	_ = d.configure(func(conn *rtnl.Conn, _ netlink.Link) (err error) {
@@ -72,7 +72,8 @@ func (d *Device) findTunnels() (_ *offload.Tunnels, cost time.Duration) {
 	return &found, cost
 }
 
-// cpuTime leaves out the time that work spends waiting, as for the rtnl lock.
+// cpuTime runs work and returns the CPU time that it used. That leaves out waiting,
+// as for the rtnl lock.
 func cpuTime(work func()) time.Duration {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()

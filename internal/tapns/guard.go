@@ -88,7 +88,7 @@ func (g *Guard) Around(locate func() (*os.File, error)) (*os.File, error) {
 	}
 	defer release()
 	if g.weak == nil && g.query.Elsewhere {
-		if err := atHome(g.outwaitPeer); err != nil {
+		if err := atHome(g.waitOutPeer); err != nil {
 			return nil, err
 		}
 	}
@@ -176,7 +176,7 @@ func atHome(work func(*rtnl.Conn) error) error {
 	})
 }
 
-// ask makes the call. It is a variable so that tests can count the calls that
+// ask calls TUNGETDEVNETNS. It is a variable so that tests can count the calls that
 // an older kernel would not have survived.
 var ask = func(fd int) (*os.File, error) {
 	place, err := unix.IoctlRetInt(fd, unix.TUNGETDEVNETNS)

@@ -40,7 +40,7 @@ func (g *Guard) confirmAlive(home *rtnl.Conn, fd int) error {
 	if g.missingSince.IsZero() && tap.isAtAnyPath() {
 		return nil
 	}
-	return g.outwait()
+	return g.waitOutTeardown()
 }
 
 // search looks in the last known namespace, and then at home and in its peers.
@@ -49,7 +49,7 @@ func (g *Guard) search(home *rtnl.Conn, tap appearance) (found bool, err error) 
 		g.query.Index = index
 		return true, nil
 	}
-	return tap.isNear(home)
+	return tap.isHereOrInPeer(home)
 }
 
 func (a appearance) indexAt(conn *rtnl.Conn, query rtnl.Query) int {
@@ -60,8 +60,8 @@ func (a appearance) indexAt(conn *rtnl.Conn, query rtnl.Query) int {
 	return 0
 }
 
-// isNear reports whether the TAP is in a Conn's namespace or in one of its peers.
-func (a appearance) isNear(conn *rtnl.Conn) (bool, error) {
+// isHereOrInPeer reports whether the TAP is in a Conn's namespace or in one of its peers.
+func (a appearance) isHereOrInPeer(conn *rtnl.Conn) (bool, error) {
 	if a.indexAt(conn, rtnl.Query{}) != 0 {
 		return true, nil
 	}
@@ -112,8 +112,8 @@ func (a appearance) isAtPath(path string) (found bool) {
 	return found
 }
 
-// outwait gives ErrDying until the TAP has been missing for missingGrace.
-func (g *Guard) outwait() error {
+// waitOutTeardown returns ErrDying until the TAP has been missing for missingGrace.
+func (g *Guard) waitOutTeardown() error {
 	if g.missingSince.IsZero() {
 		g.missingSince = time.Now()
 	}
@@ -123,11 +123,11 @@ func (g *Guard) outwait() error {
 	return nil
 }
 
-// outwaitPeer is outwait if the last known namespace has died.
-func (g *Guard) outwaitPeer(home *rtnl.Conn) error {
+// waitOutPeer calls waitOutTeardown if the TAP's last known namespace has died.
+func (g *Guard) waitOutPeer(home *rtnl.Conn) error {
 	loopback := rtnl.Query{Elsewhere: true, Peer: g.query.Peer, Index: 1}
 	if _, err := home.Summary(loopback); errors.Is(err, unix.EINVAL) {
-		return g.outwait()
+		return g.waitOutTeardown()
 	}
 	return nil
 }

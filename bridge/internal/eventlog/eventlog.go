@@ -94,8 +94,8 @@ func (l *Log) Carrier(on bool, mbps int) {
 	}
 }
 
-// Debug logs a step, up to what a storm of link events would make. It asks for
-// the fields only if the debug level is on.
+// Debug logs a step, up to 100 times in a quiet period, which bounds what a storm of
+// link events can write. It asks for the fields only if the debug level is on.
 func (l *Log) Debug(message string, fields func() []zap.Field) {
 	const steps = 100
 	if l.logger.Core().Enabled(zap.DebugLevel) {

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Heart belongs to one loop. The zero value is at rest.
+// Heart records the progress of one loop. The zero value is at rest.
 type Heart struct {
 	beats uint64 // the loop's own count
 	// beat is the number of the round in progress, or 0 at rest.

@@ -24,11 +24,12 @@ func (p *port) openBase(config mlx5.Config) (*mlx5.Port, error) {
 	return nil, err
 }
 
-// useBase makes a running set the port's base, and moves the NICs' readers to it.
+// useBase makes a running set of queues the port's base, and has the NICs' readers
+// send through it.
 func (p *port) useBase(fresh *queueSet) error {
 	p.base, p.linkKnown = fresh, false
 	fresh.forwardEvents(func() {
-		p.cardEvent.Store(true)
+		p.deviceEvent.Store(true)
 		p.wake()
 	})
 	var errs []error
@@ -38,15 +39,16 @@ func (p *port) useBase(fresh *queueSet) error {
 	return errors.Join(errs...)
 }
 
-// repairBase gives a group's port a base, if it has none that serves.
+// repairBase replaces a group's base if it is missing, has failed or is too small
+// for the parent's MTU.
 func (p *port) repairBase() error {
-	// The first NIC makes the first base, as that NIC needs it.
+	// The first base is left to the first NIC, whose settings decide what it is like.
 	if !p.loop.shared() || p.base == nil && !slices.ContainsFunc(p.nics, (*NIC).active) {
 		return nil
 	}
 	state := policy.Queues{State: policy.QueuesMissing}
 	if p.base != nil {
-		if err := noteFailure(p.base, &p.rebuilding, p.wake); err != nil {
+		if err := noteFailure(p.base, &p.rebuildRetry, p.wake); err != nil {
 			return err
 		}
 		state = p.base.observe()
@@ -54,7 +56,7 @@ func (p *port) repairBase() error {
 	if !state.Needed(mlx5.LargestFrame(p.parentLink.MTU)) {
 		return nil
 	}
-	if p.rebuilding.waiting() {
+	if p.rebuildRetry.waiting() {
 		return p.err
 	}
 	err := p.replaceBase(p.baseConfig)
@@ -69,7 +71,7 @@ func (p *port) repairBase() error {
 		err = p.replaceBase(p.baseConfig)
 	}
 	if err != nil {
-		p.rebuilding.later(p.wake)
+		p.rebuildRetry.later(p.wake)
 	}
 	return err
 }
@@ -94,14 +96,15 @@ func (p *port) replaceBase(config mlx5.Config) error {
 		return pump.NewMulticastRing(hardware, scratch, &p.siblings)
 	}
 	fresh.makeTasks(ring, p.wake)
-	// After a reset no NIC has rules yet. None should get carrier while it could not hear ARP.
+	// After a reset no NIC has rules yet. The multicast rule goes in now all the same,
+	// so that no NIC gets carrier before it can receive ARP.
 	multicast := p.modes().Multicast || slices.ContainsFunc(p.nics, func(n *NIC) bool { return n.active() && n.link.Up })
 	if err := fresh.start(mlx5.Filter{Multicast: multicast}); err != nil {
 		p.loop.retire(fresh, toNobody, p.noteStuck)
 		return fmt.Errorf("start the port's shared queues: %w", err)
 	}
 	old := p.base
-	p.baseConfig, p.followed = config, false
+	p.baseConfig, p.modesInSync = config, false
 	err = p.useBase(fresh)
 	if old != nil {
 		p.loop.retire(old, toSuccessor, p.noteStuck)
@@ -152,7 +155,8 @@ func (p *port) fitBase(asking *NIC) error {
 	return p.replaceBase(wanted)
 }
 
-// modes is the classes of frames that some NIC's rules copy.
+// modes says whether any NIC on the port has a rule for multicast, and whether any
+// is promiscuous.
 func (p *port) modes() (modes mlx5.Filter) {
 	for _, n := range p.nics {
 		modes.Multicast = modes.Multicast || n.installed.Multicast
@@ -163,7 +167,7 @@ func (p *port) modes() (modes mlx5.Filter) {
 
 // updateSwitch shows the workers of a group which NIC gets which frames.
 func (p *port) updateSwitch() {
-	p.followed = false
+	p.modesInSync = false
 	if !p.loop.shared() {
 		return
 	}
@@ -176,11 +180,12 @@ func (p *port) updateSwitch() {
 	p.siblings.Set(members)
 }
 
-// follow asks for the classes of frames that the NICs' filters use. The card's
-// rules only sort the frames that reach its PCI function; on a VF it is the
-// parent's address lists and modes that let them in.
-func (p *port) follow() error {
-	if p.followed || p.state != portAttached {
+// syncModes turns multicast and promiscuous reception on or off, on the parent and
+// in a group's base, as the NICs need them. The card's rules only sort the frames
+// that reach its PCI function; on a VF it is the parent's address lists and modes
+// that let them in.
+func (p *port) syncModes() error {
+	if p.modesInSync || p.state != portAttached {
 		return nil
 	}
 	modes := p.modes()
@@ -189,7 +194,8 @@ func (p *port) follow() error {
 		steerErr = p.base.port.Steer(mlx5.Filter{Multicast: modes.Multicast})
 	}
 	multicastErr := p.parent.SetAllMulticast(modes.Multicast)
-	err := errors.Join(steerErr, multicastErr, p.parent.SetPromiscuous(modes.Promiscuous))
-	p.followed = err == nil
+	promiscuousErr := p.parent.SetPromiscuous(modes.Promiscuous)
+	err := errors.Join(steerErr, multicastErr, promiscuousErr)
+	p.modesInSync = err == nil
 	return err
 }

@@ -32,7 +32,7 @@ func (n *NIC) claim(mac mlx5.MAC) error {
 	if err := n.checkUnreserved(mac); err != nil {
 		return err
 	}
-	if err := n.enter(mac); err != nil {
+	if err := n.claimOnParent(mac); err != nil {
 		return err
 	}
 	p.claims[mac] = n
@@ -40,7 +40,7 @@ func (n *NIC) claim(mac mlx5.MAC) error {
 	return nil
 }
 
-func (n *NIC) enter(mac mlx5.MAC) (err error) {
+func (n *NIC) claimOnParent(mac mlx5.MAC) (err error) {
 	netdev, inherited := n.port.parent, slices.Contains(n.inherited, mac)
 	switch {
 	case n.takesOver(mac) && inherited:
@@ -64,7 +64,7 @@ func (n *NIC) takesOver(mac mlx5.MAC) bool {
 // instance is stopped or has no device. Only the host's administrator may give
 // one to another TAP, by setting it as that TAP's address.
 func (n *NIC) checkUnreserved(mac mlx5.MAC) error {
-	if mac == n.pinned || mac == n.pinnedNext || slices.Contains(n.inherited, mac) || mac == n.link.MAC && !n.link.Foreign {
+	if mac == n.pinned || mac == n.nextPinned || slices.Contains(n.inherited, mac) || mac == n.link.MAC && !n.link.Foreign {
 		return nil
 	}
 	if owner := n.port.pinned[mac]; owner != nil {
@@ -78,13 +78,14 @@ func (n *NIC) checkUnreserved(mac mlx5.MAC) error {
 	return nil
 }
 
-// borrows reports whether the NIC holds an address by a container's wish, and so
-// must give it up to an instance whose own it becomes.
-func (n *NIC) borrows() bool {
+// holdsContainerMAC reports whether the NIC has claimed an address that a container
+// chose. It must give that up if another instance reserves it.
+func (n *NIC) holdsContainerMAC() bool {
 	return n.link.Foreign && slices.ContainsFunc(n.claimed, func(mac mlx5.MAC) bool { return mac != n.pinned })
 }
 
-// recheckClaims returns why each claimed address is no longer ours to steer.
+// recheckClaims finds the claimed addresses that the host or another instance has
+// taken since, and returns the reason for each.
 func (n *NIC) recheckClaims() map[mlx5.MAC]error {
 	refused := map[mlx5.MAC]error{}
 	for _, mac := range n.claimed {

@@ -26,18 +26,20 @@ type Recoveries struct {
 	Rebuilds, Reopens                         uint64
 }
 
-// counters are all that a NIC has counted. They outlast its queues and their number.
+// counters holds everything that a NIC has counted. The totals survive when its
+// queues are replaced, or change in number.
 type counters struct {
 	rebuilds, reopens atomic.Uint64
 
 	mu sync.Mutex
-	// queues has, for each queue, the counters that its tasks write, and then
-	// those of the former queues that it answers for.
+	// queues has a list for each queue. The first entry is the one that its tasks
+	// write. The rest belong to queues that no longer exist, and are added to it.
 	queues [][]*pump.Counters
-	// earlier is what a predecessor had counted, and inherited the same for each of its queues.
+	// earlier holds the totals of the process that this NIC took over from, and
+	// inherited that process's counters for each queue.
 	earlier   Stats
 	inherited []*pump.Counters
-	// These are the readings from which the NIC's own share counts.
+	// These are the drops from before this NIC's time, which are subtracted.
 	cardDropsBefore, tapDroppedBefore uint64
 
 	// tapMu is held during readings, which are slow.
@@ -57,8 +59,8 @@ func (c *counters) of(queue int) *pump.Counters {
 	return new(pump.Counters)
 }
 
-// use takes on a new number of queues. The remaining ones answer for those
-// that go, so that no total ever falls.
+// use changes the number of queues. The counts of those that go are added to those
+// that stay, so that no total ever falls.
 func (c *counters) use(queues []pump.Queue) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -74,7 +76,7 @@ func (c *counters) use(queues []pump.Queue) {
 // Carry makes the counters go on from a predecessor's. A later call replaces the reading.
 func (n *NIC) Carry(earlier Stats) {
 	c := &n.counters
-	// Until now both have seen the same drops of the card and of the kernel.
+	// The predecessor's totals include the card's and the kernel's drops up to now.
 	cardDrops, _ := n.port.cardDrops.read()
 	tapDropped := c.tapDropped(n)
 	c.mu.Lock()
@@ -141,7 +143,8 @@ func (c *counters) tapDropped(n *NIC) uint64 {
 	return c.ring.total + c.qdisc.total
 }
 
-// growth follows someone else's counter, which may start over at any time.
+// growth measures the increase of a counter of the kernel or the card, which may
+// restart from zero at any time.
 type growth struct {
 	last, total uint64
 	known       bool
@@ -164,7 +167,8 @@ func (g *growth) update(now uint64, err error) uint64 {
 
 // cardDrops follows a port's count of frames that found no receive buffer.
 type cardDrops struct {
-	warned uint64 // the loop's own
+	// warned is the total at the last warning. Only the loop uses it.
+	warned uint64
 
 	mu       sync.Mutex
 	location mlx5.Location

@@ -33,9 +33,9 @@ type Record struct {
 	Given Given `json:"given"`
 }
 
-// Given is the settings that the TAP's user may change afterwards. A successor
-// applies only those in which it differs, so that such changes last, and none of
-// them can fail a hand-over.
+// Given holds the settings that the TAP's user may change afterwards. A successor
+// applies only those that it was given differently. So the user's changes last, and
+// cannot make a hand-over fail.
 type Given struct {
 	MTU       int            `json:"mtu"`
 	Addresses []netip.Prefix `json:"addresses"`
@@ -103,17 +103,17 @@ func (n *NIC) awaitEarlierSends() {
 	}
 }
 
-// Commit puts a joining NIC in charge of its TAP, and gives that the settings
-// that had to wait. The NIC runs on even if one of them fails.
+// Commit puts a joining NIC in charge of its TAP, and applies the settings that had
+// to wait for that. The NIC runs on even if one of them fails.
 func (n *NIC) Commit() error {
 	err := n.call(func() error {
 		if n.phase != joining {
 			return errors.New("the NIC is not taking over from another")
 		}
-		newMAC := n.pinned != n.pinnedNext
-		n.phase, n.borrowed, n.inherited, n.pinned = running, false, nil, n.pinnedNext
+		newMAC := n.pinned != n.nextPinned
+		n.phase, n.tapBorrowed, n.inherited, n.pinned = running, false, nil, n.nextPinned
 		err := n.applyInheritedSettings(newMAC)
-		n.touched.Store(true)
+		n.tapTouched.Store(true)
 		n.converge()
 		return err
 	})
@@ -157,9 +157,11 @@ func (n *NIC) applyInheritedSettings(newMAC bool) error {
 		errs = append(errs, n.tap.AddGateway(gateway))
 	}
 
-	_ = n.readTAP() // otherwise its event brings the reading
+	// If this reading fails, the link event causes another.
+	_ = n.readTAP()
 	if (newMAC || len(added) != 0) && n.link.Up && n.carrier {
-		n.converge() // the answers need the new address's rules
+		// Replies to the announcement need the rules for the new address.
+		n.converge()
 		n.announce()
 	}
 	return errors.Join(errs...)

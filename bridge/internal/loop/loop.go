@@ -65,8 +65,8 @@ type Workers struct {
 	BusyPoll bool
 }
 
-// Start starts a loop whose NICs share so many workers. With none, it is for a
-// single NIC, and ends with that.
+// Start starts a loop whose NICs share count workers. With a count of 0 the loop
+// serves a single NIC, which has workers of its own, and ends with that NIC.
 func Start(count int, workers Workers, logger *zap.Logger) (*Loop, error) {
 	l := &Loop{
 		requests: make(chan func()), woken: make(chan struct{}, 1), slow: make(chan struct{}, slowSteps),
@@ -150,7 +150,8 @@ func (p *port) wake() { markDue(p.loop, &p.loop.duePorts, p, &p.due) }
 
 func (n *NIC) wake() { markDue(n.loop, &n.loop.dueNICs, n, &n.due) }
 
-// runDue runs the ports' rounds first, since their NICs decide on what those observe.
+// runDue runs the rounds that have been asked for. The ports go first, because a NIC
+// decides on what its port has observed.
 func (l *Loop) runDue() {
 	l.mu.Lock()
 	ports := l.duePorts
@@ -177,8 +178,9 @@ func (l *Loop) runDue() {
 	}
 }
 
-// slowly runs a step that blocks its thread in the kernel for long.
-func (l *Loop) slowly(step func() error) error {
+// runSlowStep runs a step that blocks its thread in the kernel for long, once fewer
+// than slowSteps others are running.
+func (l *Loop) runSlowStep(step func() error) error {
 	l.slow <- struct{}{}
 	defer func() { <-l.slow }()
 	return step()

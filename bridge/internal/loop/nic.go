@@ -68,19 +68,21 @@ type NIC struct {
 	pump     *pump.NIC
 	// firstWorker is the shared worker that has the first queue.
 	firstWorker int
-	// defaultQueues, unless 0, stands in for the driver's default, which the TAP cannot match.
+	// defaultQueues, unless 0, replaces the driver's default number of queues, because
+	// the TAP has fewer.
 	defaultQueues int
 
 	due bool // guarded by the loop's mutex
-	// touched is set when the TAP may have been changed, though it may look the same.
-	touched atomic.Bool
+	// tapTouched is set when someone may have changed the TAP, even if its state reads
+	// the same.
+	tapTouched atomic.Bool
 	// stuck is set for good once queues could not be destroyed.
 	stuck    atomic.Pointer[error]
 	status   atomic.Pointer[Status]
 	changed  chan struct{}
 	counters counters
 
-	// The life cycle's own.
+	// These serve opening and closing.
 	opened  chan struct{}
 	endOnce sync.Once
 	remove  atomic.Bool
@@ -91,9 +93,10 @@ type NIC struct {
 	config     Config
 	phase      phase
 	persistent bool
-	// borrowed is set while the TAP is another process's, and must be left as it is.
-	borrowed bool
-	again    retry
+	// tapBorrowed is set while another process is in charge of the TAP, so that
+	// closing must leave it as it is.
+	tapBorrowed bool
+	roundRetry  retry
 
 	// link is the TAP's last good reading, and linkErr is set while that may be out of date.
 	link     linkmon.State
@@ -101,10 +104,11 @@ type NIC struct {
 	looped   bool
 	offloads tap.Features
 	// pinned is the NIC's own address. While it is joining, that is still its
-	// predecessor's, and pinnedNext is the one to come.
-	pinned, pinnedNext mlx5.MAC
-	// claimed are the addresses that it holds on the parent, and inherited those
-	// that its predecessor holds. refused is as of the latest round.
+	// predecessor's, and nextPinned is the one to come.
+	pinned, nextPinned mlx5.MAC
+	// claimed are the addresses that the NIC holds on the parent, and inherited those
+	// that its predecessor holds. refused says why the latest round could not have
+	// others.
 	claimed, inherited []mlx5.MAC
 	refused            map[mlx5.MAC]error
 	// formerlyGiven is what its predecessor was told to give the TAP.
@@ -116,7 +120,7 @@ type NIC struct {
 	pacers   []*pump.Pacer
 	member   *pump.Member
 
-	// What the loop has put in place.
+	// These record what the loop has applied to the card and to the TAP.
 	installed    mlx5.Filter
 	rulesInDoubt bool
 	mtu          policy.MTU
@@ -152,7 +156,8 @@ func (n *NIC) call(work func() error) error {
 	})
 }
 
-// detail is how closely a TAP is followed. What the trust level ignores is not read.
+// detail says how closely a TAP is followed. An untrusted TAP's address lists are
+// ignored, and so are not read.
 func detail(trust policy.Trust) linkmon.Detail {
 	if trust == policy.TrustOff {
 		return linkmon.Settings

@@ -50,10 +50,11 @@ func (l *Loop) admit(n *NIC) error {
 	return nil
 }
 
-// open does all that can be refused before it changes an adopted TAP.
+// open takes the steps of Open. Those that may be refused come before any change to
+// an adopted TAP.
 func (n *NIC) open(from *Record) error {
 	var location mlx5.Location
-	err := n.loop.slowly(func() (err error) {
+	err := n.loop.runSlowStep(func() (err error) {
 		location, err = n.findParent(from)
 		if err != nil {
 			return err
@@ -77,13 +78,14 @@ func (n *NIC) open(from *Record) error {
 		return nil
 	}
 
-	if err := n.loop.slowly(func() error { return n.setUpTAP(location) }); err != nil {
+	if err := n.loop.runSlowStep(func() error { return n.setUpTAP(location) }); err != nil {
 		return err
 	}
 	if err := n.call(func() error { return n.begin(running) }); err != nil {
 		return err
 	}
-	// Only now, so that a start that fails or is killed leaves no TAP.
+	// The TAP becomes persistent last, so that a start that fails or is killed leaves
+	// none behind.
 	if n.config.Persist {
 		if err := n.tap.SetPersist(true); err != nil {
 			return err
@@ -112,7 +114,8 @@ func checkMTU(mtu int, location mlx5.Location) error {
 	return setting.Cure(err, setting.MTU, fmt.Sprint(location.MTU))
 }
 
-// claimOwnMAC joins the port, settles the NIC's address, and makes sure that nobody has it.
+// claimOwnMAC joins the port, chooses the NIC's address and claims it. If another
+// process holds the address, that gets yieldTime to give it up.
 func (n *NIC) claimOwnMAC(location mlx5.Location, from *Record) error {
 	var mac mlx5.MAC
 	err := n.call(func() (err error) {
@@ -149,7 +152,7 @@ func (n *NIC) claimOwnMAC(location mlx5.Location, from *Record) error {
 	}
 }
 
-// join puts the NIC on its port, and on the shared worker that has the fewest.
+// join puts the NIC on its port, and on the shared worker that has the fewest NICs.
 func (n *NIC) join(location mlx5.Location) error {
 	p, err := n.loop.portAt(location, n.log)
 	if err != nil {
@@ -180,7 +183,9 @@ func (n *NIC) chooseMAC(from *Record) (mlx5.MAC, error) {
 		mac = mlx5.MAC(c.MAC)
 	case from != nil && c.Trust != policy.TrustOff:
 		mac = from.PinnedMAC
-	case !n.tap.Created() && c.Trust != policy.TrustOff: // or the untrusted side could choose it between runs
+	// An adopted TAP keeps its address, unless it is untrusted: its user could then
+	// choose any between two runs.
+	case !n.tap.Created() && c.Trust != policy.TrustOff:
 		mac = n.link.MAC
 	default:
 		permanent, err := p.parent.PermanentMAC()
@@ -206,15 +211,18 @@ func (n *NIC) pin(mac mlx5.MAC, from *Record) error {
 		return usedBy(mac, owner.name)
 	}
 	p.pinned[mac] = n
-	n.pinned, n.pinnedNext = mac, mac
+	n.pinned, n.nextPinned = mac, mac
 	if from != nil {
 		n.inherit(from)
 		if mac == from.PinnedMAC {
-			return nil // the rounds claim it if the TAP has it, and report it if the host has taken it
+			// The rounds claim the address if the TAP has it, and report it if the host
+			// has taken it.
+			return nil
 		}
 	}
 	if holder := p.claims[mac]; holder != nil && holder != n {
-		holder.converge() // a container's NIC gives way
+		// In this round a NIC that holds the address for a container gives it up.
+		holder.converge()
 		if p.state != portAttached {
 			return errLostAtStart
 		}
@@ -240,13 +248,14 @@ func (n *NIC) makeFirstQueues(from *Record) error {
 	for _, fallback := range n.fallbacks() {
 		n.log.Info(fallback)
 	}
-	return p.follow()
+	return p.syncModes()
 }
 
-// begin runs the first round, whose error is Open's.
+// begin starts the receive rings and runs the NIC's first round. An error in that
+// fails Open.
 func (n *NIC) begin(phase phase) error {
 	n.phase = phase
-	n.touched.Store(true)
+	n.tapTouched.Store(true)
 	if n.queues != nil { // else the device has gone, which the round finds
 		if err := n.queues.run(); err != nil {
 			return err

@@ -3,7 +3,6 @@ package loop
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -39,34 +38,38 @@ type port struct {
 	// unusedSince is when the last NIC left.
 	unusedSince time.Time
 
-	location mlx5.Location  // where the port is, or was last seen
-	parent   *parent.Parent // nil unless attached
-	finding  retry
-	again    retry
+	location   mlx5.Location  // where the port is, or was last seen
+	parent     *parent.Parent // nil unless attached
+	findRetry  retry
+	roundRetry retry
 
-	// What the latest round has observed.
+	// These hold what the latest round has observed.
 	parentLink linkmon.State
 	conflicts  map[mlx5.MAC]error
 	link       mlx5.Link
 	linkKnown  bool
-	// cardEvent is set when the device has told of something, such as a new speed.
-	cardEvent atomic.Bool
-	// refused is why the parent would now be refused, unfit why it misses frames,
-	// and err what went wrong in that round.
+	// deviceEvent is set when the device has told of something, such as a new speed.
+	deviceEvent atomic.Bool
+	// refused is set if the port could not be opened on this parent now, and unfit if
+	// the port misses some of the parent's frames. err is the error of the latest
+	// round.
 	refused, unfit, err error
 	// stuck is set for good once a base could not be destroyed.
 	stuck atomic.Pointer[error]
 
-	// base has the device context and the send rings. A NIC with workers of its
-	// own makes it; in a group the port does, from baseConfig, and it gets the multicast.
-	base       *queueSet
-	baseConfig mlx5.Config
-	rebuilding retry
-	siblings   pump.Switch
-	// followed is false while the switch and the parent's modes may lag behind the NICs' filters.
-	followed bool
+	// base is the set of queues that has the device context and the send rings. A NIC
+	// with workers of its own makes it. In a group the port makes it from baseConfig,
+	// and its receive rings get the multicast.
+	base         *queueSet
+	baseConfig   mlx5.Config
+	rebuildRetry retry
+	siblings     pump.Switch
+	// modesInSync is cleared when a NIC's filter changes, until syncModes has
+	// succeeded.
+	modesInSync bool
 
-	// claims has the NIC that holds each address, and pinned the one whose own it is.
+	// claims maps each address to the NIC that holds it on the parent, and pinned to
+	// the NIC whose own address it is.
 	claims, pinned map[mlx5.MAC]*NIC
 	cardDrops      cardDrops
 }
@@ -77,7 +80,7 @@ func (l *Loop) portAt(location mlx5.Location, log *eventlog.Log) (*port, error) 
 		if !p.isAt(location) {
 			continue
 		}
-		// What has just been found may be newer than what the loop has seen.
+		// The caller's location may be newer than the loop's last reading.
 		if p.state == portAttached && p.location.Index != location.Index {
 			p.lose(errors.New("the parent was replaced"))
 		}
@@ -117,7 +120,7 @@ func (p *port) attach(location mlx5.Location) error {
 	}
 	p.state, p.parent, p.refused, p.unfit, p.err = portAttached, netdev, nil, nil, nil
 	p.moveTo(location)
-	p.seeParent(link)
+	p.recordParent(link)
 	p.wakeNICs()
 	p.wake()
 	return nil
@@ -128,7 +131,7 @@ func (p *port) moveTo(location mlx5.Location) {
 	p.cardDrops.follow(location)
 }
 
-func (p *port) seeParent(link linkmon.State) {
+func (p *port) recordParent(link linkmon.State) {
 	if !link.Same(p.parentLink) {
 		logLink(p.log, "the parent changed", link)
 	}
@@ -147,7 +150,7 @@ func (p *port) lose(why error) {
 	if p.base != nil {
 		p.log.Failure("lost the device; the TAP stays, without carrier, until it returns", why)
 	}
-	p.finding.afterFailureOf(p.base, p.wake)
+	p.findRetry.afterFailureOf(p.base, p.wake)
 	p.state = portLost
 	for _, n := range p.nics {
 		p.loop.heart.Beat()
@@ -171,16 +174,16 @@ func (p *port) detach() (destroyed <-chan error) {
 	}
 	clear(p.claims)
 	p.siblings.Set(nil)
-	p.conflicts, p.link, p.linkKnown, p.followed = nil, mlx5.Link{}, false, false
-	p.rebuilding.reset()
+	p.conflicts, p.link, p.linkKnown, p.modesInSync = nil, mlx5.Link{}, false, false
+	p.rebuildRetry.reset()
 	return destroyed
 }
 
 func (p *port) close() (destroyed <-chan error) {
 	p.state = portClosed
 	destroyed = p.detach()
-	p.finding.reset()
-	p.again.reset()
+	p.findRetry.reset()
+	p.roundRetry.reset()
 	p.loop.ports = slices.DeleteFunc(p.loop.ports, func(other *port) bool { return other == p })
 	return destroyed
 }
@@ -195,139 +198,4 @@ func (p *port) wakeNICs() {
 	for _, n := range p.nics {
 		n.wake()
 	}
-}
-
-// portView is what of a port bears on all its NICs.
-type portView struct {
-	state       portState
-	location    mlx5.Location
-	up, carrier bool
-	mac         mlx5.MAC
-	link        mlx5.Link
-	base        *queueSet
-	baseFailed  bool
-	problems    string
-}
-
-func (p *port) view() portView {
-	return portView{
-		state: p.state, location: p.location, up: p.parentLink.Up, carrier: p.parentLink.Carrier, mac: p.parentLink.MAC,
-		link: p.link, base: p.base, baseFailed: p.base != nil && p.base.failed, problems: fmt.Sprint(p.problems(), p.err),
-	}
-}
-
-// round observes the port, and wakes the NICs that anything new concerns.
-func (p *port) round() {
-	before, conflicts := p.view(), p.conflicts
-	var err error
-	switch {
-	case p.state == portClosed:
-		return
-	case p.state == portAttached:
-		err = p.observe()
-		if errors.Is(err, mlx5.ErrGone) {
-			p.lose(err)
-			return
-		}
-		p.again.after(err, p.wake)
-	case p.finding.waiting():
-		return
-	default:
-		err = p.findAgain()
-		if err != nil {
-			p.finding.later(p.wake)
-		}
-	}
-	p.err = err
-	if err != nil {
-		p.log.Failure(retrying, err)
-	}
-
-	changed := p.view() != before || !maps.EqualFunc(conflicts, p.conflicts, func(a, b error) bool { return a.Error() == b.Error() })
-	for _, n := range p.nics {
-		if changed || n.inDoubt() || n.queues != nil && n.queues.err() != nil {
-			n.wake()
-		}
-	}
-}
-
-// findAgain looks for a port that went away. Its verbs name and interface
-// index may have changed.
-func (p *port) findAgain() error {
-	location, err := p.location.Refresh()
-	if err != nil {
-		return fmt.Errorf("find the port again: %w", err)
-	}
-	return p.attach(location)
-}
-
-func (p *port) observe() error {
-	link, _ := p.parent.State() // after a failed reading the last good one serves
-	if link.Gone {
-		return fmt.Errorf("%w: the parent was removed", mlx5.ErrGone)
-	}
-	joined := link.Master != p.parentLink.Master
-	p.seeParent(link)
-	// Its master may be a bond. udev renames a new device a moment after it appears.
-	if joined || p.refused != nil || p.location.Renamed() {
-		p.refused = p.refresh()
-		if errors.Is(p.refused, mlx5.ErrGone) {
-			return p.refused
-		}
-	}
-	p.unfit = p.location.Check()
-
-	conflicts, conflictsErr := p.parent.Conflicts()
-	if conflictsErr == nil {
-		p.conflicts = conflicts
-	}
-	baseErr := p.repairBase()
-	if p.cardEvent.Swap(false) {
-		p.linkKnown = false
-	}
-	linkErr := p.queryLink()
-	return errors.Join(conflictsErr, baseErr, linkErr, p.follow())
-}
-
-// refresh reads again where the port is: udev may have renamed the device. The
-// error wraps mlx5.ErrGone if another interface carries the port now.
-func (p *port) refresh() error {
-	location, err := p.location.Refresh()
-	switch {
-	case err != nil:
-		return err
-	case location.Index != p.location.Index && location.Bond:
-		return fmt.Errorf("%w: the parent has joined a bond", mlx5.ErrGone)
-	case location.Index != p.location.Index:
-		return fmt.Errorf("%w: the parent was replaced", mlx5.ErrGone)
-	}
-	p.moveTo(location)
-	return nil
-}
-
-// queryLink asks the card for the port's state, if that may have changed.
-func (p *port) queryLink() error {
-	if p.base == nil || p.linkKnown {
-		return nil
-	}
-	link, err := p.base.port.Link()
-	if err == nil {
-		p.link, p.linkKnown = link, true
-	}
-	return err
-}
-
-// linked says whether frames can cross the port. A bond stays up while any
-// member is, whatever the first port says.
-func (p *port) linked() bool { return (p.link.Up || p.location.Bond) && p.parentLink.Carrier }
-
-// problems are those that all the port's NICs share.
-func (p *port) problems() (problems []error) {
-	if why := errors.Join(p.refused, p.unfit); why != nil {
-		problems = append(problems, fmt.Errorf("the parent is no longer fit for use: %w", why))
-	}
-	if stuck := p.stuck.Load(); stuck != nil {
-		problems = append(problems, *stuck)
-	}
-	return problems
 }

@@ -110,7 +110,8 @@ var errNoBase = errors.New("the port's shared queues are not running")
 // workerOf says which of the base's workers has a queue.
 func (n *NIC) workerOf(queue int) int { return (n.firstWorker + queue) % len(n.port.base.threads) }
 
-// pumpQueues describes so many queues. If the TAP has fewer, some share one of its.
+// pumpQueues describes count queues for the data path. If the TAP has fewer, several
+// share one of the TAP's.
 func (n *NIC) pumpQueues(count int) []pump.Queue {
 	taps := n.tap.Queues()
 	queues := make([]pump.Queue, count)
@@ -120,8 +121,9 @@ func (n *NIC) pumpQueues(count int) []pump.Queue {
 	return queues
 }
 
-// ownPart is what of a filter the NIC's own rules pass. In a group, multicast
-// comes through the port's base, whose frames never have their FCS.
+// ownPart returns the part of a filter that the NIC's own rules must pass. In a
+// group, multicast comes through the port's base, except for a NIC that keeps the
+// FCS, which the base does not.
 func (n *NIC) ownPart(filter mlx5.Filter) mlx5.Filter {
 	filter.Multicast = filter.Multicast && n.hasOwnMulticast()
 	return filter
@@ -184,7 +186,7 @@ func (n *NIC) stopReaders() {
 
 // dropQueues leaves the NIC without queues or rules. The result, which is nil if
 // it had none, says how their destruction ended.
-func (n *NIC) dropQueues(successor handOver) <-chan error {
+func (n *NIC) dropQueues(successor retirement) <-chan error {
 	old := n.queues
 	if old == nil {
 		return nil

@@ -121,7 +121,7 @@ func (s *queueSet) forwardEvents(changed func()) {
 	}()
 }
 
-// err is why the queues are beyond a reset, or nil.
+// err returns the failure that only new queues can cure, or nil.
 func (s *queueSet) err() error {
 	cardErr := s.port.Err()
 	if workerErr := s.workerErr.Load(); workerErr != nil && (cardErr == nil || errors.Is(*workerErr, mlx5.ErrGone)) {
@@ -130,19 +130,20 @@ func (s *queueSet) err() error {
 	return cardErr
 }
 
-// handOver says whether other queues have the rules of those that are retired,
-// so that not one frame is to be lost.
-type handOver bool
+// retirement says whether other queues have taken over the rules of those that are
+// retired. If so, the frames still on their way to the old ones are waited for.
+type retirement bool
 
 const (
-	toSuccessor handOver = true
-	toNobody    handOver = false
+	toSuccessor retirement = true
+	toNobody    retirement = false
 )
 
-// retire removes the rules of queues that no reader sends to, delivers what their
-// rings hold, and destroys them. The result says how that ended, which may be
-// after retire has returned. stuck is told if the kernel never let go.
-func (l *Loop) retire(s *queueSet, successor handOver, stuck func(error)) <-chan error {
+// retire removes the rules of a set of queues, delivers what its rings hold, and
+// destroys it. No reader may be sending through it. The channel gets the outcome,
+// perhaps after retire has returned. stuck is called if the kernel does not finish
+// destroying.
+func (l *Loop) retire(s *queueSet, successor retirement, stuck func(error)) <-chan error {
 	close(s.retired)
 	_ = s.port.Steer(mlx5.Filter{}) // if a rule stays, closing tries again and tells of it
 	if successor {

@@ -21,11 +21,12 @@ func (n *NIC) Reconfigure(config Config) error {
 		old := n.config
 		err := n.change(config)
 		if err != nil {
-			// Going back needs only what has just worked.
+			// The old settings worked a moment ago. The MTU is changed last, so it needs
+			// no undoing.
 			old.MTU = 0
 			err = errors.Join(err, n.change(old))
 		}
-		n.touched.Store(true)
+		n.tapTouched.Store(true)
 		n.converge()
 		// Once each worker has ended its round, none uses the former settings.
 		for _, r := range n.readers {
@@ -65,8 +66,8 @@ func (n *NIC) checkChange(c Config) error {
 	return nil
 }
 
-// change takes the steps from the present settings to others, the likeliest to
-// fail first. n.config says at all times what is in place.
+// change applies the settings that differ, starting with those most likely to fail.
+// n.config says at all times what is in place.
 func (n *NIC) change(c Config) error {
 	if c.Port != n.config.Port || !c.Workers.equal(n.config.Workers) {
 		if err := n.changeQueues(c.Port, c.Workers); err != nil {
@@ -87,7 +88,8 @@ func (n *NIC) change(c Config) error {
 	}
 	n.config.Trust, n.config.RateIn, n.config.RateOut = c.Trust, c.RateIn, c.RateOut
 	n.watch.SetDetail(detail(c.Trust))
-	_ = n.readTAP() // otherwise the next event or poll brings the reading
+	// If this reading fails, the next event or poll causes another.
+	_ = n.readTAP()
 	return nil
 }
 

@@ -10,20 +10,20 @@ import (
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
-// recovery is the state of a NIC's attempts to get queues that serve.
+// recovery is the state of a NIC's attempts to get working queues.
 type recovery struct {
 	retry   retry
 	lastErr error
 	// lostDevice is set from the loss of the device until there are queues again.
 	lostDevice bool
-	// fits is the latest frame size whose buffers could be made, and tooLarge one
-	// whose buffers exceed the memlock limit, for the reason beside it.
+	// fits is the latest frame size whose buffers could be made. tooLarge is one whose
+	// buffers exceed the memlock limit, and tooLargeErr the error that showed it.
 	fits, tooLarge int
 	tooLargeErr    error
 }
 
-// noteFailure marks queues that are beyond a reset, and paces their
-// replacement. It returns an error only if the device is gone.
+// noteFailure marks a set of queues as failed if a reset cannot cure it, and
+// schedules its replacement. It returns an error only if the device is gone.
 func noteFailure(s *queueSet, pace *retry, wake func()) error {
 	err := s.err()
 	switch {
@@ -60,7 +60,7 @@ func (n *NIC) observeQueues() policy.Queues {
 	return queues
 }
 
-// repairQueues replaces queues that do not serve, unless it is too soon after the last try.
+// repairQueues replaces the NIC's queues, unless it is too soon after the last try.
 func (n *NIC) repairQueues(maxFrame int, filter mlx5.Filter) error {
 	r := &n.recovery
 	if n.loop.shared() && (n.port.base == nil || n.port.base.failed) {
@@ -91,8 +91,9 @@ func (n *NIC) repairQueues(maxFrame int, filter mlx5.Filter) error {
 	return nil
 }
 
-// replaceWithinMemory is for a memlock limit that has no room for two sets of
-// queues. If it has none for the larger one either, the former size serves on.
+// replaceWithinMemory destroys the old queues before it makes the new, for a memlock
+// limit that has no room for both. If the larger buffers still do not fit, it makes
+// queues of the former size.
 func (n *NIC) replaceWithinMemory(maxFrame int, filter mlx5.Filter) error {
 	r := &n.recovery
 	n.dropQueues(toNobody)

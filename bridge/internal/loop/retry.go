@@ -36,7 +36,8 @@ func (r *retry) reset() {
 	*r = retry{}
 }
 
-// afterFailureOf lets queues that ran well be replaced at once.
+// afterFailureOf schedules the replacement of failed queues: at once if they had run
+// for a while, and otherwise after a delay.
 func (r *retry) afterFailureOf(set *queueSet, wake func()) {
 	if set != nil && time.Since(set.opened) > stableAfter {
 		r.reset()
@@ -45,7 +46,7 @@ func (r *retry) afterFailureOf(set *queueSet, wake func()) {
 	}
 }
 
-// after follows a round: one that failed is repeated.
+// after takes the outcome of a round, and schedules another if it failed.
 func (r *retry) after(err error, wake func()) {
 	if err != nil {
 		r.later(wake)

@@ -2,9 +2,11 @@ package loop
 
 import (
 	"errors"
+	"net"
 
 	"go.uber.org/zap"
 
+	"github.com/rdmatap/rdmatap/bridge/internal/eventlog"
 	"github.com/rdmatap/rdmatap/bridge/internal/policy"
 	"github.com/rdmatap/rdmatap/bridge/internal/pump"
 	"github.com/rdmatap/rdmatap/internal/linkmon"
@@ -15,7 +17,7 @@ import (
 
 const retrying = "cannot apply a change; trying again"
 
-// converge runs a round, and sees to it that another follows if it fails.
+// converge runs a round, and schedules another if it fails.
 func (n *NIC) converge() {
 	if !n.active() {
 		return
@@ -29,21 +31,21 @@ func (n *NIC) converge() {
 	if err != nil && !errors.Is(err, mlx5.ErrGone) { // the port has told of its loss
 		n.log.Failure(retrying, err)
 	}
-	n.again.after(err, n.wake)
+	n.roundRetry.after(err, n.wake)
 }
 
 // round brings the card, the workers and the TAP in line with what is observed.
 // A step that fails does not hold up the others.
 func (n *NIC) round() error {
-	touched := n.touched.Swap(false)
-	if err := n.seeTAP(n.watch.Latest()); err != nil {
+	tapTouched := n.tapTouched.Swap(false)
+	if err := n.recordTAP(n.watch.Latest()); err != nil {
 		return err
 	}
 	observeErr := n.observe()
 	plan, planErr := policy.Round(n.settings(), world{n})
-	err := errors.Join(observeErr, planErr, n.port.follow())
-	if touched {
-		err = errors.Join(err, n.settle())
+	err := errors.Join(observeErr, planErr, n.port.syncModes())
+	if tapTouched {
+		err = errors.Join(err, n.checkHiddenSettings())
 	}
 	if errors.Is(err, mlx5.ErrGone) {
 		n.port.lose(err)
@@ -54,8 +56,8 @@ func (n *NIC) round() error {
 	return err
 }
 
-// seeTAP takes a reading of the TAP. It fails only if the TAP is gone.
-func (n *NIC) seeTAP(link linkmon.State, stale error) error {
+// recordTAP stores a reading of the TAP. It fails only if the TAP is gone.
+func (n *NIC) recordTAP(link linkmon.State, stale error) error {
 	if link.Gone {
 		return tap.ErrGone
 	}
@@ -72,7 +74,7 @@ func (n *NIC) readTAP() error {
 	if err != nil {
 		return err
 	}
-	return n.seeTAP(link, nil)
+	return n.recordTAP(link, nil)
 }
 
 // observe reads what only this NIC's round needs.
@@ -111,21 +113,24 @@ func (n *NIC) mayLoop() bool {
 	return !n.link.Foreign && (n.link.Master != 0 || n.link.Promiscuous)
 }
 
-// inDoubt reports whether the outcome of a round may change without an event for this NIC.
-func (n *NIC) inDoubt() bool {
-	return len(n.refused) != 0 || n.config.TakeParentMAC || n.mayLoop() || n.borrows() || n.linkErr != nil
+// needsPolling reports whether the outcome of a round may change without an event
+// for this NIC.
+func (n *NIC) needsPolling() bool {
+	return len(n.refused) != 0 || n.config.TakeParentMAC || n.mayLoop() || n.holdsContainerMAC() || n.linkErr != nil
 }
 
 func (n *NIC) settings() policy.Settings {
 	s := policy.Settings{Trust: n.config.Trust, PinnedMAC: n.pinned, MaxFrame: n.config.Port.MaxFrame}
 	if n.phase == joining {
-		s.HandsOff, s.KeepClaimed = true, []mlx5.MAC{n.pinnedNext}
+		s.HandsOff, s.KeepClaimed = true, []mlx5.MAC{n.nextPinned}
 	}
 	return s
 }
 
-// settle renews and reads what the kernel forgets or changes without showing it in the link.
-func (n *NIC) settle() error {
+// checkHiddenSettings deals with the settings that a reading of the link does not
+// show. It reads the offloads, and sets the hardening sysctls again if the kernel
+// has reset them.
+func (n *NIC) checkHiddenSettings() error {
 	if offloads, err := n.tap.OffloadsInUse(); err == nil { // else the last good reading serves
 		n.offloads = offloads
 	}
@@ -134,13 +139,13 @@ func (n *NIC) settle() error {
 	}
 	err := n.tap.Harden()
 	if err != nil {
-		n.touched.Store(true)
+		n.tapTouched.Store(true)
 	}
 	return err
 }
 
-// followSpeed gives the TAP the port's speed. That is only for show, and so no
-// reason to keep trying.
+// followSpeed gives the TAP the port's speed. The speed is only displayed, so a
+// failure is logged and not retried.
 func (n *NIC) followSpeed() {
 	mbps := n.port.link.Mbps
 	if n.phase == joining || n.speedSet && mbps == n.mbps {
@@ -179,4 +184,14 @@ func (n *NIC) configurePump() {
 		s.MaxFrame += fcs
 	}
 	n.pump.Configure(s)
+}
+
+func logLink(log *eventlog.Log, message string, s linkmon.State) {
+	log.Debug(message, func() []zap.Field {
+		return []zap.Field{
+			zap.String("link", s.Name), zap.Stringer("mac", net.HardwareAddr(s.MAC[:])), zap.Int("mtu", s.MTU),
+			zap.Bool("up", s.Up), zap.Bool("carrier", s.Carrier), zap.Bool("promiscuous", s.Promiscuous),
+			zap.Int("extra_macs", len(s.Unicast)), zap.Uint64("namespace", s.Namespace),
+		}
+	})
 }

@@ -93,8 +93,8 @@ func (n *NIC) publish(plan *policy.Plan, roundErr error) {
 	}
 }
 
-// describeProblems lists all that is asked for and not done. It logs what the
-// log does not tell in another way.
+// describeProblems lists all that is asked for and not done. It also logs the
+// problems that have no log line of their own.
 func (n *NIC) describeProblems(plan *policy.Plan, roundErr error) []string {
 	describe := func(errs ...error) (texts []string) {
 		for _, err := range errs {
@@ -117,7 +117,8 @@ func (n *NIC) describeProblems(plan *policy.Plan, roundErr error) []string {
 	return slices.Concat(logged, describe(others...))
 }
 
-// checkFCS notices a port that puts something else where the FCS was.
+// checkFCS reports an error if the NIC keeps the FCS and the port may write a time
+// stamp over it.
 func (n *NIC) checkFCS() error {
 	if !n.config.Port.KeepFCS || n.port.state != portAttached {
 		return nil
@@ -177,7 +178,7 @@ func (n *NIC) fallbacks() []string {
 			fallbacks = append(fallbacks, fallback)
 		}
 	}
-	if taps := len(n.tap.Queues()); taps < len(n.queues.rings) && !n.borrowed {
+	if taps := len(n.tap.Queues()); taps < len(n.queues.rings) && !n.tapBorrowed {
 		fallbacks = append(fallbacks, fmt.Sprintf("sending from %d of %d queues: this TAP cannot get more queues while it is in use", taps, len(n.queues.rings)))
 	}
 	return fallbacks

@@ -18,7 +18,7 @@ import (
 )
 
 // MaxMTU is the longest frame less the Ethernet header and two tags.
-const MaxMTU = mlx5.MaxFrameLimit - 22
+const MaxMTU = mlx5.MaxFrameLimit - 14 - 2*4
 
 // openTAP makes, adopts or inherits the TAP, and follows it.
 func (n *NIC) openTAP(location mlx5.Location, from *Record) (err error) {
@@ -33,7 +33,7 @@ func (n *NIC) openTAP(location mlx5.Location, from *Record) (err error) {
 	if from != nil {
 		n.name = cmp.Or(n.config.Name, from.Name)
 		n.tap, err = tap.Inherit(from.TAP, from.Files)
-		n.borrowed = true
+		n.tapBorrowed = true
 	} else {
 		err = n.makeTAP(queues)
 	}
@@ -59,13 +59,13 @@ func (n *NIC) openTAP(location mlx5.Location, from *Record) (err error) {
 		n.defaultQueues = got
 	}
 	n.watch, err = n.loop.monitor.Follow(n.tap, detail(n.config.Trust), func() {
-		n.touched.Store(true)
+		n.tapTouched.Store(true)
 		n.wake()
 	})
 	if err != nil {
 		return err
 	}
-	return n.seeTAP(n.watch.Latest())
+	return n.recordTAP(n.watch.Latest())
 }
 
 func (n *NIC) makeTAP(queues int) (err error) {

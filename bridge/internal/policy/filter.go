@@ -34,9 +34,9 @@ func (p *Plan) planRules(s Settings, o Observation) {
 		}
 	}
 
-	// What must end does so by itself, since it needs no new rule and so works even
-	// if none can be made: the host gets its address back, and a TAP that has
-	// moved away stops seeing the host's frames.
+	// Rules that must go are removed in a step of their own. That needs no new rule,
+	// and so works even if none can be made: the host gets its address back, and a TAP
+	// that has moved away stops seeing the host's frames.
 	kept := without(o.Installed, isRefused)
 	kept.Promiscuous = kept.Promiscuous && wanted.Promiscuous
 	p.Keep = kept
@@ -49,7 +49,8 @@ func (p *Plan) planRules(s Settings, o Observation) {
 	}
 }
 
-// wantedFilter says which frames the TAP is to get, and what it asks for in vain.
+// wantedFilter says which frames the TAP is to get, and which of its requests are
+// ignored.
 func wantedFilter(s Settings, o Observation) (filter mlx5.Filter, ignored []error) {
 	link := o.TAP
 	own := link.MAC
@@ -78,7 +79,7 @@ func wantedFilter(s Settings, o Observation) (filter mlx5.Filter, ignored []erro
 	}
 	filter.Unicast = append(filter.Unicast, extra...)
 
-	// A TAP that cannot be read may be anywhere.
+	// A TAP that cannot be read may have been moved to a container, and is treated so.
 	if s.Trust == TrustOn || !link.Foreign && o.TAPErr == nil {
 		filter.Promiscuous = link.Promiscuous || tooMany
 		if tooMany {

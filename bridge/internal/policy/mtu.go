@@ -3,8 +3,8 @@ package policy
 // MinMTU is the least that Linux gives an Ethernet link.
 const MinMTU = 68
 
-// MTU is what the loop remembers of the TAP's MTU, which alone cannot tell the
-// user's choice from a value that the parent has forced on it.
+// MTU is what the loop remembers of the TAP's MTU. The link's value alone does not
+// say whether the user chose it or the parent's MTU forced it.
 type MTU struct {
 	// Wanted is the latest that the operator or the TAP's user chose and the parent could carry.
 	Wanted int
@@ -12,7 +12,7 @@ type MTU struct {
 	Imposed int
 }
 
-// Set returns the memory after the loop has given the TAP an MTU.
+// Set returns what to remember after the loop has given the TAP an MTU.
 func (m MTU) Set(mtu int) MTU { return MTU{Wanted: m.Wanted, Imposed: mtu} }
 
 // planMTU keeps the TAP within the parent's MTU, and as near the wanted one as that allows.

@@ -68,7 +68,7 @@ type Observation struct {
 	Refused map[mlx5.MAC]error
 }
 
-// QueueState says whether a NIC's hardware queues serve.
+// QueueState says whether a NIC's hardware queues work.
 type QueueState uint8
 
 // The states of queues.
@@ -87,7 +87,8 @@ type Queues struct {
 	State QueueState
 	// MaxFrame is the longest frame that the buffers hold.
 	MaxFrame int
-	// TooLarge is a frame size whose buffers do not fit in memory, for the reason beside it.
+	// TooLarge is a frame size whose buffers do not fit in memory, and TooLargeErr the
+	// error that showed it.
 	TooLarge    int
 	TooLargeErr error
 }
@@ -114,13 +115,14 @@ type Plan struct {
 	// Steer, unless nil, is the filter to install.
 	Steer *mlx5.Filter
 
-	// Carrier is what the TAP is to have as things stand, and SetCarrier says
-	// that it may not have that.
+	// Carrier says whether the TAP should have carrier. SetCarrier is set if that has
+	// to be applied.
 	Carrier, SetCarrier bool
 	// MaxFrame is the longest frame to accept.
 	MaxFrame int
-	// Problems is what has been asked for and is not done. Stops is why nothing
-	// can flow, where the log tells of that in another way.
+	// Problems lists what has been asked for and is not done. Stops lists the reasons
+	// why no frame can flow; those are shown like problems, but have log lines of
+	// their own.
 	Problems, Stops []error
 }
 

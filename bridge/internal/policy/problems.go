@@ -10,7 +10,7 @@ import (
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
-// Why nothing can flow.
+// These say why no frame can flow.
 var (
 	errDeviceGone = errors.New("the device is gone; the TAP has no carrier until it returns")
 	errNoQueues   = errors.New("the card's queues have failed, and new ones are not running yet")
@@ -19,7 +19,7 @@ var (
 	errLoop       = errors.New("the TAP is in the same bridge as its parent, which makes a loop; it has no carrier until one of them leaves")
 )
 
-// What the TAP asks for in vain.
+// These say which of the TAP's requests are ignored.
 var (
 	errUntrusted = setting.Cure(errors.New("promiscuous mode and extra MACs are ignored on a TAP that is not trusted"), setting.Trust, "off")
 

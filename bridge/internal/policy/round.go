@@ -44,7 +44,8 @@ func Round(s Settings, world World) (Plan, error) {
 		if r.step(s, &plan) {
 			continue
 		}
-		// Only now, so that a repair within the round does not cost the carrier.
+		// The carrier is set last, so that a fault that the round has repaired does not
+		// drop it.
 		if plan.SetCarrier {
 			r.note(world.SetCarrier(plan.Carrier))
 		}

@@ -16,8 +16,8 @@ import (
 	"github.com/rdmatap/rdmatap/internal/container"
 )
 
-// add makes the NIC before it asks for addresses, since the dhcp plugin speaks
-// through it. If a step fails, it undoes all the others.
+// add is ADD. It makes the NIC before it asks for addresses, since the dhcp plugin
+// speaks through it. If a step fails, it undoes all the others.
 func add(args *skel.CmdArgs) error {
 	ctx := context.Background()
 	c, err := parseConfig(args)

@@ -31,7 +31,8 @@ type cleanupConfig struct {
 	PrevResult json.RawMessage `json:"prevResult"`
 }
 
-// nicConfig is the rest.
+// nicConfig is the part of the configuration that describes the NIC and its
+// addresses.
 type nicConfig struct {
 	Master string    `json:"master"`
 	VLAN   int       `json:"vlan"`
@@ -134,8 +135,8 @@ func (n nicConfig) chooseMAC(fromArgs string) (mac, field string) {
 	return n.MAC, "mac"
 }
 
-// chooseAddresses leaves the two older ways of asking to the IPAM plugin, if
-// there is one: it reads them itself.
+// chooseAddresses returns the addresses that the runtime asks for. If there is an
+// IPAM plugin, args.cni.ips and CNI_ARGS are left to that, which reads them itself.
 func (n nicConfig) chooseAddresses(fromArgs string) ([]netip.Prefix, error) {
 	texts, field, delegated := n.RuntimeConfig.IPs, "runtimeConfig.ips", len(n.IPAM) > 0
 	switch {

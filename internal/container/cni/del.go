@@ -13,8 +13,8 @@ import (
 	"github.com/rdmatap/rdmatap/internal/container"
 )
 
-// del never looks at the container's namespace or link. Either may be gone,
-// renamed, or someone else's by now.
+// del is DEL. It never looks at the container's namespace or link, since either may
+// be gone, renamed, or someone else's by now.
 func del(args *skel.CmdArgs) error {
 	// ADD refuses a value of the wrong type before it makes anything.
 	c, _ := container.Decode[cleanupConfig](args.StdinData)

@@ -156,7 +156,7 @@ func (r request) leases() ([]lease, error) {
 	return leases, nil
 }
 
-// teardown leaves the addresses to podman, which handed them out.
+// teardown removes the NIC. The addresses are left to podman, which handed them out.
 func teardown(input []byte) error {
 	r, err := container.Decode[request](input)
 	if err != nil {

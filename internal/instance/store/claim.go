@@ -79,7 +79,8 @@ func serveClaim(dir control.Dir) *Claim {
 	return &Claim{path: filepath.Join(string(dir), "serve.claim"), socket: dir.ServeSocket()}
 }
 
-// take reports whether the last holder died without releasing the claim.
+// take locks the claim's file, and reports whether the last holder died without
+// releasing it.
 func (c *Claim) take(dir control.Dir) (abandoned bool, err error) {
 	if err := dir.Check(); err != nil {
 		return false, err
@@ -94,7 +95,8 @@ func (c *Claim) take(dir control.Dir) (abandoned bool, err error) {
 		}
 		fd := c.lock.Fd()
 		err = unix.Flock(int(fd), unix.LOCK_EX|unix.LOCK_NB)
-		// Otherwise the last holder removed the file before it was locked.
+		// If the lock is not Held, the last holder removed the file before it was locked
+		// here, and the loop tries again.
 		if err == nil && c.Held() {
 			// Unlike flock, which the first release uses, this lock can be seen
 			// without taking it.

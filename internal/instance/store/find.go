@@ -47,7 +47,7 @@ func NewFinder(dir control.Dir) *Finder { return &Finder{dir: dir} }
 // Locate returns nil if the TAP is gone. If the TAP is still where its record
 // says, that takes one query, however many links and namespaces there are.
 func (f *Finder) Locate(record Record) (*Whereabouts, error) {
-	if found := LookUp(record.Link, record.Settings.Namespace); found != nil && found.ID == record.Namespace && record.marks(*found) {
+	if found := LookUp(record.Link, record.Settings.Namespace); found != nil && found.ID == record.Namespace && record.hasMarkOf(*found) {
 		return found, nil
 	}
 	if !f.searched {
@@ -89,27 +89,27 @@ func RecordOf(dir control.Dir, w Whereabouts) (Record, bool) {
 	}
 	records, _ := List(dir) // Those that can be read will do.
 	for _, record := range records {
-		if record.marks(w) {
+		if record.hasMarkOf(w) {
 			return record, true
 		}
 	}
 	return Record{}, false
 }
 
-func (r Record) marks(w Whereabouts) bool { return r.Mark != 0 && w.Mark == r.Mark }
+func (r Record) hasMarkOf(w Whereabouts) bool { return r.Mark != 0 && w.Mark == r.Mark }
 
-// likeness is 0 for a TAP that cannot be the recorded one. A mark is proof. A
-// TAP that the user or the first release made has none, and then its MAC tells
-// the most, since that outlasts moves and renames. A namespace's number or a
-// link's name alone proves nothing: both get reused.
-func (r Record) likeness(w Whereabouts) (points int) {
+// matchScore says how well a TAP fits the record, and is 0 for one that cannot be
+// the recorded TAP. A mark is proof. A TAP that the user or the first release made
+// has none, and then its MAC tells the most, since that outlasts moves and renames.
+// A namespace's number or a link's name alone proves nothing: both get reused.
+func (r Record) matchScore(w Whereabouts) (points int) {
 	for _, same := range []bool{w.Link == r.Link, w.ID == r.Namespace} {
 		if same {
 			points++
 		}
 	}
 	switch {
-	case r.marks(w):
+	case r.hasMarkOf(w):
 		return points + 5
 	case w.Mark != 0 && (r.Mark != 0 || points < 2 || w.mac != r.MAC):
 		return 0 // It is another instance's, unless the first release has rewritten our record.
@@ -123,13 +123,14 @@ func (r Record) likeness(w Whereabouts) (points int) {
 	return 0
 }
 
-// pick returns the likest TAP among those that no other record fits better.
+// pick returns the TAP that fits the record best, among those that no other record
+// fits better.
 func (r Record) pick(taps []Whereabouts, others []Record) (best *Whereabouts) {
 	most := 0
 	for i, candidate := range taps {
-		points := r.likeness(candidate)
+		points := r.matchScore(candidate)
 		for j := 0; j < len(others) && points > most; j++ {
-			if others[j].likeness(candidate) > points {
+			if others[j].matchScore(candidate) > points {
 				points = 0
 			}
 		}

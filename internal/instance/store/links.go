@@ -14,9 +14,10 @@ import (
 	"github.com/rdmatap/rdmatap/internal/tap"
 )
 
-// persistentTAPs lists those at home, in the namespaces that have a path, and in
-// those that home has an id for, which a daemon sees to when its TAP moves. An
-// id needs only CAP_NET_ADMIN, and reaches containers whose processes are hidden.
+// persistentTAPs lists the persistent TAPs in the process's own namespace, in those
+// that have a path, and in those that have an id here. A daemon assigns an id
+// whenever its TAP moves. An id needs only CAP_NET_ADMIN, and reaches containers
+// whose processes are hidden.
 func persistentTAPs(records []Record) (taps []Whereabouts, unsearched map[namespace.ID]error, err error) {
 	home, err := namespace.Home()
 	if err != nil {
@@ -68,8 +69,9 @@ func persistentTAPs(records []Record) (taps []Whereabouts, unsearched map[namesp
 	return taps, unsearched, nil
 }
 
-// peerOf returns NoPeer for a stranger. An id dies with its namespace, so one
-// that has merely inherited a recorded number has none.
+// peerOf returns a namespace's id, or NoPeer if no daemon has seen a TAP there. An
+// id dies with its namespace, so a new namespace that has got a recorded inode
+// number has none.
 func peerOf(conn *rtnl.Conn, file *os.File, place Place, home namespace.ID, records []Record) (rtnl.PeerID, error) {
 	// The TAP may have gone to a named one since the daemon ended, and the
 	// daemon's ids are not ours if it ran elsewhere.
@@ -81,8 +83,8 @@ func peerOf(conn *rtnl.Conn, file *os.File, place Place, home namespace.ID, reco
 	return rtnl.PeerID(peer), err
 }
 
-// tapsIn enters the namespace if it may, since a dump from outside can miss a
-// link whose user has made its description huge.
+// tapsIn lists a namespace's TAPs. It enters the namespace if it may, since a dump
+// from outside can miss a link whose user has made its description huge.
 func tapsIn(conn *rtnl.Conn, file *os.File, peer rtnl.PeerID) (links []netlink.Link, err error) {
 	err = namespace.Do(file, func() error {
 		inside, err := rtnl.Dial()
@@ -95,7 +97,8 @@ func tapsIn(conn *rtnl.Conn, file *os.File, peer rtnl.PeerID) (links []netlink.L
 	})
 	switch {
 	case peer == rtnl.NoPeer:
-		// A TAP may have been moved to a stranger while no daemon ran. Only a mark counts there.
+		// A TAP may have been moved to an unknown namespace while no daemon ran. Only a
+		// mark identifies it there.
 		return slices.DeleteFunc(links, func(link netlink.Link) bool { return tap.MarkOf(link) == 0 }), nil
 	case err != nil:
 		return conn.TAPs(peer)

@@ -11,7 +11,8 @@ import (
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
-// world is a NIC as package policy sees and changes it.
+// world implements policy.World: it shows a NIC to package policy, and carries out
+// the steps that are decided there.
 type world struct{ *NIC }
 
 func (w world) Observe() policy.Observation {
@@ -51,7 +52,9 @@ func (w world) SetMTU(mtu int) error {
 }
 
 func (w world) NewQueues(maxFrame int, filter mlx5.Filter) error {
-	return errors.Join(w.repairQueues(maxFrame, filter), w.port.queryLink())
+	err := w.repairQueues(maxFrame, filter)
+	// New queues may be in a new device context, whose link has not been queried.
+	return errors.Join(err, w.port.queryLink())
 }
 
 func (w world) Claim(mac mlx5.MAC) {
@@ -76,7 +79,8 @@ func (w world) SetCarrier(on bool) error {
 		w.announce()
 	}
 	w.log.Carrier(on, w.port.link.Mbps)
-	_ = w.readTAP() // otherwise its event brings the reading
+	// If this reading fails, the link event causes another.
+	_ = w.readTAP()
 	return nil
 }
 

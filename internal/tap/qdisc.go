@@ -19,8 +19,9 @@ const (
 	oldDroppingQueueLength = 256
 )
 
-// restoreQueueing undoes that, except where the user has built on it. A length
-// counts as the first release's under its qdisc, or if the TAP was unmarked.
+// restoreQueueing removes the first release's qdisc, unless the user has added to
+// it, and restores the queue length. A short length is taken for the first release's
+// only if that qdisc is there, or if the TAP had no mark.
 func restoreQueueing(link netlink.Link, wasUnmarked bool) error {
 	length := link.Attrs().TxQLen
 	if !wasUnmarked && length != oldHeldQueueLength {

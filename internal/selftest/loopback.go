@@ -33,7 +33,7 @@ type probe struct {
 	spoiled bool
 }
 
-// asIs must come back unchanged.
+// asIs makes a probe whose frame must come back unchanged.
 func asIs(frame []byte) probe { return probe{frame: frame, want: [][]byte{padded(frame)}} }
 
 // arrival is what the card said about a frame that came back.
@@ -43,8 +43,8 @@ type arrival struct {
 	hash  uint32
 }
 
-// loop is a port that sends, on its first queue, to itself.
-type loop struct {
+// loopback is a port that sends, on its first queue, to itself.
+type loopback struct {
 	test   *Test
 	port   *mlx5.Port
 	queues []*mlx5.Queue
@@ -78,13 +78,13 @@ func (t *Test) onPort(config mlx5.Config, run func(*mlx5.Port) (string, error)) 
 	return detail, err
 }
 
-func (t *Test) onLoop(config mlx5.Config, run func(*loop) (string, error)) (string, error) {
+func (t *Test) onLoopback(config mlx5.Config, run func(*loopback) (string, error)) (string, error) {
 	if slices.Contains(t.listed, t.mac) {
 		return "", untestable("an instance with --mac parent would take the test's frames")
 	}
 	config.HearSelf = true
 	return t.onPort(config, func(port *mlx5.Port) (string, error) {
-		l := &loop{test: t, port: port, queues: port.Queues(), sender: port.Queues()[0], random: rand.NewChaCha8([32]byte{})}
+		l := &loopback{test: t, port: port, queues: port.Queues(), sender: port.Queues()[0], random: rand.NewChaCha8([32]byte{})}
 		if err := l.use(udp4); err != nil {
 			return "", err
 		}
@@ -93,13 +93,13 @@ func (t *Test) onLoop(config mlx5.Config, run func(*loop) (string, error)) (stri
 }
 
 // use switches to another kind of packet.
-func (l *loop) use(k kind) error {
+func (l *loopback) use(k kind) error {
 	l.kind = k
 	return l.port.Steer(mlx5.Filter{Unicast: []mlx5.MAC{l.test.mac}, OnlyTo: l.test.endpoints[k.family].to})
 }
 
 // forEachKind names the kind in an error.
-func (l *loop) forEachKind(kinds []kind, run func() error) error {
+func (l *loopback) forEachKind(kinds []kind, run func() error) error {
 	for _, k := range kinds {
 		if err := l.use(k); err != nil {
 			return err
@@ -112,10 +112,10 @@ func (l *loop) forEachKind(kinds []kind, run func() error) error {
 }
 
 // longest is the longest frame that the port sends.
-func (l *loop) longest() int { return l.test.Location.MTU + ethernetLength }
+func (l *loopback) longest() int { return l.test.Location.MTU + ethernetLength }
 
-// packet makes one of about that frame length, unlike those before it.
-func (l *loop) packet(length int) packet {
+// packet makes a packet of about that frame length, unlike any before it.
+func (l *loopback) packet(length int) packet {
 	l.serial++
 	payload := make([]byte, max(length-l.kind.headerLength(), 2))
 	_, _ = l.random.Read(payload) // never fails
@@ -134,8 +134,9 @@ var (
 	anyFrames   = lengths{44, mlx5.MaxFrameLimit}
 )
 
-// packets starts with the longest and the shortest.
-func (l *loop) packets(count int, within lengths) []packet {
+// packets makes count packets of random lengths, starting with the longest and the
+// shortest.
+func (l *loopback) packets(count int, within lengths) []packet {
 	most := min(within.most, l.longest())
 	packets := []packet{l.packet(most), l.packet(within.least)}
 	for len(packets) < count {
@@ -144,7 +145,7 @@ func (l *loop) packets(count int, within lengths) []packet {
 	return packets[:count]
 }
 
-func (l *loop) plainProbes(count int, within lengths) (probes []probe) {
+func (l *loopback) plainProbes(count int, within lengths) (probes []probe) {
 	for _, p := range l.packets(count, within) {
 		probes = append(probes, asIs(p.finished()))
 	}
@@ -153,7 +154,7 @@ func (l *loop) plainProbes(count int, within lengths) (probes []probe) {
 
 // exchange sends the probes, in bursts, and fails unless exactly the wanted
 // frames come back. It returns an arrival for each of those, in their order.
-func (l *loop) exchange(probes []probe) (arrivals []arrival, err error) {
+func (l *loopback) exchange(probes []probe) (arrivals []arrival, err error) {
 	for len(probes) > 0 {
 		count, frames, bytes := 0, 0, 0
 		for _, p := range probes {
@@ -176,7 +177,7 @@ func (l *loop) exchange(probes []probe) (arrivals []arrival, err error) {
 }
 
 // post sends a burst with one doorbell.
-func (l *loop) post(burst []probe) error {
+func (l *loopback) post(burst []probe) error {
 	for _, p := range burst {
 		payload := l.sender.Buffer(len(p.frame) - p.headerLength)
 		if payload == nil {
@@ -190,7 +191,7 @@ func (l *loop) post(burst []probe) error {
 	return l.sender.Flush()
 }
 
-func (l *loop) awaitSent() error {
+func (l *loopback) awaitSent() error {
 	sent, err := l.test.await(func() (bool, error) {
 		_, err := l.sender.Reclaim()
 		return l.sender.Pending() == 0, err
@@ -212,7 +213,7 @@ func (m missingFrames) Error() string {
 }
 
 // collect waits for a posted burst to be sent and to come back.
-func (l *loop) collect(burst []probe) ([]arrival, error) {
+func (l *loopback) collect(burst []probe) ([]arrival, error) {
 	if err := l.awaitSent(); err != nil {
 		return nil, err
 	}
@@ -245,62 +246,4 @@ func drain(queues []*mlx5.Queue, visit func(queue int, frame mlx5.Frame) error) 
 		}
 	}
 	return nil
-}
-
-// expectation is the frames of a burst, which several queues may reorder.
-type expectation struct {
-	frames   [][]byte
-	arrivals []arrival
-	missing  map[string]int // the index in frames
-}
-
-func expect(burst []probe) *expectation {
-	e := &expectation{missing: map[string]int{}}
-	for _, p := range burst {
-		for _, frame := range p.want {
-			e.missing[string(frame)] = len(e.frames)
-			e.frames = append(e.frames, frame)
-		}
-	}
-	e.arrivals = make([]arrival, len(e.frames))
-	return e
-}
-
-func (e *expectation) match(queue int, frame mlx5.Frame) error {
-	if frame.Flags&rings.TooLong != 0 {
-		return errors.New("the card found a frame too long for buffers that hold it")
-	}
-	i, ok := e.missing[string(frame.Data)]
-	if !ok {
-		return e.describeStranger(frame.Data)
-	}
-	delete(e.missing, string(frame.Data))
-	e.arrivals[i] = arrival{queue, frame.Flags, frame.Hash}
-	return nil
-}
-
-// describeStranger compares a frame with the wanted one that it most resembles.
-func (e *expectation) describeStranger(got []byte) error {
-	var nearest []byte
-	best := -1
-	for _, want := range e.frames {
-		alike := 0
-		for i := range min(len(got), len(want)) {
-			if got[i] == want[i] {
-				alike++
-			}
-		}
-		if alike > best {
-			nearest, best = want, alike
-		}
-	}
-	for i := range min(len(got), len(nearest)) {
-		if got[i] != nearest[i] {
-			return fmt.Errorf("a frame of %d bytes came back with %#02x at byte %d, not %#02x", len(got), got[i], i, nearest[i])
-		}
-	}
-	if len(got) != len(nearest) {
-		return fmt.Errorf("a frame of %d bytes came back with %d", len(nearest), len(got))
-	}
-	return errors.New("a frame came back twice")
 }

@@ -92,7 +92,7 @@ type AdvertisedRoute struct {
 	Expires int32
 }
 
-// AdvertisedRoutes reads those of one link in the main table.
+// AdvertisedRoutes reads one link's advertised routes in the main table.
 func (c *Conn) AdvertisedRoutes(index int) ([]AdvertisedRoute, error) {
 	header := &nl.RtMsg{RtMsg: unix.RtMsg{Family: unix.AF_INET6, Table: unix.RT_TABLE_MAIN, Flags: unix.RTM_F_PREFIX}}
 	replies, err := c.dumpOneLink(unix.RTM_GETROUTE, unix.RTM_NEWROUTE, header, nl.NewRtAttr(unix.RTA_OIF, nl.Uint32Attr(uint32(index))))

@@ -28,13 +28,14 @@ func (n *NIC) Close(remove bool) error {
 	return n.Wait()
 }
 
-// Wait waits until the NIC has ended, and returns what went wrong in that.
+// Wait waits until the NIC has ended, and returns any error from releasing it.
 func (n *NIC) Wait() error {
 	<-n.done
 	return n.endErr
 }
 
-// end has the NIC released, once. It does not wait, so the loop may call it.
+// end starts releasing the NIC, unless that has begun. It does not wait, so the loop
+// may call it.
 func (n *NIC) end(why ending) {
 	n.endOnce.Do(func() {
 		go func() {
@@ -57,8 +58,8 @@ func (n *NIC) releaseAll(why ending) error {
 	var destroyed <-chan error
 	errs := []error{n.loop.call(func() (err error) {
 		n.phase = ended
-		n.borrowed = n.borrowed || why == replaced
-		n.again.reset()
+		n.tapBorrowed = n.tapBorrowed || why == replaced
+		n.roundRetry.reset()
 		n.recovery.retry.reset()
 		if n.port == nil {
 			return nil
@@ -67,18 +68,19 @@ func (n *NIC) releaseAll(why ending) error {
 			r.thread.Remove(r.Reader, r.Flush)
 		}
 		n.readers = nil
-		destroyed = n.dropQueues(handOver(why == replaced))
+		destroyed = n.dropQueues(retirement(why == replaced))
 		return n.leavePort()
 	})}
 
 	if n.watch != nil {
 		if why == replaced {
-			n.counters.tapDropped(n) // for the final counters
+			// The final counters need a last reading while the TAP is still followed.
+			n.counters.tapDropped(n)
 		}
 		n.watch.Close()
 	}
 	if n.tap != nil {
-		errs = append(errs, n.loop.slowly(n.closeTAP))
+		errs = append(errs, n.loop.runSlowStep(n.closeTAP))
 	}
 	if destroyed != nil {
 		// Queues that are stuck have been reported, and must not keep the NIC from ending well.
@@ -114,14 +116,15 @@ func (n *NIC) leavePort() error {
 	if len(p.nics) == 0 {
 		p.unusedSince = time.Now()
 	}
-	if p.follow() != nil {
-		p.wake() // which tries again, and tells of the error
+	if p.syncModes() != nil {
+		// The port's round tries again, and reports the error.
+		p.wake()
 	}
 	return errors.Join(errs...)
 }
 
 func (n *NIC) closeTAP() error {
-	if n.borrowed {
+	if n.tapBorrowed {
 		return n.tap.Release()
 	}
 	var err error

@@ -22,7 +22,7 @@ func (n *nic) Reserve(mac net.HardwareAddr) error {
 		return nil
 	}
 	n.record.Reservation = reservation
-	if !n.stored || n.foreign {
+	if !n.stored || n.readOnly {
 		return nil
 	}
 	// A TAP that cannot carry the mark is found by its MAC.
