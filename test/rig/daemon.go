@@ -1,11 +1,9 @@
 package rig
 
 import (
-	"encoding/json"
 	"os/exec"
 	"slices"
 
-	"github.com/rdmatap/rdmatap/bridge"
 	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
@@ -70,7 +68,11 @@ func (r *Rig) Launch(name string, cmd *exec.Cmd) *Daemon {
 		if !d.Running() {
 			r.t.Fatalf("%s ended at its start", name)
 		}
-		return d.Output() != "" && r.CLI("show", name).Code == 0
+		if d.Output() == "" {
+			return false
+		}
+		_, err := d.tryStatus()
+		return err == nil
 	})
 	r.stopAtEnd(name, d.Process)
 	return d
@@ -88,62 +90,3 @@ func (r *Rig) stopAtEnd(name string, p *Process) {
 
 // Named returns an instance to ask by its name, whichever process has it.
 func (r *Rig) Named(name string) *Daemon { return &Daemon{Process: &Process{rig: r}, Name: name} }
-
-// Status is what `rdmatap show NAME --json` prints.
-type Status struct {
-	bridge.Status
-	Goroutines int    `json:"goroutines"`
-	HeapBytes  uint64 `json:"heap_bytes"`
-}
-
-// Status asks the daemon.
-func (d *Daemon) Status() Status {
-	d.rig.t.Helper()
-	return ask[Status](d, "show")
-}
-
-// Stats asks the daemon.
-func (d *Daemon) Stats() Stats {
-	d.rig.t.Helper()
-	return Stats{ask[bridge.Stats](d, "stats")}
-}
-
-func ask[T any](d *Daemon, command string) (answer T) {
-	d.rig.t.Helper()
-	result := d.rig.CLI(command, d.Name, "--json")
-	if err := json.Unmarshal([]byte(result.Stdout), &answer); result.Code != 0 || err != nil {
-		d.rig.t.Fatalf("rdmatap %s %s: %v: %+v", command, d.Name, err, result)
-	}
-	return answer
-}
-
-// Stats is what `rdmatap stats NAME --json` prints.
-type Stats struct{ bridge.Stats }
-
-// Rx sums the queues.
-func (s Stats) Rx() bridge.DirectionStats {
-	return s.sum(func(q bridge.QueueStats) bridge.DirectionStats { return q.Rx })
-}
-
-// Tx sums the queues.
-func (s Stats) Tx() bridge.DirectionStats {
-	return s.sum(func(q bridge.QueueStats) bridge.DirectionStats { return q.Tx })
-}
-
-// sum leaves out the reasons for which nothing was dropped.
-func (s Stats) sum(direction func(bridge.QueueStats) bridge.DirectionStats) bridge.DirectionStats {
-	total := bridge.DirectionStats{Drops: map[string]uint64{}}
-	for _, queue := range s.Queues {
-		d := direction(queue)
-		total.Frames += d.Frames
-		total.Bytes += d.Bytes
-		total.LargeFrames += d.LargeFrames
-		total.LargeSegments += d.LargeSegments
-		for reason, count := range d.Drops {
-			if count != 0 {
-				total.Drops[reason] += count
-			}
-		}
-	}
-	return total
-}

@@ -14,6 +14,9 @@ import (
 // ProbeType is the EtherType of a [Probe]: IEEE 802's first for local experiments.
 const ProbeType = 0x88b5
 
+// Broadcast is the MAC that every station receives.
+const Broadcast = "ff:ff:ff:ff:ff:ff"
+
 // Probe returns a frame that no protocol stack answers, numbered so that no
 // two are alike. size is at least 18.
 func Probe(to, from string, number, size int) []byte {
@@ -28,6 +31,14 @@ func Probe(to, from string, number, size int) []byte {
 
 // FarProbe is a [Probe] of the least size from the far end's address.
 func FarProbe(to string, number int) []byte { return Probe(to, simctl.FarMAC, number, 60) }
+
+// Marker returns a [Probe] that is unlike the rig's earlier ones, and unlike
+// those that a test numbers itself.
+func (r *Rig) Marker(to, from string) []byte {
+	const first = 1 << 24
+	r.markers++
+	return Probe(to, from, first+r.markers, 60)
+}
 
 // MAC parses an address that is known to be valid.
 func MAC(text string) net.HardwareAddr {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -71,6 +73,16 @@ func (p *Process) AwaitOutput(text string) {
 	})
 }
 
+// LoggedOnce waits for a line of output with all the words, and fails the test
+// if there are more.
+func (p *Process) LoggedOnce(words ...string) {
+	p.rig.t.Helper()
+	p.rig.Eventually(fmt.Sprintf("a log line with %q", words), func() bool { return len(LinesWith(p.Output(), words...)) > 0 })
+	if lines := LinesWith(p.Output(), words...); len(lines) != 1 {
+		p.rig.t.Errorf("want one log line with %q, got %q", words, lines)
+	}
+}
+
 // PID is the command's process id.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
@@ -86,6 +98,21 @@ func (p *Process) Running() bool {
 
 // Signal sends a signal, unless the command has ended.
 func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
+
+// WhileStopped keeps every thread of the process from running while f does.
+func (p *Process) WhileStopped(f func()) {
+	p.rig.t.Helper()
+	p.Signal(syscall.SIGSTOP)
+	defer p.Signal(syscall.SIGCONT)
+	p.rig.Eventually("every thread to stop", func() bool {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.PID()))
+		return !slices.ContainsFunc(threads, func(path string) bool {
+			stat, _ := os.ReadFile(path)
+			return !bytes.Contains(stat, []byte(") T "))
+		})
+	})
+	f()
+}
 
 // Wait returns the exit code once the command has ended by itself.
 func (p *Process) Wait() int {

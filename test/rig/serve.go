@@ -64,9 +64,7 @@ func (r *Rig) add(name string, command func(args ...string) *exec.Cmd, flags []s
 	} else {
 		r.added = append(r.added, name)
 	}
-	if result := r.CLI(args...); result.Code != 0 {
-		r.t.Fatalf("rdmatap %q: %+v", args, result)
-	}
+	r.MustCLI(args...)
 	return &Daemon{Process: r.serve, Name: name, served: true, persists: slices.Contains(flags, "--persist")}
 }
 
@@ -86,6 +84,14 @@ func (d *Daemon) Stop() int {
 		}
 	}
 	return d.Process.Stop()
+}
+
+// StopCleanly is [Daemon.Stop], after which the exit code must be 0.
+func (d *Daemon) StopCleanly() {
+	d.rig.t.Helper()
+	if code := d.Stop(); code != 0 {
+		d.rig.t.Errorf("%s exited with %d at SIGTERM", d.Name, code)
+	}
 }
 
 // Wait returns the exit code once the NIC has ended by itself. A `serve` must
@@ -131,8 +137,21 @@ func (r *Rig) startServe(command func(args ...string) *exec.Cmd, flags []string)
 	if r.serve != nil && r.serve.Running() {
 		return false
 	}
-	r.serve = r.Spawn(command(append([]string{"serve"}, flags...)...))
-	r.serve.AwaitOutput("serving")
+	r.serve = r.serveThrough(command, flags)
 	r.stopAtEnd("serve", r.serve)
 	return true
+}
+
+// Serve starts `rdmatap serve` for a test that adds the NICs itself, and waits
+// until it has restored those that it had.
+func (r *Rig) Serve(flags ...string) *Process {
+	r.t.Helper()
+	return r.serveThrough(r.Command, flags)
+}
+
+func (r *Rig) serveThrough(command func(args ...string) *exec.Cmd, flags []string) *Process {
+	r.t.Helper()
+	p := r.Spawn(command(append([]string{"serve"}, flags...)...))
+	p.AwaitOutput("serving")
+	return p
 }

@@ -11,13 +11,14 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
-// Patience bounds every wait. It is long because the machine may be busy.
-const Patience = 20 * time.Second
+// Patience bounds every wait.
+var Patience = simtest.Patience
 
 const stageVariable = "NSTEST_STAGE"
 
@@ -111,11 +112,7 @@ func Expect(t testing.TB, script string, wanted ...string) {
 // Eventually waits until a condition holds.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
+	simtest.Eventually(t, what, holds)
 }
 
 // Descriptors counts the process's open files.

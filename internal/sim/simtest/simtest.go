@@ -13,15 +13,10 @@ package simtest
 import (
 	"os"
 	"testing"
-	"time"
 
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
 	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
-
-// Patience is how long the helpers here wait for a condition. Tests in an
-// emulated guest raise it.
-var Patience = 20 * time.Second
 
 // Options describe the lab. Executable and LibraryDir are filled in if empty.
 type Options = lab.Options
@@ -122,20 +117,23 @@ func (s *Sim) TakeViolations() []simctl.Violation {
 	return violations
 }
 
-// Await polls the counters until done accepts them, and returns those.
-func (s *Sim) Await(what string, done func(simctl.Counters) bool) simctl.Counters {
+// Eventually waits until done is true.
+func (s *Sim) Eventually(what string, done func() bool) {
 	s.t.Helper()
-	deadline := time.Now().Add(Patience)
-	for pause := time.Millisecond; ; pause = min(2*pause, 20*time.Millisecond) {
-		counters := s.Counters()
-		if done(counters) {
-			return counters
-		}
-		if time.Now().After(deadline) {
-			s.t.Fatalf("waited %v for %s; the card has %+v", Patience, what, counters)
-		}
-		time.Sleep(pause)
+	Eventually(s.t, what, done)
+}
+
+// Await polls the counters until done accepts them, and returns those.
+func (s *Sim) Await(what string, done func(simctl.Counters) bool) (counters simctl.Counters) {
+	s.t.Helper()
+	accepted := Poll(Patience, func() bool {
+		counters = s.Counters()
+		return done(counters)
+	})
+	if !accepted {
+		s.t.Fatalf("waited %v for %s; the card has %+v", Patience, what, counters)
 	}
+	return counters
 }
 
 // Wire opens a socket for raw frames on wire0, closed with the test.

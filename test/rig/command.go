@@ -1,0 +1,62 @@
+package rig
+
+import (
+	"bytes"
+	"errors"
+	"os/exec"
+	"slices"
+	"time"
+
+	"github.com/rdmatap/rdmatap/internal/sim/simtest"
+)
+
+// Command prepares rdmatap with those arguments, in Host.
+func (r *Rig) Command(args ...string) *exec.Cmd {
+	r.t.Helper()
+	return r.CommandThrough(nil, args...)
+}
+
+// CommandThrough is [Rig.Command] behind the words of a launcher, such as setpriv.
+func (r *Rig) CommandThrough(launcher []string, args ...string) *exec.Cmd {
+	r.t.Helper()
+	words := slices.Concat(launcher, []string{simtest.Binary(r.t, "rdmatap")}, args)
+	cmd := r.Host.Command(words[0], words[1:]...)
+	cmd.Env = append(cmd.Env, "RDMATAP_RUN_DIR="+r.RunDir)
+	return cmd
+}
+
+// Result is how a command ended.
+type Result struct {
+	Stdout, Stderr string
+	Code           int
+}
+
+// CLI runs rdmatap to its end.
+func (r *Rig) CLI(args ...string) Result {
+	r.t.Helper()
+	return r.Finish(r.Command(args...))
+}
+
+// MustCLI is [Rig.CLI] for a command that has to succeed. It returns the standard output.
+func (r *Rig) MustCLI(args ...string) string {
+	r.t.Helper()
+	result := r.CLI(args...)
+	if result.Code != 0 {
+		r.t.Fatalf("rdmatap %q: %+v", args, result)
+	}
+	return result.Stdout
+}
+
+// Finish runs a command to its end, which must come within simtest.Patience.
+func (r *Rig) Finish(cmd *exec.Cmd) Result {
+	r.t.Helper()
+	var stdout, stderr bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	r.Must(cmd.Start())
+	limit := time.AfterFunc(simtest.Patience, func() { _ = cmd.Process.Kill() })
+	err := cmd.Wait()
+	if exit := new(exec.ExitError); !limit.Stop() || err != nil && !errors.As(err, &exit) {
+		r.t.Fatalf("%v did not end by itself: %v\n%s%s", cmd.Args, err, &stdout, &stderr)
+	}
+	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+}
