@@ -8,6 +8,7 @@ import (
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
 	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
+	"github.com/rdmatap/rdmatap/mlx5"
 )
 
 // The example has no Output comment because it can run only beside a card. On a
@@ -18,6 +19,8 @@ func TestExampleIsAnsweredByTheFarEnd(t *testing.T) {
 	if sim == nil {
 		return
 	}
+	assertUnansweredWithoutRegister(t, sim)
+
 	reader, writer, err := os.Pipe()
 	sim.Must(err)
 	stdout := os.Stdout
@@ -28,5 +31,19 @@ func TestExampleIsAnsweredByTheFarEnd(t *testing.T) {
 	got, err := io.ReadAll(reader)
 	if want := lab.FarIP + " is at " + simctl.FarMAC + "\n"; string(got) != want || err != nil {
 		t.Errorf("the example printed %q, %v; want %q", got, err, want)
+	}
+}
+
+func assertUnansweredWithoutRegister(t *testing.T, sim *simtest.Sim) {
+	location, err := mlx5.Find(simctl.HostLink)
+	sim.Must(err)
+	port, err := mlx5.Open(location, mlx5.Config{Queues: 1})
+	sim.Must(err)
+	defer port.Close()
+	sim.Must(port.Steer(mlx5.Filter{Unicast: []mlx5.MAC{ownMAC}}))
+	peerMAC, err := askForPeer(port.Queues()[0])
+	card := sim.Await("the card to refuse the answer", func(c simctl.Counters) bool { return c.Port.DroppedByVFFilter > 0 })
+	if peerMAC != nil || err != nil || card.Receive.Frames != 0 {
+		t.Errorf("Steer alone got the answer %v, %v, and %d frames", peerMAC, err, card.Receive.Frames)
 	}
 }
