@@ -42,6 +42,9 @@ func (n *nic) reconfigure(settings control.Settings, mtu int) error {
 	if err != nil {
 		return err
 	}
+	if n.daemon.group != nil && (wanted.BusyPoll || len(wanted.CPUs) != 0) {
+		return errors.New("the NICs of `rdmatap serve` share its workers: give --cpus and --busy-poll to `rdmatap serve --replace`")
+	}
 	c := n.config
 	c.Port, c.MTU, c.Trust, c.NoOffload = wanted.Port, mtu, wanted.Trust, wanted.NoOffload
 	c.MaxRateIn, c.MaxRateOut, c.BusyPoll, c.CPUs = wanted.MaxRateIn, wanted.MaxRateOut, wanted.BusyPoll, wanted.CPUs

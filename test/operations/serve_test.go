@@ -266,7 +266,7 @@ func TestSetChangesWhatIsNamed(t *testing.T) {
 		r.IP(r.Host, "link set "+name+" mtu 1280")
 		log.AwaitOutput(`"mtu": 1280`)
 	}
-	expect(t, r.CLI("set", "web0", "--cpus", "0"), 1, "--cpus")
+	expect(t, r.CLI("set", "web0", "--cpus", "0"), 1, "give --cpus and --busy-poll to `rdmatap serve --replace`")
 	expect(t, r.CLI("set", "web1", "--queues", "1"), 1, "not running")
 	up.Kill()
 	expect(t, r.CLI("show", "own0"), 1, "`rdmatap up mlx0 --name own0 --vlan 5 --trust off --max-rate-out 10mbit --persist --rx-queue-size 512 --log-level debug`")
