@@ -23,7 +23,18 @@ func Remove(ctx context.Context, dir control.Dir, owner control.Owner) error {
 // Down ends an instance of either kind, running or stopped, and removes its TAP
 // unless the user made that. It fails with control.ErrNotRunning if there is none.
 func Down(ctx context.Context, dir control.Dir, name string) error {
-	return down(ctx, dir, name, control.Owner{})
+	record, readErr := Read(dir, name)
+	err := down(ctx, dir, name, control.Owner{})
+	if err != nil || readErr != nil || record.HasSettings() {
+		return err
+	}
+	// A daemon of the first release does not free the reservation that a later start has made for it.
+	claim, err := ClaimName(dir, name)
+	if err != nil {
+		return nil //nolint:nilerr // A new instance has the name already.
+	}
+	SweepReservations(dir, name)
+	return claim.Release()
 }
 
 func down(ctx context.Context, dir control.Dir, name string, owner control.Owner) error {
