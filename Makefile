@@ -36,18 +36,29 @@ test-kernel: build
 
 lint: $(LINT)
 	@scripts/install-packages build
-	$(LINT) run --build-tags packages,podman5,kubernetes,kernel ./...
+	$(LINT) run --build-tags compat,packages,podman5,kubernetes,kernel ./...
 	$(GO) vet -tags kernel ./...
 	GOARCH=arm64 CGO_ENABLED=0 $(GO) vet ./rings ./internal/offload
 
-# Every release's commit. Programs written against any of them must still compile.
+# Every release's commit. What was written against any of them, or stored by it, must still work.
 RELEASES := f53220f
 APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
 APIDIFF := .tools/apidiff-$(APIDIFF_VERSION)/apidiff
 
-compat: $(APIDIFF)
-	@scripts/install-packages build
-	scripts/check-api $(CURDIR)/$(APIDIFF) $(RELEASES)
+RELEASE_DIRS := $(addprefix .tools/releases/,$(RELEASES))
+
+compat: build $(RELEASE_DIRS:=/bin/rdmatap) $(APIDIFF)
+	@scripts/install-packages compat
+	scripts/check-api $(CURDIR)/$(APIDIFF) $(RELEASE_DIRS)
+	RELEASES='$(RELEASES)' $(GO_TEST) -tags compat -parallel 4 ./test/compat
+
+.tools/releases/%/bin/rdmatap:
+	@scripts/install-packages compat
+	@git cat-file -e '$*^{commit}' || { \
+		echo "release $* is not in this checkout's history: run 'git fetch --unshallow', or make a full clone" >&2; exit 1; }
+	mkdir -p .tools/releases/$*
+	git archive $* | tar -xC .tools/releases/$*
+	cd .tools/releases/$* && $(GO) build -buildvcs=false -o bin/ ./cmd/rdmatap
 
 $(APIDIFF):
 	GOBIN=$(CURDIR)/$(@D) $(GO) install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)

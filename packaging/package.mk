@@ -67,4 +67,4 @@ $(NFPM):
 test-packages: package
 	@scripts/install-packages test
 	@scripts/install-packages test-packages
-	$(GO_TEST) -tags packages -run 'Package|Install' -timeout 15m ./test/operations
+	$(GO_TEST) -tags packages -timeout 30m ./test/packages
