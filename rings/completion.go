@@ -1,6 +1,10 @@
 package rings
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/rdmatap/rdmatap/internal/prefetch"
+)
 
 const (
 	recordConsumer = 0
@@ -65,6 +69,14 @@ func (c *completions) peek() (*cqe, status) {
 func (c *completions) miniAt(i uint32) *mini {
 	array := c.at(c.index + max(i&^(minisPerSlot-1), 1))
 	return (*mini)(array[i%minisPerSlot*miniSize:])
+}
+
+// fetchMinis asks for the arrays of a compressed run all at once, so that the waits for them overlap.
+func (c *completions) fetchMinis(length uint32) {
+	const most = 16 * minisPerSlot // a processor has about 16 fetches under way
+	for i := uint32(minisPerSlot); i < min(length, most); i += minisPerSlot {
+		prefetch.Start(c.at(c.index + i)[:])
+	}
 }
 
 // skipRun steps over a compressed run. Its slots hold lengths or stale bytes

@@ -147,6 +147,7 @@ func (r *Receive) startRun(title *cqe) error {
 	if !r.layout.Striding && !r.isCurrent(title.counter()) {
 		return r.misfit(0, title.counter())
 	}
+	r.done.fetchMinis(length)
 	r.runLength, r.runNext, r.runFlags = length, 0, title.flags()|Compressed
 	if r.layout.Striding {
 		r.runFlags &^= Hashed // the stride index takes the hash's place

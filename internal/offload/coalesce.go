@@ -46,7 +46,9 @@ type Coalescer struct {
 	frames  []received
 	runs    []run // in the order of their first frames
 	flows   flowTable
-	latest  int // the run that the last two frames went to, or noRun
+	// latest is the run that the last two frames went to, or noRun, and pattern describes it.
+	latest  int
+	pattern pattern
 	// outers has the outer layout of each run that is in a tunnel, at the run's index.
 	outers           []layout
 	sawUnknownTunnel bool
@@ -93,7 +95,7 @@ func (c *Coalescer) Add(frame []byte, cardVerified bool) {
 	index := len(c.frames)
 	c.frames = append(c.frames, received{})
 	c.frames[index].frame = frame
-	if c.latest != noRun && c.followsOn(&c.runs[c.latest], index, cardVerified) {
+	if c.latest != noRun && c.followsOn(index, cardVerified) {
 		return
 	}
 
@@ -124,9 +126,7 @@ func (c *Coalescer) Add(frame []byte, cardVerified bool) {
 		}
 		if mergeable(frame, l, &c.merging) {
 			if slot.run != noRun && c.continues(&c.runs[slot.run], frame, l) && c.extend(&c.runs[slot.run], index, l) {
-				if c.runs = c.runs[:newest]; c.frames[index-1].next == index {
-					c.latest = slot.run
-				}
+				c.joined(slot.run)
 				return
 			}
 			r.open, r.longest = !endsRun(frame, l), c.merging.longest(l.ipv6)
@@ -135,17 +135,44 @@ func (c *Coalescer) Add(frame []byte, cardVerified bool) {
 	}
 }
 
-// followsOn is the short way for bulk traffic. A frame with the lengths and the
-// headers of a run's first has its layout too, and needs no parsing or look-up.
-func (c *Coalescer) followsOn(r *run, index int, cardVerified bool) bool {
-	next, l := &c.frames[index], &r.layout
-	if !r.open || !l.sameLengths(c.frames[r.first].frame, next.frame) || !c.continues(r, next.frame, l) || !hasChecksum(next.frame, l) {
+// joined ends an Add whose frame has gone to an earlier run, and so needs none of its own.
+func (c *Coalescer) joined(earlier int) {
+	c.runs = c.runs[:len(c.runs)-1]
+	r := &c.runs[earlier]
+	if r.open && c.frames[r.last-1].next == r.last && c.pattern.describe(c.frames[r.first].frame, &r.layout, c.outerOf(earlier)) {
+		c.latest = earlier
+	}
+}
+
+// outerOf returns the outer layout of a run in a tunnel, and nil for any other.
+func (c *Coalescer) outerOf(run int) *layout {
+	if !c.runs[run].inTunnel {
+		return nil
+	}
+	return &c.outers[run]
+}
+
+// followsOn is the short way for bulk traffic: it adds the newest frame to the
+// latest run, if that is a segment just like the ones before.
+func (c *Coalescer) followsOn(index int, cardVerified bool) bool {
+	r, next := &c.runs[c.latest], &c.frames[index]
+	head, frame, l := c.frames[r.first].frame, next.frame, &r.layout
+	if !r.open || len(frame) != len(head) || !r.hasRoomFor(l) || !c.pattern.matches(frame) ||
+		!l.idFollows(head, frame, r.count) || l.proto == protoTCP && !r.sequenceFollows(head, frame) {
 		return false
 	}
-	if cardVerified {
-		next.integrity = intact
+	if r.inTunnel {
+		outer := &c.outers[c.latest]
+		if !outer.idFollows(head, frame, r.count) || hasChecksum(head, outer) != hasChecksum(frame, outer) ||
+			!tunnelChecksumsGood(frame, outer, l, cardVerified) {
+			return false
+		}
+	} else if !hasChecksum(frame, l) || !cardVerified && !next.verify(l) {
+		return false
 	}
-	return c.extend(r, index, l)
+	next.integrity = intact
+	c.link(r, index, l)
+	return true
 }
 
 func (c *Coalescer) continues(r *run, frame []byte, l *layout) bool {
@@ -158,12 +185,17 @@ func (c *Coalescer) extend(r *run, index int, l *layout) bool {
 	if !head.verify(&r.layout) || !next.verify(l) {
 		return false
 	}
+	c.link(r, index, l)
+	return true
+}
+
+// link puts a frame at the end of a run.
+func (c *Coalescer) link(r *run, index int, l *layout) {
 	c.frames[r.last].next = index
 	r.last = index
 	r.count++
 	r.length += l.end - l.payload
-	r.open = l.end == r.layout.end && !endsRun(next.frame, l)
-	return true
+	r.open = l.end == r.layout.end && !endsRun(c.frames[index].frame, l)
 }
 
 // Packets returns the writes for the frames added so far, in an order that keeps
@@ -184,11 +216,7 @@ func (c *Coalescer) Packets() []Packet {
 			indices = append(indices, r.first)
 		} else {
 			start := len(headers)
-			var outer *layout
-			if r.inTunnel {
-				outer = &c.outers[i]
-			}
-			headers = r.appendHeaders(headers, head.frame, c.frames[r.last].frame, outer)
+			headers = r.appendHeaders(headers, head.frame, c.frames[r.last].frame, c.outerOf(i))
 			pieces = append(pieces, headers[start:])
 			for n, index := 0, r.first; n < r.count; n, index = n+1, c.frames[index].next {
 				pieces = append(pieces, c.frames[index].frame[r.layout.payload:])

@@ -27,7 +27,8 @@ func (c *Coalescer) addTunnelled(slot *flowSlot, cardVerified bool) bool {
 	}
 	next.integrity = intact
 	if before != noRun && c.continuesTunnel(before, next.frame, outer, inner) && c.extend(&c.runs[before], index, inner) {
-		c.runs, slot.run = c.runs[:newest], before
+		slot.run = before
+		c.joined(before)
 		return true
 	}
 	r.inTunnel, r.open, r.longest = true, !endsRun(next.frame, inner), c.merging.longest(outer.ipv6)

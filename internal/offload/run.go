@@ -60,8 +60,7 @@ func endsRun(frame []byte, l *layout) bool {
 // the open run whose first frame is head. It looks neither at checksums nor at
 // the bytes before start.
 func (r *run) continuedBy(head, frame []byte, start int, l *layout) bool {
-	if l.ip != r.layout.ip || l.payload != r.layout.payload || l.proto != r.layout.proto ||
-		l.end > r.layout.end || r.length+l.end-l.payload > r.longest {
+	if l.ip != r.layout.ip || l.payload != r.layout.payload || l.proto != r.layout.proto || l.end > r.layout.end || !r.hasRoomFor(l) {
 		return false
 	}
 	// Every header byte must match, but for lengths, checksums, ID, sequence, FIN and PSH.
@@ -69,14 +68,29 @@ func (r *run) continuedBy(head, frame []byte, start int, l *layout) bool {
 		return false
 	}
 	if l.proto == protoUDP {
-		return r.count < maxUDPSegments
+		return true
 	}
 	// From the acknowledgement to the window is one word.
 	const lastOnly = tcpLastOnly << ((tcpAck + 7 - tcpFlags) * 8)
-	return r.count < maxTCPSegments &&
-		get32(frame, l.l4+tcpSequence) == get32(head, l.l4+tcpSequence)+uint32(r.length-l.payload) &&
+	return r.sequenceFollows(head, frame) &&
 		get64(frame, l.l4+tcpAck)&^lastOnly == get64(head, l.l4+tcpAck) &&
 		sameBytes(head, frame, l.l4+tcpUrgent, l.payload)
+}
+
+// hasRoomFor reports whether the run may grow by a segment that is laid out as l.
+func (r *run) hasRoomFor(l *layout) bool {
+	return r.length+l.end-l.payload <= r.longest && (r.count < maxUDPSegments || l.proto == protoTCP && r.count < maxTCPSegments)
+}
+
+// sequenceFollows reports whether a TCP segment starts where the run ends.
+func (r *run) sequenceFollows(head, frame []byte) bool {
+	at := r.layout.l4 + tcpSequence
+	return get32(frame, at) == get32(head, at)+uint32(r.length-r.layout.payload)
+}
+
+// idFollows reports whether frame's IPv4 ID is count higher than head's. IPv6 has none.
+func (l *layout) idFollows(head, frame []byte, count int) bool {
+	return l.ipv6 || get16(frame, l.ip+ipv4ID) == get16(head, l.ip+ipv4ID)+uint16(count)
 }
 
 // sameThroughPorts reports whether two frames match from start to the end of their
@@ -85,7 +99,7 @@ func (l *layout) sameThroughPorts(head, frame []byte, start, count int) bool {
 	if l.ipv6 {
 		return sameBytes(head, frame, start, l.ip+ipv6PayloadLen) && sameBytes(head, frame, l.ip+ipv6NextHeader, l.l4+portsLen)
 	}
-	return get16(frame, l.ip+ipv4ID) == get16(head, l.ip+ipv4ID)+uint16(count) &&
+	return l.idFollows(head, frame, count) &&
 		get32(frame, l.ip+ipv4Fragment) == get32(head, l.ip+ipv4Fragment) && // with TTL and protocol
 		sameBytes(head, frame, start, l.ip+ipv4TotalLen) && sameBytes(head, frame, l.ip+ipv4Addresses, l.l4+portsLen)
 }
@@ -100,14 +114,6 @@ func sameBytes(a, b []byte, from, to int) bool {
 	}
 	// The last word may start before from; those bytes are shifted out.
 	return (get64(a, to-8)^get64(b, to-8))<<((from+8-to)*8&63) == 0
-}
-
-// sameLengths reports whether frame, read as laid out like head, has all the
-// lengths that continuedBy leaves to the parser.
-func (l *layout) sameLengths(head, frame []byte) bool {
-	field := l.lengthField()
-	return len(frame) == len(head) && get16(frame, field) == get16(head, field) &&
-		(l.proto != protoUDP || get16(frame, l.l4+udpLength) == get16(head, l.l4+udpLength))
 }
 
 // appendHeaders appends the virtio header and the headers of the merged frame,

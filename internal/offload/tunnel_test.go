@@ -265,3 +265,24 @@ func TestTunnelsDoNotAllocate(t *testing.T) {
 		t.Errorf("%v allocations", n)
 	}
 }
+
+func BenchmarkTunnel(b *testing.B) {
+	const mss = 1398
+	p := tunnelSpec{kind: VXLAN, inner: spec{tcpOption: noise(10)}.with(45 * mss)}
+	b.Run("cut", func(b *testing.B) {
+		s := NewSegmenter(fullCard)
+		h, frame := p.fromTAP(mss)
+		for b.Loop() {
+			segmentAll(s, h, frame)
+		}
+		b.ReportMetric(float64(b.Elapsed())/float64(b.N*s.Segments()), "ns/segment")
+	})
+	b.Run("merge", func(b *testing.B) {
+		frames, merging := p.split(mss), everyTunnel(VXLAN)
+		c := NewCoalescer(len(frames))
+		for b.Loop() {
+			batch(c, merging, true, frames)
+		}
+		b.ReportMetric(float64(b.Elapsed())/float64(b.N*len(frames)), "ns/frame")
+	})
+}

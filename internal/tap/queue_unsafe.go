@@ -30,7 +30,7 @@ func (q *Queue) FD() int { return q.fd }
 //
 //go:noinline
 func (q *Queue) Read(buffer []byte) (int, syscall.Errno) {
-	n, _, errno := syscall.RawSyscall(unix.SYS_READ, uintptr(q.fd), uintptr(unsafe.Pointer(unsafe.SliceData(buffer))), uintptr(len(buffer)))
+	n, _, errno := syscall.RawSyscall6(unix.SYS_READ, uintptr(q.fd), uintptr(unsafe.Pointer(unsafe.SliceData(buffer))), uintptr(len(buffer)), 0, 0, 0)
 	if errno != 0 {
 		return 0, errno
 	}
@@ -56,6 +56,6 @@ func (q *Queue) writev(vectors []unix.Iovec, pieces [][]byte) syscall.Errno {
 		vectors[i].Base = unsafe.SliceData(piece)
 		vectors[i].SetLen(len(piece))
 	}
-	_, _, errno := syscall.RawSyscall(unix.SYS_WRITEV, uintptr(q.fd), uintptr(unsafe.Pointer(unsafe.SliceData(vectors))), uintptr(len(vectors)))
+	_, _, errno := syscall.RawSyscall6(unix.SYS_WRITEV, uintptr(q.fd), uintptr(unsafe.Pointer(unsafe.SliceData(vectors))), uintptr(len(vectors)), 0, 0, 0)
 	return errno
 }

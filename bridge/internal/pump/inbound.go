@@ -5,11 +5,14 @@ import (
 	"time"
 
 	"github.com/rdmatap/rdmatap/internal/offload"
+	"github.com/rdmatap/rdmatap/internal/prefetch"
 	"github.com/rdmatap/rdmatap/mlx5"
 	"github.com/rdmatap/rdmatap/rings"
 )
 
-const cacheLine = 64
+// fetchAhead is how many frames before its turn a frame's headers are asked for,
+// which covers the time that they take to come from memory.
+const fetchAhead = 8
 
 // inbound is the way from a NIC's own receive ring to its TAP.
 type inbound struct {
@@ -27,13 +30,9 @@ func (in *inbound) batch() int { return maxReceiveBatch }
 // deliver merges what it can of a batch. Nothing is held back for a later one.
 func (in *inbound) deliver(frames []mlx5.Frame) int {
 	in.settings, in.tracer = in.NIC.settings.Load(), in.NIC.tracer.Load()
-	frames = in.admit(frames)
-
 	coalescer := in.scratch.coalescer
 	coalescer.Reset(in.NIC.merging(in.settings))
-	for i := range frames {
-		coalescer.Add(frames[i].Data, in.settings.Offload && frames[i].Flags&rings.ChecksumGood != 0)
-	}
+	frames = in.admit(frames)
 	if coalescer.SawUnknownTunnel() {
 		in.settings.lookForTunnels()
 	}
@@ -50,15 +49,21 @@ func (in *inbound) deliver(frames []mlx5.Frame) int {
 	return bytes
 }
 
-// admit returns the frames that go up, and counts the others.
+// admit gives the frames that go up to the coalescer, and returns them. It counts the others.
 func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
 	rate := in.settings.RateIn
 	var now time.Duration
 	if rate != 0 {
 		now = clock()
 	}
-	kept := frames[:0]
+	for i := 1; i < min(fetchAhead, len(frames)); i++ {
+		prefetch.Start(frames[i].Data)
+	}
+	kept := 0
 	for i := range frames {
+		if i+fetchAhead < len(frames) {
+			prefetch.Start(frames[i+fetchAhead].Data)
+		}
 		frame := &frames[i]
 		drop := in.settings.refuses(frame.Data)
 		switch {
@@ -69,13 +74,14 @@ func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
 		case rate != 0 && !in.NIC.in.admit(now, rate.timeFor(len(frame.Data))):
 			in.drop(frame, DropRateLimit)
 		default:
-			// TCP's options reach into the second cache line. Loaded here, the
-			// misses of a batch overlap; in the coalescer each would stall.
-			in.scratch.touched ^= frame.Data[min(cacheLine, len(frame.Data)-1)]
-			kept = append(kept, *frame)
+			in.scratch.coalescer.Add(frame.Data, in.settings.Offload && frame.Flags&rings.ChecksumGood != 0)
+			if kept != i {
+				frames[kept] = *frame
+			}
+			kept++
 		}
 	}
-	return kept
+	return frames[:kept]
 }
 
 // deliverSingly writes the frames of a packet that the kernel rejected. If it

@@ -53,8 +53,7 @@ type Scratch struct {
 	frames    [maxReceiveBatch]mlx5.Frame
 	coalescer *offload.Coalescer
 	// cutter cuts the frames that go from TAP to TAP and may not stay whole.
-	cutter  *offload.Segmenter
-	touched byte // keeps a load from being optimised away
+	cutter *offload.Segmenter
 
 	// These describe one frame that is written by itself.
 	header offload.VirtioHeader

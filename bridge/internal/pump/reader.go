@@ -112,6 +112,7 @@ func (r *Reader) step(flushing bool) (moved worker.Load) {
 
 func (r *Reader) fillRing(flushing bool) (moved worker.Load, err error) {
 	rate := r.settings.RateOut
+	paced := rate != 0 || r.table != nil || r.pacer.pending()
 	for {
 		packets, err := r.sender.post()
 		moved.Frames = max(moved.Frames, min(packets, 1))
@@ -131,7 +132,13 @@ func (r *Reader) fillRing(flushing bool) (moved worker.Load, err error) {
 		if buffer == nil {
 			return moved, mlx5.ErrFull
 		}
-		n, errno := r.pacer.read(r.queue.TAP, buffer, r.settings, r.table != nil)
+		var n int
+		var errno syscall.Errno
+		if paced {
+			n, errno = r.pacer.read(r.queue.TAP, buffer, r.settings, r.table != nil)
+		} else {
+			n, errno = r.queue.TAP.Read(buffer)
+		}
 		switch errno {
 		case 0:
 			// Copies to siblings count toward the batch, or broadcasts would make it long.
