@@ -162,9 +162,7 @@ func (c *Coalescer) followsOn(index int, cardVerified bool) bool {
 		return false
 	}
 	if r.inTunnel {
-		outer := &c.outers[c.latest]
-		if !outer.idFollows(head, frame, r.count) || hasChecksum(head, outer) != hasChecksum(frame, outer) ||
-			!tunnelChecksumsGood(frame, outer, l, cardVerified) {
+		if !followsInTunnel(head, frame, r, &c.outers[c.latest], cardVerified) {
 			return false
 		}
 	} else if !hasChecksum(frame, l) || !cardVerified && !next.verify(l) {

@@ -43,3 +43,17 @@ func (c *Coalescer) continuesTunnel(index int, frame []byte, outer, inner *layou
 	return r.open && r.inTunnel && outer.l4 == c.outers[index].l4 && r.continuedBy(head, frame, outer.payload, inner) &&
 		outer.sameThroughPorts(head, frame, 0, r.count) && hasChecksum(head, outer) == hasChecksum(frame, outer)
 }
+
+// followsInTunnel checks what followsOn leaves open of a frame that matches its run's pattern.
+func followsInTunnel(head, frame []byte, r *run, outer *layout, cardVerified bool) bool {
+	if !outer.idFollows(head, frame, r.count) || hasChecksum(head, outer) != hasChecksum(frame, outer) {
+		return false
+	}
+	// Sound inner packets of one flow and length all have the same sum, and so the
+	// same outer checksum. If the card has checked that, it has checked the inner TCP.
+	field := outer.checksumField()
+	if cardVerified && hasChecksum(frame, outer) && get16(frame, field) == get16(head, field) {
+		return r.layout.ipChecksumGood(frame)
+	}
+	return tunnelChecksumsGood(frame, outer, &r.layout, cardVerified)
+}

@@ -1,34 +1,39 @@
 package offload
 
-import "encoding/binary"
+import (
+	"bytes"
+	"encoding/binary"
+)
 
 const (
-	wordLen         = 8
-	maxPatternWords = (maxMergedHeaderLen + wordLen - 1) / wordLen
+	wordLen = 8
+	// Headers are compared three words at a time. The usual ones, of 66, 86 and
+	// 116 bytes, then leave little over.
+	groupLen  = 3 * wordLen
+	maxGroups = (maxMergedHeaderLen + groupLen - 1) / groupLen
 )
 
 // pattern is the headers of a run's first frame, without the bits that change from
 // segment to segment. A frame of the same length that matches it has the same
 // layout and flow, so bulk traffic needs no parsing and no look-up.
 type pattern struct {
-	words [maxPatternWords]patternWord
-	count int
+	// Only the bits that are set in mask count.
+	want, mask [maxGroups * groupLen]byte
+	length     int // in whole groups
 }
 
-// patternWord is 8 bytes of headers, little-endian. Only the bits in mask count.
-type patternWord struct{ want, mask uint64 }
+var allBits = bytes.Repeat([]byte{0xff}, maxMergedHeaderLen)
 
 // describe takes up the first frame of a run. outer is nil unless that is in a
-// tunnel. It returns false if the frame is too short to be read in whole words.
+// tunnel. It returns false if the frame is too short to be read in whole groups.
 func (p *pattern) describe(head []byte, l, outer *layout) bool {
-	p.count = (l.payload + wordLen - 1) / wordLen
-	if p.count*wordLen > len(head) {
+	p.length = (l.payload + groupLen - 1) / groupLen * groupLen
+	if p.length > len(head) {
 		return false
 	}
-	for i := range p.words[:p.count] {
-		p.words[i] = patternWord{want: binary.LittleEndian.Uint64(head[i*wordLen:]), mask: ^uint64(0)}
-	}
-	p.words[p.count-1].mask >>= (p.count*wordLen - l.payload) * 8
+	copy(p.want[:l.payload], head)
+	copy(p.mask[:l.payload], allBits)
+	clear(p.mask[l.payload:p.length])
 	p.ignoreChanging(l)
 	if outer != nil {
 		p.ignoreChanging(outer)
@@ -38,30 +43,29 @@ func (p *pattern) describe(head []byte, l, outer *layout) bool {
 
 // ignoreChanging leaves out a packet's checksums, its ID, its sequence number, FIN and PSH.
 func (p *pattern) ignoreChanging(l *layout) {
-	const all = 0xffff
-	p.ignore(l.checksumField(), all)
+	mask := p.mask[:]
+	put16(mask, l.checksumField(), 0)
 	if !l.ipv6 {
-		p.ignore(l.ip+ipv4ID, all)
-		p.ignore(l.ip+ipv4Checksum, all)
+		put16(mask, l.ip+ipv4ID, 0)
+		put16(mask, l.ip+ipv4Checksum, 0)
 	}
 	if l.proto == protoTCP {
-		p.ignore(l.l4+tcpSequence, all)
-		p.ignore(l.l4+tcpSequence+2, all)
-		p.ignore(l.l4+tcpDataOffset, tcpLastOnly<<8) // the flags are the second byte
+		put32(mask, l.l4+tcpSequence, 0)
+		mask[l.l4+tcpFlags] &^= tcpLastOnly
 	}
-}
-
-// ignore leaves out some bits of two bytes. Every header has an even length, so
-// they lie in one word.
-func (p *pattern) ignore(at int, bits uint16) {
-	p.words[at/wordLen].mask &^= uint64(bits) << (at % wordLen * 8)
 }
 
 // matches needs a frame as long as the one that was described.
 func (p *pattern) matches(frame []byte) bool {
+	frame = frame[:p.length]
 	var differences uint64
-	for i, word := range p.words[:p.count] {
-		differences |= (binary.LittleEndian.Uint64(frame[i*wordLen:i*wordLen+wordLen]) ^ word.want) & word.mask
+	for at := 0; at <= len(frame)-groupLen && at <= len(p.want)-groupLen; at += groupLen {
+		got, want, mask := (*[groupLen]byte)(frame[at:]), (*[groupLen]byte)(p.want[at:]), (*[groupLen]byte)(p.mask[at:])
+		differences |= (word(got[:])^word(want[:]))&word(mask[:]) |
+			(word(got[wordLen:])^word(want[wordLen:]))&word(mask[wordLen:]) |
+			(word(got[2*wordLen:])^word(want[2*wordLen:]))&word(mask[2*wordLen:])
 	}
 	return differences == 0
 }
+
+func word(b []byte) uint64 { return binary.NativeEndian.Uint64(b) }

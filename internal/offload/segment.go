@@ -54,6 +54,8 @@ type Segmenter struct {
 	outerChecksum bool
 
 	sends, sent int
+	// headerSum is the sum of the latest segment's pseudo-header and TCP or UDP header.
+	headerSum uint16
 
 	scratch [MaxHeaderLen]byte
 }
@@ -176,61 +178,4 @@ func (s *Segmenter) Next() Send {
 	default:
 		return s.segment(s.sent - 1)
 	}
-}
-
-// segment builds segment i as Linux's inet_gso_segment, tcp_gso_segment and
-// __udp_gso_segment would.
-func (s *Segmenter) segment(i int) Send {
-	l := &s.layout
-	from := l.payload + i*s.mss
-	payload := s.frame[from:min(from+s.mss, l.end)]
-	header := s.scratch[:l.payload]
-	copy(header, s.frame)
-	end := len(header) + len(payload)
-
-	l.describeSegment(header, i, end)
-	if l.proto == protoTCP {
-		tcp := header[l.l4:]
-		put32(tcp, tcpSequence, get32(tcp, tcpSequence)+uint32(i*s.mss))
-		if i > 0 {
-			tcp[tcpFlags] &^= tcpCWR
-		}
-		if i < s.segments-1 {
-			tcp[tcpFlags] &^= tcpLastOnly
-		}
-	}
-
-	put16(header, l.checksumField(), add(s.seed, uint16(end-l.l4)))
-	if s.cardChecksum {
-		return Send{Header: header, Payload: payload, Checksum: true}
-	}
-	payloadSum := sum(payload)
-	l.finishChecksum(header, payloadSum)
-
-	// This follows __skb_udp_tunnel_segment.
-	if outer := &s.outer; s.inTunnel {
-		outer.describeSegment(header, i, end)
-		if s.outerChecksum {
-			put16(header, outer.checksumField(), add(s.outerSeed, uint16(end-outer.l4)))
-			outer.finishChecksum(header, payloadSum)
-		}
-	}
-	return Send{Header: header, Payload: payload}
-}
-
-// describeSegment makes a copy of the headers those of segment i, which ends at end.
-func (l *layout) describeSegment(header []byte, i, end int) {
-	if !l.ipv6 {
-		put16(header, l.ip+ipv4ID, get16(header, l.ip+ipv4ID)+uint16(i))
-	}
-	l.setLengths(header, end)
-}
-
-// finishChecksum replaces the seed, given the sum of what follows the headers.
-func (l *layout) finishChecksum(header []byte, payloadSum uint16) {
-	checksum := ^add(sum(header[l.l4:]), payloadSum)
-	if l.proto == protoUDP {
-		checksum = nonzero(checksum)
-	}
-	put16(header, l.checksumField(), checksum)
 }

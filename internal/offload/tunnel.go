@@ -92,11 +92,8 @@ func looksTunnelled(frame []byte, outer *layout) bool {
 // give. So one pass over the payload checks both, and none is needed if the card
 // has checked the outer one.
 func tunnelChecksumsGood(frame []byte, outer, inner *layout, cardVerified bool) bool {
-	if !outer.ipChecksumGood(frame) {
-		return false
-	}
 	if !hasChecksum(frame, outer) {
-		return checksumsGood(frame, inner)
+		return outer.ipChecksumGood(frame) && checksumsGood(frame, inner)
 	}
 	segment := ^inner.pseudoSum(frame, inner.end)
 	if add(add(outer.pseudoSum(frame, outer.end), sum(frame[outer.l4:inner.l4])), segment) != 0xffff {
@@ -105,7 +102,7 @@ func tunnelChecksumsGood(frame []byte, outer, inner *layout, cardVerified bool) 
 	if cardVerified {
 		return inner.ipChecksumGood(frame)
 	}
-	return checksumsGood(frame, inner)
+	return outer.ipChecksumGood(frame) && checksumsGood(frame, inner)
 }
 
 // tunnelType returns what a tunnel adds to the GSO type of the packet in it.
