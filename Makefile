@@ -103,6 +103,7 @@ bench: build
 	$(GO) build -o bin/ ./test/bench
 	scripts/run-test bin/bench $(BENCH_FLAGS)
 	$(if $(BENCH_FLAGS),,scripts/run-test bin/bench many)
+	$(if $(BENCH_FLAGS),,bin/bench guest)
 
 clean:
 	rm -rf bin dist

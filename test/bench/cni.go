@@ -15,6 +15,7 @@ import (
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
 	"github.com/rdmatap/rdmatap/test/bench/report"
+	"github.com/rdmatap/rdmatap/test/bench/traffic"
 )
 
 // podsPerSample is how many pods are added, one after another, for one median.
@@ -79,12 +80,12 @@ func serveForPods(ctx context.Context, l *lab.Lab, binary, runDir string) (stop 
 		_ = daemon.Process.Signal(unix.SIGTERM)
 		_ = daemon.Wait()
 	}
-	for deadline := time.Now().Add(20 * time.Second); ; time.Sleep(10 * time.Millisecond) {
-		err = control.Dir(runDir).Ping(ctx)
-		if err == nil || ctx.Err() != nil || time.Now().After(deadline) {
-			return stop, err
-		}
-	}
+	var refusal error
+	err = traffic.Await(ctx, traffic.Patience, func() (bool, error) {
+		refusal = control.Dir(runDir).Ping(ctx)
+		return refusal == nil, nil
+	})
+	return stop, errors.Join(err, refusal)
 }
 
 // addPod returns how long ADD took, and fails unless the pod's first ping is answered.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"os"
 	"os/exec"
 	"slices"
 	"time"
@@ -18,14 +18,13 @@ import (
 // compareRun is one run of the contenders against each other.
 type compareRun struct {
 	options
-	progress io.Writer
-	started  time.Time
-	results  report.Results
+	started time.Time
+	results report.Results
 	// profiler is nil if there is to be no floor.
 	profiler *profile.Profiler
-	// bestConfig is testpmd's configuration by workload.like.
-	bestConfig map[string]testpmdConfig
-	testbeds   map[testbedKey]*testbed
+	// chosenConfig is testpmd's configuration by workload.like.
+	chosenConfig map[string]testpmdConfig
+	testbeds     map[testbedKey]*testbed
 }
 
 type testbedKey struct {
@@ -33,8 +32,9 @@ type testbedKey struct {
 	mtu               int
 }
 
-func (r *compareRun) run(ctx context.Context) (_ report.Results, err error) {
-	r.started, r.testbeds = time.Now(), map[testbedKey]*testbed{}
+// measure runs all rounds.
+func (o options) measure(ctx context.Context) (_ report.Results, err error) {
+	r := &compareRun{options: o, started: time.Now(), testbeds: map[testbedKey]*testbed{}}
 	defer func() { err = errors.Join(err, r.closeTestbeds()) }()
 	if err := r.prepare(); err != nil {
 		return r.results, err
@@ -53,8 +53,8 @@ func (r *compareRun) run(ctx context.Context) (_ report.Results, err error) {
 }
 
 func (r *compareRun) prepare() error {
-	r.results.Simulated = r.port.name == ""
-	if _, err := exec.LookPath(r.mlx5sim); err != nil && r.results.Simulated {
+	r.results.Card = r.card
+	if _, err := exec.LookPath(r.mlx5sim); err != nil && r.card == report.Simulated {
 		return fmt.Errorf("find the simulator (build it, or give --mlx5sim): %w", err)
 	}
 	if err := r.listWorkloads(); err != nil {
@@ -91,7 +91,7 @@ func (r *compareRun) listWorkloads() error {
 		if supported {
 			possible = append(possible, w)
 		} else {
-			w.LeftOut = fmt.Sprintf("this kernel has no %s devices. `bench guest` has the row", w.tunnel)
+			w.LeftOut = fmt.Sprintf("this kernel has no %s links. Debian's kernels have them, as in `bench guest`", w.tunnel)
 		}
 		r.results.Workloads = append(r.results.Workloads, w.Workload)
 	}
@@ -111,7 +111,7 @@ func (r *compareRun) round(ctx context.Context, round int) error {
 		for i := range contenders {
 			e := entry{contender: contenders[(i+round-1)%len(contenders)]}
 			if e.name == report.Testpmd {
-				e.config = r.bestConfig[w.like]
+				e.config = r.chosenConfig[w.like]
 			}
 			sample, err := r.sample(ctx, e, w, r.duration)
 			if err != nil {
@@ -152,7 +152,7 @@ func (r *compareRun) sample(ctx context.Context, e entry, w workload, duration t
 	default:
 		sample, err = m.underLoad(ctx, w)
 	}
-	if err = errors.Join(err, testbed.violations(), testbed.damage()); err == nil && testbed.lab != nil {
+	if err = errors.Join(err, testbed.violations(), testbed.damage()); err == nil && r.card != report.Real {
 		testbed.signal(unix.SIGSTOP)
 	}
 	return sample, err
@@ -164,7 +164,7 @@ func (r *compareRun) testbed(ctx context.Context, e entry, mtu int) (*testbed, e
 		return running, nil
 	}
 	// The user has lent us one address, so there contenders cannot coexist.
-	if !r.results.Simulated {
+	if r.card == report.Real {
 		if err := r.closeTestbeds(); err != nil {
 			return nil, err
 		}
@@ -190,12 +190,12 @@ func (r *compareRun) closeTestbeds() (err error) {
 
 func (r *compareRun) say(stage string, w workload, name string, sample report.Sample) {
 	seconds := int(time.Since(r.started).Seconds())
-	fmt.Fprintf(r.progress, "%d:%02d %-7s %-13s %-10s %s\n", seconds/60, seconds%60, stage, w, name, report.Progress(w.Kind, sample))
+	fmt.Fprintf(os.Stderr, "%d:%02d %-7s %-13s %-10s %s\n", seconds/60, seconds%60, stage, w, name, report.Progress(w.Kind, sample))
 }
 
 // note adds a line to the description of the run.
 func (r *compareRun) note(format string, args ...any) {
 	line := fmt.Sprintf(format, args...)
 	r.results.Setting = append(r.results.Setting, line)
-	fmt.Fprintln(r.progress, line)
+	fmt.Fprintln(os.Stderr, line)
 }

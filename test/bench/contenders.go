@@ -3,14 +3,12 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/vishvananda/netlink"
 
@@ -63,21 +61,20 @@ func (b *testbed) startRdmatap(ctx context.Context, c contender, parent string, 
 	}
 	b.onClose(daemon.Stop)
 	b.bridge = daemon.PID()
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
 	var status struct {
 		Carrier bool   `json:"carrier"`
 		Mode    string `json:"mode"`
 	}
-	for !status.Carrier {
-		if err := errors.Join(pause(ctx, 20*time.Millisecond), daemon.Err()); err != nil {
-			return fmt.Errorf("wait for the TAP's carrier: %w", err)
+	err = traffic.Await(ctx, traffic.Patience, func() (bool, error) {
+		answer, err := command("show", benchLink, "--json").Output()
+		if err != nil { // it does not listen yet, unless it has ended
+			return false, daemon.Err()
 		}
-		if answer, err := command("show", benchLink, "--json").Output(); err == nil {
-			if err := json.Unmarshal(answer, &status); err != nil {
-				return fmt.Errorf("read rdmatap's status: %w", err)
-			}
-		}
+		err = json.Unmarshal(answer, &status)
+		return status.Carrier, err
+	})
+	if err != nil {
+		return fmt.Errorf("wait for the TAP's carrier: %w", err)
 	}
 	if c.mode != "" && status.Mode != c.mode {
 		return fmt.Errorf("rdmatap runs in %s mode on this port: leave out the contender %s", status.Mode, c.name)

@@ -34,20 +34,33 @@ func main() {
 	}
 }
 
+// benchmark is a command that is ready to run.
+type benchmark func(context.Context) error
+
 // parse returns the benchmark that a command line asks for.
-func parse(arguments []string) (func(context.Context) error, error) {
-	if len(arguments) > 0 && arguments[0] == "many" {
+func parse(arguments []string) (benchmark, error) {
+	switch {
+	case len(arguments) > 0 && arguments[0] == "many":
 		o, err := parseManyOptions(arguments[1:], os.Stdout)
-		return func(ctx context.Context) error { return o.run(ctx, os.Stdout) }, err
+		return asRoot(func(ctx context.Context) error { return o.run(ctx, os.Stdout) }), err
+	case len(arguments) > 0 && arguments[0] == "guest":
+		o, err := parseGuestOptions(arguments[1:], os.Stdout)
+		return o.run, err
 	}
 	o, err := parseOptions(arguments, os.Stdout)
-	return o.compare, err
+	return asRoot(func(ctx context.Context) error { return o.publish(ctx, o.measure) }), err
 }
 
-func run(measure func(context.Context) error) error {
-	if !lab.Privileged() {
-		return errors.New("it makes network namespaces: run it as root")
+func asRoot(measure benchmark) benchmark {
+	return func(ctx context.Context) error {
+		if !lab.Privileged() {
+			return errors.New("it makes network namespaces: run it as root")
+		}
+		return measure(ctx)
 	}
+}
+
+func run(measure benchmark) error {
 	// A generator must not keep the goroutine that reads the clocks waiting.
 	runtime.GOMAXPROCS(runtime.NumCPU() + 2)
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
@@ -55,12 +68,12 @@ func run(measure func(context.Context) error) error {
 	return measure(ctx)
 }
 
-// compare runs the contenders against each other.
-func (o options) compare(ctx context.Context) error {
+// publish prints and saves what measure finds.
+func (o options) publish(ctx context.Context, measure func(context.Context) (report.Results, error)) error {
 	if err := os.MkdirAll(o.output, 0o755); err != nil {
 		return fmt.Errorf("make the output directory: %w", err)
 	}
-	results, err := (&compareRun{options: o, progress: os.Stderr}).run(ctx)
+	results, err := measure(ctx)
 	if errors.Is(err, context.Canceled) {
 		return fmt.Errorf("interrupted, and nothing was saved: %w", err)
 	}

@@ -22,6 +22,7 @@ type manyOptions struct {
 	nics, mostNICs, rounds int
 	duration               time.Duration
 	parts                  []part
+	testpmdConfigs         []testpmdConfig
 	rdmatap, mlx5sim       string
 }
 
@@ -48,6 +49,7 @@ func parseManyOptions(arguments []string, help io.Writer) (o manyOptions, err er
 	f.IntVar(&o.nics, "nics", 250, "how many NICs the daemon has")
 	f.IntVar(&o.mostNICs, "most-nics", 1000, "how many it gets at the end, to measure its cost at rest again; 0 for no more")
 	chosen := f.StringSliceP("parts", "p", nil, "`names` or patterns, of: "+listOf(parts)+" (default all)")
+	configs := f.StringSlice("testpmd", nil, "`names` or patterns of the configurations that testpmd tries out, of: "+listOf(relayConfigs())+" (default all)")
 	f.IntVarP(&o.rounds, "rounds", "r", 5, "how often each rate is measured")
 	f.DurationVarP(&o.duration, "duration", "d", 600*time.Millisecond, "the length of one measurement; those at rest and under a limit take five times that")
 	f.StringVar(&o.rdmatap, "rdmatap", filepath.Join(filepath.Dir(self), "rdmatap"), "the `binary` to measure")
@@ -61,8 +63,10 @@ func parseManyOptions(arguments []string, help io.Writer) (o manyOptions, err er
 	if f.NArg() != 0 || o.nics <= serveWorkers || o.rounds < 1 {
 		return o, fmt.Errorf("give only flags, with more than %d NICs and at least one round", serveWorkers)
 	}
-	o.parts, err = choose("--parts", *chosen, parts)
-	return o, err
+	var errs [2]error
+	o.parts, errs[0] = choose("--parts", *chosen, parts)
+	o.testpmdConfigs, errs[1] = choose("--testpmd", *configs, relayConfigs())
+	return o, errors.Join(errs[:]...)
 }
 
 // manyRun is one run of `bench many`. It prints each figure as a row of a table.

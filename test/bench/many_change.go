@@ -98,14 +98,16 @@ func (m *manyRun) afterACrash(ctx context.Context) error {
 		meter.pinger.Close()
 	}
 	before, err := tcp.Delivered()
-	for now := before; now == before && err == nil; now, err = tcp.Delivered() {
-		if time.Since(start) > took+patience {
-			return errors.New("TCP has not resumed")
-		}
-		time.Sleep(10 * time.Millisecond)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		m.row("kill -9 and a restart", "all back", "all answer, and TCP goes on; the start took %.1f s", took.Seconds())
+	err = traffic.Await(ctx, traffic.Patience, func() (bool, error) {
+		now, err := tcp.Delivered()
+		return now != before, err
+	})
+	if err != nil {
+		return fmt.Errorf("wait for TCP to resume: %w", err)
 	}
-	return err
+	m.row("kill -9 and a restart", "all back", "all answer, and TCP goes on; the start took %.1f s", took.Seconds())
+	return nil
 }

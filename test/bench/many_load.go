@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"time"
 
 	"github.com/rdmatap/rdmatap/test/bench/report"
@@ -28,16 +27,33 @@ func (m *manyRun) sample(ctx context.Context, t *tenant, far traffic.End, name s
 // comparison is two kinds of sample, taken in turns.
 type comparison struct{ ours, base []report.Sample }
 
-func (m *manyRun) compare(ours, base func() (report.Sample, error)) (c comparison, err error) {
+func (m *manyRun) compare(ours, base func() (report.Sample, error)) (comparison, error) {
+	samples, err := m.inTurns(ours, base)
+	return comparison{samples[0], samples[1]}, err
+}
+
+// inTurns returns the samples of each kind, one for each round.
+func (m *manyRun) inTurns(kinds ...func() (report.Sample, error)) ([][]report.Sample, error) {
+	samples := make([][]report.Sample, len(kinds))
 	for range m.rounds {
-		a, errA := ours()
-		b, errB := base()
-		if err := errors.Join(errA, errB); err != nil {
-			return c, err
+		for i, take := range kinds {
+			sample, err := take()
+			if err != nil {
+				return samples, err
+			}
+			samples[i] = append(samples[i], sample)
 		}
-		c.ours, c.base = append(c.ours, a), append(c.base, b)
 	}
-	return c, nil
+	return samples, nil
+}
+
+// rates gives the median rate of each kind.
+func (c comparison) rates() string {
+	var ours, base []float64
+	for i := range c.ours {
+		ours, base = append(ours, gigabits(c.ours[i])), append(base, gigabits(c.base[i]))
+	}
+	return fmt.Sprintf("%.3g and %.3g Gbit/s", median(ours), median(base))
 }
 
 // ratio gives the median and the range of a figure's ratio, round by round.
@@ -70,27 +86,6 @@ func (m *manyRun) busyNIC(ctx context.Context) error {
 		m.row("TCP "+direction+" over that of `up`: rate, CPU per byte", "within 10%", "%s, %s", c.ratio(gigabits), c.ratio(costPerByte))
 	}
 	return alone.up.Stop()
-}
-
-func (m *manyRun) betweenSiblings(ctx context.Context) error {
-	a, errA := m.prepare()
-	b, errB := m.prepare()
-	if err := errors.Join(errA, errB); err != nil {
-		return err
-	}
-	_, err := m.Host.Run("ip", "link", "add", benchLink, "netns", a.name, "type", "veth", "peer", "name", benchLink, "netns", b.name)
-	err = errors.Join(err, configure(&a.End, benchLink, netip.PrefixFrom(a.IP, 16), usualMTU), configure(&b.End, benchLink, netip.PrefixFrom(b.IP, 16), usualMTU))
-	if err != nil {
-		return err
-	}
-	between := func(from, to *tenant) func() (report.Sample, error) {
-		return func() (report.Sample, error) { return m.sample(ctx, from, to.End, "tcp-out", m.duration) }
-	}
-	c, err := m.compare(between(m.tenants[0], m.tenants[1]), between(a, b))
-	if err == nil {
-		m.row("TCP between two NICs, over a veth pair's rate", "≥ 0.4×", "%s", c.ratio(gigabits))
-	}
-	return err
 }
 
 // besideAFlood takes two NICs that share a worker.

@@ -34,7 +34,8 @@ type options struct {
 	mlx5sim        string
 	plugin         string
 	output         string
-	// port is the user's own. Its name is empty for a run on the simulator.
+	card           report.Card
+	// port is the user's own. Its name is empty unless the card is real.
 	port ownPort
 }
 
@@ -48,6 +49,7 @@ type ownPort struct {
 
 const usage = `Usage: bench [flags]
        bench many [flags]    one daemon with many NICs; see its own --help
+       bench guest [flags]   rdmatap against a macvlan on mlx5e, in an emulated guest
 
 Runs each contender under each workload in interleaved rounds, and prints tables
 of the results and of rdmatap's targets. Unless it is given --interface, all its
@@ -57,6 +59,10 @@ traffic stays on simulated cards in private network namespaces. It needs root.
   bench -w tcp-in -c dv,testpmd --testpmd vector
   bench -w 'small-*' -c dv --add base=/tmp/old/rdmatap --add 'q1=--queues 1'
   bench --interface enp1s0f0 --addr 192.0.2.10/24 --remote 192.0.2.2
+
+The chart of docs/performance.md is that of a run with no flags:
+
+  cp bin/bench-results/chart.svg docs/performance.svg
 
 With --interface it fills that port's link with TCP to and from --remote, which
 must run 'iperf3 --server' and answer pings. It leaves out testpmd, which would
@@ -70,7 +76,7 @@ func parseOptions(arguments []string, help io.Writer) (options, error) {
 	if err != nil {
 		return options{}, fmt.Errorf("find this program: %w", err)
 	}
-	o := options{arguments: arguments}
+	o := options{arguments: arguments, card: report.Simulated}
 	f := pflag.NewFlagSet("bench", pflag.ContinueOnError)
 	f.SortFlags = false
 	contenders := f.StringSliceP("contenders", "c", nil, "`names` or patterns, of: "+listOf(standardContenders(""))+" (default all)")
@@ -95,13 +101,8 @@ func parseOptions(arguments []string, help io.Writer) (options, error) {
 	if err := f.Parse(arguments); err != nil {
 		return o, err
 	}
-	switch {
-	case f.NArg() != 0:
-		return o, fmt.Errorf("unexpected argument %q", f.Arg(0))
-	case o.rounds < 1:
-		return o, errors.New("--rounds must be at least 1")
-	case o.duration < 50*time.Millisecond:
-		return o, errors.New("--duration must be at least 50ms: the kernel brings CPU clocks up to date only at its ticks")
+	if err := o.checkCommon(f); err != nil {
+		return o, err
 	}
 	var errs [4]error
 	o.contenders, errs[0] = choose("--contenders", *contenders, standardContenders(*rdmatap))
@@ -122,9 +123,23 @@ func parseOptions(arguments []string, help io.Writer) (options, error) {
 		o.contenders = append(o.contenders, c)
 	}
 	if o.port.name != "" {
-		return o, o.fitToPort()
+		o.card = report.Real
+		err = o.fitToPort()
 	}
-	return o, nil
+	return o, err
+}
+
+// checkCommon checks what `bench` and `bench guest` share.
+func (o options) checkCommon(f *pflag.FlagSet) error {
+	switch {
+	case f.NArg() != 0:
+		return fmt.Errorf("unexpected argument %q", f.Arg(0))
+	case o.rounds < 1:
+		return errors.New("--rounds must be at least 1")
+	case o.duration < 50*time.Millisecond:
+		return errors.New("--duration must be at least 50ms: the kernel brings CPU clocks up to date only at its ticks")
+	}
+	return nil
 }
 
 func listOf[T fmt.Stringer](all []T) string {

@@ -76,13 +76,15 @@ func (h *serveHost) command(args ...string) error {
 // spawn starts a daemon, and waits until it has logged a word.
 func (h *serveHost) spawn(ctx context.Context, word string, args ...string) (*traffic.Process, error) {
 	p, err := traffic.Spawn(h.Host.Command(h.rdmatap, args...))
-	for start := time.Now(); err == nil && !strings.Contains(p.Output(), word); {
-		if time.Since(start) > 10*patience {
-			return nil, errors.Join(fmt.Errorf("rdmatap %s is not ready", args[0]), p.Stop())
-		}
-		err = errors.Join(p.Err(), pause(ctx, 5*time.Millisecond))
+	if err != nil {
+		return nil, err
 	}
-	return p, err
+	err = traffic.Await(ctx, 3*traffic.Patience, func() (bool, error) { return strings.Contains(p.Output(), word), p.Err() })
+	if err != nil {
+		p.Kill()
+		return nil, fmt.Errorf("wait for rdmatap %s to log %q: %w", args[0], word, err)
+	}
+	return p, nil
 }
 
 func (h *serveHost) startServe(ctx context.Context, flags ...string) error {
@@ -117,10 +119,12 @@ func (h *serveHost) add(t *tenant) (time.Duration, error) {
 }
 
 // startUp runs a NIC like those of `serve` by itself, or replaces it.
-func (h *serveHost) startUp(ctx context.Context, t *tenant, word string, flags ...string) (err error) {
-	if t.up, err = h.spawn(ctx, word, slices.Concat([]string{"up"}, t.flags, []string{"--queues", "1", "--rx-queue-size", "256"}, flags)...); err != nil {
+func (h *serveHost) startUp(ctx context.Context, t *tenant, word string, flags ...string) error {
+	up, err := h.spawn(ctx, word, slices.Concat([]string{"up"}, t.flags, []string{"--queues", "1", "--rx-queue-size", "256"}, flags)...)
+	if err != nil {
 		return err
 	}
+	t.up = up
 	return describe(&t.End, benchLink)
 }
 

@@ -29,17 +29,22 @@ func (r *compareRun) describe() {
 	}
 	r.note("A %s with %d CPUs (%s), Linux %s, TCP %s, %s.", kind, runtime.NumCPU(), cmp.Or(field(cpu, "model name"), runtime.GOARCH),
 		readText("/proc/sys/kernel/osrelease"), r.congestion, firstLine("iperf3", "--version"))
-	if r.results.Simulated {
+	switch r.card {
+	case report.Simulated:
 		r.note("Port: simulated by mlx5sim with its fast wire. The simulator and both endpoints share those CPUs with the bridge; nothing is pinned.")
-	} else {
+	case report.Emulated:
+		r.note("Port: the emulated card of `mlx5sim vm`, under the kernel's own drivers. The far end is in the guest too, so its work counts for every contender.")
+	case report.Real:
 		r.note("Port: `%s`, against iperf3 at %v.", r.port.name, r.port.remote)
 	}
 	for _, c := range r.contenders {
 		switch {
 		case c.binary != "":
 			r.note("%s: `%s` (%s).", c.name, strings.Join(append([]string{"rdmatap up"}, c.flags...), " "), firstLine(c.binary, "version"))
-		case c.name == report.Macvlan && r.results.Simulated:
+		case c.name == report.Macvlan && r.card == report.Simulated:
 			r.note("%s: on a veth, with no card and no bridge.", c.name)
+		case c.name == report.Macvlan:
+			r.note("%s: on the port's netdev.", c.name)
 		}
 	}
 }

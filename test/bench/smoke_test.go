@@ -99,7 +99,7 @@ func TestOnAGivenPort(t *testing.T) {
 	results := bench(t, sim.Host, "--interface "+simctl.HostLink+" --addr 192.0.2.1/24 --gateway "+lab.FarIP+
 		" --remote "+lab.FarIPForHost+" --remote-port 5300 -c dv,testpmd -w tcp*,jumbo-in,small-in,rtt")
 	checkSamples(t, results, 5)
-	if c := sim.Counters(); results.Simulated || c.Receive.Frames == 0 || c.Send.LSORequests == 0 || c.Objects != (simctl.Objects{}) {
+	if c := sim.Counters(); results.Card != report.Real || c.Receive.Frames == 0 || c.Send.LSORequests == 0 || c.Objects != (simctl.Objects{}) {
 		t.Errorf("the port was not used, or not given back: %+v", c)
 	}
 }
@@ -132,13 +132,18 @@ func TestAViolationFailsTheRun(t *testing.T) {
 
 func TestManyNICs(t *testing.T) {
 	t.Parallel()
-	o, err := parseManyOptions(strings.Fields("--nics 4 --most-nics 6 -r 1 -d 50ms -p rest,busy,siblings,replace,crash --rdmatap "+
+	o, err := parseManyOptions(strings.Fields("--nics 4 --most-nics 6 -r 1 -d 50ms --testpmd vector -p rest,busy,siblings,replace,crash --rdmatap "+
 		simtest.Binary(t, "rdmatap")+" --mlx5sim "+simtest.Binary(t, "mlx5sim")), io.Discard)
 	var table strings.Builder
 	if err == nil {
 		err = o.run(t.Context(), &table)
 	}
-	if err != nil || !strings.Contains(table.String(), "| 4 | kill -9") || !strings.Contains(table.String(), "| 6 | Threads") {
-		t.Errorf("%v\n%s", err, &table)
+	if err != nil {
+		t.Fatalf("%v\n%s", err, &table)
+	}
+	for _, row := range []string{"| 4 | The same, over testpmd's", "| 4 | kill -9", "| 6 | Threads"} {
+		if !strings.Contains(table.String(), row) {
+			t.Errorf("no row begins with %q:\n%s", row, &table)
+		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -18,10 +17,7 @@ import (
 	"github.com/rdmatap/rdmatap/test/bench/traffic"
 )
 
-const (
-	patience  = 20 * time.Second
-	iperfPort = 5201
-)
+const iperfPort = 5201
 
 // entry is a contender with, for testpmd, its configuration.
 type entry struct {
@@ -32,7 +28,7 @@ type entry struct {
 // testbed is a running contender between two ends. The near end is a namespace
 // with no other interface, so no traffic can go round the contender.
 type testbed struct {
-	// lab is nil on the user's own port.
+	// lab is nil unless a simulated card is in the path.
 	lab        *lab.Lab
 	host       traffic.Namespace
 	near, far  traffic.End
@@ -63,19 +59,29 @@ func (b *testbed) signal(signal unix.Signal) {
 
 func (o options) newTestbed(ctx context.Context, e entry, mtu int) (_ *testbed, err error) {
 	b := &testbed{iperfPort: o.port.iperfPort, congestion: o.congestion}
-	if o.port.name == "" {
+	switch o.card {
+	case report.Simulated:
 		err = b.simulate(ctx, e, mtu, o.mlx5sim)
-	} else {
+	case report.Emulated:
+		err = b.useEmulatedCard(ctx, e.contender, mtu)
+	case report.Real:
 		err = b.usePort(ctx, e.contender, mtu, o.port)
 	}
 	if err == nil {
-		b.pinger, err = traffic.NewPinger(b.near, b.far)
+		err = b.openPinger()
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("start %s: %w", e.name, err), b.close())
 	}
-	b.onClose(func() error { b.pinger.Close(); return nil })
 	return b, nil
+}
+
+func (b *testbed) openPinger() (err error) {
+	b.pinger, err = traffic.NewPinger(b.near, b.far)
+	if err == nil {
+		b.onClose(func() error { b.pinger.Close(); return nil })
+	}
+	return err
 }
 
 // simulate gives the contender a card of its own, so that those who wait for

@@ -32,6 +32,11 @@ var testpmdConfigs = []testpmdConfig{
 	{"gro-tso", testpmd.Options{TSO: 1447, Commands: []string{"set port 1 gro on"}}},
 }
 
+// relayConfigs are those that mean something between two TAPs.
+func relayConfigs() []testpmdConfig {
+	return slices.DeleteFunc(slices.Clone(testpmdConfigs), func(c testpmdConfig) bool { return c.options.DeviceArgs != "" })
+}
+
 // jumboConfig lets the card take 9000 bytes. The TAP driver reads such frames but
 // writes none above 1522 bytes (pmd_tx_burst in rte_eth_tap.c), so on the way in
 // it has to cut them up.
@@ -53,25 +58,30 @@ type trial struct {
 
 func (t trial) score() float64 { return slices.Max(t.scores) }
 
-// tuneTestpmd finds testpmd's best configuration for each kind of workload. All
-// run once and the better half again. The rounds then measure the winner anew,
-// so its luck here does not enter the results.
+// tuneTestpmd finds testpmd's best configuration for each kind of workload.
 func (r *compareRun) tuneTestpmd(ctx context.Context) error {
-	r.bestConfig = map[string]testpmdConfig{}
+	r.chosenConfig = map[string]testpmdConfig{}
 	var chosen []string
 	for _, w := range r.workloads {
-		if _, known := r.bestConfig[w.like]; known || !w.takes(contender{name: report.Testpmd}) {
+		if _, known := r.chosenConfig[w.like]; known || !w.takes(contender{name: report.Testpmd}) {
 			continue
 		}
 		if w.mtu == jumboMTU {
-			r.bestConfig[w.like] = jumboConfig(w.inbound)
+			r.chosenConfig[w.like] = jumboConfig(w.inbound)
 			continue
 		}
-		best, err := r.bestUnder(ctx, workloadNamed(w.like))
+		like := workloadNamed(w.like)
+		best, err := bestConfig(r.testpmdConfigs, like, func(config testpmdConfig) (report.Sample, error) {
+			sample, err := r.sample(ctx, entry{contender{name: report.Testpmd}, config}, like, r.duration/2)
+			if err == nil {
+				r.say("testpmd", like, config.name, sample)
+			}
+			return sample, err
+		})
 		if err != nil {
 			return err
 		}
-		r.bestConfig[w.like] = best
+		r.chosenConfig[w.like] = best
 		chosen = append(chosen, fmt.Sprintf("`%s` for %s", best, w.like))
 	}
 	r.note("testpmd (%s) has one forwarding core. At MTU 9000 it cuts frames down for its TAP driver, which writes none above 1522 bytes.", dpdkVersion())
@@ -81,19 +91,20 @@ func (r *compareRun) tuneTestpmd(ctx context.Context) error {
 	return r.closeTestbeds()
 }
 
-func (r *compareRun) bestUnder(ctx context.Context, w workload) (testpmdConfig, error) {
+// bestConfig tries all configurations once, and the better half again. The
+// rounds then measure the winner anew, so its luck here does not enter the results.
+func bestConfig(configs []testpmdConfig, w workload, try func(testpmdConfig) (report.Sample, error)) (testpmdConfig, error) {
 	var trials []trial
-	for _, config := range r.testpmdConfigs {
+	for _, config := range configs {
 		trials = append(trials, trial{config: config})
 	}
 	for pass := 0; pass < 2 && len(trials) > 1; pass++ {
 		for i := range trials {
 			t := &trials[i]
-			sample, err := r.sample(ctx, entry{contender{name: report.Testpmd}, t.config}, w, r.duration/2)
+			sample, err := try(t.config)
 			if err != nil {
 				return testpmdConfig{}, fmt.Errorf("try out testpmd's configuration %s under %s: %w", t.config, w, err)
 			}
-			r.say("testpmd", w, t.config.name, sample)
 			score := report.Rate(sample)
 			if w.Kind == report.RoundTrip {
 				score = -sample.Median

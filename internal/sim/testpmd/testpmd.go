@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -20,10 +21,11 @@ import (
 	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
-// The TAP that testpmd makes.
+// The TAP that testpmd makes, and the one that may take the card's place.
 const (
-	Link = "dtap0"
-	MAC  = "02:00:00:00:00:d0"
+	SecondLink = "dtap1"
+	Link       = "dtap0"
+	MAC        = "02:00:00:00:00:d0"
 )
 
 // Device arguments that choose a receive path of the mlx5 driver.
@@ -70,6 +72,26 @@ type Bridge struct {
 // Start runs testpmd on the host of a lab whose card came from Card, and returns
 // once it forwards. The TAP is then in guest, up, with the given addresses.
 func Start(l *lab.Lab, guest *lab.Namespace, options Options, addresses ...string) (*Bridge, error) {
+	card := strings.TrimSuffix(simctl.PCIAddress+",dv_flow_en=0,"+options.DeviceArgs, ",") // dv_flow_en=0 keeps it to verbs
+	return start(l, guest, []string{"-a", card}, options, addresses)
+}
+
+// StartBetweenTAPs is like Start, with SecondLink as port 0. That TAP is then in
+// second, and still down.
+func StartBetweenTAPs(l *lab.Lab, guest, second *lab.Namespace, options Options) (*Bridge, error) {
+	b, err := start(l, guest, []string{"--no-pci", "--vdev", "net_tap1,iface=" + SecondLink}, options, nil)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := l.Host.Run("ip", "link", "set", SecondLink, "netns", strconv.Itoa(second.PID())); err != nil {
+		b.Stop()
+		return nil, fmt.Errorf("start testpmd: %w", err)
+	}
+	return b, nil
+}
+
+// start takes the arguments that make port 0.
+func start(l *lab.Lab, guest *lab.Namespace, firstPort []string, options Options, addresses []string) (*Bridge, error) {
 	if _, err := exec.LookPath("dpdk-testpmd"); err != nil {
 		return nil, fmt.Errorf("install DPDK with its mlx5 and TAP drivers: %w", err)
 	}
@@ -78,7 +100,7 @@ func Start(l *lab.Lab, guest *lab.Namespace, options Options, addresses ...strin
 		return nil, err
 	}
 	b := &Bridge{dir: dir, exited: make(chan struct{})}
-	if err := b.launch(l, options); err != nil {
+	if err := b.launch(l, firstPort, options); err != nil {
 		return nil, fmt.Errorf("start testpmd: %w", err)
 	}
 	err = b.awaitForwarding()
@@ -118,7 +140,7 @@ func (o Options) script() string {
 	return strings.Join(append(append(lines, o.Commands...), "port start all", "start", ""), "\n")
 }
 
-func (b *Bridge) launch(l *lab.Lab, o Options) error {
+func (b *Bridge) launch(l *lab.Lab, firstPort []string, o Options) error {
 	script := filepath.Join(b.dir, "commands")
 	if err := os.WriteFile(script, []byte(o.script()), 0o644); err != nil {
 		return err
@@ -133,13 +155,14 @@ func (b *Bridge) launch(l *lab.Lab, o Options) error {
 		return err
 	}
 	queues := strconv.Itoa(cmp.Or(o.Queues, 1))
-	// stdbuf makes it print its progress at once; dv_flow_en=0 keeps it to verbs.
-	b.cmd = l.Host.Command("stdbuf", append([]string{
+	// stdbuf makes it print its progress at once.
+	b.cmd = l.Host.Command("stdbuf", slices.Concat([]string{
 		"-oL", "dpdk-testpmd", "--no-huge", "-m", "256", "--no-shconf", "--no-telemetry", "--lcores", "0@" + cpus + ",1@" + cpus,
-		"-a", strings.TrimSuffix(simctl.PCIAddress+",dv_flow_en=0,"+o.DeviceArgs, ","), "--vdev", "net_tap0,iface=" + Link + ",mac=" + MAC,
+	}, firstPort, []string{
+		"--vdev", "net_tap0,iface=" + Link + ",mac=" + MAC,
 		"--", "--total-num-mbufs", "16384", "--rxd", "1024", "--txd", "1024", "--rxq", queues, "--txq", queues,
 		"--no-mlockall", "--disable-link-check", "--disable-device-start", "-i", "--cmdline-file", script,
-	}, o.Args...)...)
+	}, o.Args)...)
 	b.cmd.Env = append(b.cmd.Env, "XDG_RUNTIME_DIR="+b.dir)
 	b.cmd.Stdout, b.cmd.Stderr = output, output
 	b.input, err = b.cmd.StdinPipe()

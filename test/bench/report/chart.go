@@ -49,7 +49,11 @@ func (r Results) panels() (all []panel) {
 		switch w.Kind {
 		case Bytes:
 			add(unit+", more is better", rate)
-			add("CPU of the bridge in s/GB, less is better", bridgeCost)
+			if r.Card == Emulated {
+				add("CPU of the whole guest in s/GB, less is better", machineCost)
+			} else {
+				add("CPU of the bridge in s/GB, less is better", bridgeCost)
+			}
 		case Frames:
 			add(unit+", more is better", rate)
 		case RoundTrip:
@@ -76,8 +80,11 @@ func (r Results) Chart() string {
 		top += panelTitle + bars*barPitch + panelGap
 	}
 	title := "rdmatap on the port given"
-	if r.Simulated {
+	switch r.Card {
+	case Simulated:
 		title = "rdmatap on a simulated ConnectX port"
+	case Emulated:
+		title = "rdmatap and a macvlan on an emulated ConnectX card"
 	}
 	width, height := 2*(margin+panelWidth), top
 	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" role="img">

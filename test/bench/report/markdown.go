@@ -45,8 +45,12 @@ func Progress(kind Kind, s Sample) string {
 func (r Results) Markdown() string {
 	var b strings.Builder
 	b.WriteString("## Setting\n\n- " + strings.Join(r.Setting, "\n- ") + "\n")
-	b.WriteString("\n## Results\n\nEach figure is the median of the rounds, with their range in brackets. Ratios are taken round by round.\n" +
-		"Costs are CPU time for what was delivered; \"All\" adds up the bridge, the simulator and the endpoints, and the last columns give each one's share of a core.\n")
+	b.WriteString("\n## Results\n\nEach figure is the median of the rounds, with their range in brackets. Ratios are taken round by round.\n")
+	if r.Card == Emulated {
+		b.WriteString("Costs are CPU time for what was delivered: all that the guest was not idle, and the part of it in rdmatap's process.\n")
+	} else {
+		b.WriteString("Costs are CPU time for what was delivered; \"All\" adds up the bridge, the simulator and the endpoints, and the last columns give each one's share of a core.\n")
+	}
 	for _, w := range r.Workloads {
 		if w.LeftOut != "" {
 			fmt.Fprintf(&b, "\n### %s\n\nLeft out: %s.\n", w.Title, w.LeftOut)
@@ -61,7 +65,8 @@ func (r Results) Markdown() string {
 	for _, s := range r.Samples {
 		others = append(others, otherShare(s))
 	}
-	if other := Quantile(others, 0.75); other > busyMachine {
+	// In a guest, the other work is its kernel's.
+	if other := Quantile(others, 0.75); other > busyMachine && r.Card != Emulated {
 		fmt.Fprintf(&b, "\n**The machine was not quiet:** in a quarter of the measurements, other work took %s of a core or more.\n", percent(other))
 	}
 	return b.String()
@@ -82,7 +87,7 @@ func (r Results) workloadTable(w Workload) table {
 	}
 	share := func(title string, metric Metric) column {
 		return column{title, func(c string) string {
-			if c == Macvlan && title != "Endpoints" && r.Simulated {
+			if c == Macvlan && title != "Endpoints" && r.Card == Simulated {
 				return absent
 			}
 			return percent(known(of(c, metric).median()))
@@ -104,6 +109,13 @@ func (r Results) workloadTable(w Workload) table {
 	case Bytes, Frames:
 		unit, rate := w.Kind.scaled()
 		cost := w.Kind.costUnit()
+		if r.Card == Emulated {
+			columns = []column{
+				spread(unit, rate), ratio(Macvlan, rate), spread("Guest "+cost, machineCost), ratio(Macvlan, machineCost),
+				spread("Bridge "+cost, bridgeCost), share("Guest busy", machineShare),
+			}
+			break
+		}
 		columns = append([]column{
 			spread(unit, rate), ratio(Testpmd, rate), ratio(Default, rate),
 			spread("Bridge "+cost, bridgeCost), ratio(Default, bridgeCost), median("Floor "+cost, floorCost),

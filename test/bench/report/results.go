@@ -16,6 +16,16 @@ const (
 	Macvlan = "macvlan"
 )
 
+// Card says what the contenders ran on.
+type Card string
+
+// The cards of `mlx5sim run`, of `mlx5sim vm`, and of the user.
+const (
+	Simulated Card = "simulated"
+	Emulated  Card = "emulated"
+	Real      Card = "real"
+)
+
 // Kind says what a workload measures.
 type Kind string
 
@@ -41,9 +51,8 @@ type Workload struct {
 // Results is all that a run found.
 type Results struct {
 	// Setting describes the command, the machine and the contenders, a line each.
-	Setting []string
-	// Simulated is false for a run on the user's own port.
-	Simulated  bool
+	Setting    []string
+	Card       Card
 	Workloads  []Workload
 	Contenders []string
 	// Judged are the contenders that are held to the targets.
@@ -104,11 +113,18 @@ func totalCost(s Sample) float64 {
 	return s.per(s.CPU.Bridge + s.CPU.Simulator + s.CPU.Endpoints)
 }
 
+func machineCost(s Sample) float64 {
+	return s.per(s.CPU.Bridge + s.CPU.Simulator + s.CPU.Endpoints + s.CPU.Other)
+}
+
 // The shares are percentages of one core.
 func bridgeShare(s Sample) float64    { return 100 * s.CPU.Bridge / s.Seconds }
 func simulatorShare(s Sample) float64 { return 100 * s.CPU.Simulator / s.Seconds }
 func endpointShare(s Sample) float64  { return 100 * s.CPU.Endpoints / s.Seconds }
 func otherShare(s Sample) float64     { return 100 * s.CPU.Other / s.Seconds }
+func machineShare(s Sample) float64 {
+	return bridgeShare(s) + simulatorShare(s) + endpointShare(s) + otherShare(s)
+}
 
 func lostShare(s Sample) float64  { return 100 * s.Lost }
 func medianTrip(s Sample) float64 { return s.Median }

@@ -45,6 +45,14 @@ func (r Results) targets() (all []target) {
 			all = append(all, t)
 		}
 	}
+	for _, tunnel := range []string{"vxlan", "geneve"} {
+		for _, direction := range []string{"-in", "-out"} {
+			add(tunnel+direction, target{"CPU per byte over plain TCP's", costOver(tunnel+direction, "tcp"+direction), 2, false, "×"})
+		}
+	}
+	if r.Card == Emulated { // a guest runs neither testpmd nor the profiler
+		return all
+	}
 	tcp := func(name string, rate, cost float64) {
 		add(name, target{"rate over testpmd's", overTestpmd(name, Rate), rate, true, "×"})
 		add(name, target{"testpmd's CPU per byte over ours", underTestpmd(name, bridgeCost), cost, true, "×"})
@@ -61,11 +69,6 @@ func (r Results) targets() (all []target) {
 	floor(1.3, "tcp-in", "tcp8-in")
 	floor(1.25, "small-in")
 	floor(1.2, "tcp-out", "tcp8-out", "small-out")
-	for _, tunnel := range []string{"vxlan", "geneve"} {
-		for _, direction := range []string{"-in", "-out"} {
-			add(tunnel+direction, target{"CPU per byte over plain TCP's", costOver(tunnel+direction, "tcp"+direction), 2, false, "×"})
-		}
-	}
 	for _, name := range []string{"small-in", "small-out"} {
 		add(name, target{"rate over testpmd's", overTestpmd(name, Rate), 1, true, "×"})
 	}

@@ -74,14 +74,14 @@ func (p *Pinger) Ping() (took time.Duration, answered bool, err error) {
 
 // AwaitReply returns once the far end answers.
 func (p *Pinger) AwaitReply(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	for ctx.Err() == nil {
-		if _, answered, err := p.Ping(); answered || err != nil {
-			return err
-		}
+	err := Await(ctx, Patience, func() (bool, error) {
+		_, answered, err := p.Ping()
+		return answered, err
+	})
+	if err != nil {
+		return fmt.Errorf("%v answers no ping: %w", p.far.IP, err)
 	}
-	return fmt.Errorf("%v answers no ping: %w", p.far.IP, ctx.Err())
+	return nil
 }
 
 // BackToBack pings for so long. It returns each round trip in microseconds, and

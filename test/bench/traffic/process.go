@@ -50,7 +50,7 @@ func (p *Process) Err() error {
 // Stop ends the process by SIGTERM, and fails unless it exits with 0.
 func (p *Process) Stop() error {
 	_ = p.cmd.Process.Signal(unix.SIGTERM)
-	limit := time.AfterFunc(patience, func() { _ = p.cmd.Process.Kill() })
+	limit := time.AfterFunc(Patience, func() { _ = p.cmd.Process.Kill() })
 	defer limit.Stop()
 	if <-p.ended; p.cmd.ProcessState.Success() {
 		return nil

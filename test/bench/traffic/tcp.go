@@ -6,14 +6,12 @@ import (
 	"fmt"
 	"os/exec"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
-
-// patience bounds each wait for a load to start.
-const patience = 20 * time.Second
 
 // TCP describes a run of iperf3, whose client is always at the near end.
 type TCP struct {
@@ -51,7 +49,7 @@ func (t TCP) Start(ctx context.Context) (Load, error) {
 		return nil, fmt.Errorf("open a socket for TCP's counters: %w", err)
 	}
 	if t.Far.Namespace != nil {
-		l.server, err = Spawn(t.Far.Namespace.Command("iperf3", "--server", "--one-off", "--interval", "0", "--port", strconv.Itoa(int(t.Port))))
+		err = l.listen(ctx)
 	}
 	if err == nil {
 		err = l.connect(ctx)
@@ -63,12 +61,21 @@ func (t TCP) Start(ctx context.Context) (Load, error) {
 	return l, nil
 }
 
-// connect starts the client again for as long as the server is not ready: it
-// may be starting, or still be ending the previous run.
-func (l *tcpLoad) connect(ctx context.Context) (err error) {
+// listen starts the server, and waits until it takes connections.
+func (l *tcpLoad) listen(ctx context.Context) (err error) {
+	l.server, err = Spawn(l.Far.Namespace.Command("iperf3", "--server", "--one-off", "--forceflush", "--interval", "0", "--port", strconv.Itoa(int(l.Port))))
+	if err != nil {
+		return err
+	}
+	return Await(ctx, Patience, func() (bool, error) { return strings.Contains(l.server.Output(), "listening"), l.server.Err() })
+}
+
+// connect starts the client again for as long as it is refused: a server on
+// another machine may still be ending the previous run.
+func (l *tcpLoad) connect(ctx context.Context) error {
 	args := []string{
 		"--client", l.Far.IP.String(), "--port", strconv.Itoa(int(l.Port)), "--interval", "0", "--congestion", l.Congestion,
-		"--parallel", strconv.Itoa(l.Streams), "--time", strconv.Itoa(int((l.Limit + patience).Seconds())),
+		"--parallel", strconv.Itoa(l.Streams), "--time", strconv.Itoa(int((l.Limit + Patience).Seconds())),
 	}
 	if l.Inbound {
 		args = append(args, "--reverse")
@@ -76,22 +83,22 @@ func (l *tcpLoad) connect(ctx context.Context) (err error) {
 	if l.Pace != "" {
 		args = append(args, "--bitrate", l.Pace, "--length", "32K")
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
 	var refusal error
-	for pause := 5 * time.Millisecond; ctx.Err() == nil; pause = min(2*pause, time.Second) {
-		time.Sleep(pause)
-		if l.client, err = Spawn(l.Near.Namespace.Command("iperf3", args...)); err != nil {
-			return err
+	err := Await(ctx, Patience, func() (_ bool, err error) {
+		if l.client != nil && l.client.Err() != nil {
+			refusal, l.client = l.client.Err(), nil
 		}
-		for ; ctx.Err() == nil && l.client.Err() == nil; time.Sleep(2 * time.Millisecond) {
-			if _, flowing, err := l.read(); err != nil || flowing >= l.Streams {
-				return err
-			}
+		if l.client == nil {
+			l.client, err = Spawn(l.Near.Namespace.Command("iperf3", args...))
+			return false, err
 		}
-		refusal = l.client.Err()
+		_, flowing, err := l.read()
+		return flowing >= l.Streams, err
+	})
+	if err != nil {
+		return fmt.Errorf("no data flows to or from `iperf3 --server` at %v port %d: %w", l.Far.IP, l.Port, errors.Join(err, refusal))
 	}
-	return fmt.Errorf("no data flows to or from `iperf3 --server` at %v port %d: %w", l.Far.IP, l.Port, errors.Join(refusal, ctx.Err()))
+	return nil
 }
 
 // read asks the kernel, which counts each byte once however often it was sent.
