@@ -98,6 +98,9 @@ func NewOnWire(config simctl.Config, wire Wire, front FrontEnd) (*Card, error) {
 	c.Counters.RunLengths, c.Counters.CommandsByName = map[int]uint64{}, map[string]uint64{}
 	c.Counters.Faults = map[simctl.Fault]uint64{}
 	c.port.wire, c.port.failed = wire, make(chan error, 1)
+	if wire, ok := wire.(tunnelWire); ok {
+		c.port.takesTunnels = wire.TakesTunnels()
+	}
 	if err := c.openEngine(); err != nil {
 		return nil, err
 	}

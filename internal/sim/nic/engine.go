@@ -59,6 +59,7 @@ type engine struct {
 	sending              []*SQ
 	compressing, watched []*CQ
 	ingress              ingress
+	tunnelRun            tunnelRun
 
 	// What was looked up last.
 	lastKey      *Key

@@ -47,7 +47,6 @@ func (c *Card) inspect(done *completion, a *arrival, tunnelOffload bool) {
 }
 
 func layersOf(frame []byte, h *packet.Headers) (layers byte) {
-	const tcpACK = 0x10
 	switch h.Version {
 	case 0:
 		return 0
@@ -67,7 +66,7 @@ func layersOf(frame []byte, h *packet.Headers) (layers byte) {
 		return layers | layerUDP
 	case h.Proto != packet.TCP:
 		return layers
-	case h.Payload == 0 || frame[h.L4+13]&tcpACK == 0:
+	case h.Payload == 0 || frame[h.L4+tcpFlags]&tcpACK == 0:
 		return layers | layerTCP
 	case h.End == h.Payload:
 		return layers | layerEmptyACK

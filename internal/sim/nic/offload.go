@@ -8,6 +8,7 @@ import (
 
 	"github.com/rdmatap/rdmatap/internal/sim/packet"
 	"github.com/rdmatap/rdmatap/internal/sim/simctl"
+	"github.com/rdmatap/rdmatap/internal/sim/tap"
 )
 
 // maxLSOHeader is MLX5_MAX_TSO_HEADER in DPDK.
@@ -151,9 +152,9 @@ func (c *Card) sendLarge(q *SQ, out *outgoing, flags byte, mss int) Syndrome {
 	}
 }
 
-// The layout of struct virtio_net_hdr, which starts each frame on the fast wire.
+// The layout of the virtio header, which starts each frame on the fast wire.
 const (
-	virtioBytes          = 10
+	virtioBytes          = tap.HeaderBytes
 	virtioFlags          = 0
 	virtioGSOType        = 1
 	virtioHeaderSize     = 2
@@ -162,11 +163,11 @@ const (
 	virtioChecksumOffset = 8
 )
 
-// sendWhole passes a checked LSO request to the far kernel as one frame.
-func (c *Card) sendWhole(out *outgoing, h packet.Headers, mss int, segments uint64) Syndrome {
-	h.End = out.size
-	h.SetLength(out.inline)
-	be.PutUint16(out.inline[h.ChecksumOffset():], h.PseudoSum(out.inline))
+// describeLarge finishes the headers of a large TCP frame, and returns its virtio header.
+func (c *Card) describeLarge(headers []byte, h packet.Headers, mss int) []byte {
+	h.SetLength(headers)
+	be.PutUint16(headers[h.ChecksumOffset():], h.PseudoSum(headers))
+	clear(c.virtio[:])
 	virtio, put := c.virtio[:], binary.NativeEndian.PutUint16
 	virtio[virtioFlags], virtio[virtioGSOType] = unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, unix.VIRTIO_NET_HDR_GSO_TCPV4
 	if h.Version == 6 {
@@ -176,8 +177,14 @@ func (c *Card) sendWhole(out *outgoing, h packet.Headers, mss int, segments uint
 	put(virtio[virtioGSOSize:], uint16(mss))
 	put(virtio[virtioChecksumStart:], uint16(h.L4))
 	put(virtio[virtioChecksumOffset:], uint16(h.ChecksumOffset()-h.L4))
+	return virtio
+}
 
-	parts := append(c.parts[:0], virtio, out.inline)
+// sendWhole passes a checked LSO request to the far kernel as one frame.
+func (c *Card) sendWhole(out *outgoing, h packet.Headers, mss int, segments uint64) Syndrome {
+	c.sendTunnelRun()
+	h.End = out.size
+	parts := append(c.parts[:0], c.describeLarge(out.inline, h, mss), out.inline)
 	for i := range out.buffers {
 		if out.buffers[i].bytes == nil {
 			parts = append(parts[:1], c.gather(out))

@@ -51,9 +51,10 @@ type port struct {
 	formerMTU   int
 	formerUntil time.Time
 
-	wire      Wire
-	unplugged atomic.Bool
-	failed    chan error
+	wire         Wire
+	takesTunnels bool
+	unplugged    atomic.Bool
+	failed       chan error
 }
 
 func (p *port) recentMTU() int {

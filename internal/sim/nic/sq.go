@@ -143,6 +143,9 @@ func (c *Card) serveSendQueues() (worked bool) {
 	}
 	clear(c.sending[len(kept):])
 	c.sending = kept
+	if len(kept) == 0 || !worked {
+		c.sendTunnelRun()
+	}
 	return worked
 }
 

@@ -47,6 +47,8 @@ func openTAPWire(setup simctl.Setup) (*tapWire, error) {
 
 func (w *tapWire) Descriptor() int { return w.FD }
 
+func (w *tapWire) TakesTunnels() bool { return w.Tunnels }
+
 func (w *tapWire) FarEndUp() bool {
 	_, up := tap.Attributes(w.links, w.Index)
 	return up

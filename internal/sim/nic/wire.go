@@ -32,8 +32,10 @@ type ingress struct {
 	arrival
 	large     bool
 	segmenter packet.Segmenter
-	buffer    [virtioBytes + MaxFrame]byte
-	runt      [packet.MinFrame]byte
+	// tunnel is the outer headers of a large frame that has any.
+	tunnel packet.Headers
+	buffer [virtioBytes + MaxFrame]byte
+	runt   [packet.MinFrame]byte
 
 	// paused is when the frame began to wait for a ring, or zero.
 	paused time.Time
@@ -85,9 +87,20 @@ func (in *ingress) advance() {
 	if !in.large {
 		return
 	}
-	if segment := in.segmenter.Next(); segment != nil {
-		in.frame, in.outer = pad(segment, &in.runt), in.segmenter.Headers
+	if segment := in.nextSegment(); segment != nil {
+		in.frame = pad(segment, &in.runt)
 	}
+}
+
+// nextSegment cuts the large frame further, and returns nil at its end.
+func (in *ingress) nextSegment() []byte {
+	segment := in.segmenter.Next()
+	in.outer = in.segmenter.Headers
+	if segment != nil && in.tunnel.HasPorts() {
+		in.wrap(segment)
+		in.outer = in.tunnel
+	}
+	return segment
 }
 
 // readWire reads one frame, and makes it the ingress unless the port drops it.
@@ -120,12 +133,9 @@ func (c *Card) readWire() bool {
 // undoOffloads returns the first frame that a cable would have carried.
 func (in *ingress) undoOffloads(virtio, frame []byte) []byte {
 	field := func(at int) int { return int(binary.NativeEndian.Uint16(virtio[at:])) }
-	if virtio[virtioGSOType] != unix.VIRTIO_NET_HDR_GSO_NONE {
-		if h := packet.Parse(frame); h.Proto == packet.TCP && h.HasPorts() && h.Payload <= packet.MaxHeaders && field(virtioGSOSize) > 0 {
-			in.large, in.sound = true, true
-			in.segmenter.Start(frame, h, field(virtioGSOSize), true)
-			return in.segmenter.Next()
-		}
+	if virtio[virtioGSOType] != unix.VIRTIO_NET_HDR_GSO_NONE && in.startLarge(virtio, frame) {
+		in.large, in.sound = true, true
+		return in.nextSegment()
 	}
 	if virtio[virtioFlags]&unix.VIRTIO_NET_HDR_F_NEEDS_CSUM != 0 {
 		packet.FinishChecksum(frame, field(virtioChecksumStart), field(virtioChecksumOffset))
@@ -162,6 +172,10 @@ func (c *Card) mustWait(r *route, now time.Time) bool {
 var plainVirtio [virtioBytes]byte
 
 func (c *Card) writeToWire(frame []byte) {
+	if c.port.takesTunnels && c.mergeTunnelled(frame) {
+		return
+	}
+	c.sendTunnelRun()
 	parts := c.parts[:0]
 	if c.Config.FastWire {
 		parts = append(parts, plainVirtio[:])

@@ -18,12 +18,14 @@ const (
 	TCP = 6
 	UDP = 17
 
-	ipv4Header  = 20
-	ipv6Header  = 40
-	tcpHeader   = 20
-	udpHeader   = 8
-	vxlanPort   = 4789
-	vxlanHeader = 8
+	ipv4Header   = 20
+	ipv6Header   = 40
+	tcpHeader    = 20
+	udpHeader    = 8
+	vxlanPort    = 4789
+	vxlanHeader  = 8
+	genevePort   = 6081
+	geneveHeader = 8
 )
 
 var be = binary.BigEndian
@@ -62,6 +64,24 @@ func Parse(frame []byte) (h Headers) {
 		h.L3 += TagBytes
 		h.Tags++
 	}
+	h.parseIP(frame)
+	return h
+}
+
+// ParseIP finds the headers of an IP packet that starts anywhere in a frame.
+func ParseIP(frame []byte, start int) Headers {
+	if start >= len(frame) {
+		return Headers{}
+	}
+	h := Headers{EtherType: TypeIPv4, L3: start}
+	if frame[start]>>4 == 6 {
+		h.EtherType = TypeIPv6
+	}
+	h.parseIP(frame)
+	return h
+}
+
+func (h *Headers) parseIP(frame []byte) {
 	first := false
 	switch ip := frame[h.L3:]; {
 	case h.EtherType == TypeIPv4 && len(ip) >= ipv4Header && ip[0]>>4 == 4:
@@ -75,7 +95,6 @@ func Parse(frame []byte) (h Headers) {
 	if first {
 		h.parseTransport(frame[h.L4:])
 	}
-	return h
 }
 
 // parseIPv4 reports whether the transport header starts at L4.
@@ -144,6 +163,27 @@ func (h *Headers) VXLAN(frame []byte) (inner []byte, vni uint32) {
 		return nil, 0
 	}
 	return frame[h.Payload+vxlanHeader : h.End], be.Uint32(frame[h.Payload+4:]) >> 8
+}
+
+// InTunnel returns the headers of an untagged IPv4 packet inside VXLAN or Geneve, or none.
+func (h *Headers) InTunnel(frame []byte) Headers {
+	const geneveOptionWords = 0x3f
+	if !h.HasPorts() || h.Proto != UDP || len(frame) <= h.Payload {
+		return Headers{}
+	}
+	start := h.Payload + EthernetHeader
+	switch be.Uint16(frame[h.L4+2:]) {
+	case vxlanPort:
+		start += vxlanHeader
+	case genevePort:
+		start += geneveHeader + 4*int(frame[h.Payload]&geneveOptionWords)
+	default:
+		return Headers{}
+	}
+	if start > len(frame) || be.Uint16(frame[start-2:]) != TypeIPv4 {
+		return Headers{}
+	}
+	return ParseIP(frame, start)
 }
 
 // IsMulticast reports a frame to a group address, broadcast included.

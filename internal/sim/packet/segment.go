@@ -58,6 +58,9 @@ func (s *Segmenter) Next() []byte {
 	return segment
 }
 
+// Count is how many segments Next has returned.
+func (s *Segmenter) Count() int { return s.index }
+
 // SetLength makes the IP header say that the packet ends at h.End.
 func (h *Headers) SetLength(frame []byte) {
 	if h.Version == 6 {

@@ -16,11 +16,22 @@ import (
 // queueLength is how many frames a TAP holds while the card is not scheduled.
 const queueLength = 16384
 
+// HeaderBytes is the size of struct virtio_net_hdr_v1_hash_tunnel. Linux before
+// 6.17 uses only the first 10.
+const HeaderBytes = 24
+
+const (
+	tcpOffloads    = unix.TUN_F_CSUM | unix.TUN_F_TSO4 | unix.TUN_F_TSO6
+	tunnelOffloads = 0x080 | 0x100 // TUN_F_UDP_TUNNEL_GSO and TUN_F_UDP_TUNNEL_GSO_CSUM
+)
+
 // Link is a TAP. Its user must keep Close apart from other calls.
 type Link struct {
 	// FD is -1 once the link is gone.
-	FD      int
-	Index   int
+	FD    int
+	Index int
+	// Tunnels says that large TCP frames may be inside a UDP tunnel.
+	Tunnels bool
 	carrier bool
 }
 
@@ -52,7 +63,8 @@ func Open(links *netlink.Handle, s Setup) (*Link, error) {
 		unix.Close(fd)
 		return nil, fmt.Errorf("create %s: %w", s.Name, err)
 	}
-	return &Link{FD: fd, Index: link.Attrs().Index, carrier: true}, nil
+	tunnels := s.Offloads && unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, tcpOffloads|tunnelOffloads) == nil
+	return &Link{FD: fd, Index: link.Attrs().Index, Tunnels: tunnels, carrier: true}, nil
 }
 
 func attach(fd int, links *netlink.Handle, s Setup) (netlink.Link, error) {
@@ -66,7 +78,7 @@ func attach(fd int, links *netlink.Handle, s Setup) (netlink.Link, error) {
 	}
 	err = unix.IoctlIfreq(fd, unix.TUNSETIFF, request)
 	if err == nil && s.Offloads {
-		err = unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, unix.TUN_F_CSUM|unix.TUN_F_TSO4|unix.TUN_F_TSO6)
+		err = errors.Join(unix.IoctlSetPointerInt(fd, unix.TUNSETVNETHDRSZ, HeaderBytes), unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, tcpOffloads))
 	}
 	if err == nil && s.Persistent {
 		err = unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1)
