@@ -77,8 +77,8 @@ func checkSamples(t *testing.T, results report.Results, count int) {
 
 func TestOnTheSimulator(t *testing.T) {
 	t.Parallel()
-	results := bench(t, here{}, "-c dv,testpmd,macvlan --testpmd vector -w tcp-*,vxlan-out,udp-in,small-out,rtt,idle")
-	checkSamples(t, results, 5*3+1+2)
+	results := bench(t, here{}, "-c dv,testpmd,macvlan --testpmd vector -w tcp-*,vxlan-*,udp-in,small-out,rtt,idle")
+	checkSamples(t, results, 5*3+2+2)
 	var floor float64
 	for _, s := range results.Samples {
 		floor += s.Profile[profile.TAPWrites] + s.Profile[profile.TAPReads]

@@ -32,9 +32,10 @@ var testpmdConfigs = []testpmdConfig{
 	{"gro-tso", testpmd.Options{TSO: 1447, Commands: []string{"set port 1 gro on"}}},
 }
 
-// relayConfigs are those that mean something between two TAPs.
+// relayConfigs are those that mean something between two TAPs. The TAP driver
+// has no TSO but to cut frames in software, which would only undo the GRO.
 func relayConfigs() []testpmdConfig {
-	return slices.DeleteFunc(slices.Clone(testpmdConfigs), func(c testpmdConfig) bool { return c.options.DeviceArgs != "" })
+	return slices.DeleteFunc(slices.Clone(testpmdConfigs), func(c testpmdConfig) bool { return c.options.DeviceArgs != "" || c.options.TSO != 0 })
 }
 
 // jumboConfig lets the card take 9000 bytes. The TAP driver reads such frames but

@@ -5,14 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
-	"strconv"
-	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmatap/rdmatap/internal/sim/lab"
 	"github.com/rdmatap/rdmatap/test/bench/traffic"
 )
 
@@ -57,13 +53,11 @@ func (t tunnelled) Stop() float64 {
 	return t.Load.Stop()
 }
 
-// start begins a run of TCP inside a new tunnel between the testbed's ends.
-func (t tunnel) start(ctx context.Context, b *testbed, run traffic.TCP, mtu int) (traffic.Load, error) {
-	load := tunnelled{ends: []traffic.End{b.near, b.far}}
-	err := errors.Join(t.add(&run.Near, b.far.IP, "203.0.113.1/24", mtu), t.add(&run.Far, b.near.IP, "203.0.113.2/24", mtu))
-	if err == nil && b.lab != nil {
-		err = holdForGRO(b.lab.Far)
-	}
+// start begins a run of TCP inside a new tunnel between its two ends.
+func (t tunnel) start(ctx context.Context, run traffic.TCP, mtu int) (traffic.Load, error) {
+	near, far := run.Near, run.Far
+	load := tunnelled{ends: []traffic.End{near, far}}
+	err := errors.Join(t.add(&run.Near, far.IP, "203.0.113.1/24", mtu), t.add(&run.Far, near.IP, "203.0.113.2/24", mtu))
 	if err == nil {
 		load.Load, err = run.Start(ctx)
 	}
@@ -82,16 +76,6 @@ func (t tunnel) add(end *traffic.End, remote netip.Addr, inside string, mtu int)
 		return fmt.Errorf("add a %s link: %w: %s", t, err, output)
 	}
 	return configure(end, tunnelLink, netip.MustParsePrefix(inside), mtu-tunnelOverhead)
-}
-
-// holdForGRO lets the far end merge tunnelled segments, as a real peer's driver
-// would. The simulator writes them one by one, and GRO ends with each write
-// unless it has a timeout, so the far end would acknowledge many times as often
-// as for plain TCP, which reaches it in large frames. The timeout is seldom
-// reached: a sender ends each large frame with PSH, and GRO stops there.
-func holdForGRO(far *lab.Namespace) error {
-	const timeout = 2 * time.Millisecond
-	return os.WriteFile(far.File("/sys/class/net/"+tunnelLink+"/gro_flush_timeout"), strconv.AppendInt(nil, timeout.Nanoseconds(), 10), 0)
 }
 
 // removeTunnel reports nothing: a tunnel that stays fails the next one's start.

@@ -92,7 +92,7 @@ func (w workload) start(ctx context.Context, b *testbed, length time.Duration) (
 			Near: b.near, Far: b.far, Port: b.iperfPort, Congestion: b.congestion, Streams: w.streams, Inbound: w.inbound, Limit: length,
 		}
 		if w.tunnel != "" {
-			return w.tunnel.start(ctx, b, run, w.mtu)
+			return w.tunnel.start(ctx, run, w.mtu)
 		}
 		return run.Start(ctx)
 	case w.flows > 0:
