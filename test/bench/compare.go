@@ -83,12 +83,16 @@ func (r *compareRun) prepare() error {
 // tunnel the kernel lacks.
 func (r *compareRun) listWorkloads() error {
 	var possible []workload
+	supported := map[tunnel]bool{"": true}
 	for _, w := range r.workloads {
-		supported, err := w.tunnel.supported()
-		if err != nil {
-			return err
+		if _, asked := supported[w.tunnel]; !asked {
+			has, err := w.tunnel.supported()
+			if err != nil {
+				return err
+			}
+			supported[w.tunnel] = has
 		}
-		if supported {
+		if supported[w.tunnel] {
 			possible = append(possible, w)
 		} else {
 			w.LeftOut = fmt.Sprintf("this kernel has no %s links. Debian's kernels have them, as in `bench guest`", w.tunnel)
@@ -121,6 +125,9 @@ func (r *compareRun) round(ctx context.Context, round int) error {
 			r.results.Samples = append(r.results.Samples, sample)
 			r.say(fmt.Sprintf("%d of %d", round, r.rounds), w, e.name, sample)
 		}
+	}
+	if r.card == report.Emulated { // a new process would only have its code translated again
+		return nil
 	}
 	return r.closeTestbeds()
 }

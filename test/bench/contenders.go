@@ -66,6 +66,9 @@ func (b *testbed) startRdmatap(ctx context.Context, c contender, parent string, 
 		Mode    string `json:"mode"`
 	}
 	err = traffic.Await(ctx, traffic.Patience, func() (bool, error) {
+		if describe(&b.near, benchLink) != nil { // this costs far less than a command
+			return false, daemon.Err()
+		}
 		answer, err := command("show", benchLink, "--json").Output()
 		if err != nil { // it does not listen yet, unless it has ended
 			return false, daemon.Err()

@@ -52,8 +52,8 @@ func parseGuestOptions(arguments []string, help io.Writer) (guestOptions, error)
 	f := pflag.NewFlagSet("bench guest", pflag.ContinueOnError)
 	f.SortFlags = false
 	chosen := f.StringSliceP("workloads", "w", nil, "`names` or patterns, of: "+listOf(possible)+" (default all)")
-	f.IntVarP(&o.rounds, "rounds", "r", 5, "how often each figure is measured")
-	f.DurationVarP(&o.duration, "duration", "d", 1500*time.Millisecond, "the length of one measurement")
+	f.IntVarP(&o.rounds, "rounds", "r", 3, "how often each figure is measured")
+	f.DurationVarP(&o.duration, "duration", "d", 2*time.Second, "the length of one measurement")
 	f.StringVar(&o.kernel, "kernel", "newest", "the guest's `kernel`, as for mlx5sim vm")
 	f.StringVarP(&o.output, "output", "o", filepath.Join(filepath.Dir(self), "bench-guest-results"), "the `directory` for the tables, the chart and the samples")
 	rdmatap := f.String("rdmatap", filepath.Join(filepath.Dir(self), "rdmatap"), "the `binary` to measure")
@@ -116,7 +116,8 @@ func (b *testbed) useEmulatedCard(ctx context.Context, c contender, mtu int) err
 	if c.name == report.Macvlan {
 		address = netip.MustParsePrefix("192.0.2.3/24")
 	}
-	b.far.Namespace = guest.Far
+	// Under emulation, nsenter starts much sooner than the lab's own launcher.
+	b.far.Namespace = processNamespace(guest.Far.PID())
 	return errors.Join(b.usePort(ctx, c, mtu, ownPort{name: simctl.HostLink, address: address}),
 		configure(&b.far, simctl.FarLink, netip.MustParsePrefix(lab.FarIP+"/24"), mtu))
 }

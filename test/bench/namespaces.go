@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
-	"strconv"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -24,9 +23,21 @@ func (here) Do(f func() error) error                       { return f() }
 func (here) Command(name string, args ...string) *exec.Cmd { return exec.Command(name, args...) }
 func (here) Path() string                                  { return "/proc/self/ns/net" }
 
-// heldNamespace is a namespace that needs no simulator. It lasts as long as its holder's
-// input, so it ends with this process, and rdmatap ends with its TAP.
+// processNamespace is the network namespace of the process with this id.
+type processNamespace int
+
+func (n processNamespace) Path() string { return fmt.Sprintf("/proc/%d/ns/net", n) }
+
+func (n processNamespace) Command(name string, args ...string) *exec.Cmd {
+	return exec.Command("nsenter", append([]string{"--net=" + n.Path(), name}, args...)...)
+}
+
+func (n processNamespace) Do(f func() error) error { return doAt(n.Path(), f) }
+
+// heldNamespace needs no simulator. It lasts as long as its holder's input, so it
+// ends with this process, and rdmatap ends with its TAP.
 type heldNamespace struct {
+	processNamespace
 	holder *exec.Cmd
 	input  io.Closer
 }
@@ -40,18 +51,9 @@ func newHeldNamespace() (_ *heldNamespace, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("make a network namespace: %w", err)
 	}
+	n.processNamespace = processNamespace(n.holder.Process.Pid)
 	return n, nil
 }
-
-func (n *heldNamespace) Path() string {
-	return "/proc/" + strconv.Itoa(n.holder.Process.Pid) + "/ns/net"
-}
-
-func (n *heldNamespace) Command(name string, args ...string) *exec.Cmd {
-	return exec.Command("nsenter", append([]string{"--net=" + n.Path(), name}, args...)...)
-}
-
-func (n *heldNamespace) Do(f func() error) error { return doAt(n.Path(), f) }
 
 func (n *heldNamespace) close() error { return errors.Join(n.input.Close(), n.holder.Wait()) }
 

@@ -33,6 +33,20 @@ func TestThereIsNoDefaultTarget(t *testing.T) {
 	}
 }
 
+func TestTheGuestGetsTheSameCommandLine(t *testing.T) {
+	outside, err := parseGuestOptions([]string{"-w", "geneve-*", "-r", "2"}, io.Discard)
+	if err != nil {
+		t.Fatal(err)
+	}
+	inside, err := parseGuestOptions(append(outside.arguments[1:], "--inside"), io.Discard)
+	if err != nil || !inside.inside || !reflect.DeepEqual(inside.options, outside.options) {
+		t.Errorf("inside: %+v, %v\noutside: %+v", inside, err, outside)
+	}
+	if got, want := listOf(inside.contenders)+"; "+listOf(inside.workloads), "dv, macvlan; geneve-in, geneve-out"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestBadUsage(t *testing.T) {
 	const port = "--interface no-such-link --addr 192.0.2.1/24 "
 	for line, want := range map[string]string{

@@ -28,9 +28,6 @@ var tunnelPorts = map[tunnel]string{vxlan: "4789", geneve: "6081"}
 
 // supported asks the kernel for such a link, in a namespace of its own.
 func (t tunnel) supported() (bool, error) {
-	if t == "" {
-		return true, nil
-	}
 	ns, err := newHeldNamespace()
 	if err != nil {
 		return false, err
