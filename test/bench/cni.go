@@ -27,7 +27,7 @@ var stockPlugins = []string{"/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"}
 // timeCNIAdd times a plugin's whole process, host-local included, on a card of
 // its own. The pods get only IPv4, since for IPv6 macvlan waits a second or two
 // for duplicate address detection.
-func (o options) timeCNIAdd(ctx context.Context, c contender) (_ report.Sample, err error) {
+func (o options) timeCNIAdd(ctx context.Context, c contender, pods int) (_ report.Sample, err error) {
 	l, err := lab.Start(lab.Options{Executable: o.mlx5sim})
 	if err != nil {
 		return report.Sample{}, err
@@ -58,14 +58,14 @@ func (o options) timeCNIAdd(ctx context.Context, c contender) (_ report.Sample, 
 		micros []float64
 		total  time.Duration
 	)
-	for pod := range podsPerSample {
+	for pod := range pods {
 		took, err := addPod(ctx, l, plugin, config, pod)
 		if err != nil {
 			return report.Sample{}, err
 		}
 		micros, total = append(micros, float64(took.Microseconds())), total+took
 	}
-	return report.Sample{Seconds: total.Seconds(), Delivered: podsPerSample, Median: report.Quantile(micros, 0.5), Tail: report.Quantile(micros, 1)}, nil
+	return report.Sample{Seconds: total.Seconds(), Delivered: uint64(pods), Median: report.Quantile(micros, 0.5), Tail: report.Quantile(micros, 1)}, nil
 }
 
 // serveForPods starts the daemon. Call stop also after an error.

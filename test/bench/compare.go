@@ -64,14 +64,16 @@ func (r *compareRun) prepare() error {
 		if _, err := exec.LookPath(c.binary); err != nil && c.binary != "" {
 			return fmt.Errorf("find the binary of %s (build it, or give --rdmatap): %w", c.name, err)
 		}
-		if r.results.Contenders = append(r.results.Contenders, c.name); c.judged {
+		r.results.Contenders = append(r.results.Contenders, c.name)
+		if c.judged {
 			r.results.Judged = append(r.results.Judged, c.name)
 		}
 	}
 	r.describe()
 	if !r.noProfile {
 		var err error
-		if r.profiler, err = profile.New(); err != nil {
+		r.profiler, err = profile.New()
+		if err != nil {
 			r.profiler = nil
 			r.note("The floor was not measured: %v.", err)
 		}
@@ -136,7 +138,7 @@ func (r *compareRun) round(ctx context.Context, round int) error {
 // spin would take a core from the others.
 func (r *compareRun) sample(ctx context.Context, e entry, w workload, duration time.Duration) (report.Sample, error) {
 	if w.Kind == report.CNIAdd {
-		return r.timeCNIAdd(ctx, e.contender)
+		return r.timeCNIAdd(ctx, e.contender, podsPerSample)
 	}
 	testbed, err := r.testbed(ctx, e, w.mtu)
 	if err != nil {
@@ -159,7 +161,8 @@ func (r *compareRun) sample(ctx context.Context, e entry, w workload, duration t
 	default:
 		sample, err = m.underLoad(ctx, w)
 	}
-	if err = errors.Join(err, testbed.violations(), testbed.damage()); err == nil && r.card != report.Real {
+	err = errors.Join(err, testbed.violations(), testbed.damage())
+	if err == nil && r.card != report.Real {
 		testbed.signal(unix.SIGSTOP)
 	}
 	return sample, err

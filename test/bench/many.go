@@ -78,7 +78,8 @@ type manyRun struct {
 
 func (o manyOptions) run(ctx context.Context, out io.Writer) (err error) {
 	m := &manyRun{manyOptions: o, out: out}
-	if m.serveHost, err = startServeHost(ctx, o.rdmatap, o.mlx5sim); err != nil {
+	m.serveHost, err = startServeHost(ctx, o.rdmatap, o.mlx5sim)
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, m.close()) }()

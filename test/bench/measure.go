@@ -51,7 +51,8 @@ func (m meter) underLoad(ctx context.Context, w workload) (s report.Sample, err 
 	if err := pause(ctx, warmUp); err != nil {
 		return s, err
 	}
-	if s, err = m.interval(load, func() error { return pause(ctx, m.duration) }); err != nil || m.profiler == nil {
+	s, err = m.interval(load, func() error { return m.awaitDelivery(ctx, load) })
+	if err != nil || m.profiler == nil {
 		return s, err
 	}
 	s.Profile, err = m.profiler.Record(m.bridge, func() (profile.Calls, error) {
@@ -63,6 +64,23 @@ func (m meter) underLoad(ctx context.Context, w workload) (s report.Sample, err 
 		}, errors.Join(err, afterErr)
 	})
 	return s, err
+}
+
+// awaitDelivery lets the measurement's time pass, and more if nothing arrives in
+// it, since a cost per byte needs some bytes.
+func (m meter) awaitDelivery(ctx context.Context, load traffic.Load) error {
+	before, err := load.Delivered()
+	if err := errors.Join(err, pause(ctx, m.duration)); err != nil {
+		return err
+	}
+	err = traffic.Await(ctx, traffic.Patience, func() (bool, error) {
+		now, err := load.Delivered()
+		return now != before, err
+	})
+	if err != nil {
+		return fmt.Errorf("wait for the load to deliver: %w", err)
+	}
+	return nil
 }
 
 func (m meter) roundTrips(ctx context.Context, load traffic.Load, warmUp time.Duration) (report.Sample, error) {
@@ -120,7 +138,8 @@ func (m meter) interval(load traffic.Load, during func() error) (report.Sample, 
 }
 
 func (m meter) calls() (calls profile.Calls, err error) {
-	if calls.Reads, err = processField(m.bridge, "io", "syscr"); err != nil {
+	calls.Reads, err = processField(m.bridge, "io", "syscr")
+	if err != nil {
 		return calls, err
 	}
 	err = m.near.Namespace.Do(func() error {

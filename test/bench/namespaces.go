@@ -45,7 +45,8 @@ type heldNamespace struct {
 func newHeldNamespace() (_ *heldNamespace, err error) {
 	n := &heldNamespace{holder: exec.Command("cat")}
 	n.holder.SysProcAttr = &unix.SysProcAttr{Cloneflags: unix.CLONE_NEWNET, Setsid: true}
-	if n.input, err = n.holder.StdinPipe(); err == nil {
+	n.input, err = n.holder.StdinPipe()
+	if err == nil {
 		err = n.holder.Start()
 	}
 	if err != nil {

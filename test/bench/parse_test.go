@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/rdmatap/rdmatap/test/bench/report"
 )
 
 func TestChoosing(t *testing.T) {
@@ -44,6 +46,18 @@ func TestTheGuestGetsTheSameCommandLine(t *testing.T) {
 	}
 	if got, want := listOf(inside.contenders)+"; "+listOf(inside.workloads), "dv, macvlan; geneve-in, geneve-out"; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestTestpmdGetsItsBestConfiguration(t *testing.T) {
+	for workload, want := range map[string]string{"tcp-in": "striding", "tcp-out": "gro-tso", "small-out": "csum"} {
+		rates := map[string]uint64{"striding": 4, "gro-tso": 3, "csum": 2}
+		best, err := bestConfig(testpmdConfigs, workloadNamed(workload), func(config testpmdConfig) (report.Sample, error) {
+			return report.Sample{Seconds: 1, Delivered: rates[config.name]}, nil
+		})
+		if err != nil || best.name != want {
+			t.Errorf("%s: got %s, %v; want %s", workload, best, err, want)
+		}
 	}
 }
 

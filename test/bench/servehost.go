@@ -41,7 +41,8 @@ type tenant struct {
 // one NIC hold up all others.
 func startServeHost(ctx context.Context, rdmatap, mlx5sim string) (h *serveHost, err error) {
 	h = &serveHost{rdmatap: rdmatap}
-	if h.Lab, err = lab.Start(lab.Options{Card: simctl.Config{FastWire: true, NoFlowControl: true}, Quiet: true, Executable: mlx5sim}); err != nil {
+	h.Lab, err = lab.Start(lab.Options{Card: simctl.Config{FastWire: true, NoFlowControl: true}, Quiet: true, Executable: mlx5sim})
+	if err != nil {
 		return nil, err
 	}
 	h.far = traffic.End{Namespace: h.Far, LongQueue: true}
@@ -135,7 +136,8 @@ func (h *serveHost) meter(ctx context.Context, t *tenant, far traffic.End, durat
 		daemon = t.up
 	}
 	m = meter{testbed: &testbed{lab: h.Lab, near: t.End, far: far, iperfPort: iperfPort, congestion: "cubic", bridge: daemon.PID()}, duration: duration}
-	if m.pinger, err = traffic.NewPinger(t.End, far); err != nil {
+	m.pinger, err = traffic.NewPinger(t.End, far)
+	if err != nil {
 		return m, err
 	}
 	if err := m.pinger.AwaitReply(ctx); err != nil {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -53,24 +54,25 @@ func bench(t *testing.T, where traffic.Namespace, flags string) (results report.
 	return results
 }
 
-// checkSamples asks for no speed: a busy machine may deliver nothing in one
-// short measurement, but not in all of a contender's.
+// checkSamples asks for no speed. A measurement lasts until something has arrived.
 func checkSamples(t *testing.T, results report.Results, count int) {
 	t.Helper()
 	if len(results.Samples) != count {
 		t.Errorf("%d samples, want %d", len(results.Samples), count)
 	}
-	delivered, cpu := map[string]uint64{}, map[string]float64{}
+	cpu := map[string]float64{}
 	for _, s := range results.Samples {
-		delivered[s.Contender] += s.Delivered
 		cpu[s.Contender] += s.CPU.Bridge
-		if kind := workloadNamed(s.Workload).Kind; s.Seconds <= 0 || kind == report.RoundTrip && s.Median <= 0 || kind == report.Idle && len(s.Resident) != 1 {
+		complete := map[report.Kind]bool{
+			report.Bytes: s.Delivered > 0, report.Frames: s.Delivered > 0, report.RoundTrip: s.Median > 0, report.Idle: len(s.Resident) == 1,
+		}
+		if s.Seconds <= 0 || !complete[workloadNamed(s.Workload).Kind] {
 			t.Errorf("incomplete: %+v", s)
 		}
 	}
 	for _, name := range results.Contenders {
-		if delivered[name] == 0 || (cpu[name] == 0) != (name == report.Macvlan) {
-			t.Errorf("%s delivered %d on %v s of CPU", name, delivered[name], cpu[name])
+		if (cpu[name] == 0) != (name == report.Macvlan) {
+			t.Errorf("%s took %v s of CPU", name, cpu[name])
 		}
 	}
 }
@@ -79,14 +81,20 @@ func TestOnTheSimulator(t *testing.T) {
 	t.Parallel()
 	results := bench(t, here{}, "-c dv,testpmd,macvlan --testpmd vector -w tcp-*,vxlan-*,udp-in,small-out,rtt,idle")
 	checkSamples(t, results, 5*3+2+2)
-	var floor float64
-	for _, s := range results.Samples {
-		floor += s.Profile[profile.TAPWrites] + s.Profile[profile.TAPReads]
-	}
+
 	// The root of a user namespace may not sample the kernel, and is told so.
 	_, refused := profile.New()
-	if told := strings.Contains(strings.Join(results.Setting, ""), "floor was not measured"); told != (refused != nil) || (floor == 0) != told {
-		t.Errorf("%v samples in the floor; sampling: %v; setting: %q", floor, refused, results.Setting)
+	told := strings.Contains(strings.Join(results.Setting, ""), "floor was not measured")
+	if told != (refused != nil) {
+		t.Fatalf("sampling: %v; setting: %q", refused, results.Setting)
+	}
+	// On a busy machine, a short profile may find the bridge in no TAP call.
+	hasFloor := func(s report.Sample) bool { return s.Profile[profile.TAPWrites]+s.Profile[profile.TAPReads] > 0 }
+	if told || slices.ContainsFunc(results.Samples, hasFloor) {
+		return
+	}
+	if !simtest.Poll(traffic.Patience, func() bool { return slices.ContainsFunc(bench(t, here{}, "-c dv -w tcp-*").Samples, hasFloor) }) {
+		t.Error("no profile has a sample in the floor")
 	}
 }
 

@@ -91,7 +91,8 @@ func (b *testbed) simulate(ctx context.Context, e entry, mtu int, mlx5sim string
 	if e.name == report.Testpmd {
 		card = testpmd.Card(card)
 	}
-	if b.lab, err = lab.Start(lab.Options{Card: card, MTU: mtu, Quiet: true, Executable: mlx5sim}); err != nil {
+	b.lab, err = lab.Start(lab.Options{Card: card, MTU: mtu, Quiet: true, Executable: mlx5sim})
+	if err != nil {
 		return err
 	}
 	b.onClose(func() error { return errors.Join(b.violations(), b.lab.Close()) })
@@ -107,13 +108,15 @@ func (b *testbed) simulate(ctx context.Context, e entry, mtu int, mlx5sim string
 	switch e.name {
 	case report.Testpmd:
 		var forwarder *testpmd.Bridge
-		if forwarder, err = testpmd.Start(b.lab, near, e.config.options); err == nil {
+		forwarder, err = testpmd.Start(b.lab, near, e.config.options)
+		if err == nil {
 			b.onClose(func() error { forwarder.Stop(); return nil })
 			b.bridge, nearLink = forwarder.PID(), testpmd.Link
 		}
 	case report.Macvlan:
 		var parent string
-		if parent, farLink, err = b.addVeth(mtu); err == nil {
+		parent, farLink, err = b.addVeth(mtu)
+		if err == nil {
 			err = b.addMacvlan(parent, near.PID(), mtu)
 		}
 	default:

@@ -32,6 +32,13 @@ var testpmdConfigs = []testpmdConfig{
 	{"gro-tso", testpmd.Options{TSO: 1447, Commands: []string{"set port 1 gro on"}}},
 }
 
+// repeatsAnother reports a configuration that differs from another only in what
+// the workload hardly uses: the card's receive path, or TSO.
+func (p testpmdConfig) repeatsAnother(w workload) bool {
+	outbound := !w.inbound && w.Kind != report.RoundTrip
+	return p.options.DeviceArgs != "" && outbound || p.options.TSO != 0 && w.streams == 0
+}
+
 // relayConfigs are those that mean something between two TAPs. The TAP driver
 // has no TSO but to cut frames in software, which would only undo the GRO.
 func relayConfigs() []testpmdConfig {
@@ -96,8 +103,11 @@ func (r *compareRun) tuneTestpmd(ctx context.Context) error {
 // rounds then measure the winner anew, so its luck here does not enter the results.
 func bestConfig(configs []testpmdConfig, w workload, try func(testpmdConfig) (report.Sample, error)) (testpmdConfig, error) {
 	var trials []trial
+	chosenByUser := len(configs) < len(testpmdConfigs)
 	for _, config := range configs {
-		trials = append(trials, trial{config: config})
+		if chosenByUser || !config.repeatsAnother(w) {
+			trials = append(trials, trial{config: config})
+		}
 	}
 	for pass := 0; pass < 2 && len(trials) > 1; pass++ {
 		for i := range trials {

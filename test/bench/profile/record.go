@@ -57,7 +57,8 @@ func (p *Profiler) Record(pid int, during func() (Calls, error)) (Breakdown, err
 		return Breakdown{}, err
 	}
 	calls, err := during()
-	if err = errors.Join(err, r.control(unix.PERF_EVENT_IOC_DISABLE)); err != nil {
+	err = errors.Join(err, r.control(unix.PERF_EVENT_IOC_DISABLE))
+	if err != nil {
 		return Breakdown{}, err
 	}
 	var samples []sample
@@ -113,7 +114,8 @@ func openRings() (rings, error) {
 			return nil, fmt.Errorf("sample CPU %d, which takes the real root: %w", cpu, err)
 		}
 		memory, err := unix.Mmap(fd, 0, os.Getpagesize()+ringBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-		if all = append(all, ring{fd, memory}); err != nil {
+		all = append(all, ring{fd, memory})
+		if err != nil {
 			all.close()
 			return nil, fmt.Errorf("map the samples of CPU %d: %w", cpu, err)
 		}

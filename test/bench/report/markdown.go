@@ -18,7 +18,8 @@ func Progress(kind Kind, s Sample) string {
 	switch kind {
 	case Bytes, Frames:
 		unit, rate := kind.scaled()
-		if text = fmt.Sprintf("%5s %s", number(rate(s)), unit); s.CPU.Bridge > 0 {
+		text = fmt.Sprintf("%5s %s", number(rate(s)), unit)
+		if s.CPU.Bridge > 0 {
 			text += fmt.Sprintf(", bridge %s %s", number(bridgeCost(s)), kind.costUnit())
 		}
 		if s.Profile.Total() > 0 {

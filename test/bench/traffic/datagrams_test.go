@@ -35,7 +35,8 @@ func TestSmallFramesCannotBeMerged(t *testing.T) {
 			t.Errorf("%d flows, want %d", len(ports), flows)
 		}
 		const ttl = 22
-		if cycle[flows][ttl] = cycle[0][ttl]; packets(cycle[0], cycle[flows]) != 1 {
+		cycle[flows][ttl] = cycle[0][ttl]
+		if packets(cycle[0], cycle[flows]) != 1 {
 			t.Errorf("with %d flows, even frames of one TTL do not merge", flows)
 		}
 	}

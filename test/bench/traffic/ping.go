@@ -92,7 +92,8 @@ func (p *Pinger) BackToBack(ctx context.Context, duration time.Duration) (trips 
 		if err != nil {
 			return nil, 0, err
 		}
-		if trips = append(trips, float64(took)/float64(time.Microsecond)); !answered {
+		trips = append(trips, float64(took)/float64(time.Microsecond))
+		if !answered {
 			lost++
 		}
 	}

@@ -52,7 +52,8 @@ func (p *Process) Stop() error {
 	_ = p.cmd.Process.Signal(unix.SIGTERM)
 	limit := time.AfterFunc(Patience, func() { _ = p.cmd.Process.Kill() })
 	defer limit.Stop()
-	if <-p.ended; p.cmd.ProcessState.Success() {
+	<-p.ended
+	if p.cmd.ProcessState.Success() {
 		return nil
 	}
 	return p.Err()

@@ -42,10 +42,12 @@ type windowedLoad struct {
 // newWindowedLoad opens a socket of the given kind at from, and a UDP socket at to.
 func newWindowedLoad(from, to End, domain, kind int) (_ *windowedLoad, err error) {
 	p := &windowedLoad{unit: 1, ended: make(chan struct{})}
-	if p.source, err = from.socket(domain, kind|unix.SOCK_NONBLOCK, 0); err != nil {
+	p.source, err = from.socket(domain, kind|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
 		return nil, fmt.Errorf("open the sending socket: %w", err)
 	}
-	if p.sink, err = to.socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK, 0); err != nil {
+	p.sink, err = to.socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
 		unix.Close(p.source)
 		return nil, fmt.Errorf("open the receiving socket: %w", err)
 	}
@@ -94,7 +96,8 @@ func (p *windowedLoad) run() error {
 			}
 		case p.sent-delivered-writtenOff+batch <= window:
 			n, err := p.send()
-			if p.sent += n; err == nil {
+			p.sent += n
+			if err == nil {
 				continue
 			}
 			if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.ENOBUFS) && !errors.Is(err, unix.EINTR) {
