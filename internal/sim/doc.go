@@ -8,7 +8,7 @@
 //	tap      the links at both ends of the cable
 //	packet   the card's parser, checksums, segmenter and hash
 //	shim     the library that leads libibverbs to the card
-//	control  configuration, counters, rules, violations and faults
+//	simctl   configuration, counters, rules, violations and faults
 //	lab      the namespaces and processes around a card
 //	simtest  labs for tests
 //	testpmd  DPDK's testpmd as a bridge on the card

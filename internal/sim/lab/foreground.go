@@ -31,10 +31,7 @@ func RunInForeground(cmd *exec.Cmd) (int, error) {
 			if cmd.ProcessState == nil {
 				return 0, err
 			}
-			if status, ok := cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-				return 128 + int(status.Signal()), nil
-			}
-			return cmd.ProcessState.ExitCode(), nil
+			return ExitStatus(cmd.ProcessState), nil
 		}
 	}
 }
@@ -43,4 +40,12 @@ func RunInForeground(cmd *exec.Cmd) (int, error) {
 func ownsTerminal() bool {
 	group, err := unix.IoctlGetInt(0, unix.TIOCGPGRP)
 	return err == nil && group == unix.Getpgrp()
+}
+
+// ExitStatus returns a process's exit status as a shell would report it.
+func ExitStatus(state *os.ProcessState) int {
+	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return state.ExitCode()
 }

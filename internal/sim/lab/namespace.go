@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"runtime"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -117,4 +118,46 @@ func (n *Namespace) Kill() error {
 		return errors.New("only the process that made a namespace can kill it")
 	}
 	return n.holder.stop()
+}
+
+// Enter replaces this process by command, in the namespaces of process pid.
+func Enter(pid int, command []string) error {
+	runtime.LockOSThread()
+	dir, err := os.Getwd()
+	if err != nil {
+		return fmt.Errorf("find the working directory: %w", err)
+	}
+	// A thread can change its mount namespace only once it shares no root.
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return fmt.Errorf("unshare the root directory: %w", err)
+	}
+	for _, kind := range []string{"net", "mnt"} {
+		if err := join(fmt.Sprintf("/proc/%d/ns/%s", pid, kind)); err != nil {
+			return err
+		}
+	}
+	if err := os.Chdir(dir); err != nil {
+		return fmt.Errorf("keep the working directory: %w", err)
+	}
+	path, err := exec.LookPath(command[0])
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("run %s: %w", path, syscall.Exec(path, command, os.Environ()))
+}
+
+func join(path string) error {
+	file, err := os.Open(path)
+	if err == nil {
+		defer file.Close()
+		err = unix.Setns(int(file.Fd()), 0)
+	}
+	if err != nil {
+		return fmt.Errorf("enter the namespace %s: %w", path, err)
+	}
+	return nil
+}
+
+func describe(name string, args []string) string {
+	return strings.Join(append([]string{name}, args...), " ")
 }

@@ -32,9 +32,9 @@ type CQ struct {
 	produced uint32
 	// run holds the completions that may yet be compressed together.
 	run []completion
-	// failed is set by an overrun. misled is set once the owner has been given
-	// nonsense, after which its indices prove nothing.
-	failed, misled bool
+	// failed is set by an overrun. gotBadCQE is set once an injected fault has given
+	// the owner a false entry, after which wrong indices are not its mistake.
+	failed, gotBadCQE bool
 
 	// arm is the word of the last Arm, and firedSequence the sequence number of
 	// the arm that was answered last.
@@ -73,7 +73,7 @@ func (c *Card) slot(cq *CQ, index uint32) []byte {
 	return c.lostCQE[:]
 }
 
-// complete reports a completion, at once or as part of a run.
+// complete reports a completion, at once or as part of a compressed run.
 func (c *Card) complete(cq *CQ, done *completion) {
 	if len(cq.run) > 0 && cq.run[0].title != done.title {
 		c.flushRun(cq)
@@ -92,7 +92,8 @@ func (c *Card) complete(cq *CQ, done *completion) {
 	}
 }
 
-// reserve reports whether count more slots may be written.
+// reserve reports whether count more slots may be written. If not, the CQ has
+// overrun, and fails.
 func (c *Card) reserve(cq *CQ, count uint32) bool {
 	if cq.failed {
 		return false
@@ -105,7 +106,7 @@ func (c *Card) reserve(cq *CQ, count uint32) bool {
 	if (cq.produced-consumed)&mask+count <= cq.Size || cq.MayOverrun {
 		return true
 	}
-	if !cq.misled {
+	if !cq.gotBadCQE {
 		c.Violate(cq.Owner, simctl.CQOverrun, "CQ %#x has %d entries, %d were written and the consumer index is %d",
 			cq.Number, cq.Size, cq.produced, consumed)
 	}

@@ -12,7 +12,7 @@ func (c *Card) flushRun(cq *CQ) {
 	}
 	q, head := run[0].source, run[0]
 	if c.strikes(simctl.NonsenseRunSize, q.Owner, q.Number) {
-		cq.misled, q.misled, head.byteCount = true, true, 2*cq.Size+3
+		cq.gotBadCQE, q.gotBadCQE, head.byteCount = true, true, 2*cq.Size+3
 		c.publish(cq, &head, formatCompressed, count)
 		return
 	}

@@ -28,6 +28,10 @@ const (
 	auditInterval           = 500 * time.Millisecond
 )
 
+// A link must take a frame in as many parts as a WQE can have, behind a virtio
+// header. If it cannot, this constant is negative and does not compile.
+const _ uint = tap.MaxParts - (1 + maxSegments)
+
 // Poller is a front end that has work for the engine's thread, because nothing
 // tells it of a doorbell.
 type Poller interface {
@@ -40,7 +44,7 @@ type Poller interface {
 	Audit(now time.Time)
 	// PrepareToSleep makes doorbells wake the engine. It reports whether it had to
 	// change anything, and whether some doorbell cannot do that.
-	PrepareToSleep() (changed, deaf bool)
+	PrepareToSleep() (changed, mustPoll bool)
 }
 
 // engine is the state of the thread that moves frames.
@@ -181,10 +185,11 @@ func (c *Card) turn(poller Poller, fds []unix.PollFd) time.Duration {
 		c.ExpectWork(now, awakeTime)
 		return 0
 	}
-	return c.rest(poller, now)
+	return c.idleWait(poller, now)
 }
 
-// audit looks for doorbells that never came, and does what no doorbell announces.
+// audit looks for doorbells that never came, and does the periodic work that no
+// doorbell announces.
 func (c *Card) audit(now time.Time) {
 	for q := range c.sendQueues {
 		c.auditDoorbell(q, now)
@@ -197,7 +202,8 @@ func (c *Card) audit(now time.Time) {
 	}
 }
 
-func (c *Card) rest(poller Poller, now time.Time) time.Duration {
+// idleWait returns how long an engine that found no work may sleep.
+func (c *Card) idleWait(poller Poller, now time.Time) time.Duration {
 	idle := now.Sub(c.lastWork)
 	if c.Config.FastWire && idle < spinTime {
 		return 0
@@ -208,11 +214,11 @@ func (c *Card) rest(poller Poller, now time.Time) time.Duration {
 		return nap
 	}
 	if poller != nil {
-		switch changed, deaf := poller.PrepareToSleep(); {
+		switch changed, mustPoll := poller.PrepareToSleep(); {
 		case changed:
 			// A doorbell may have come just before the change.
 			return 0
-		case deaf:
+		case mustPoll:
 			return nap
 		}
 	}

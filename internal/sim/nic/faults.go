@@ -10,18 +10,19 @@ import (
 	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
 
-// Owner is who answers for an object: a process, or a user ID of the firmware.
+// Owner is who an object belongs to, and who is blamed for its violations: a
+// process, or a user ID of the firmware.
 type Owner struct {
 	PID int
 	// Dead keeps the card away from the owner's memory.
 	Dead bool
 	// Excused says that what goes wrong from now on is not the owner's mistake.
 	Excused bool
-	// Spared keeps away the injected faults that name no queue.
+	// Spared exempts the owner from the injected faults that name no queue.
 	Spared bool
-	// Held, if set, reports whether the owner is stopped, and so cannot be blamed
-	// for a step that it has not finished.
-	Held func() bool
+	// Stopped, if set, reports whether the owner's process is stopped, and so cannot
+	// be blamed for a step that it has not finished.
+	Stopped func() bool
 }
 
 // Violate records an owner's mistake.
@@ -51,6 +52,8 @@ func (c *Card) armed(f simctl.Fault, o *Owner, queue simctl.QueueNumber) bool {
 	return state.armed && (state.queue == 0 && !o.Spared || state.queue != 0 && state.queue == queue)
 }
 
+// strikes reports whether f happens now to an owner's queue. If so it counts the
+// fault, and disarms one that strikes only once.
 func (c *Card) strikes(f simctl.Fault, o *Owner, queue simctl.QueueNumber) bool {
 	if !c.armed(f, o, queue) {
 		return false
@@ -117,8 +120,9 @@ func notify(callback func()) {
 	}
 }
 
-// meant reports whether a fault for the queue wanted, or for any, may strike this one.
-func meant(wanted, number simctl.QueueNumber, o *Owner) bool {
+// faultApplies reports whether a fault for the queue wanted, or with 0 for any, may
+// strike the queue of that number.
+func faultApplies(wanted, number simctl.QueueNumber, o *Owner) bool {
 	return !o.Dead && (wanted == number || wanted == 0 && !o.Spared)
 }
 
@@ -126,7 +130,7 @@ func meant(wanted, number simctl.QueueNumber, o *Owner) bool {
 // those that have done the most.
 func (c *Card) busiestSQ(number simctl.QueueNumber) (chosen *SQ) {
 	for _, q := range c.liveSQs() {
-		if meant(number, q.Number, q.Owner) && q.state == Ready && !q.CQ.failed && (chosen == nil || q.Requests > chosen.Requests) {
+		if faultApplies(number, q.Number, q.Owner) && q.state == Ready && !q.CQ.failed && (chosen == nil || q.Requests > chosen.Requests) {
 			chosen = q
 		}
 	}
@@ -136,7 +140,7 @@ func (c *Card) busiestSQ(number simctl.QueueNumber) (chosen *SQ) {
 // busiestRQ is busiestSQ for receive queues. It passes over those never used.
 func (c *Card) busiestRQ(number simctl.QueueNumber) (chosen *RQ) {
 	for _, q := range c.liveRQs() {
-		if meant(number, q.Number, q.Owner) && q.state == Ready && !q.CQ.failed && (q.posted() > 0 || q.Frames > 0) &&
+		if faultApplies(number, q.Number, q.Owner) && q.state == Ready && !q.CQ.failed && (q.posted() > 0 || q.Frames > 0) &&
 			(chosen == nil || q.Frames > chosen.Frames) {
 			chosen = q
 		}

@@ -19,20 +19,20 @@ const (
 
 // inspect fills in what the parser and the checksum unit say of a frame.
 func (c *Card) inspect(done *completion, a *arrival, tunnelOffload bool) {
-	frame, h, sound := a.frame, a.outer, a.sound
+	frame, h, checksumsKnownGood := a.frame, a.outer, a.checksumsKnownGood
 	if tunnelOffload {
 		if inner, _ := h.VXLAN(frame); inner != nil {
-			frame, h, sound, done.tunnelled = inner, packet.Parse(inner), false, 1
+			frame, h, checksumsKnownGood, done.tunnelled = inner, packet.Parse(inner), false, 1
 		}
 	}
 	done.verdict, done.layers = verdictL2, layersOf(frame, &h)
-	if h.Version != 0 && (sound || h.L3OK(frame)) {
+	if h.Version != 0 && (checksumsKnownGood || h.L3OK(frame)) {
 		done.verdict |= verdictL3
 	}
 	verified := false
 	if h.Version != 0 && (h.Proto == packet.TCP || h.Proto == packet.UDP) {
 		unchecked := h.Fragment || h.Options || h.Summable() && h.Proto == packet.UDP && be.Uint16(frame[h.ChecksumOffset():]) == 0
-		verified = !unchecked && (sound || h.L4OK(frame))
+		verified = !unchecked && (checksumsKnownGood || h.L4OK(frame))
 		if good := verified || unchecked && !c.Config.Lenient.HonestVerdicts; good != c.strikes(simctl.WrongVerdict, done.source.Owner, done.source.Number) {
 			done.verdict |= verdictL4
 		}

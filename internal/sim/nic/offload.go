@@ -32,9 +32,9 @@ func (c *Card) gather(out *outgoing) []byte {
 	return frame
 }
 
-// leaves reports whether count frames, the largest of size bytes, get as far as
-// the switch.
-func (c *Card) leaves(q *SQ, size int, count uint64) bool {
+// passesPort reports whether count frames, the largest of size bytes, get as far as
+// the switch. If not, it counts them as dropped.
+func (c *Card) passesPort(q *SQ, size int, count uint64) bool {
 	switch {
 	case q.NoLink:
 		c.Counters.Port.DroppedLinkDown += count
@@ -81,7 +81,7 @@ func (c *Card) sendFrame(q *SQ, out *outgoing, flags byte) Syndrome {
 	if out.size < packet.MinFrame {
 		q.Runts++
 	}
-	if !c.leaves(q, out.size, 1) {
+	if !c.passesPort(q, out.size, 1) {
 		return 0
 	}
 	frame := c.gather(out)
@@ -123,7 +123,7 @@ func (c *Card) sendLarge(q *SQ, out *outgoing, flags byte, mss int) Syndrome {
 	q.LSORequests++
 	q.Frames += segments
 	q.Bytes += uint64(payload) + segments*uint64(h.Payload)
-	if !c.leaves(q, h.Payload+min(mss, payload), segments) {
+	if !c.passesPort(q, h.Payload+min(mss, payload), segments) {
 		return 0
 	}
 	if c.Config.FastWire && out.size-h.L3 <= 0xffff && !c.armed(simctl.WrongLSO, q.Owner, q.Number) {

@@ -14,7 +14,8 @@ const mtuPatience = 5 * time.Second
 type Port struct {
 	// Up lets frames pass.
 	Up bool
-	// Lit gives the far end a carrier while the cable is plugged in.
+	// Lit says that the port sends light, which gives the far end a carrier while the
+	// cable is plugged in.
 	Lit bool
 	// MTU is that of the netdev, without any header.
 	MTU int

@@ -17,7 +17,7 @@ func (c *Card) receive(t *target, a *arrival) {
 		return
 	}
 	if posted := q.posted(); posted > q.Count {
-		if !q.misled {
+		if !q.gotBadCQE {
 			c.Violate(q.Owner, simctl.BadRecord, "receive queue %#x has %d WQEs, but its record is %d ahead", q.Number, q.Count, posted)
 		}
 		c.SetRQState(q, Failed)
@@ -47,7 +47,7 @@ func (c *Card) receive(t *target, a *arrival) {
 	switch why {
 	case 0:
 		q.countFrame(t, &done, len(frame))
-		c.spoil(q, &done)
+		c.corruptCQE(q, &done)
 		c.complete(q.CQ, &done)
 	case SyndromeLength:
 		q.LengthErrors++
@@ -75,8 +75,8 @@ func (q *RQ) countFrame(t *target, done *completion, size int) {
 	count(&q.FCSKept, q.ScatterFCS)
 }
 
-// spoil applies the faults that put nonsense in a CQE.
-func (c *Card) spoil(q *RQ, done *completion) {
+// corruptCQE applies the injected faults that put a false value in a CQE.
+func (c *Card) corruptCQE(q *RQ, done *completion) {
 	switch {
 	case c.strikes(simctl.NonsenseLength, q.Owner, q.Number):
 		done.byteCount |= 0xffff
@@ -90,10 +90,11 @@ func (c *Card) spoil(q *RQ, done *completion) {
 	default:
 		return
 	}
-	q.misled, q.CQ.misled = true, true
+	q.gotBadCQE, q.CQ.gotBadCQE = true, true
 }
 
-// reshape returns the bytes that the queue's buffers get.
+// reshape returns the bytes that the queue's buffers get: without the VLAN tag, or
+// with the FCS, if the queue asks for that.
 func (c *Card) reshape(q *RQ, a *arrival, done *completion) []byte {
 	strip := q.StripVLAN && a.outer.CTag
 	if !strip && !q.ScatterFCS {

@@ -33,8 +33,8 @@ type RQ struct {
 	stride          int
 	// stuck is set while the wire has given up waiting for this ring.
 	stuck bool
-	// misled is set once the owner has been given nonsense.
-	misled bool
+	// gotBadCQE is set once an injected fault has given the owner a false completion.
+	gotBadCQE bool
 }
 
 // AddRQ puts a queue in service, in state Reset.
@@ -96,7 +96,7 @@ func (q *RQ) hasRoom(size int) bool {
 // SetRQState changes the state of a queue. Reset empties its ring.
 func (c *Card) SetRQState(q *RQ, next State) {
 	if next == Reset && q.state != Reset {
-		q.consumed, q.index, q.stride, q.stuck, q.misled = 0, 0, 0, false, false
+		q.consumed, q.index, q.stride, q.stuck, q.gotBadCQE = 0, 0, 0, false, false
 		q.Resets++
 	}
 	q.state = next

@@ -92,7 +92,7 @@ func (c *Card) executeNext(q *SQ) {
 		q.CQEs++
 		if c.strikes(simctl.NonsenseSendIndex, q.Owner, q.Number) {
 			done.counter ^= 0x7ff5
-			q.CQ.misled = true
+			q.CQ.gotBadCQE = true
 		}
 	}
 	if q.CQ.Format != 0 {
@@ -103,7 +103,7 @@ func (c *Card) executeNext(q *SQ) {
 
 // Reject records that the current WQE is a violation, and returns why.
 func (c *Card) Reject(q *SQ, why Syndrome, kind simctl.ViolationKind, format string, args ...any) Syndrome {
-	if !q.CQ.misled {
+	if !q.CQ.gotBadCQE {
 		c.Violate(q.Owner, kind, "QP %#x, WQE %d: "+format, append([]any{q.Number, q.consumed}, args...)...)
 	}
 	return why

@@ -55,9 +55,9 @@ type SQ struct {
 	// signalled is the index of a WQE that gets a CQE without asking, if hasSignal.
 	signalled uint16
 	hasSignal bool
-	// suspicion is what the audit found amiss, since suspected.
-	suspicion suspicion
-	suspected time.Time
+	// anomaly is what the audit last found wrong, and anomalySince when it first did.
+	anomaly      anomaly
+	anomalySince time.Time
 }
 
 // AddSQ puts a queue in service, in state Reset.
@@ -84,7 +84,7 @@ func (q *SQ) Signal(index uint16) { q.signalled, q.hasSignal = index, true }
 // SetSQState changes the state of a queue. Reset empties its ring.
 func (c *Card) SetSQState(q *SQ, next State) {
 	if next == Reset && q.state != Reset {
-		q.consumed, q.known, q.stalled, q.lastHead, q.rung, q.suspicion = 0, 0, false, 0, [2]uint64{}, suspicion{}
+		q.consumed, q.known, q.stalled, q.lastHead, q.rung, q.anomaly = 0, 0, false, 0, [2]uint64{}, anomaly{}
 		q.Resets++
 	}
 	q.state = next
@@ -111,7 +111,7 @@ func (c *Card) ReadRecord(q *SQ) {
 	}
 	posted := uint16(loadRecord(q.Record, sendWord))
 	if ahead := uint32(posted - q.consumed); ahead > q.Blocks {
-		if !q.CQ.misled {
+		if !q.CQ.gotBadCQE {
 			c.Violate(q.Owner, simctl.BadRecord, "send queue %#x has %d blocks, but its record is %d ahead", q.Number, q.Blocks, ahead)
 		}
 		q.state = Failed
@@ -177,33 +177,34 @@ func (c *Card) Drain(q *SQ) {
 	c.flushRuns()
 }
 
-// Settle finishes a queue's work before its state changes. The owner is not
-// posting to it now, so whatever is still amiss is a violation.
+// Settle finishes a queue's work before its state changes. The owner is not posting
+// to it now, so any anomaly that is left is a violation.
 func (c *Card) Settle(q *SQ) {
 	c.Drain(q)
-	c.accuse(q, q.suspect())
+	c.reportAnomaly(q, q.findAnomaly())
 }
 
-// suspicion is a state that a correct owner passes through only briefly.
-type suspicion struct {
+// anomaly is a mismatch between a queue's record and its doorbell. A correct owner
+// passes through one only briefly.
+type anomaly struct {
 	kind   simctl.ViolationKind
 	posted uint16
 }
 
-func (q *SQ) suspect() suspicion {
+func (q *SQ) findAnomaly() anomaly {
 	if q.state != Ready || q.stalled || q.Owner.Dead {
-		return suspicion{}
+		return anomaly{}
 	}
 	switch posted := uint16(loadRecord(q.Record, sendWord)); {
 	case posted != q.known:
-		return suspicion{simctl.UnrungDoorbell, posted}
+		return anomaly{simctl.UnrungDoorbell, posted}
 	case q.consumed == posted && q.lastHead != 0 && !q.SharedRegister && !slices.Contains(q.rung[:], q.lastHead):
-		return suspicion{simctl.WrongDoorbell, posted}
+		return anomaly{simctl.WrongDoorbell, posted}
 	}
-	return suspicion{}
+	return anomaly{}
 }
 
-func (c *Card) accuse(q *SQ, s suspicion) {
+func (c *Card) reportAnomaly(q *SQ, s anomaly) {
 	switch s.kind {
 	case simctl.UnrungDoorbell:
 		c.Reject(q, 0, s.kind, "the record is at %d, but the register was not written after it", s.posted)
@@ -212,12 +213,12 @@ func (c *Card) accuse(q *SQ, s suspicion) {
 	}
 }
 
-// auditDoorbell turns a suspicion that has lasted into a violation.
+// auditDoorbell turns an anomaly that has lasted into a violation.
 func (c *Card) auditDoorbell(q *SQ, now time.Time) {
-	if s := q.suspect(); s != q.suspicion || s.kind != "" && q.Owner.Held != nil && q.Owner.Held() {
-		q.suspicion, q.suspected = s, now
-	} else if now.Sub(q.suspected) > DoorbellPatience {
-		c.accuse(q, s)
-		q.suspected = now
+	if s := q.findAnomaly(); s != q.anomaly || s.kind != "" && q.Owner.Stopped != nil && q.Owner.Stopped() {
+		q.anomaly, q.anomalySince = s, now
+	} else if now.Sub(q.anomalySince) > DoorbellPatience {
+		c.reportAnomaly(q, s)
+		q.anomalySince = now
 	}
 }

@@ -12,8 +12,8 @@ const maxTableSteps = 1024
 type arrival struct {
 	frame []byte
 	outer packet.Headers
-	// sound says that the card computed the frame's checksums itself.
-	sound bool
+	// checksumsKnownGood says that the card computed the frame's checksums itself.
+	checksumsKnownGood bool
 	// sender is the queue whose frame looped back, and fromHost marks those of SendFromHost.
 	sender   *SQ
 	fromHost bool

@@ -39,9 +39,9 @@ type ingress struct {
 
 	// paused is when the frame began to wait for a ring, or zero.
 	paused time.Time
-	// debt is the time spent in pauses that had not been earned back at reckoned.
+	// debt is the time spent in pauses that had not been earned back at debtAsOf.
 	debt     time.Duration
-	reckoned time.Time
+	debtAsOf time.Time
 }
 
 func (in *ingress) waiting() bool { return in.frame != nil }
@@ -134,7 +134,7 @@ func (c *Card) readWire() bool {
 func (in *ingress) undoOffloads(virtio, frame []byte) []byte {
 	field := func(at int) int { return int(binary.NativeEndian.Uint16(virtio[at:])) }
 	if virtio[virtioGSOType] != unix.VIRTIO_NET_HDR_GSO_NONE && in.startLarge(virtio, frame) {
-		in.large, in.sound = true, true
+		in.large, in.checksumsKnownGood = true, true
 		return in.nextSegment()
 	}
 	if virtio[virtioFlags]&unix.VIRTIO_NET_HDR_F_NEEDS_CSUM != 0 {
@@ -143,7 +143,8 @@ func (in *ingress) undoOffloads(virtio, frame []byte) []byte {
 	return frame
 }
 
-// mustWait is flow control. It reports whether the ingress should wait for a ring.
+// mustWait models flow control. It reports whether the incoming frame should wait
+// for room in a ring.
 func (c *Card) mustWait(r *route, now time.Time) bool {
 	in := &c.ingress
 	for i := range r.targets {
@@ -152,7 +153,7 @@ func (c *Card) mustWait(r *route, now time.Time) bool {
 			continue
 		}
 		if in.paused.IsZero() {
-			in.paused, in.debt, in.reckoned = now, max(in.debt-now.Sub(in.reckoned)/pauseShare, 0), now
+			in.paused, in.debt, in.debtAsOf = now, max(in.debt-now.Sub(in.debtAsOf)/pauseShare, 0), now
 			c.Counters.Port.Pauses++
 		}
 		if now.Sub(in.paused)+in.debt < longestPause {

@@ -51,7 +51,7 @@ func call[Result, Argument any](c Client, method string, argument Argument) (Res
 	return result, nil
 }
 
-func order[Argument any](c Client, method string, argument Argument) error {
+func callWithoutResult[Argument any](c Client, method string, argument Argument) error {
 	_, err := call[None](c, method, argument)
 	return err
 }
@@ -75,11 +75,11 @@ func (c Client) Inject(f Fault) error { return c.InjectOn(f, 0) }
 
 // InjectOn arms a fault for one queue.
 func (c Client) InjectOn(f Fault, queue QueueNumber) error {
-	return order(c, "Inject", Injection{f, queue})
+	return callWithoutResult(c, "Inject", Injection{f, queue})
 }
 
 // Clear ends a lasting fault, or disarms one that has not struck.
-func (c Client) Clear(f Fault) error { return order(c, "Clear", Injection{Fault: f}) }
+func (c Client) Clear(f Fault) error { return callWithoutResult(c, "Clear", Injection{Fault: f}) }
 
 // FailCommand makes the nth verbs command from now, counted from 1 over all
 // clients, fail with errno and have no effect. Counters.FailedCommand tells
@@ -91,53 +91,53 @@ func (c Client) FailCommand(nth int, errno syscall.Errno) error {
 // FailNamedCommand is FailCommand counting only commands of one name, a key of
 // Counters.CommandsByName.
 func (c Client) FailNamedCommand(name string, nth int, errno syscall.Errno) error {
-	return order(c, "FailCommand", CommandFailure{name, nth, errno})
+	return callWithoutResult(c, "FailCommand", CommandFailure{name, nth, errno})
 }
 
 // HangCommand makes every verbs command of that name, a key of
 // Counters.CommandsByName, wait without effect until ReleaseCommands. The
 // context's other commands go on. Counters.Hanging counts those that wait.
-func (c Client) HangCommand(name string) error { return order(c, "HangCommand", name) }
+func (c Client) HangCommand(name string) error { return callWithoutResult(c, "HangCommand", name) }
 
 // ReleaseCommands undoes HangCommand, and runs all commands that wait, those
 // of Config.WQFatalHangsDestroy too.
-func (c Client) ReleaseCommands() error { return order(c, "ReleaseCommands", None{}) }
+func (c Client) ReleaseCommands() error { return callWithoutResult(c, "ReleaseCommands", None{}) }
 
 // Pause stands for a peer's pause frames: for that long no send queue makes
 // progress, and nothing is lost. A later call replaces it, so 0 ends it.
-func (c Client) Pause(d time.Duration) error { return order(c, "Pause", d) }
+func (c Client) Pause(d time.Duration) error { return callWithoutResult(c, "Pause", d) }
 
 // SetRxFCS stands for `ethtool -K mlx0 rx-fcs`. Off, the port writes a time
 // stamp over each frame's FCS.
-func (c Client) SetRxFCS(on bool) error { return order(c, "SetRxFCS", on) }
+func (c Client) SetRxFCS(on bool) error { return callWithoutResult(c, "SetRxFCS", on) }
 
 // RenameDevice renames the verbs device, as udev or `rdma dev set` does. Its node
 // and index stay, so libibverbs keeps the name and path that it first saw.
-func (c Client) RenameDevice(name string) error { return order(c, "RenameDevice", name) }
+func (c Client) RenameDevice(name string) error { return callWithoutResult(c, "RenameDevice", name) }
 
 // KillFirmware is DeviceFatal without the recovery. The device stays listed, but
 // until RemoveDevice all commands fail with ENOLINK, except that destroys succeed.
-func (c Client) KillFirmware() error { return order(c, "KillFirmware", None{}) }
+func (c Client) KillFirmware() error { return callWithoutResult(c, "KillFirmware", None{}) }
 
 // SetCable plugs the cable in or pulls it. Both netdevs' carriers follow, and
 // clients get a port event. Pulling and plugging is a port flap.
-func (c Client) SetCable(plugged bool) error { return order(c, "SetCable", plugged) }
+func (c Client) SetCable(plugged bool) error { return callWithoutResult(c, "SetCable", plugged) }
 
 // SetSpeed changes what verbs and ethtool report, and raises
 // IBV_EVENT_PORT_ACTIVE if the port is up.
-func (c Client) SetSpeed(s Speed) error { return order(c, "SetSpeed", s) }
+func (c Client) SetSpeed(s Speed) error { return callWithoutResult(c, "SetSpeed", s) }
 
 // SetVF changes the settings of the VF profile.
-func (c Client) SetVF(s VFSettings) error { return order(c, "SetVF", s) }
+func (c Client) SetVF(s VFSettings) error { return callWithoutResult(c, "SetVF", s) }
 
 // DeviceFatal raises IBV_EVENT_DEVICE_FATAL. Every open context goes quiet,
 // loses its rules and fails its commands with EIO. New contexts work.
-func (c Client) DeviceFatal() error { return order(c, "DeviceFatal", None{}) }
+func (c Client) DeviceFatal() error { return callWithoutResult(c, "DeviceFatal", None{}) }
 
 // RemoveDevice is DeviceFatal, after which the event descriptors reach end of
 // file and the verbs device and mlx0 are gone.
-func (c Client) RemoveDevice() error { return order(c, "RemoveDevice", None{}) }
+func (c Client) RemoveDevice() error { return callWithoutResult(c, "RemoveDevice", None{}) }
 
 // RestoreDevice brings a removed device back as mlx5_<number>. mlx0 returns
 // under a new interface index, with its MAC and the addresses it began with.
-func (c Client) RestoreDevice(number int) error { return order(c, "RestoreDevice", number) }
+func (c Client) RestoreDevice(number int) error { return callWithoutResult(c, "RestoreDevice", number) }

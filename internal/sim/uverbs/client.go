@@ -92,10 +92,10 @@ func (d *Device) serve(conn *net.UnixConn) {
 	}
 	cl.process, cl.Dead = d.processes[pid], d.node == nil
 	cl.process.clients++
-	cl.PID, cl.Held = pid, cl.process.held
+	cl.PID, cl.Stopped = pid, cl.process.stopped
 	d.clients[&cl.Owner] = cl
 	d.card.Unlock()
-	defer d.dismiss(cl)
+	defer d.closeClient(cl)
 
 	message, rights := make([]byte, maxMessage), make([]byte, unix.CmsgSpace(4))
 	for {
@@ -106,7 +106,7 @@ func (d *Device) serve(conn *net.UnixConn) {
 		d.card.Lock()
 		reply, ok := d.handle(cl, decode[shim.Header](message), message[sizeOf[shim.Header]():size], rights[:rightsSize])
 		d.card.Release()
-		cl.letGo()
+		cl.releaseRegions()
 		if ok && cl.reply(reply) != nil {
 			return
 		}
@@ -172,8 +172,8 @@ func (d *Device) disconnect(cl *client) {
 	d.dropFaults(cl)
 }
 
-// dismiss destroys what a client left when it closed the device, or was killed.
-func (d *Device) dismiss(cl *client) {
+// closeClient destroys what a client left when it closed the device, or was killed.
+func (d *Device) closeClient(cl *client) {
 	cl.conn.Close()
 	d.card.Lock()
 	d.disconnect(cl)
@@ -197,7 +197,7 @@ func (d *Device) dismiss(cl *client) {
 	delete(d.clients, &cl.Owner)
 	d.card.Unlock()
 
-	cl.letGo()
+	cl.releaseRegions()
 
 	d.card.Lock()
 	defer d.card.Unlock()

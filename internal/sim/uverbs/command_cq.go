@@ -125,7 +125,7 @@ func (d *Device) destroyCQ(r *request) unix.Errno {
 		return d.refuse(r, unix.EBUSY, simctl.DestroyOrder, "a QP or WQ still uses CQ %#x", cq.Number)
 	}
 	if r.unrungArm(cq) {
-		d.blameArm(cq)
+		d.reportUnrungArm(cq)
 	}
 	d.freeCQ(cq)
 	return r.respond(bytesOf(&C.struct_ib_uverbs_destroy_cq_resp{

@@ -23,9 +23,9 @@ type Device struct {
 	setup simctl.Setup
 	sysfs sysfs
 
-	// plug serialises changes to the device's presence and its links. It is
-	// taken before the card's lock.
-	plug sync.Mutex
+	// presence serialises changes to the device's presence and its links. It is taken
+	// before the card's lock.
+	presence sync.Mutex
 	host
 
 	// node accepts clients. It is nil while there is no verbs device.
@@ -88,13 +88,14 @@ func (d *Device) nextSerial() uint32 {
 // Failed delivers the error that keeps the card from going on.
 func (d *Device) Failed() <-chan error { return d.card.Failed() }
 
-// firstIndex keeps a device's index from passing for a netdev's.
+// firstIndex keeps a device's index apart from the netdevs', so that a client that
+// confuses the two fails.
 const firstIndex = 1000
 
 // insertDevice creates the netdevs and the verbs device mlx5_<number>.
 func (d *Device) insertDevice(number int) error {
-	d.plug.Lock()
-	defer d.plug.Unlock()
+	d.presence.Lock()
+	defer d.presence.Unlock()
 	if len(d.netdevs) > 0 {
 		return errors.New("the device is there already")
 	}
@@ -137,8 +138,8 @@ func (d *Device) insertDevice(number int) error {
 
 // removeDevice undoes insertDevice, as a firmware reset or a hot unplug does.
 func (d *Device) removeDevice() error {
-	d.plug.Lock()
-	defer d.plug.Unlock()
+	d.presence.Lock()
+	defer d.presence.Unlock()
 	if len(d.netdevs) == 0 {
 		return errors.New("the device is gone already")
 	}

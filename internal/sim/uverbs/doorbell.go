@@ -112,8 +112,8 @@ func (cl *client) mapUAR(offset, size uint64) reply {
 	return reply{address: index * pageSize, file: os.NewFile(uintptr(fd), "uar")}
 }
 
-// listen notices a write to a register, and tells the card.
-func (d *Device) listen(r *register) (rung bool) {
+// pollRegister looks for a write to a register, and tells the card of it.
+func (d *Device) pollRegister(r *register) (rung bool) {
 	for half := range 2 {
 		value := takeRegister(r.bytes[half*registerBytes/2:])
 		if value == 0 {
@@ -138,14 +138,14 @@ func (d *Device) serveDoorbells(cl *client) (rung bool) {
 		return false
 	}
 	for i := range cl.uar.registers {
-		if r := &cl.uar.registers[i]; len(r.queues) > 0 && d.listen(r) {
+		if r := &cl.uar.registers[i]; len(r.queues) > 0 && d.pollRegister(r) {
 			rung = true
 		}
 	}
 	return rung
 }
 
-// catchUp does all that a client rang for before its present command.
+// catchUp executes all the sends that a client rang for before its present command.
 func (d *Device) catchUp(cl *client) {
 	d.serveDoorbells(cl)
 	for i := range cl.uar.registers {
@@ -163,15 +163,15 @@ func (d *Device) settle(qp *queuePair) {
 	}
 }
 
-// unrungArm reports a CQ that a client has armed by the record alone. All its CQs
-// share the register, so only one that was never written proves anything.
+// unrungArm reports whether a client has armed a CQ in its record alone. All its CQs
+// share one register, so that shows only if the register was never written.
 func (cl *client) unrungArm(cq *completionQueue) bool {
 	return !cl.Dead && cq.channel != nil && (cq.completionEvents > 0 || cq.Armed()) && !cl.uar.armWritten()
 }
 
 func (u *uar) armWritten() bool { return loadWord(u.memory[armRegister+4:]) != 0 }
 
-func (d *Device) blameArm(cq *completionQueue) {
+func (d *Device) reportUnrungArm(cq *completionQueue) {
 	d.card.Violate(cq.Owner, simctl.UnrungDoorbell, "CQ %#x was armed in its record, but not in the register", cq.Number)
 }
 
@@ -186,8 +186,8 @@ func (d *Device) auditArms(cl *client, now time.Time) {
 			cq.armSeen = now
 		case now.Sub(cq.armSeen) > nic.DoorbellPatience:
 			cq.armSeen = now
-			if !cl.Held() {
-				d.blameArm(cq)
+			if !cl.Stopped() {
+				d.reportUnrungArm(cq)
 			}
 		}
 	}

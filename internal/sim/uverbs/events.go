@@ -55,8 +55,8 @@ func (p *eventPipe) send(event []byte) bool {
 	return p != nil && p.fd >= 0 && rawWrite(p.fd, event) == 0
 }
 
-// withdraw takes an object's unread events back, and returns how many there
-// were. libibverbs waits for ever if a destroy reports one it has not read.
+// withdraw takes an object's unread events back, and returns how many there were.
+// libibverbs waits for ever if a destroy reports an event that it has not read.
 func (p *eventPipe) withdraw(element uint64) (count uint32) {
 	if p == nil || p.fd < 0 {
 		return 0

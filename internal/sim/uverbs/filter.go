@@ -89,8 +89,9 @@ func listAddresses(index int) (addresses []nic.MAC, err error) {
 	return addresses, err
 }
 
-// decide applies a test to lists that are fresh enough for its answer.
-func (d *Device) decide(accepts func(*addressFilter) bool) bool {
+// testFilter applies a test to the netdev's lists. It reads them again first if they
+// are old, and sooner if the test fails on the old ones.
+func (d *Device) testFilter(accepts func(*addressFilter) bool) bool {
 	f := &d.filter
 	if accepts(f) {
 		d.refresh(freshForHit)
@@ -106,7 +107,7 @@ func (d *Device) alwaysReceives(address nic.MAC) bool {
 
 // netdevWants reports whether the kernel netdev's own tables take a frame.
 func (d *Device) netdevWants(frame []byte) bool {
-	return d.alwaysReceives(nic.MAC(frame)) || d.decide(func(f *addressFilter) bool {
+	return d.alwaysReceives(nic.MAC(frame)) || d.testFilter(func(f *addressFilter) bool {
 		return f.promiscuous || f.allMulticast && packet.IsMulticast(frame) || f.wanted[nic.MAC(frame)]
 	})
 }
@@ -118,7 +119,7 @@ func (d *Device) Accepts(frame []byte) bool {
 	if d.card.Config.Profile != simctl.VF || d.alwaysReceives(nic.MAC(frame)) {
 		return true
 	}
-	return (multicast || !vf.OwnMACOnly) && d.decide(func(f *addressFilter) bool {
+	return (multicast || !vf.OwnMACOnly) && d.testFilter(func(f *addressFilter) bool {
 		return vf.Trust && (f.promiscuous || f.allMulticast && multicast) || f.listed[nic.MAC(frame)]
 	})
 }

@@ -20,12 +20,12 @@ import (
 // netdev is a TAP that stands in for one of the port's kernel netdevs.
 type netdev struct {
 	*tap.Link
-	// name is guarded by Device.plug.
+	// name is guarded by Device.presence.
 	name string
 }
 
 // host is the kernel's side of the port. Its netdevs change under both
-// Device.plug and the card's lock.
+// Device.presence and the card's lock.
 type host struct {
 	links   *netlink.Handle
 	netdevs []*netdev
@@ -51,15 +51,15 @@ func (d *Device) openHost() (err error) {
 }
 
 func (d *Device) isNetdev(index int) bool {
-	d.plug.Lock()
-	defer d.plug.Unlock()
+	d.presence.Lock()
+	defer d.presence.Unlock()
 	return slices.ContainsFunc(slices.Concat(d.netdevs, d.representors), func(n *netdev) bool { return n.Index == index })
 }
 
 // CableChanged implements nic.FrontEnd.
 func (d *Device) CableChanged() error {
-	d.plug.Lock()
-	defer d.plug.Unlock()
+	d.presence.Lock()
+	defer d.presence.Unlock()
 	return d.followLinks()
 }
 
@@ -111,7 +111,7 @@ func (d *Device) deleteNetdevs() {
 }
 
 // followLinks brings the port in step with the links, as mlx5_query_port_roce and
-// mlx5_netdev_event do in Linux. The caller holds plug.
+// mlx5_netdev_event do in Linux. The caller holds presence.
 func (d *Device) followLinks() error {
 	var (
 		active *netdev

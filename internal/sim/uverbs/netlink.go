@@ -115,8 +115,8 @@ func (d *Device) replyTo(message syscall.NetlinkMessage, atHome bool) (replies [
 func (r netlinkRequest) number(kind uint16) uint32 { return *decode[uint32](r.attributes[kind]) }
 
 func (d *Device) answer(command uint16, r netlinkRequest) ([]netlinkAnswer, unix.Errno) {
-	d.plug.Lock()
-	defer d.plug.Unlock()
+	d.presence.Lock()
+	defer d.presence.Unlock()
 	named := d.index != 0 && r.number(C.RDMA_NLDEV_ATTR_DEV_INDEX) == d.index
 	port := int(r.number(C.RDMA_NLDEV_ATTR_PORT_INDEX))
 	hasPort := named && port >= 1 && port <= d.card.Config.Ports
@@ -158,7 +158,8 @@ func (d *Device) runUdev() {
 	}
 }
 
-// aboutPort starts an answer. In that of a device, the port is the last one.
+// aboutPort starts an answer with the device and a port. An answer about the whole
+// device gives its last port, which is their number.
 func (d *Device) aboutPort(port int) (answer netlinkAnswer) {
 	name, _ := d.sysfs.name()
 	answer.add(C.RDMA_NLDEV_ATTR_DEV_INDEX, nl.Uint32Attr(d.index))

@@ -18,8 +18,8 @@ type record struct {
 	page  *recordPage
 }
 
-// ask has the shim, which is waiting for a reply, share or unshare pages.
-func (cl *client) ask(op shim.Op, pages span) unix.Errno {
+// askShim has the shim, which is waiting for a reply, share or unshare pages.
+func (cl *client) askShim(op shim.Op, pages span) unix.Errno {
 	header := shim.Header{Op: op, A: pages.start, B: pages.size()}
 	if _, err := cl.conn.Write(bytesOf(&header)); err != nil {
 		return unix.EIO
@@ -30,7 +30,8 @@ func (cl *client) ask(op shim.Op, pages span) unix.Errno {
 	return unix.Errno(header.Errno)
 }
 
-// pin is ib_umem_get. It drops the card's lock while the shim works.
+// pin pins a client's memory, as ib_umem_get does in Linux. It drops the card's lock
+// while the shim works.
 func (d *Device) pin(cl *client, address, size uint64, ring, write bool) (*region, unix.Errno) {
 	s := span{address, address + size}
 	if size == 0 || s.pages().end <= s.start {
@@ -57,14 +58,15 @@ func (cl *client) unpin(r *region) {
 	}
 }
 
-func (cl *client) letGo() {
+func (cl *client) releaseRegions() {
 	for _, r := range cl.released {
 		cl.process.detach(cl, r)
 	}
 	cl.released = nil
 }
 
-// pinRecord is mlx5_ib_db_map_user: a context pins each page of records once.
+// pinRecord pins a doorbell record. As in Linux's mlx5_ib_db_map_user, a context
+// pins each page of records once.
 func (d *Device) pinRecord(cl *client, address uint64) (record, unix.Errno) {
 	if address%8 != 0 {
 		return record{}, unix.EINVAL

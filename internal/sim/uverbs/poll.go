@@ -74,10 +74,10 @@ func (d *Device) Audit(now time.Time) {
 }
 
 // PrepareToSleep implements nic.Poller.
-func (d *Device) PrepareToSleep() (changed, deaf bool) {
-	changed, deaf = d.protect()
+func (d *Device) PrepareToSleep() (changed, mustPoll bool) {
+	changed, mustPoll = d.protect()
 	// Nothing wakes the engine when it is time to show a new count.
-	return changed, deaf || d.card.OutOfBuffer != d.shownOutOfBuffer
+	return changed, mustPoll || d.card.OutOfBuffer != d.shownOutOfBuffer
 }
 
 // serveNetdev sends what the host's kernel has sent.

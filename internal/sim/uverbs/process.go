@@ -131,7 +131,7 @@ func (p *process) attach(cl *client, s span, ring, write bool) (*region, unix.Er
 			if m.shared {
 				continue
 			}
-			if errno := cl.ask(shim.Share, m.span); errno != 0 {
+			if errno := cl.askShim(shim.Share, m.span); errno != 0 {
 				return nil, errno
 			}
 		}
@@ -185,7 +185,7 @@ func (p *process) detach(cl *client, r *region) {
 	for _, s := range free {
 		unused := []span{s}
 		for _, m := range p.mappings(s) {
-			if m.ours && cl.ask(shim.Unshare, m.span) != 0 {
+			if m.ours && cl.askShim(shim.Unshare, m.span) != 0 {
 				unused = without(unused, m.span)
 			}
 		}
@@ -228,8 +228,8 @@ func (p *process) mayPin(total uint64) bool {
 	return err != nil || total <= limit || p.capable(unix.CAP_IPC_LOCK)
 }
 
-// held reports whether the process is stopped or gone, and so cannot be blamed
+// stopped reports whether the process is stopped or gone, and so cannot be blamed
 // for a step that it has not finished.
-func (p *process) held() bool {
+func (p *process) stopped() bool {
 	return !strings.ContainsAny(p.procField("status", "\nState:"), "RSD")
 }

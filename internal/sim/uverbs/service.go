@@ -15,11 +15,11 @@ type service struct {
 
 func (s service) Counters(none simctl.None, counters *simctl.Counters) error {
 	var lost uint64
-	s.d.plug.Lock()
+	s.d.presence.Lock()
 	for _, n := range s.d.netdevs {
 		lost += n.Lost(s.d.links)
 	}
-	s.d.plug.Unlock()
+	s.d.presence.Unlock()
 	err := s.Service.Counters(none, counters)
 	counters.Port.Lost += lost
 	return err
@@ -29,8 +29,8 @@ func (s service) SetSpeed(speed simctl.Speed, _ *simctl.None) error {
 	if err := speed.Validate(); err != nil {
 		return err
 	}
-	s.d.plug.Lock()
-	defer s.d.plug.Unlock()
+	s.d.presence.Lock()
+	defer s.d.presence.Unlock()
 	for _, n := range s.d.netdevs {
 		if err := n.setSpeed(speed); err != nil {
 			return err

@@ -72,14 +72,14 @@ func (cl *client) setProtection(page *uarPage, on bool) {
 
 // protect traps the writes that must wake the engine. It reports whether it
 // changed anything, and whether some write cannot be trapped.
-func (d *Device) protect() (changed, deaf bool) {
+func (d *Device) protect() (changed, mustPoll bool) {
 	trap := func(cl *client, index int) {
 		page := &cl.uar.pages[index]
 		if !page.protected && page.address != 0 && cl.faults >= 0 {
 			cl.setProtection(page, true)
 			changed = changed || page.protected
 		}
-		deaf = deaf || !page.protected
+		mustPoll = mustPoll || !page.protected
 	}
 	for _, cl := range d.clients {
 		if cl.uar == nil || cl.Dead {
@@ -94,7 +94,7 @@ func (d *Device) protect() (changed, deaf bool) {
 	for _, cq := range d.card.Watched() {
 		trap(d.clients[cq.Owner], 0)
 	}
-	return changed, deaf
+	return changed, mustPoll
 }
 
 func (d *Device) serveFaults(now time.Time) {

@@ -3,6 +3,7 @@ package firmware
 import (
 	"math/bits"
 
+	"github.com/rdmatap/rdmatap/internal/sim/nic"
 	"github.com/rdmatap/rdmatap/internal/sim/pci/ifc"
 	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 )
@@ -12,7 +13,7 @@ import (
 const (
 	logMaxQPs, logMaxQueues, logMaxTIRs, logMaxDomains = 17, 23, 16, 16
 	logMaxEQs, logMaxEQEntries, logMaxCQEntries        = 8, 22, 22
-	logMaxRingEntries, maxReceiveWQEBytes              = 15, 512
+	logMaxRingEntries, maxReceiveWQEBytes              = 15, nic.MaxReceiveWQE
 	logLeastStride, logMostStride                      = 6, 13
 	logMaxUnicastList, logMaxMulticastList             = 7, 10
 	logMaxVLANList, logMaxL2Table                      = 12, 10
@@ -118,7 +119,8 @@ func (f *Firmware) generalFeatures() values {
 func (f *Firmware) needsInlineHeaders() bool { return f.card.Features.MinInline > 0 }
 
 func (f *Firmware) ethernetOffloads() values {
-	const askTheVport, notRequired, logMaxLSO = 1, 2, 18
+	const askTheVport, notRequired = 1, 2
+	logMaxLSO := uint32(bits.TrailingZeros(nic.MaxLSOPayload))
 	has, inlineMode := f.card.Features, uint32(notRequired)
 	if f.needsInlineHeaders() {
 		inlineMode = askTheVport

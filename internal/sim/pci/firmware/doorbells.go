@@ -1,6 +1,9 @@
 package firmware
 
-import "github.com/rdmatap/rdmatap/internal/sim/simctl"
+import (
+	"github.com/rdmatap/rdmatap/internal/sim/nic"
+	"github.com/rdmatap/rdmatap/internal/sim/simctl"
+)
 
 // The registers of a UAR page: include/linux/mlx5/doorbell.h, cq.h and the
 // driver's eq.c in Linux.
@@ -58,7 +61,7 @@ func (f *Firmware) sendRing(number uint32) *sendQueue {
 
 // The layout of struct mlx5_wqe_ctrl_seg, whose first 8 bytes are the doorbell.
 const (
-	blockBytes   = 64
+	blockBytes   = nic.BlockBytes
 	controlBytes = 16
 	wqeOpcode    = 3
 	wqeFlags     = 11

@@ -51,7 +51,7 @@ type session struct {
 
 	heldDoorbell heldDoorbell
 
-	// owners are the users that objects have been made for, by control's PID.
+	// owners are the users that objects have been made for, by the PID that simctl reports.
 	owners map[int]*nic.Owner
 
 	contexts, uars, domains, xrcDomains, sharedQueues table[struct{}]

@@ -41,8 +41,9 @@ func (f *Firmware) record(r *request, address uint64) nic.Memory {
 // protectionDomain says whose the queues and keys in a PD are.
 type protectionDomain struct{ owner *nic.Owner }
 
-// allocatePD takes a PD for a user's until it gets a key to physical memory.
-// Each of the kernel's has one, and without DevX nothing else tells them apart.
+// allocatePD makes a PD. It counts as a user's until it gets a key to physical
+// memory: each of the kernel's has one, and without DevX nothing else tells them
+// apart.
 func (f *Firmware) allocatePD(r *request) {
 	pid := int(r.uid)
 	if pid == 0 {

@@ -74,7 +74,7 @@ func (r *request) violate(s status, kind simctl.ViolationKind, format string, ar
 	}
 }
 
-// require makes a bad parameter of whatever is not ok.
+// require refuses the command as having a bad parameter, unless ok is set.
 func (r *request) require(ok bool, format string, args ...any) {
 	if !ok {
 		r.violate(statusBadParameter, simctl.BadCommand, format, args...)

@@ -56,7 +56,8 @@ func (f *Firmware) readWorkQueue(r *request, context ifc.Struct, cq uint32) work
 	return w
 }
 
-// createTIS makes what an SQ sends through. Only its transport domain matters.
+// createTIS makes a TIS, the object that an SQ sends through. Only its transport
+// domain matters here.
 func (f *Firmware) createTIS(r *request) {
 	domain := r.in.At(ifc.CreateTISCtx).Get(ifc.TISTransportDomain)
 	f.domains.use(r, domain)

@@ -11,8 +11,8 @@ import (
 
 const lastNumber = 1<<24 - 1
 
-// object is what all that a command creates have in common. One cannot be
-// destroyed while another uses it.
+// object is the part that all objects of the firmware have in common. An object
+// cannot be destroyed while another uses it.
 type object struct {
 	number uint32
 	uid    uint32

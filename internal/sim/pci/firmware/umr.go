@@ -20,7 +20,7 @@ const (
 
 	umrHasOffset, umrFailsIfInUse, umrFailsIfFree, umrInline = 0x10, 0x20, 0x40, 0x80
 
-	unitBytes = 16
+	unitBytes = nic.SegmentBytes
 )
 
 // executeUMR runs a WQE whose opcode the card's send path does not know.

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmatap/rdmatap/internal/sim/lab"
 	"github.com/rdmatap/rdmatap/internal/sim/vm/session"
 )
 
@@ -31,8 +32,8 @@ func runCommand(job session.Job, orders *gob.Decoder, reports *session.Sender[se
 		return 0, err
 	}
 	_ = reports.Send(session.Report{Started: true})
-	go feed(ours.stdin, gob.NewDecoder(input))
-	go obey(orders, cmd.Process, ours.stdin)
+	go passInput(ours.stdin, gob.NewDecoder(input))
+	go followOrders(orders, cmd.Process, ours.stdin)
 	var copying sync.WaitGroup
 	copying.Go(func() { copyOutput(ours.stdout, func(data []byte) { _ = reports.Send(session.Report{Stdout: data}) }) })
 	if ours.stderr != nil {
@@ -45,10 +46,7 @@ func runCommand(job session.Job, orders *gob.Decoder, reports *session.Sender[se
 	_ = ours.stdout.SetReadDeadline(time.Now())
 	_ = ours.stderr.SetReadDeadline(time.Now())
 	copying.Wait()
-	if status, ok := cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return 128 + int(status.Signal()), nil
-	}
-	return cmd.ProcessState.ExitCode(), nil
+	return lab.ExitStatus(cmd.ProcessState), nil
 }
 
 func start(cmd *exec.Cmd, terminal *unix.Winsize) (streams, error) {
@@ -89,7 +87,7 @@ func openTerminal(size *unix.Winsize) (master, slave *os.File, err error) {
 	return os.NewFile(uintptr(fd), "terminal"), slave, err
 }
 
-func feed(stdin *os.File, from *gob.Decoder) {
+func passInput(stdin *os.File, from *gob.Decoder) {
 	defer stdin.Close()
 	for {
 		input, err := session.Receive[session.Input](from)
@@ -100,7 +98,7 @@ func feed(stdin *os.File, from *gob.Decoder) {
 	}
 }
 
-func obey(orders *gob.Decoder, process *os.Process, terminal *os.File) {
+func followOrders(orders *gob.Decoder, process *os.Process, terminal *os.File) {
 	for {
 		order, err := session.Receive[session.Order](orders)
 		switch {
@@ -119,7 +117,8 @@ func obey(orders *gob.Decoder, process *os.Process, terminal *os.File) {
 
 // copyOutput passes on a file's data until its end or its deadline, and then what it still holds.
 func copyOutput(file *os.File, send func([]byte)) {
-	// Each read can empty a pipe. A terminal gives 4 KiB a time, of at most as much.
+	// One read empties a pipe. A terminal holds no more than a pipe, but gives only 4
+	// KiB at a time.
 	const pipeBytes, lastReads = 64 << 10, 32
 	buffer := make([]byte, pipeBytes)
 	for {

@@ -158,9 +158,14 @@ func (a archive) download(ctx context.Context, names ...string) ([]string, error
 	return a.fetch(ctx, append([]string{"download"}, names...))
 }
 
-// downloadWithDependencies also fetches all that they need and that is not installed.
-func (a archive) downloadWithDependencies(ctx context.Context, names ...string) ([]string, error) {
-	return a.fetch(ctx, append([]string{"install", "--download-only", "--reinstall"}, names...))
+// unpackWithDependencies unpacks packages into tree, with all that they need and
+// that is not installed.
+func (a archive) unpackWithDependencies(ctx context.Context, tree string, names []string) error {
+	files, err := a.fetch(ctx, append([]string{"install", "--download-only", "--reinstall"}, names...))
+	if err != nil {
+		return err
+	}
+	return unpack(ctx, files, tree, isDocumentation)
 }
 
 func (a archive) fetch(ctx context.Context, args []string) ([]string, error) {

@@ -42,11 +42,7 @@ func (s Store) Additions(ctx context.Context) (Additions, error) {
 		if err != nil {
 			return err
 		}
-		packages, err := debian.downloadWithDependencies(ctx, missing...)
-		if err != nil {
-			return err
-		}
-		return unpack(ctx, packages, tree, isDocumentation)
+		return debian.unpackWithDependencies(ctx, tree, missing)
 	})
 	if err != nil {
 		return "", fmt.Errorf("install %s, since unpacking failed: %w", strings.Join(missing, ", "), err)

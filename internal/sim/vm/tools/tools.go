@@ -53,11 +53,7 @@ func (s Store) Unpack(ctx context.Context, name string, suites []string, package
 		if err != nil {
 			return err
 		}
-		files, err := debian.downloadWithDependencies(ctx, packages...)
-		if err != nil {
-			return err
-		}
-		return unpack(ctx, files, tree, isDocumentation)
+		return debian.unpackWithDependencies(ctx, tree, packages)
 	})
 }
 
