@@ -21,6 +21,13 @@ type nicFlags struct {
 	defaults *nicDefaults
 }
 
+// The words that flags take are those that the libraries read.
+var (
+	trustNames = []string{bridge.TrustAuto.String(), bridge.TrustOn.String(), bridge.TrustOff.String()}
+	modeNames  = []string{mlx5.ModeAuto.String(), mlx5.ModeDirect.String(), mlx5.ModeVerbs.String()}
+	rssNames   = strings.Split((^mlx5.RSS(0)).String(), ",")
+)
+
 type nicDefaults struct{ queues, rxQueueSize int }
 
 func (f nicFlags) byDefault(format string, args ...any) string {
@@ -87,7 +94,7 @@ func (f nicFlags) declareLink() {
 	} else {
 		f.number(&s.VLAN, "vlan", limits{least: 1, most: mlx5.MaxVLAN}, "make the TAP an access port of this VLAN, %s")
 	}
-	f.choice(&s.Trust, "trust", []string{"auto", "on", "off"}, f.initial("auto"), "how far the TAP's user may steer the port")
+	f.choice(&s.Trust, "trust", trustNames, f.initial("auto"), "how far the TAP's user may steer the port")
 	f.text("max-rate-in", "RATE", "drop what the TAP receives above this rate, such as 100mbit or 100M; 0 for no limit", func(text string) (err error) {
 		s.MaxRateIn, err = parseRate(text)
 		return err
@@ -104,12 +111,12 @@ func (f nicFlags) declareQueues() {
 	if f.defaults != nil {
 		defaults = *f.defaults
 	}
-	f.choice(&s.Mode, "mode", []string{"auto", "dv", "ibv"}, f.initial("auto"), "who drives the rings, rdmatap (dv) or libibverbs (ibv)")
+	f.choice(&s.Mode, "mode", modeNames, f.initial("auto"), "who drives the rings, rdmatap (dv) or libibverbs (ibv)")
 	f.number(&s.Queues, "queues", limits{least: 1, most: mlx5.MaxQueues}, "queues, %s"+f.byDefault(" %d", defaults.queues))
 	sizes := limits{least: mlx5.MinQueueSize, most: mlx5.MaxQueueSize, powerOfTwo: true}
 	f.number(&s.RxQueueSize, "rx-queue-size", sizes, "frames in each receive ring, %s"+f.byDefault(" %d", defaults.rxQueueSize))
 	f.number(&s.TxQueueSize, "tx-queue-size", sizes, "frames in each send ring, %s"+f.byDefault(" %d", mlx5.DefaultQueueSize))
-	f.words("rss", []string{"ipv4", "ipv4-tcp", "ipv4-udp", "ipv6", "ipv6-tcp", "ipv6-udp", "inner"}, "",
+	f.words("rss", rssNames, "",
 		"what spreads frames over the queues, by default addresses and ports; repeatable", func(words []string) bool {
 			s.RSS = slices.Concat(s.RSS, words)
 			return true

@@ -82,10 +82,7 @@ func (c *Conn) LinkInPeer(peer PeerID, name string) (netlink.Link, error) {
 	return c.link(linkHeader(unix.AF_UNSPEC, 0), nameAttribute(name), targetAttribute(peer))
 }
 
-// Links reads every link, also while others come and go.
-func (c *Conn) Links() ([]netlink.Link, error) { return c.links() }
-
-// TAPs is Links for the tun devices of a namespace; NoPeer is the Conn's own.
+// TAPs reads the tun devices of a namespace; NoPeer is the Conn's own.
 // The kernel sizes a dump's buffers by the links of the Conn's namespace, so in
 // another a TAP with over 30 KiB of alternative names ends the dump early.
 func (c *Conn) TAPs(peer PeerID) ([]netlink.Link, error) {

@@ -150,29 +150,26 @@ func (p *port) wake() { markDue(p.loop, &p.loop.duePorts, p, &p.due) }
 
 func (n *NIC) wake() { markDue(n.loop, &n.loop.dueNICs, n, &n.due) }
 
-// runDue runs the rounds that have been asked for. The ports go first, because a NIC
-// decides on what its port has observed.
-func (l *Loop) runDue() {
+// takeDue empties a list that markDue fills, and returns what it held.
+func takeDue[T any](l *Loop, list *[]T, clearMark func(T)) []T {
 	l.mu.Lock()
-	ports := l.duePorts
-	l.duePorts = nil
-	for _, p := range ports {
-		p.due = false
+	defer l.mu.Unlock()
+	items := *list
+	*list = nil
+	for _, item := range items {
+		clearMark(item)
 	}
-	l.mu.Unlock()
-	for _, p := range ports {
+	return items
+}
+
+// runDue runs the rounds that have been asked for. The ports go first, because a
+// NIC decides on what its port has observed.
+func (l *Loop) runDue() {
+	for _, p := range takeDue(l, &l.duePorts, func(p *port) { p.due = false }) {
 		l.heart.Beat()
 		p.round()
 	}
-
-	l.mu.Lock()
-	nics := l.dueNICs
-	l.dueNICs = nil
-	for _, n := range nics {
-		n.due = false
-	}
-	l.mu.Unlock()
-	for _, n := range nics {
+	for _, n := range takeDue(l, &l.dueNICs, func(n *NIC) { n.due = false }) {
 		l.heart.Beat()
 		n.converge()
 	}
