@@ -75,7 +75,7 @@ func (e nameTaken) Unwrap() []error { return []error{e.error, control.ErrExists}
 // first gives up the name of the previous call, which a link has turned out to have.
 func (s *start) claimUnused(name string) (free bool, err error) {
 	if s.claim != nil {
-		err = errors.Join(s.undo(), s.releaseName())
+		err = s.abandon()
 		s.record.Link, s.stored = "", false
 	}
 	if err != nil || s.daemon.named(name) != nil {

@@ -51,7 +51,7 @@ func (d *daemon) startNIC(settings control.Settings, owner control.Owner) (*star
 		err = n.updateRecord()
 	}
 	if err != nil {
-		return nil, errors.Join(err, s.undo(), s.releaseName())
+		return nil, errors.Join(err, s.abandon())
 	}
 	if n.resumed {
 		n.freeFormerMAC(s.former)
@@ -180,6 +180,13 @@ func (s *start) undo() (err error) {
 		err = errors.Join(err, store.Write(s.daemon.Dir, s.former))
 	}
 	return err
+}
+
+// abandon undoes a start and frees its name, which must stay claimed until the
+// files under it are as they were.
+func (s *start) abandon() error {
+	err := s.undo()
+	return errors.Join(err, s.releaseName())
 }
 
 func (s *start) releaseName() error {

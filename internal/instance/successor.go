@@ -132,7 +132,13 @@ func (s *succession) openAndCommit(ctx context.Context) error {
 	if err := s.listenForMetrics(s.settings != nil && metricsOnTAP(*s.settings)); err != nil {
 		return err
 	}
-	if err := s.forEachOffer(func(offer nicOffer) error { return errors.Join(ctx.Err(), s.open(offer)) }); err != nil {
+	open := func(offer nicOffer) error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return s.open(offer)
+	}
+	if err := s.forEachOffer(open); err != nil {
 		return err
 	}
 	_ = s.predecessor.send(message{Step: stepReady}) // The answer shows a failure.

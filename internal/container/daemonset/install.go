@@ -37,8 +37,10 @@ func install(dir string) error {
 	}
 	defer os.Remove(draft.Name())
 	_, err = io.Copy(draft, self)
+	err = errors.Join(err, draft.Chmod(0o755))
 	// After a power cut, DEL runs before the pod has installed the plugin again.
-	err = errors.Join(err, draft.Chmod(0o755), draft.Sync(), draft.Close())
+	err = errors.Join(err, draft.Sync())
+	err = errors.Join(err, draft.Close())
 	if err != nil {
 		return err
 	}

@@ -63,7 +63,8 @@ func down(ctx context.Context, dir control.Dir, name string, owner control.Owner
 		case claimErr != nil:
 			return claimErr
 		}
-		err = errors.Join(downClaimed(ctx, dir, name, owner), claim.Release())
+		err = downClaimed(ctx, dir, name, owner)
+		err = errors.Join(err, claim.Release())
 		switch {
 		case ended && errors.Is(err, control.ErrNotRunning):
 			return nil

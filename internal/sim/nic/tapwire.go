@@ -71,5 +71,6 @@ func inNamespace(namespace netns.NsHandle, f func() error) error {
 	if err := netns.Set(namespace); err != nil {
 		return fmt.Errorf("enter the far namespace: %w", err)
 	}
-	return errors.Join(f(), netns.Set(home))
+	err = f()
+	return errors.Join(err, netns.Set(home))
 }
