@@ -52,7 +52,8 @@ func Run(ctx context.Context, programs Programs, out io.Writer) error {
 	for _, p := range d.running {
 		p.kill()
 	}
-	if err = errors.Join(err, l.Close()); err != nil {
+	err = errors.Join(err, l.Close())
+	if err != nil {
 		return err
 	}
 	fmt.Fprintf(out, "\nAll steps passed in %.0f s, on a simulated card. The namespaces are gone.\n"+

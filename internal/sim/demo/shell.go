@@ -102,7 +102,8 @@ func (d *demo) show(p *process, marks ...string) {
 		for _, mark := range marks {
 			wanted = wanted || strings.Contains(line, mark)
 		}
-		if line = strings.TrimRight(line, " \n"); wanted && line != "" {
+		line = strings.TrimRight(line, " \n")
+		if wanted && line != "" {
 			fmt.Fprintln(d.out, "   ", line)
 		}
 	}

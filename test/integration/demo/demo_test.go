@@ -152,7 +152,8 @@ func TestWrongResultFails(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			in := newInstall(t)
-			if in.impostor(c.program, c.impostor); c.program != "rdmatap" {
+			in.impostor(c.program, c.impostor)
+			if c.program != "rdmatap" {
 				in.putRdmatap(in.bin)
 			}
 			if output := in.finish(in.demo(), 1, c.wanted); strings.Contains(output, "All steps passed") {
