@@ -39,7 +39,7 @@ func (s *directSender) post(header []byte, p *Packet) error {
 	case s.inlineHeaders && p.MSS == 0:
 		s.inlineAllHeaders(header, p.Payload)
 	case len(header) == 0 && !isTag(p.Payload[etherType:]):
-		// The usual frame: whole in the payload, and without a tag.
+		// The usual frame has no tag. It saves the call of splitEthernet, which gives the same.
 		r.Inline, s.segments[1] = p.Payload[:minInline], p.Payload[minInline:]
 	case len(header) == 0:
 		// The tags go inline with the Ethernet header.

@@ -82,20 +82,23 @@ func fuzzReceive(t *testing.T, c *receiveCard, budget, burst int, input []byte) 
 					t.Fatalf("a frame of %d bytes at %d leaves its entry", cap(frame.Data), start)
 				}
 				for i := range frame.Data {
-					if frame.Data[i]++; frame.Data[i] != 1 {
+					frame.Data[i]++
+					if frame.Data[i] != 1 {
 						t.Fatalf("two frames share byte %d", int(start)+i)
 					}
 				}
 			}
 		}
-		if wantKnownError(t, err); err != nil {
+		wantKnownError(t, err)
+		if err != nil {
 			if _, err := c.reset(); err != nil {
 				wantKnownError(t, err)
 				return
 			}
 		}
 		before := uint16(word(&c.record, 0))
-		if c.Release(); uint16(word(&c.record, 0))-before > 8 {
+		c.Release()
+		if uint16(word(&c.record, 0))-before > 8 {
 			t.Fatalf("the record leapt from %d to %d in a ring of 8", before, word(&c.record, 0))
 		}
 	}
@@ -114,7 +117,8 @@ func fuzzSend(t *testing.T, c *sendCard, burst int, input []byte) {
 			t.Fatalf("Poll = %d, but the batches end at %v", done, ends)
 		}
 		ends = ends[i:]
-		if wantKnownError(t, err); err != nil {
+		wantKnownError(t, err)
+		if err != nil {
 			c.reset()
 			ends = []Position{0}
 		}

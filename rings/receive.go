@@ -216,7 +216,8 @@ func (r *Receive) takeStrides(frame *Frame, byteCount uint32, firstStride uint16
 		}
 		frame.Data, frames = r.buffers[int(r.current&r.mask)*r.entryBytes+r.stride*r.layout.PieceSize:][:length:length], 1
 	}
-	if r.stride += strides; r.stride == r.layout.Pieces {
+	r.stride += strides
+	if r.stride == r.layout.Pieces {
 		r.stride = 0
 		r.current++
 	}

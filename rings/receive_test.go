@@ -41,7 +41,8 @@ func TestReceiveWritesKnownDescriptors(t *testing.T) {
 			t.Errorf("%s: the last entry is %x, want %x", name, c.wqes[3*c.entrySize:], want)
 		}
 		before := c.record
-		if c.Release(); before != (Record{}) || word(&c.record, 0) != 4 {
+		c.Release()
+		if before != (Record{}) || word(&c.record, 0) != 4 {
 			t.Errorf("%s: the record is %x before the first Release and %x after it", name, before, c.record)
 		}
 	}
@@ -226,7 +227,8 @@ func TestStridingEntryReturnsOnlyWhenUsedUp(t *testing.T) {
 		c.complete(1)
 		_, _, err := c.poll(4)
 		check(err)
-		if c.Release(); word(&c.record, 0) != uint32(step.posted) {
+		c.Release()
+		if word(&c.record, 0) != uint32(step.posted) {
 			t.Errorf("after frame %d, %d entries are posted; want %d", i, word(&c.record, 0), step.posted)
 		}
 	}

@@ -123,7 +123,8 @@ func (c *receiveCard) stride(frame *Frame) {
 	}
 	copy(buffer[c.nextPiece*c.shape.PieceSize:], frame.Data)
 	c.report(frame, strides<<16|len(frame.Data), uint16(c.nextPiece))
-	if c.nextPiece += strides; c.nextPiece == c.shape.Pieces {
+	c.nextPiece += strides
+	if c.nextPiece == c.shape.Pieces {
 		c.next, c.nextPiece = c.next+1, 0
 	}
 }
@@ -162,7 +163,8 @@ func (c *receiveCard) compress(run []arrival) {
 		if a.frame == nil {
 			continue
 		}
-		if a.frame.Flags |= Compressed; c.shape.Striding {
+		a.frame.Flags |= Compressed
+		if c.shape.Striding {
 			a.frame.Hash, a.frame.Flags = 0, a.frame.Flags&^Hashed
 		}
 	}

@@ -186,7 +186,8 @@ func (m *sendModel) run(t *rapid.T, requests int) {
 			got.mss != want.mss || got.checksums != want.checksums || got.signalled != want.signalled {
 			t.Fatalf("the card sent %+v, want %+v", got, want)
 		}
-		if m.executed += Position(got.blocks); got.signalled {
+		m.executed += Position(got.blocks)
+		if got.signalled {
 			m.done = m.executed
 		}
 	}
@@ -194,7 +195,8 @@ func (m *sendModel) run(t *rapid.T, requests int) {
 
 func (m *sendModel) poll(t *rapid.T) {
 	got, err := m.Poll()
-	if m.seen = m.done; got != m.done || err != nil {
+	m.seen = m.done
+	if got != m.done || err != nil {
 		t.Fatalf("Poll = %#x, %v; want %#x", got, err, m.done)
 	}
 	m.cq.wantAllConsumed()
@@ -241,7 +243,8 @@ func TestSendDeliversEveryRequestInOrder(t *testing.T) {
 		}
 		m.flush(t)
 		m.run(t, len(m.waiting))
-		if m.poll(t); m.seen != m.head {
+		m.poll(t)
+		if m.seen != m.head {
 			t.Fatalf("sent up to %#x of %#x", m.seen, m.head)
 		}
 	})

@@ -51,7 +51,6 @@ const (
 	tcpAck        = 8
 	tcpDataOffset = 12
 	tcpFlags      = 13
-	tcpWindow     = 14
 	tcpChecksum   = 16
 	tcpUrgent     = 18
 	tcpLen        = 20

@@ -97,7 +97,8 @@ func TestTunnelledSegmentsAreWhatGopacketEncodes(t *testing.T) {
 			before := h
 			InsertVLAN(&h, frame, 7)
 			after := h
-			if after.RemoveTag(); after != before {
+			after.RemoveTag()
+			if after != before {
 				t.Fatalf("%x became %x", before, after)
 			}
 		} else if len(p.outer.vlans) != 0 && rapid.Bool().Draw(t, "a tag that Linux does not count") {
@@ -210,7 +211,8 @@ func TestSoundFramesThatDifferEndARunInATunnel(t *testing.T) {
 	} {
 		p, want := tunnelSpec{kind: VXLAN, inner: spec{}.with(200)}, "[[0] [1]]"
 		first := p.split(100)[0]
-		if change(&p); name == "nothing" {
+		change(&p)
+		if name == "nothing" {
 			want = "[[0 1]]"
 		}
 		t.Run(name, func(t *testing.T) {

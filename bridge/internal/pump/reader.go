@@ -187,7 +187,8 @@ func (r *Reader) takeUp(read []byte) (writes int) {
 		p := &r.passing
 		*p = passing{header: header, frame: frame, mtu: r.settings.MTU}
 		var verdict offload.Verdict
-		if p.segments, p.wireBytes, verdict = offload.Measure(header, frame, p.mtu); verdict != offload.Accepted {
+		p.segments, p.wireBytes, verdict = offload.Measure(header, frame, p.mtu)
+		if verdict != offload.Accepted {
 			r.drop(frame, dropOfVerdict[verdict])
 			return 0
 		}

@@ -84,7 +84,8 @@ func (s *Sender) next() *mlx5.Packet {
 // post queues what remains of the frame in hand, and returns how many packets that made.
 func (s *Sender) post() (packets int, err error) {
 	for s.holding() {
-		if err = s.hardware.Card.Send(s.next()); err != nil {
+		err = s.hardware.Card.Send(s.next())
+		if err != nil {
 			break
 		}
 		s.held = false

@@ -60,15 +60,18 @@ func Start(cpu int, busyPoll bool) (*Worker, error) {
 }
 
 func (w *Worker) openDescriptors() (err error) {
-	if w.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+	w.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
 		return err
 	}
-	if w.eventFD, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
+	w.eventFD, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
 		_ = unix.Close(w.epoll)
 		return err
 	}
 	// Each write is an edge, so the count never needs reading.
-	if err = w.watch(Signal{FD: w.eventFD, Edge: true}); err != nil {
+	err = w.watch(Signal{FD: w.eventFD, Edge: true})
+	if err != nil {
 		w.closeDescriptors()
 	}
 	return err
@@ -122,7 +125,8 @@ func (w *Worker) request(work func()) {
 func (w *Worker) Add(task Task) (err error) {
 	w.Do(func() {
 		signal := task.Signal()
-		if err = w.watch(signal); err == nil {
+		err = w.watch(signal)
+		if err == nil {
 			e := &entry{task: task}
 			w.tasks[int32(signal.FD)] = e
 			w.all = append(w.all, e)
