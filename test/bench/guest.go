@@ -51,7 +51,7 @@ func parseGuestOptions(arguments []string, help io.Writer) (guestOptions, error)
 	possible := slices.DeleteFunc(slices.Clone(workloads), func(w workload) bool { return w.Kind != report.Bytes || w.streams != 1 || w.mtu != usualMTU })
 	f := pflag.NewFlagSet("bench guest", pflag.ContinueOnError)
 	f.SortFlags = false
-	chosen := f.StringSliceP("workloads", "w", nil, "`names` or patterns, of: "+listOf(possible)+" (default all)")
+	chosen := f.StringSliceP("workloads", "w", []string{"tcp-*", "geneve-*"}, "`names` or patterns, of: "+listOf(possible))
 	f.IntVarP(&o.rounds, "rounds", "r", 3, "how often each figure is measured")
 	f.DurationVarP(&o.duration, "duration", "d", 2*time.Second, "the length of one measurement")
 	f.StringVar(&o.kernel, "kernel", "newest", "the guest's `kernel`, as for mlx5sim vm")

@@ -112,7 +112,7 @@ func (r Results) workloadTable(w Workload) table {
 		cost := w.Kind.costUnit()
 		if r.Card == Emulated {
 			columns = []column{
-				spread(unit, rate), ratio(Macvlan, rate), spread("Guest "+cost, machineCost), ratio(Macvlan, machineCost),
+				spread("Mbit/s", func(s Sample) float64 { return Rate(s) * 8 / 1e6 }), ratio(Macvlan, rate), spread("Guest "+cost, machineCost), ratio(Macvlan, machineCost),
 				spread("Bridge "+cost, bridgeCost), share("Guest busy", machineShare),
 			}
 			break

@@ -123,7 +123,7 @@ func TestAGuestIsCountedWhole(t *testing.T) {
 		},
 	}
 	markdown := strings.Join(strings.Fields(r.Markdown()), " ")
-	if !strings.Contains(markdown, "| dv | 2.00 | 0.500 | 3.00 | 1.50 | 1.00 | 75% |") || strings.Contains(markdown, "not quiet") {
+	if !strings.Contains(markdown, "| dv | 2000 | 0.500 | 3.00 | 1.50 | 1.00 | 75% |") || strings.Contains(markdown, "not quiet") {
 		t.Error(r.Markdown())
 	}
 }
