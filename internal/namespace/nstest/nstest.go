@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmatap/rdmatap/internal/sim/pidns"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -33,6 +34,7 @@ const (
 func Run(t *testing.T, body func()) {
 	t.Helper()
 	if os.Getenv(stageVariable) == "" {
+		Check(t, pidns.Check())
 		t.Parallel()
 		rerun(t, isolated)
 		return

@@ -2,12 +2,15 @@ package simtest
 
 import (
 	"crypto/sha256"
+	"debug/buildinfo"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmatap/rdmatap/internal/sim/pidns"
 	"github.com/rdmatap/rdmatap/internal/sim/shim"
 )
 
@@ -47,9 +51,33 @@ func Build(name string) (string, error) {
 	return once()
 }
 
+// RaceDetector reports whether rdmatap runs under the race detector.
+func RaceDetector() bool { return os.Getenv("MLX5SIM_RACE") == "1" }
+
+// prebuilt finds a command in dir. It refuses an rdmatap that would let a run
+// under the race detector pass for want of that detector.
+func prebuilt(dir, name string) (string, error) {
+	path, err := exec.LookPath(filepath.Join(dir, name))
+	if err != nil || name != "rdmatap" || !RaceDetector() {
+		return path, err
+	}
+	info, err := buildinfo.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	if !slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return "", fmt.Errorf("MLX5SIM_RACE is set, but %s was built without -race", path)
+	}
+	return path, nil
+}
+
 func build(name string) (string, error) {
+	// Every test that starts a lab or a command comes through here.
+	if err := pidns.Check(); err != nil {
+		return "", err
+	}
 	if dir := os.Getenv("MLX5SIM_BIN_DIR"); dir != "" {
-		return exec.LookPath(filepath.Join(dir, name))
+		return prebuilt(dir, name)
 	}
 	if dir := os.Getenv(shim.DirVariable); dir != "" && name == "mlx5sim" {
 		return filepath.EvalSymlinks(filepath.Join(dir, "bin", name))
@@ -61,7 +89,7 @@ func build(name string) (string, error) {
 	flags := []string{"build"}
 	if name == "mlx5sim" {
 		flags = append(flags, "-buildvcs=false")
-	} else if os.Getenv("MLX5SIM_RACE") == "1" && name != "rdmatap-cni" {
+	} else if RaceDetector() && name != "rdmatap-cni" {
 		flags = append(flags, "-race")
 	}
 	// Test processes share the directory, so that only the first has to link.
