@@ -14,8 +14,8 @@ import (
 func TestDoctorOnAFitMachine(t *testing.T) {
 	r := quietRig(t)
 	for _, args := range [][]string{{"doctor"}, {"doctor", parent}, {"doctor", simctl.PCIAddress}} {
-		text := squeeze(expect(t, r.CLI(args...), 0))
-		contains(t, text, "ok mlx0 mlx5_0 port 1 at "+simctl.PCIAddress, "mode dv", "made and destroyed its queues")
+		text := squeeze(r.Expect(r.CLI(args...), 0))
+		rig.AssertContains(t, text, "ok mlx0 mlx5_0 port 1 at "+simctl.PCIAddress, "mode dv", "made and destroyed its queues")
 		if strings.Count("\n"+text, "\nok ") != strings.Count(text, "\n") {
 			t.Errorf("not all is well:\n%s", text)
 		}
@@ -23,13 +23,13 @@ func TestDoctorOnAFitMachine(t *testing.T) {
 	if made := r.Counters().CommandsByName["CREATE_FLOW"]; made != 0 {
 		t.Errorf("doctor made %d rules", made)
 	}
-	expect(t, r.CLI("doctor", "lo"), 1, "no verbs device behind it", "macvlan")
-	expect(t, r.CLI("doctor", "none0"), 1, "no such interface", parent)
-	expect(t, r.Finish(r.CommandThrough([]string{"env", "MLX5_CQE_SIZE=128"}, "doctor")), 0, "warning", "MLX5_CQE_SIZE is set")
+	r.Expect(r.CLI("doctor", "lo"), 1, "no verbs device behind it", "macvlan")
+	r.Expect(r.CLI("doctor", "none0"), 1, "no such interface", parent)
+	r.Expect(r.Finish(r.CommandThrough([]string{"env", "MLX5_CQE_SIZE=128"}, "doctor")), 0, "warning", "MLX5_CQE_SIZE is set")
 	for _, name := range []string{"NET_BROADCAST", "SYS_ADMIN"} {
-		expect(t, r.Finish(r.CommandThrough(without(name), "doctor")), 0, "warning", "CAP_"+name+" is missing")
+		r.Expect(r.Finish(r.CommandThrough(without(name), "doctor")), 0, "warning", "CAP_"+name+" is missing")
 	}
-	assertAllGone(t, r)
+	r.AssertAllGone()
 }
 
 func without(capability string) []string {
@@ -93,13 +93,13 @@ func TestDoctorAndUpNameTheSameCause(t *testing.T) {
 				r.Must(c.prepare(r))
 			}
 			c.launcher = append([]string{"env", "NODES=" + r.Dir.Nodes()}, c.launcher...)
-			expect(t, r.Finish(r.CommandThrough(c.launcher, "doctor")), 1, c.cause)
-			doctor := expect(t, r.Finish(r.CommandThrough(c.launcher, "doctor", parent)), 1, c.cause)
+			r.Expect(r.Finish(r.CommandThrough(c.launcher, "doctor")), 1, c.cause)
+			doctor := r.Expect(r.Finish(r.CommandThrough(c.launcher, "doctor", parent)), 1, c.cause)
 			up := r.Finish(r.CommandThrough(c.launcher, "up", parent, "--persist"))
-			expect(t, up, 1, c.cause)
+			r.Expect(up, 1, c.cause)
 			for line := range strings.Lines(up.Stderr) {
 				if strings.Contains(line, c.cause) {
-					contains(t, doctor, line[strings.Index(line, c.cause):])
+					rig.AssertContains(t, doctor, line[strings.Index(line, c.cause):])
 				}
 			}
 			for other, o := range cases {
@@ -107,7 +107,7 @@ func TestDoctorAndUpNameTheSameCause(t *testing.T) {
 					t.Errorf("taken for %s:\n%s%s", other, doctor, up.Stderr)
 				}
 			}
-			assertAllGone(t, r)
+			r.AssertAllGone()
 		})
 	}
 }
@@ -117,7 +117,7 @@ func TestDoctorsMemlockFigureIsEnough(t *testing.T) {
 	limited := func(bytes int) []string {
 		return append(without("IPC_LOCK"), "prlimit", fmt.Sprint("--memlock=", bytes))
 	}
-	_, figure, _ := strings.Cut(expect(t, r.Finish(r.CommandThrough(limited(0), "doctor")), 1), "the queues need ")
+	_, figure, _ := strings.Cut(r.Expect(r.Finish(r.CommandThrough(limited(0), "doctor")), 1), "the queues need ")
 	var needed int
 	_, err := fmt.Sscan(figure, &needed)
 	r.Must(err)
@@ -128,8 +128,8 @@ func TestDoctorAndUpOnAParentWithoutLink(t *testing.T) {
 	r := quietRig(t)
 	r.Must(r.Control.SetCable(false))
 	r.AwaitCarrier(r.Host, parent, false)
-	expect(t, r.CLI("doctor"), 1, "check the cable")
+	r.Expect(r.CLI("doctor"), 1, "check the cable")
 	r.IP(r.Host, "link set mlx0 down")
-	expect(t, r.CLI("doctor", parent), 1, "ip link set mlx0 up")
+	r.Expect(r.CLI("doctor", parent), 1, "ip link set mlx0 up")
 	r.UpNamed(rig.TAP).AwaitOutput("ip link set mlx0 up")
 }

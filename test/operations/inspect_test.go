@@ -22,28 +22,28 @@ func TestShow(t *testing.T) {
 	r := busyRig(t)
 	d := r.Up("--queues", "3", "--rx-queue-size", "256", "--rss", "ipv4")
 	r.UpNamed("odd\x1b[2J", "--mode", "ibv", "--mac", "0200.0000.0ABC", "--vlan", "7")
-	contains(t, squeeze(expect(t, r.CLI("show"), 0)),
+	rig.AssertContains(t, squeeze(r.Expect(r.CLI("show"), 0)),
 		fmt.Sprintf("tap0 tap0 mlx0 %s up dv 3 1500 0 %d\n", rig.TAPMAC, d.PID()), `odd\x1b[2J mlx0 02:00:00:00:0a:bc up ibv 2`)
-	contains(t, squeeze(expect(t, r.CLI("show", "odd\x1b[2J"), 0)), "VLAN 7\n")
-	expect(t, r.CLI("down", "odd\x1b[2J"), 0) // or the fault might strike that one
+	rig.AssertContains(t, squeeze(r.Expect(r.CLI("show", "odd\x1b[2J"), 0)), "VLAN 7\n")
+	r.Expect(r.CLI("down", "odd\x1b[2J"), 0) // or the fault might strike that one
 
 	r.Must(r.Control.Inject(simctl.SendError))
 	r.Ping(r.Host, lab.FarIP)
-	r.Eventually("the fault to show", func() bool { return d.Status().LastError != "" })
+	r.Eventually("the fault to show", func() bool { return d.Status().LastError != "" && d.Stats().Recoveries.SendResets != 0 })
 	r.IP(r.Host, "link set tap0 promisc on")
 	r.Eventually("promiscuity to show", func() bool { return d.Status().Promiscuous })
 	s := show(t, r, rig.TAP)
 	if s.PID != d.PID() || s.Started.IsZero() || s.Version == "" || s.Goroutines < 3 || s.HeapBytes == 0 || len(s.Rules) == 0 {
 		t.Errorf("got %+v", s)
 	}
-	expect(t, r.CLI("show", rig.TAP, "--json"), 0, `"state": "up"`)
-	text := squeeze(expect(t, r.CLI("show", rig.TAP), 0))
-	contains(t, text, "parent mlx0\n", "device mlx5_0, port 1\n", "PCI address "+simctl.PCIAddress, "firmware "+s.Firmware+"\n", "mode dv\n",
+	r.Expect(r.CLI("show", rig.TAP, "--json"), 0, `"state": "up"`)
+	text := squeeze(r.Expect(r.CLI("show", rig.TAP), 0))
+	rig.AssertContains(t, text, "parent mlx0\n", "device mlx5_0, port 1\n", "PCI address "+simctl.PCIAddress, "firmware "+s.Firmware+"\n", "mode dv\n",
 		"features striding, cqe-compression", "speed 100 Gb/s\n", "flags up, carrier, promiscuous\n", "queues 3, with rings of 256 to receive and 1024 to send",
 		"RSS ipv4, ipv6-tcp", fmt.Sprintf("pinned memory %.1f MiB", float64(s.PinnedBytes)/(1<<20)), s.LastError)
-	contains(t, text, s.Rules...)
-	contains(t, expect(t, r.CLI("stats", rig.TAP), 0), "send resets 1,")
-	expect(t, r.CLI("show", "tap1"), 1, `"tap1" is not running`, `"tap0"`)
+	rig.AssertContains(t, text, s.Rules...)
+	rig.AssertContains(t, r.Expect(r.CLI("stats", rig.TAP), 0), "send resets 1,")
+	r.Expect(r.CLI("show", "tap1"), 1, `"tap1" is not running`, `"tap0"`)
 }
 
 func TestStats(t *testing.T) {
@@ -60,13 +60,13 @@ func TestStats(t *testing.T) {
 	r.Must(r.Control.Inject(simctl.EmptyRing))
 	r.Send(wire, rig.FarProbe(rig.TAPMAC, 5))
 	r.Eventually("the card's drop to count", func() bool { return d.Stats().OutOfBuffer == 1 })
-	contains(t, squeeze(expect(t, r.CLI("stats", rig.TAP), 0)), "0 rx 2 300 0 - 0\n", "0 tx 1 70 0 - spoofed_source=1\n", "all rx 2 300", "out of buffer 1 ")
+	rig.AssertContains(t, squeeze(r.Expect(r.CLI("stats", rig.TAP), 0)), "0 rx 2 300 0 - 0\n", "0 tx 1 70 0 - spoofed_source=1\n", "all rx 2 300", "out of buffer 1 ")
 
 	watch.AwaitOutput("tx_spoofed_source=1")
 	watchJSON.AwaitOutput(`"frames":2,"bytes":300`)
 	lines := strings.Split(watchJSON.Output(), "\n")
 	type timed struct{ Time time.Time }
-	if first, second := decode[timed](t, lines[0]), decode[timed](t, lines[1]); first.Time.IsZero() || !second.Time.After(first.Time) {
+	if first, second := rig.Decode[timed](t, lines[0]), rig.Decode[timed](t, lines[1]); first.Time.IsZero() || !second.Time.After(first.Time) {
 		t.Errorf("readings at %v and %v", first, second)
 	}
 	if watch.Signal(syscall.SIGINT); watch.Wait() != 0 {
@@ -82,7 +82,7 @@ func trace(t *testing.T, r *rig.Rig, traffic func(), flags ...string) string {
 	t.Helper()
 	p := r.Spawn(r.Command(append([]string{"trace", rig.TAP}, flags...)...))
 	r.Eventually("the trace to end", func() bool { traffic(); return !p.Running() })
-	return expect(t, rig.Result{Stdout: p.Output(), Code: p.Wait()}, 0)
+	return r.Expect(rig.Result{Stdout: p.Output(), Code: p.Wait()}, 0)
 }
 
 func TestTraceTellsWhatHappenedToFrames(t *testing.T) {
@@ -90,16 +90,16 @@ func TestTraceTellsWhatHappenedToFrames(t *testing.T) {
 	r.Up("--trust", "off")
 	tap := r.Frames(r.Host, rig.TAP)
 	text := trace(t, r, func() { r.Send(tap, rig.Probe(simctl.FarMAC, "02:00:00:00:09:09", 1, 77)) }, "--count", "40")
-	contains(t, text, " tx queue=", "length=77 02:00:00:00:09:09 > "+simctl.FarMAC+" type=0x88b5 drop=spoofed_source\n")
+	rig.AssertContains(t, text, " tx queue=", "length=77 02:00:00:00:09:09 > "+simctl.FarMAC+" type=0x88b5 drop=spoofed_source\n")
 	if lines := strings.Count(text, "\n"); lines != 40 {
 		t.Errorf("%d lines", lines)
 	}
-	contains(t, trace(t, r, func() { r.Transfer(r.Far, r.Host, rig.TAPIP, 1<<20) }, "--count", "3000"),
+	rig.AssertContains(t, trace(t, r, func() { r.Transfer(r.Far, r.Host, rig.TAPIP, 1<<20) }, "--count", "3000"),
 		" rx queue=", " hash=0x", "checksum=good merged=")
 
 	lso := false
 	for line := range strings.Lines(trace(t, r, func() { r.Transfer(r.Host, r.Far, lab.FarIP, 1<<20) }, "--count", "300", "--json")) {
-		frame := decode[bridge.TraceRecord](t, line)
+		frame := rig.Decode[bridge.TraceRecord](t, line)
 		lso = lso || frame.Direction == "tx" && frame.Offload == "lso" && frame.Segments > 1 && frame.Checksum == "card"
 	}
 	if !lso {
@@ -114,7 +114,7 @@ func TestTraceEndsWithItsReader(t *testing.T) {
 	goroutines := d.Status().Goroutines
 	first := r.Spawn(r.Command("trace", rig.TAP, "--count", "65536"))
 	r.Eventually("a traced frame", func() bool { r.Send(wire, rig.FarProbe(rig.TAPMAC, 1)); return first.Output() != "" })
-	expect(t, r.CLI("trace", rig.TAP), 1, "another trace is running")
+	r.Expect(r.CLI("trace", rig.TAP), 1, "another trace is running")
 	first.Kill() // and no frame comes to show it
 	r.Eventually("the trace to end", func() bool { return d.Status().Goroutines <= goroutines })
 
@@ -123,7 +123,7 @@ func TestTraceEndsWithItsReader(t *testing.T) {
 	if d.Stop(); second.Wait() != 1 {
 		t.Errorf("a trace that was cut short exited with %d", second.Wait())
 	}
-	contains(t, second.Output(), "has ended")
+	rig.AssertContains(t, second.Output(), "has ended")
 }
 
 func TestStalledTraceHoldsNothingUp(t *testing.T) {
@@ -155,12 +155,12 @@ func TestCompletionOffersInstancesPortsAndValues(t *testing.T) {
 	r.Up()
 	r.UpNamed("$(id)")
 	for line, want := range map[string]string{"down ": "tap0\n:4\n", "up ": "mlx0\n:4\n", "up mlx0 --mode ": "auto\ndv\nibv\n:4\n"} {
-		if got := expect(t, r.CLI(strings.Split("__complete "+line, " ")...), 0); got != want {
+		if got := r.Expect(r.CLI(strings.Split("__complete "+line, " ")...), 0); got != want {
 			t.Errorf("%q completes to %q", line, got)
 		}
 	}
 	for _, shell := range []string{"bash", "zsh", "fish"} {
-		expect(t, r.CLI("completion", shell), 0, "__complete")
+		r.Expect(r.CLI("completion", shell), 0, "__complete")
 	}
 }
 

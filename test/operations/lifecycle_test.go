@@ -25,14 +25,14 @@ func TestEachEndExitsWithZero(t *testing.T) {
 		"SIGINT":   func(d *rig.Daemon) { d.Signal(syscall.SIGINT) },
 		"SIGHUP":   func(d *rig.Daemon) { d.Signal(syscall.SIGHUP) },
 		"SIGTERM":  func(d *rig.Daemon) { d.Signal(syscall.SIGTERM); d.Signal(syscall.SIGTERM) },
-		"down":     func(*rig.Daemon) { expect(t, r.CLI("down", rig.TAP), 0) },
+		"down":     func(*rig.Daemon) { r.Expect(r.CLI("down", rig.TAP), 0) },
 		"deletion": func(*rig.Daemon) { r.IP(r.Host, "link del "+rig.TAP) },
 	} {
 		d := r.Launch(rig.TAP, r.CommandThrough([]string{"env", "--default-signal"}, "up", parent, "--name", rig.TAP))
 		if end(d); d.Wait() != 0 {
 			t.Errorf("%s: exit %d", what, d.Wait())
 		}
-		assertAllGone(t, r)
+		r.AssertAllGone()
 	}
 }
 
@@ -44,7 +44,7 @@ func TestDetachLetsGoOfItsCaller(t *testing.T) {
 	cmd := r.Command("up", parent, "--addr", rig.TAPIP+"/24", "--detach")
 	cmd.Stdin, cmd.ExtraFiles = reader, []*os.File{writer, writer}
 	// This returns only once both output pipes are closed.
-	if name := expect(t, r.Finish(cmd), 0); name != "rdmatap0\n" {
+	if name := r.Expect(r.Finish(cmd), 0); name != "rdmatap0\n" {
 		t.Errorf("printed %q", name)
 	}
 	writer.Close()
@@ -68,18 +68,18 @@ func TestDetachLetsGoOfItsCaller(t *testing.T) {
 	process, err := unix.PidfdOpen(status.PID, 0)
 	r.Must(err)
 	defer unix.Close(process)
-	expect(t, r.CLI("down", "rdmatap0"), 0)
+	r.Expect(r.CLI("down", "rdmatap0"), 0)
 	if n, err := unix.Poll([]unix.PollFd{{Fd: int32(process), Events: unix.POLLIN}}, 0); n != 1 {
 		t.Errorf("the process outlived down: %v", err)
 	}
-	assertAllGone(t, r)
+	r.AssertAllGone()
 }
 
 func TestDetachFailsWithTheRealError(t *testing.T) {
 	r := quietRig(t)
-	expect(t, r.CLI("up", "none0", "--detach"), 1, "no such interface", parent)
-	expect(t, r.CLI("up", parent, "--detach", "--persist", "--mtu", "9000"), 1, "above the 1500")
-	assertAllGone(t, r)
+	r.Expect(r.CLI("up", "none0", "--detach"), 1, "no such interface", parent)
+	r.Expect(r.CLI("up", parent, "--detach", "--persist", "--mtu", "9000"), 1, "above the 1500")
+	r.AssertAllGone()
 }
 
 func TestDetachedDaemonKeepsALogFile(t *testing.T) {
@@ -90,17 +90,17 @@ func TestDetachedDaemonKeepsALogFile(t *testing.T) {
 	cmd := r.Command("up", parent, "--detach", "--log-format", "json")
 	cmd.Stderr, cmd.Stdout, cmd.WaitDelay = log, io.Discard, simtest.Patience
 	r.Must(cmd.Run())
-	expect(t, r.CLI("down", "rdmatap0"), 0)
+	r.Expect(r.CLI("down", "rdmatap0"), 0)
 	var messages []string
-	for line := range strings.Lines(read(t, log.Name())) {
-		messages = append(messages, decode[struct{ Msg string }](t, line).Msg)
+	for line := range strings.Lines(rig.ReadFile(t, log.Name())) {
+		messages = append(messages, rig.Decode[struct{ Msg string }](t, line).Msg)
 	}
 	if !slices.Contains(messages, "up") || !slices.Contains(messages, "down") {
 		t.Errorf("logged %q", messages)
 	}
 	failed := r.CLI("up", "none0", "--log-format", "json")
-	expect(t, failed, 1)
-	contains(t, decode[struct{ Error string }](t, failed.Stderr).Error, "no such interface")
+	r.Expect(failed, 1)
+	rig.AssertContains(t, rig.Decode[struct{ Error string }](t, failed.Stderr).Error, "no such interface")
 }
 
 func TestDefaultNamesAreNeverShared(t *testing.T) {
@@ -116,17 +116,17 @@ func TestDefaultNamesAreNeverShared(t *testing.T) {
 		}
 	}
 	// The link's name is free again, but the instance's is not.
-	r.IP(r.Host, "link set rdmatap0 netns "+strconv.Itoa(r.Container().PID()))
-	expect(t, r.CLI("up", parent, "--name", "rdmatap0"), 1, "already running", "rdmatap down")
+	r.IP(r.Host, "link set rdmatap0 netns "+rig.PID(r.Container()))
+	r.Expect(r.CLI("up", parent, "--name", "rdmatap0"), 1, "already running", "rdmatap down")
 	detach(t, r)
-	all := decode[[]instance.Status](t, expect(t, r.CLI("show", "--json"), 0))
+	all := rig.Decode[[]instance.Status](t, r.Expect(r.CLI("show", "--json"), 0))
 	for i, status := range all {
 		if status.Name != fmt.Sprint("rdmatap", i) || len(all) != 5 {
 			t.Errorf("instance %d of %d is %s", i, len(all), status.Name)
 		}
-		expect(t, r.CLI("down", status.Name), 0)
+		r.Expect(r.CLI("down", status.Name), 0)
 	}
-	assertAllGone(t, r)
+	r.AssertAllGone()
 }
 
 func TestStaleFilesDoNoHarm(t *testing.T) {
@@ -135,14 +135,14 @@ func TestStaleFilesDoNoHarm(t *testing.T) {
 	if files, _ := os.ReadDir(r.RunDir); len(files) == 0 {
 		t.Fatal("kill -9 left no files")
 	}
-	if all := expect(t, r.CLI("show", "--json"), 0); all != "[]\n" {
+	if all := r.Expect(r.CLI("show", "--json"), 0); all != "[]\n" {
 		t.Errorf("listed %s", all)
 	}
-	expect(t, r.CLI("stats", rig.TAP), 1, "not running")
+	r.Expect(r.CLI("stats", rig.TAP), 1, "not running")
 	r.Eventually("the card to notice", func() bool { return len(r.Rules()) == 0 })
 	r.Up().Kill()
-	expect(t, r.CLI("down", rig.TAP), 1, "not running")
-	assertAllGone(t, r)
+	r.Expect(r.CLI("down", rig.TAP), 1, "not running")
+	r.AssertAllGone()
 }
 
 func TestSocketIsForItsOwner(t *testing.T) {
@@ -150,26 +150,19 @@ func TestSocketIsForItsOwner(t *testing.T) {
 	r.RunDir = "/run/rdmatap" // the rig's own, which another user can reach
 	d := r.Up()
 	socket := r.RunDir + "/" + rig.TAP + ".sock"
-	contains(t, r.Run(r.Host, "stat", "--format=%a", r.RunDir, socket), "700\n600\n")
-	t.Run("another user", func(t *testing.T) { turnsAwayAnotherUser(t, r, socket) })
-	if !d.Status().Carrier {
-		t.Error("the instance lost its carrier")
-	}
-}
-
-func turnsAwayAnotherUser(t *testing.T, r *rig.Rig, socket string) {
-	if users := strings.Fields(read(t, "/proc/self/uid_map")); len(users) == 3 && users[2] == "1" {
-		t.Skip("this user namespace has no second user; internal/control tests the check itself")
-	}
+	rig.AssertContains(t, r.Run(r.Host, "stat", "--format=%a", r.RunDir, socket), "700\n600\n")
 	r.Run(r.Host, "install", "-m", "0755", simtest.Binary(t, "rdmatap"), "/run/cli")
 	asNobody := func() rig.Result {
 		return r.Finish(r.Host.Command("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups",
 			"env", "-u", "LD_PRELOAD", "RDMATAP_RUN_DIR="+r.RunDir, "/run/cli", "down", rig.TAP))
 	}
-	expect(t, asNobody(), 1, "permission denied", "run as root")
+	r.Expect(asNobody(), 1, "permission denied", "run as root")
 	r.Run(r.Host, "chmod", "a+rwX", socket)
 	r.Run(r.Host, "chmod", "a+rX", r.RunDir)
-	expect(t, asNobody(), 1, "only user 0")
+	r.Expect(asNobody(), 1, "only user 0")
+	if !d.Status().Carrier {
+		t.Error("the instance lost its carrier")
+	}
 }
 
 func TestIdleDaemonIsSmallAndSilent(t *testing.T) {
@@ -178,12 +171,12 @@ func TestIdleDaemonIsSmallAndSilent(t *testing.T) {
 	r.Transfer(r.Far, r.Host, rig.TAPIP, 16<<20)
 	r.Transfer(r.Host, r.Far, lab.FarIP, 16<<20)
 	before := d.Output()
-	expect(t, r.CLI("stats", rig.TAP), 0)
-	expect(t, r.CLI("show"), 0)
+	r.Expect(r.CLI("stats", rig.TAP), 0)
+	r.Expect(r.CLI("show"), 0)
 	if after := d.Output(); after != before {
 		t.Errorf("logged %s", after[len(before):])
 	}
-	_, rest, _ := strings.Cut(read(t, fmt.Sprintf("/proc/%d/status", d.PID())), "VmRSS:")
+	_, rest, _ := strings.Cut(rig.ReadFile(t, fmt.Sprintf("/proc/%d/status", d.PID())), "VmRSS:")
 	if kib, err := strconv.Atoi(strings.Fields(rest)[0]); err != nil || kib > 30<<10 {
 		t.Errorf("%d KiB are resident: %v", kib, err)
 	} else {

@@ -74,7 +74,7 @@ func TestMetricsEqualTheCounters(t *testing.T) {
 	})
 	has := func(metric, labels string, value uint64) {
 		t.Helper()
-		contains(t, text, fmt.Sprintf("\nrdmatap_%s{name=\"tap0\"%s} %g\n", metric, labels, float64(value)))
+		rig.AssertContains(t, text, fmt.Sprintf("\nrdmatap_%s{name=\"tap0\"%s} %g\n", metric, labels, float64(value)))
 	}
 	for i, q := range stats.Queues {
 		queue := fmt.Sprintf(`,queue="%d"`, i)
@@ -87,13 +87,13 @@ func TestMetricsEqualTheCounters(t *testing.T) {
 	}
 	has("mtu_bytes", "", 1500)
 	has("speed_bytes_per_second", "", 100e9/8)
-	contains(t, text, `link="a\"\\`+"\uFFFD", "process_resident_memory_bytes")
+	rig.AssertContains(t, text, `link="a\"\\`+"\uFFFD", "process_resident_memory_bytes")
 	if problems, err := promlint.New(strings.NewReader(text)).Lint(); err != nil || len(problems) != 0 {
 		t.Errorf("unconventional: %v, %v", problems, err)
 	}
 
 	// Only a NIC that a plugin has made has this one.
-	reference := strings.ReplaceAll(read(t, root+"/docs/reference.md"), "`rdmatap_owner_info`", "")
+	reference := strings.ReplaceAll(rig.ReadFile(t, root+"/docs/reference.md"), "`rdmatap_owner_info`", "")
 	for what, patterns := range map[string][2]string{
 		"metrics":             {`# TYPE (rdmatap_\w+)`, "`(rdmatap_\\w+)`"},
 		"reasons to drop in":  {`receive_dropped.*reason="(\w+)"`, "`(\\w+)` \\| rx(?:, tx)? \\|"},
@@ -109,12 +109,12 @@ func TestMetricsAddressInUseLeavesNothing(t *testing.T) {
 	r := quietRig(t)
 	d := r.Up("--metrics", metricsAddress)
 	made := len(r.Counters().SendQueues)
-	expect(t, r.CLI("up", parent, "--persist", "--metrics", metricsAddress), 1, "address already in use", "--metrics")
+	r.Expect(r.CLI("up", parent, "--persist", "--metrics", metricsAddress), 1, "address already in use", "--metrics")
 	if now := len(r.Counters().SendQueues); now != made {
 		t.Errorf("%d queues were made first", now-made)
 	}
 	d.Stop()
-	assertAllGone(t, r)
+	r.AssertAllGone()
 }
 
 func TestIdleScrapersCannotUseUpDescriptors(t *testing.T) {
@@ -146,9 +146,9 @@ func TestMetricsOnTheTAPsOwnAddress(t *testing.T) {
 		d := r.Up("--metrics", address)
 		text, err := scrapeAt(r.Far, address)
 		r.Must(err)
-		contains(t, text, `rdmatap_carrier{name="tap0"} 1`)
+		rig.AssertContains(t, text, `rdmatap_carrier{name="tap0"} 1`)
 		d.Stop()
 	}
-	expect(t, r.CLI("up", parent, "--addr", rig.TAPIP+"/24", "--metrics", "192.0.2.99:9477"), 1, "an address of this host")
-	assertAllGone(t, r)
+	r.Expect(r.CLI("up", parent, "--addr", rig.TAPIP+"/24", "--metrics", "192.0.2.99:9477"), 1, "an address of this host")
+	r.AssertAllGone()
 }

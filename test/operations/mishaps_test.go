@@ -46,52 +46,50 @@ func TestUnreadLogCostsOnlyLines(t *testing.T) {
 	if r.Must(signal(syscall.SIGTERM)); wait() != 0 {
 		t.Error("the daemon has failed at SIGTERM")
 	}
-	assertAllGone(t, r)
+	r.AssertAllGone()
 }
 
 func TestNothingThatItsUserSetsLosesTheTAP(t *testing.T) {
 	r := quietRig(t)
 	first, second := r.Container(), r.Container()
-	r.Up("--persist", "--netns", pid(first)).Stop()
+	r.Up("--persist", "--netns", rig.PID(first)).Stop()
 	r.IP(first, "link set tap0 down")
 	r.IP(first, "link set tap0 name a\xff\xff\xff\xff\xff\xff alias uplink address 02:00:00:00:07:07 group 7")
-	var names strings.Builder
+	var names []string
 	for i := range 400 {
-		fmt.Fprintf(&names, "link property add dev a\xff\xff\xff\xff\xff\xff altname %0120d\n", i)
+		names = append(names, fmt.Sprintf("link property add dev a\xff\xff\xff\xff\xff\xff altname %0120d", i))
 	}
-	batch := first.Command("ip", "-batch", "-")
-	batch.Stdin = strings.NewReader(names.String())
-	expect(t, r.Finish(batch), 0)
-	d := r.Up("--persist", "--netns", pid(first))
+	r.IPBatch(first, names...)
+	d := r.Up("--persist", "--netns", rig.PID(first))
 	if r.HasLink(first, rig.TAP) {
 		t.Error("there is a second TAP")
 	}
 	d.Stop()
 
 	// It moves on, and leaves a namesake with its old MAC behind.
-	r.IP(first, "link set a\xff\xff\xff\xff\xff\xff netns "+pid(second))
+	r.IP(first, "link set a\xff\xff\xff\xff\xff\xff netns "+rig.PID(second))
 	r.IP(first, "tuntap add tap0 mode tap")
 	r.IP(first, "link set tap0 alias rdmatap address 02:00:00:00:08:08")
-	expect(t, r.CLI("show"), 0, "stopped")
-	expect(t, r.CLI("down", rig.TAP), 0)
+	r.Expect(r.CLI("show"), 0, "stopped")
+	r.Expect(r.CLI("down", rig.TAP), 0)
 	if r.HasLink(second, "a\xff\xff\xff\xff\xff\xff") || !r.HasLink(first, rig.TAP) {
 		t.Error("down has not removed the right TAP")
 	}
-	assertAllGone(t, r)
+	r.AssertAllGone()
 }
 
 func TestTAPIsRecordedBeforeItIsMade(t *testing.T) {
 	r := quietRig(t)
 	container := r.Container()
 	r.Must(r.Control.HangCommand("CREATE_WQ"))
-	p := r.Spawn(r.Command("up", parent, "--name", rig.TAP, "--persist", "--netns", pid(container), "--vlan", "10"))
+	p := r.Spawn(r.Command("up", parent, "--name", rig.TAP, "--persist", "--netns", rig.PID(container), "--vlan", "10"))
 	r.Eventually("the start to be halfway", func() bool { return r.Counters().Hanging > 0 })
-	contains(t, read(t, filepath.Join(r.RunDir, rig.TAP+".json")), `"mark":`, `"vlan":10`)
+	rig.AssertContains(t, rig.ReadFile(t, filepath.Join(r.RunDir, rig.TAP+".json")), `"mark":`, `"vlan":10`)
 	p.Signal(syscall.SIGKILL)
 	r.Must(r.Control.ReleaseCommands())
 	p.Wait()
-	expect(t, r.CLI("down", rig.TAP), 0)
-	assertAllGone(t, r)
+	r.Expect(r.CLI("down", rig.TAP), 0)
+	r.AssertAllGone()
 }
 
 func TestDamagedRunDirectory(t *testing.T) {
@@ -100,17 +98,17 @@ func TestDamagedRunDirectory(t *testing.T) {
 	r.Run(r.Host, "mkdir", r.RunDir)
 	r.Run(r.Host, "mount", "-t", "tmpfs", "-o", "size=16k,mode=0700", "none", r.RunDir)
 	r.Run(r.Host, "mkfifo", r.RunDir+"/a0.json", r.RunDir+"/b0.lock", r.RunDir+"/a0.draft", r.RunDir+"/a0.sock")
-	expect(t, r.CLI("show"), 0)
-	expect(t, r.CLI("up", parent, "--name", "b0"), 1, "b0.lock", "not a regular file")
-	expect(t, r.CLI("up", parent, "--name", "a0", "--persist", "--detach"), 0, "a0.json", "not a regular file")
+	r.Expect(r.CLI("show"), 0)
+	r.Expect(r.CLI("up", parent, "--name", "b0"), 1, "b0.lock", "not a regular file")
+	r.Expect(r.CLI("up", parent, "--name", "a0", "--persist", "--detach"), 0, "a0.json", "not a regular file")
 
 	r.Run(r.Host, "fallocate", "--length", "12k", r.RunDir+"/filler")
-	expect(t, r.CLI("up", parent, "--name", "c0", "--persist"), 1, "no space left", "make room")
-	expect(t, r.CLI("set", "a0", "--vlan", "3"), 1, "no space left")
+	r.Expect(r.CLI("up", parent, "--name", "c0", "--persist"), 1, "no space left", "make room")
+	r.Expect(r.CLI("set", "a0", "--vlan", "3"), 1, "no space left")
 	if r.HasLink(r.Host, "c0") || show(t, r, "a0").VLAN != 0 {
 		t.Error("what could not be stored was done")
 	}
-	expect(t, r.CLI("down", "a0"), 0)
+	r.Expect(r.CLI("down", "a0"), 0)
 	if left := r.Run(r.Host, "ls", r.RunDir); left != "b0.lock\nfiller\n" {
 		t.Errorf("left %q", left)
 	}
@@ -132,16 +130,16 @@ func TestRestartThatLoosensWarns(t *testing.T) {
 	r := quietRig(t)
 	container := r.Container()
 	const command = "up mlx0 --name tap0 --netns %s --vlan 10 --trust off --max-rate-out 1mbit --persist"
-	for _, place := range []string{pid(container), container.Path()} {
+	for _, place := range []string{rig.PID(container), container.Path()} {
 		line := fmt.Sprintf(command, place)
 		d := r.Launch(rig.TAP, r.Command(strings.Fields(line)...))
 		if d.Kill(); strings.Contains(d.Output(), "lost limits") {
 			t.Errorf("the same settings gave:\n%s", d.Output())
 		}
-		expect(t, r.CLI("show", rig.TAP), 1, "`rdmatap "+line+"`")
+		r.Expect(r.CLI("show", rig.TAP), 1, "`rdmatap "+line+"`")
 	}
-	expect(t, r.CLI("up", parent, "--name", rig.TAP), 1, "--vlan 10 --trust off")
-	d := r.UpNamed(rig.TAP, "--netns", pid(container))
+	r.Expect(r.CLI("up", parent, "--name", rig.TAP), 1, "--vlan 10 --trust off")
+	d := r.UpNamed(rig.TAP, "--netns", rig.PID(container))
 	d.AwaitOutput("lost limits that it ran with: --vlan 10 --trust off --max-rate-out 1mbit")
 
 	// It was given the namespace by its process, so it lets go when that ends.
@@ -149,15 +147,15 @@ func TestRestartThatLoosensWarns(t *testing.T) {
 	if d.Wait() != 0 {
 		t.Errorf("exit %d", d.Wait())
 	}
-	assertAllGone(t, r)
+	r.AssertAllGone()
 }
 
 func TestMACStaysWithAStoppedInstance(t *testing.T) {
 	r := quietRig(t)
 	container := r.Container()
 	r.Up("--persist").Stop()
-	expect(t, r.CLI("up", parent, "--mac", rig.TAPMAC), 1, `"tap0"`, "rdmatap down tap0")
-	thief := r.UpNamed("thief0", "--netns", pid(container))
+	r.Expect(r.CLI("up", parent, "--mac", rig.TAPMAC), 1, `"tap0"`, "rdmatap down tap0")
+	thief := r.UpNamed("thief0", "--netns", rig.PID(container))
 	r.Run(container, "bridge", "fdb", "add", rig.TAPMAC, "dev", "thief0")
 	r.Eventually("the address to be refused", func() bool { return strings.Contains(strings.Join(thief.Status().Problems, " "), "tap0") })
 	if r.Steered(rig.TAPMAC) {
@@ -167,7 +165,7 @@ func TestMACStaysWithAStoppedInstance(t *testing.T) {
 	// An instance whose TAP is gone no longer exists.
 	r.IP(r.Host, "link del tap0")
 	r.UpNamed("heir0", "--mac", rig.TAPMAC).Stop()
-	assertAllGone(t, r)
+	r.AssertAllGone()
 }
 
 func TestDownWithAThreadStuckInTheKernel(t *testing.T) {
@@ -177,7 +175,7 @@ func TestDownWithAThreadStuckInTheKernel(t *testing.T) {
 	r.Must(r.Control.Inject(simctl.WQFatal))
 	r.Send(r.Wire(), rig.FarProbe(rig.TAPMAC, 1))
 	r.Eventually("a destroy to hang", func() bool { return r.Counters().Hanging > 0 })
-	expect(t, r.CLI("down", rig.TAP), 0)
+	r.Expect(r.CLI("down", rig.TAP), 0)
 	if files, _ := os.ReadDir(r.RunDir); len(files) != 0 || r.HasLink(r.Host, rig.TAP) {
 		t.Errorf("the TAP is left, or the files %v", files)
 	}
@@ -189,18 +187,16 @@ func TestDownWithAThreadStuckInTheKernel(t *testing.T) {
 
 func TestTAPIsFoundAmongChurningLinks(t *testing.T) {
 	r := quietRig(t)
-	var links strings.Builder
+	var links []string
 	for i := range 1000 {
-		fmt.Fprintf(&links, "link add a%d type veth peer b%[1]d\n", i)
+		links = append(links, fmt.Sprintf("link add a%d type veth peer b%[1]d", i))
 	}
-	batch := r.Host.Command("ip", "-batch", "-")
-	batch.Stdin = strings.NewReader(links.String())
-	expect(t, r.Finish(batch), 0)
+	r.IPBatch(r.Host, links...)
 	r.Spawn(r.Host.Command("sh", "-c", "while ip link add c0 type veth peer d0 && ip link del c0; do :; done"))
 	r.Up("--persist").Stop()
 	r.IP(r.Host, "link set tap0 down")
 	r.IP(r.Host, "link set tap0 name lan0")
-	expect(t, r.CLI("down", rig.TAP), 0)
+	r.Expect(r.CLI("down", rig.TAP), 0)
 	if r.HasLink(r.Host, "lan0") {
 		t.Error("down left the TAP")
 	}
@@ -210,7 +206,7 @@ func TestMemlockLimitIsNamedWhenFurtherQueuesDoNotFit(t *testing.T) {
 	r := quietRig(t)
 	limited := []string{"prlimit", fmt.Sprint("--memlock=", 8<<20), "setpriv", "--bounding-set=-ipc_lock"}
 	d := r.Launch(rig.TAP, r.CommandThrough(limited, "up", parent, "--name", rig.TAP))
-	expect(t, r.CLI("set", rig.TAP, "--no-cqe-compression"), 1, "memlock limit")
+	r.Expect(r.CLI("set", rig.TAP, "--no-cqe-compression"), 1, "memlock limit")
 	if s := d.Status(); !s.Carrier || !slices.Contains(s.Features, "cqe-compression") {
 		t.Errorf("the refusal has left %+v", s)
 	}
@@ -218,7 +214,7 @@ func TestMemlockLimitIsNamedWhenFurtherQueuesDoNotFit(t *testing.T) {
 	p := r.Spawn(r.CommandThrough(limited, "serve", "--workers", "1"))
 	p.AwaitOutput("serving")
 	add(t, r, "web0")
-	expect(t, r.CLI("add", parent, "--rx-queue-size", "2048"), 1, "memlock limit")
+	r.Expect(r.CLI("add", parent, "--rx-queue-size", "2048"), 1, "memlock limit")
 	awaitStates(t, r, "tap0 up, web0 up")
 	stop(t, p)
 }

@@ -61,26 +61,42 @@ func finish(t *testing.T, r *rig.Rig, p *rig.Process) {
 	if s := show(t, r, rig.TAP); s.PID != p.PID() || !s.Carrier {
 		t.Errorf("want the process %d: %+v", p.PID(), s)
 	}
-	expect(t, r.CLI("set", rig.TAP, "--trust", "off"), 0)
+	r.Expect(r.CLI("set", rig.TAP, "--trust", "off"), 0)
 	r.Ping(r.Far, rig.TAPIP)
 	_, err := scrape(r)
 	r.Must(err)
-	expect(t, r.CLI("down", rig.TAP), 0)
+	r.Expect(r.CLI("down", rig.TAP), 0)
 	stop(t, p)
-	assertAllGone(t, r)
+	r.AssertAllGone()
+}
+
+// keepAsking has each client ask again as soon as it has its answer, until it is
+// stopped. None may fail.
+func keepAsking(t *testing.T, clients ...func() error) (stop func()) {
+	var done atomic.Bool
+	var asking sync.WaitGroup
+	for _, ask := range clients {
+		asking.Go(func() {
+			for !done.Load() {
+				if err := ask(); err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	return func() { done.Store(true); asking.Wait() }
 }
 
 func TestReplacementRefusesNoClient(t *testing.T) {
 	inEachKind(t, func(t *testing.T, r *rig.Rig, k kind, old *rig.Process) {
 		r.Ping(r.Far, rig.TAPIP)
 		changes := r.LinkAttribute(r.Host, rig.TAP, "carrier_changes")
-		var done atomic.Bool
-		var clients sync.WaitGroup
 		var frames uint64
-		for _, ask := range []func() error{
+		stopAsking := keepAsking(t,
 			func() error { _, err := scrape(r); return err },
 			func() error {
-				stats, err := instance.Stats(t.Context(), control.Dir(r.RunDir), rig.TAP)
+				stats, err := instance.Stats(t.Context(), r.ControlDir(), rig.TAP)
 				now := rig.Stats{Stats: stats}.Rx().Frames
 				if err == nil && (now == 0 || now < frames) {
 					err = fmt.Errorf("the count of frames fell from %d to %d", frames, now)
@@ -88,18 +104,8 @@ func TestReplacementRefusesNoClient(t *testing.T) {
 				frames = now
 				return err
 			},
-		} {
-			clients.Go(func() {
-				for !done.Load() {
-					if err := ask(); err != nil {
-						t.Error(err)
-						return
-					}
-				}
-			})
-		}
-		defer clients.Wait()
-		defer done.Store(true)
+		)
+		defer stopAsking()
 
 		// Two at once take their turns.
 		a, b := r.Spawn(r.Command(k.replacement()...)), r.Spawn(r.Command(k.replacement()...))
@@ -110,8 +116,7 @@ func TestReplacementRefusesNoClient(t *testing.T) {
 		if old.Wait() != 0 || a.Wait() != 0 {
 			t.Errorf("exit %d and %d", old.Wait(), a.Wait())
 		}
-		done.Store(true)
-		clients.Wait()
+		stopAsking()
 		if now := r.LinkAttribute(r.Host, rig.TAP, "carrier_changes"); now != changes {
 			t.Errorf("the carrier has changed: %s times, from %s", now, changes)
 		}
@@ -128,7 +133,7 @@ type message struct {
 
 // actAsSuccessor goes through a hand-over until the old process has sent a step.
 func actAsSuccessor(t *testing.T, r *rig.Rig, k kind, last string) *control.Conn {
-	conn, err := control.Dir(r.RunDir).Dial(k.addressee)
+	conn, err := r.ControlDir().Dial(k.addressee)
 	r.Must(err)
 	r.Must(control.Send(conn, control.Request{Verb: control.VerbHandOver}))
 	for {
@@ -158,14 +163,14 @@ func TestOldProcessOutlivesAFailedSuccessor(t *testing.T) {
 			r.Ping(r.Far, rig.TAPIP)
 		}
 		for _, step := range []string{"process", "nic", "retired"} {
-			expect(t, r.CLI("set", rig.TAP, "--trust", "auto"), 0) // It waits until the daemon is free.
+			r.Expect(r.CLI("set", rig.TAP, "--trust", "auto"), 0) // It waits until the daemon is free.
 			actAsSuccessor(t, r, k, step).Close()
 			goesOn()
 		}
 		r.Must(r.Control.FailNamedCommand("CREATE_WQ", 1, syscall.EIO))
-		expect(t, r.CLI(k.replacement("--detach")...), 1, syscall.EIO.Error())
+		r.Expect(r.CLI(k.replacement("--detach")...), 1, syscall.EIO.Error())
 		goesOn()
-		expect(t, r.CLI(k.replacement("--metrics", "192.0.2.99:9477")...), 1, "--metrics")
+		r.Expect(r.CLI(k.replacement("--metrics", "192.0.2.99:9477")...), 1, "--metrics")
 		goesOn()
 
 		// One that hangs is given up on, and does not take that for a death when it wakes.
@@ -176,7 +181,7 @@ func TestOldProcessOutlivesAFailedSuccessor(t *testing.T) {
 		if hung.Wait() != 1 {
 			t.Errorf("exit %d", hung.Wait())
 		}
-		contains(t, hung.Output(), "the running daemon goes on")
+		rig.AssertContains(t, hung.Output(), "the running daemon goes on")
 		finish(t, r, old)
 	})
 }
@@ -226,19 +231,19 @@ func TestUpReplacesWithExactlyItsFlags(t *testing.T) {
 	replace := func(flags ...string) rig.Result {
 		return r.CLI(append([]string{"up", parent, "--replace", "--detach", "--json"}, flags...)...)
 	}
-	expect(t, replace("--addr", "192.0.2.5/24", "--vlan", "9", "--trust", "off"), 0, `"name": "rdmatap0"`)
-	expect(t, replace("--netns", pid(r.Container())), 1, "does not move it")
-	expect(t, replace("--ifname", "eth9"), 1, "does not rename it")
-	s := decode[instance.Status](t, expect(t, replace("--addr", "192.0.2.6/24", "--persist", "--mac", rig.TAPMAC), 0, "lost limits", "--vlan 9 --trust off"))
+	r.Expect(replace("--addr", "192.0.2.5/24", "--vlan", "9", "--trust", "off"), 0, `"name": "rdmatap0"`)
+	r.Expect(replace("--netns", rig.PID(r.Container())), 1, "does not move it")
+	r.Expect(replace("--ifname", "eth9"), 1, "does not rename it")
+	s := rig.Decode[instance.Status](t, r.Expect(replace("--addr", "192.0.2.6/24", "--persist", "--mac", rig.TAPMAC), 0, "lost limits", "--vlan 9 --trust off"))
 	if addresses := r.IP(r.Host, "-brief address show rdmatap0"); s.VLAN != 0 || s.MAC != rig.TAPMAC || !strings.HasSuffix(strings.TrimSpace(addresses), " 192.0.2.6/24") || strings.Contains(addresses, ".5/") {
 		t.Errorf("%s%+v", addresses, s)
 	}
-	contains(t, read(t, filepath.Join(r.RunDir, "rdmatap0.json")), "192.0.2.6/24")
+	rig.AssertContains(t, rig.ReadFile(t, filepath.Join(r.RunDir, "rdmatap0.json")), "192.0.2.6/24")
 
-	s = decode[instance.Status](t, expect(t, replace(), 0))
+	s = rig.Decode[instance.Status](t, r.Expect(replace(), 0))
 	r.Must(syscall.Kill(s.PID, syscall.SIGTERM))
 	r.Eventually("the TAP to go with its daemon", func() bool { files, _ := filepath.Glob(r.RunDir + "/*"); return len(files) == 0 })
-	assertAllGone(t, r)
+	r.AssertAllGone()
 }
 
 func TestTraceGoesOnAfterAReplacement(t *testing.T) {
@@ -256,7 +261,7 @@ func TestTraceGoesOnAfterAReplacement(t *testing.T) {
 	detach(t, r, "--name", rig.TAP, "--replace")
 	old.Wait()
 	seen(200)
-	expect(t, r.CLI("down", rig.TAP), 0)
+	r.Expect(r.CLI("down", rig.TAP), 0)
 }
 
 func TestSuccessorRefusesALaterRelease(t *testing.T) {
@@ -271,5 +276,5 @@ func TestSuccessorRefusesALaterRelease(t *testing.T) {
 	})
 	r.Must(err)
 	defer server.Close()
-	expect(t, r.CLI("serve", "--replace"), 1, "later release")
+	r.Expect(r.CLI("serve", "--replace"), 1, "later release")
 }

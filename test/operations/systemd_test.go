@@ -30,7 +30,7 @@ const (
 // settings reads a file in systemd's syntax, and joins the values of a repeated key.
 func settings(t *testing.T, path string) map[string]string {
 	t.Helper()
-	options, err := unit.DeserializeOptions(strings.NewReader(read(t, path)))
+	options, err := unit.DeserializeOptions(strings.NewReader(rig.ReadFile(t, path)))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -111,7 +111,7 @@ func TestUnitsVerify(t *testing.T) {
 	t.Parallel()
 	for file, name := range map[string]string{unitFile: "rdmatap@web0.service", serveUnitFile: "rdmatap.service"} {
 		path := filepath.Join(t.TempDir(), name)
-		text := strings.ReplaceAll(read(t, file), "/usr/bin/rdmatap", simtest.Binary(t, "rdmatap"))
+		text := strings.ReplaceAll(rig.ReadFile(t, file), "/usr/bin/rdmatap", simtest.Binary(t, "rdmatap"))
 		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
 			t.Fatal(err)
 		}
@@ -139,10 +139,10 @@ func TestReloadMovesTheUnitToANewProcess(t *testing.T) {
 		old := r.Spawn(m.commandOf(r, file, "ExecStart", rig.TAP, options))
 		m.await("READY=1")
 		if file == serveUnitFile {
-			add(t, r, rig.TAP, "--netns", pid(r.Container()))
+			add(t, r, rig.TAP, "--netns", rig.PID(r.Container()))
 			m.await("STATUS=NICs: 1 running")
 		}
-		expect(t, r.Finish(m.commandOf(r, file, "ExecReload", rig.TAP, options+" --metrics "+metricsAddress)), 0)
+		r.Expect(r.Finish(m.commandOf(r, file, "ExecReload", rig.TAP, options+" --metrics "+metricsAddress)), 0)
 		main := show(t, r, rig.TAP).PID
 		if message := m.await("MAINPID="); old.Wait() != 0 || message != fmt.Sprint("MAINPID=", main) {
 			t.Errorf("exit %d, after %q", old.Wait(), message)
@@ -155,7 +155,7 @@ func TestReloadMovesTheUnitToANewProcess(t *testing.T) {
 		m.awaitPings()
 		_, err := scrape(r)
 		r.Must(err)
-		expect(t, r.CLI("down", rig.TAP), 0)
+		r.Expect(r.CLI("down", rig.TAP), 0)
 		_ = unix.Kill(main, unix.SIGTERM) // That of up has ended already.
 		m.await("STOPPING=1")
 	}
@@ -174,7 +174,7 @@ func TestCrashIsNotTakenForBadUsage(t *testing.T) {
 		if code := strconv.Itoa(service.Wait()); code == "0" || code == settings(t, file)["RestartPreventExitStatus"] {
 			t.Errorf("exit %s, after which the unit is not restarted", code)
 		}
-		expect(t, r.Finish(m.commandOf(r, file, "ExecStart", rig.TAP, "--no-such-flag")), 2)
+		r.Expect(r.Finish(m.commandOf(r, file, "ExecStart", rig.TAP, "--no-such-flag")), 2)
 	}
 }
 
@@ -187,16 +187,16 @@ func TestLinkFileMatchesOurTAPOnly(t *testing.T) {
 			t.Errorf("%s: matched is %v", name, matched)
 		}
 	}
-	contains(t, r.Run(r.Host, "ethtool", "-i", "rdmatap0"), "driver: "+link["Driver"]+"\n")
+	rig.AssertContains(t, r.Run(r.Host, "ethtool", "-i", "rdmatap0"), "driver: "+link["Driver"]+"\n")
 }
 
 func TestServiceIsReadyWithoutCarrier(t *testing.T) {
 	r := busyRig(t)
 	m := newManager(t)
 	r.Must(r.Control.SetCable(false))
-	_, options, _ := strings.Cut(read(t, root+"/packaging/example.conf"), "\nOPTIONS=")
+	_, options, _ := strings.Cut(rig.ReadFile(t, root+"/packaging/example.conf"), "\nOPTIONS=")
 	service := r.Spawn(m.command(r, "web-0", options))
-	contains(t, m.await("READY=1"), "STATUS=web-0 on mlx0: no-carrier")
+	rig.AssertContains(t, m.await("READY=1"), "STATUS=web-0 on mlx0: no-carrier")
 	show(t, r, "web-0")
 	m.awaitPings()
 
@@ -225,7 +225,7 @@ func TestServiceInANamespaceOnALateParent(t *testing.T) {
 	container := r.Container()
 	r.Must(r.NameNamespace(container, "web"))
 	// Not the status that prevents a restart.
-	if expect(t, r.Finish(m.command(r, "web0", options)), 1); len(m.messages) != 0 {
+	if r.Expect(r.Finish(m.command(r, "web0", options)), 1); len(m.messages) != 0 {
 		t.Errorf("a failed start said %s", <-m.messages)
 	}
 	r.Must(r.Control.RestoreDevice(0))
@@ -264,7 +264,7 @@ func TestStuckWorkerStarvesTheWatchdog(t *testing.T) {
 	r := quietRig(t)
 	m := newManager(t)
 	// Detached, since exec.Cmd would take a child's stop for its end.
-	expect(t, r.Finish(m.command(r, rig.TAP, "--queues 1 --busy-poll --detach")), 0)
+	r.Expect(r.Finish(m.command(r, rig.TAP, "--queues 1 --busy-poll --detach")), 0)
 	worker := spinningThread(r, show(t, r, rig.TAP).PID)
 	m.awaitPings()
 
