@@ -24,6 +24,8 @@ type Stream struct {
 	finish   atomic.Bool
 	sent     chan digest
 	arrived  chan digest
+	// hurry has a value for each pause that the sender is to leave out.
+	hurry chan struct{}
 }
 
 type digest struct {
@@ -50,9 +52,26 @@ func (r *Rig) Stream(from, to *lab.Namespace, address string) *Stream {
 // PacedStream is [Rig.Stream] with another pause between bursts of 128 KiB.
 func (r *Rig) PacedStream(from, to *lab.Namespace, address string, pause time.Duration) *Stream {
 	r.t.Helper()
-	s := r.startStream(from, to, address, math.MaxInt64, pause)
+	s := r.StartStream(from, to, address, pause)
 	s.AwaitProgress()
 	return s
+}
+
+// StartStream is [Rig.PacedStream] that does not wait for the first bursts.
+func (r *Rig) StartStream(from, to *lab.Namespace, address string, pause time.Duration) *Stream {
+	r.t.Helper()
+	return r.startStream(from, to, address, math.MaxInt64, pause)
+}
+
+// Hurry has the sender leave out its next few pauses. So a stream can be slow,
+// and cheap, except when a test waits for it.
+func (s *Stream) Hurry(bursts int) {
+	for range bursts - len(s.hurry) {
+		select {
+		case s.hurry <- struct{}{}:
+		default:
+		}
+	}
 }
 
 // Connect returns both ends of a new TCP connection, which close with the test.
@@ -86,7 +105,7 @@ func abort(conn *net.TCPConn) {
 func (r *Rig) startStream(from, to *lab.Namespace, address string, size int64, pause time.Duration) *Stream {
 	r.t.Helper()
 	client, server := r.Connect(from, to, address)
-	s := &Stream{rig: r, name: "the stream to " + address, sent: make(chan digest, 1), arrived: make(chan digest, 1)}
+	s := &Stream{rig: r, name: "the stream to " + address, sent: make(chan digest, 1), arrived: make(chan digest, 1), hurry: make(chan struct{}, 4)}
 	go func() {
 		random, hash, chunk := rand.NewChaCha8([32]byte{}), sha256.New(), make([]byte, streamChunk)
 		var err error
@@ -95,7 +114,10 @@ func (r *Rig) startStream(from, to *lab.Namespace, address string, size int64, p
 			_, _ = random.Read(part)
 			hash.Write(part)
 			_, err = client.Write(part)
-			time.Sleep(pause)
+			select {
+			case <-time.After(pause):
+			case <-s.hurry:
+			}
 		}
 		s.sent <- digest{hash.Sum(nil), errors.Join(err, client.CloseWrite())}
 	}()
@@ -128,6 +150,7 @@ func (s *Stream) AwaitProgress() {
 func (s *Stream) Finish() {
 	s.rig.t.Helper()
 	s.finish.Store(true)
+	s.Hurry(1)
 	s.verify()
 }
 

@@ -19,15 +19,15 @@ const retrying = "cannot apply a change; trying again"
 
 // withSmallRings is for the series that make queues a hundred times. The commands
 // are the same, and there is less memory to clear.
-func withSmallRings(m mode) mode {
-	m.flags = slices.Concat(m.flags, []string{"--rx-queue-size", "256", "--tx-queue-size", "256"})
+func withSmallRings(m rig.Mode) rig.Mode {
+	m.Flags = slices.Concat(m.Flags, []string{"--rx-queue-size", "256", "--tx-queue-size", "256"})
 	return m
 }
 
 // forEveryCommand runs an operation once to learn its verbs commands, which must
 // include those named, and then once with each of them failing. It counts each
 // kind by itself, since a query of the port may come in between at any time.
-func (s *scene) forEveryCommand(include []string, operation func(arm func(syscall.Errno)) (resumed time.Duration)) {
+func (s *setup) forEveryCommand(include []string, operation func(arm func(syscall.Errno)) (resumed time.Duration)) {
 	s.t.Helper()
 	var before map[string]uint64
 	s.Must(s.Control.FailCommand(0, 0))
@@ -38,7 +38,7 @@ func (s *scene) forEveryCommand(include []string, operation func(arm func(syscal
 	defer func() { s.t.Logf("failed %d commands: %v", total, failed) }()
 	for _, name := range slices.Sorted(maps.Keys(after)) {
 		for nth := 1; nth <= int(after[name]-before[name]) && !s.t.Failed(); nth++ {
-			s.resumesOnce(func() time.Duration {
+			s.inTime("resuming", func() time.Duration {
 				return operation(func(errno syscall.Errno) { s.Must(s.Control.FailNamedCommand(name, nth, errno)) })
 			})
 			if s.failedCommand() == "" {
@@ -55,12 +55,12 @@ func (s *scene) forEveryCommand(include []string, operation func(arm func(syscal
 	}
 }
 
-func (s *scene) failedCommand() string { return s.Counters().FailedCommand }
+func (s *setup) failedCommand() string { return s.Counters().FailedCommand }
 
 // A start that fails says why and leaves nothing. One that gets by must work.
 func TestEveryCommandFailsAtStart(t *testing.T) {
-	inEachModeOfUp(t, func(t *testing.T, m mode) {
-		s := newScene(t, withSmallRings(m), rig.Options{})
+	inEachModeOfUp(t, func(t *testing.T, m rig.Mode) {
+		s := newSetup(t, withSmallRings(m), rig.Options{})
 		host := s.PingHost()
 		parent := s.parentState()
 		errnos := []syscall.Errno{syscall.ENOMEM, syscall.EBUSY, syscall.EIO}
@@ -96,7 +96,7 @@ func TestEveryCommandFailsAtStart(t *testing.T) {
 }
 
 // parentState has the parent's flags and its list of unicast addresses.
-func (s *scene) parentState() string {
+func (s *setup) parentState() string {
 	s.t.Helper()
 	list := s.Run(s.Host, "bridge", "fdb", "show", "dev", simctl.HostLink)
 	unicast := slices.DeleteFunc(strings.Split(list, "\n"), func(line string) bool { return !strings.HasPrefix(line, "02:") })
@@ -104,7 +104,7 @@ func (s *scene) parentState() string {
 }
 
 func TestEveryCommandFailsInARuleChange(t *testing.T) {
-	inEachMode(t, func(t *testing.T, m mode) {
+	inEachMode(t, func(t *testing.T, m rig.Mode) {
 		s := underLoad(t, m, simctl.Config{})
 		rules, objects := ruleShapes(s.checkedRules()), s.Counters().Objects
 		flows := []string{"CREATE_FLOW", "DESTROY_FLOW"}
@@ -123,7 +123,7 @@ func TestEveryCommandFailsInARuleChange(t *testing.T) {
 			old := ruleIDs(s.checkedRules())
 			resumed = s.resumption(func() {
 				s.setTAP("promisc on")
-				s.Eventually("a promiscuous rule", s.Promiscuous)
+				s.AwaitPromiscuous(true)
 				s.setTAP("promisc off")
 				s.Eventually("just the old rules", func() bool { return slices.Equal(ruleIDs(s.checkedRules()), old) })
 			})
@@ -141,7 +141,7 @@ func TestEveryCommandFailsInARuleChange(t *testing.T) {
 }
 
 // resumption times a fault, its cure and the traffic's return.
-func (s *scene) resumption(fault func()) time.Duration {
+func (s *setup) resumption(fault func()) time.Duration {
 	s.t.Helper()
 	start := time.Now()
 	fault()
@@ -151,11 +151,11 @@ func (s *scene) resumption(fault func()) time.Duration {
 }
 
 func TestEveryCommandFailsInARebuild(t *testing.T) {
-	inEachModeOfUp(t, func(t *testing.T, m mode) {
+	inEachModeOfUp(t, func(t *testing.T, m rig.Mode) {
 		// A daemon waits longer and longer if its queues keep failing, so each
 		// serves only two rounds. The TAP and the streams stay.
 		s := underLoad(t, withSmallRings(m), simctl.Config{}, "--persist")
-		rules, objects, features := ruleShapes(s.checkedRules()), s.Counters().Objects, s.status().Features
+		rules, objects, features := ruleShapes(s.checkedRules()), s.Counters().Objects, s.daemon.Status().Features
 		s.forEveryCommand([]string{"GET_CONTEXT", "QUERY_DEVICE", "CREATE_WQ", "CREATE_FLOW", "DESTROY_FLOW", "DEALLOC_PD"}, func(arm func(syscall.Errno)) (resumed time.Duration) {
 			if rebuilds(s) >= 2 {
 				s.restart()
@@ -166,7 +166,7 @@ func TestEveryCommandFailsInARebuild(t *testing.T) {
 			s.awaitRules(rules)
 			s.awaitObjects(objects)
 			s.Eventually("the old descriptors to be closed", func() bool { return s.daemon.Descriptors() <= descriptors })
-			s.Eventually("the features of before", func() bool { return slices.Equal(s.status().Features, features) })
+			s.Eventually("the features of before", func() bool { return slices.Equal(s.daemon.Status().Features, features) })
 			return resumed
 		})
 		s.finish()
@@ -175,7 +175,7 @@ func TestEveryCommandFailsInARebuild(t *testing.T) {
 
 // restart replaces a daemon that has --persist, and leaves the bytes so far out of
 // those that the new one must have moved.
-func (s *scene) restart() {
+func (s *setup) restart() {
 	s.t.Helper()
 	s.Must(s.Control.FailCommand(0, 0))
 	s.stop()
@@ -186,14 +186,14 @@ func (s *scene) restart() {
 
 // rebuild has a fault strike and waits for new queues. Until they have all their
 // rules, the old rules must stay.
-func (s *scene) rebuild(f simctl.Fault) {
+func (s *setup) rebuild(f simctl.Fault) {
 	s.t.Helper()
 	// In serve the rule for multicast is the port's, and may outlast the NIC's queues.
 	own := func() []uint32 {
 		return ruleIDs(slices.DeleteFunc(s.checkedRules(), func(r simctl.Rule) bool { return s.Served() && r.DstMAC == "01:00:00:00:00:00" }))
 	}
 	old := own()
-	s.Must(s.Control.Inject(f))
+	s.inject(f)
 	s.Eventually("new queues", func() bool {
 		now := own()
 		fresh := len(slices.DeleteFunc(slices.Clone(now), func(id uint32) bool { return slices.Contains(old, id) }))
@@ -206,16 +206,16 @@ func (s *scene) rebuild(f simctl.Fault) {
 
 // A ring that cannot be reset is replaced.
 func TestEveryCommandFailsInARingReset(t *testing.T) {
-	inEachMode(t, func(t *testing.T, m mode) {
+	inEachMode(t, func(t *testing.T, m rig.Mode) {
 		s := underLoad(t, m, simctl.Config{})
 		rules, objects := ruleShapes(s.checkedRules()), s.Counters().Objects
 		for f, command := range map[simctl.Fault]string{simctl.SendError: "MODIFY_QP", simctl.ReceiveProtectionError: "MODIFY_WQ"} {
 			s.forEveryCommand([]string{command}, func(arm func(syscall.Errno)) (resumed time.Duration) {
-				before := s.stats().Recoveries
+				before := s.daemon.Stats().Recoveries
 				arm(syscall.EBUSY)
 				resumed = s.resumption(func() {
 					once(f)(s)
-					s.Eventually("a cure", func() bool { return s.stats().Recoveries != before })
+					s.Eventually("a cure", func() bool { return s.daemon.Stats().Recoveries != before })
 				})
 				if rebuilt := rebuilds(s) != before.Rebuilds; rebuilt != (s.failedCommand() != "") {
 					t.Errorf("rebuilt: %t, though the command that failed is %q", rebuilt, s.failedCommand())
@@ -231,8 +231,8 @@ func TestEveryCommandFailsInARingReset(t *testing.T) {
 }
 
 func TestRefusedCopyingRuleEndsTheStart(t *testing.T) {
-	inEachModeOfUp(t, func(t *testing.T, m mode) {
-		s := newScene(t, m, rig.Options{})
+	inEachModeOfUp(t, func(t *testing.T, m rig.Mode) {
+		s := newSetup(t, m, rig.Options{})
 		host := s.PingHost()
 		s.Must(s.Control.Inject(simctl.RefuseDontTrap))
 		result := s.CLI(s.upArguments()...)
@@ -245,10 +245,10 @@ func TestRefusedCopyingRuleEndsTheStart(t *testing.T) {
 }
 
 func TestRefusedCopyingRuleNeverTraps(t *testing.T) {
-	inEachMode(t, func(t *testing.T, m mode) {
+	inEachMode(t, func(t *testing.T, m rig.Mode) {
 		s := underLoad(t, m, simctl.Config{})
 		old := ruleIDs(s.checkedRules())
-		s.Promptly("the promiscuous rule", resumeLimit(), func() time.Duration {
+		s.thriceInTime("the promiscuous rule", func() time.Duration {
 			before := s.Counters().Faults[simctl.RefuseDontTrap]
 			s.Must(s.Control.Inject(simctl.RefuseDontTrap))
 			s.setTAP("promisc on")
@@ -260,7 +260,7 @@ func TestRefusedCopyingRuleNeverTraps(t *testing.T) {
 			})
 			s.echo.await()
 			s.awaitStreams()
-			if status := s.status(); status.Promiscuous || !strings.Contains(status.LastError, "rules that copy") {
+			if status := s.daemon.Status(); status.Promiscuous || !strings.Contains(status.LastError, "rules that copy") {
 				t.Errorf("the status hides the refusal: %+v", status)
 			}
 
@@ -278,13 +278,13 @@ func TestRefusedCopyingRuleNeverTraps(t *testing.T) {
 // controlFaults are for the soak, which picks the command that fails.
 func controlFaults(random *rand.Rand) []fault {
 	const rebuildCommands = 80
-	return []fault{{name: "a command fails in a rebuild", counter: rebuilds, atLeast: true, newQueues: true, strike: func(s *scene) time.Time {
+	return []fault{{name: "a command fails in a rebuild", counter: rebuilds, atLeast: true, newQueues: true, strike: func(s *setup) time.Time {
 		before := rebuilds(s)
 		s.Must(s.Control.FailCommand(1+random.IntN(rebuildCommands), syscall.ENOMEM))
 		ended := time.Now()
 		s.rebuild(simctl.SendCQError)
 		s.Must(s.Control.FailCommand(0, 0))
-		s.Eventually("the new queues to be shown", func() bool { return rebuilds(s) != before && s.status().Carrier })
+		s.Eventually("the new queues to be shown", func() bool { return rebuilds(s) != before && s.daemon.Status().Carrier })
 		s.dealt++
 		return ended
 	}}}

@@ -25,9 +25,9 @@ var deviceFaults = []fault{
 	{name: "device slow to return", strike: refuseReopening, counter: reopens, message: retrying, cause: "rules that copy", newQueues: true},
 }
 
-func carrierLosses(s *scene) uint64 { return s.linkCounter(s.Host, rig.TAP, "carrier_down_count") }
+func carrierLosses(s *setup) uint64 { return s.linkCounter(s.Host, rig.TAP, "carrier_down_count") }
 
-func flapPort(s *scene) time.Time {
+func flapPort(s *setup) time.Time {
 	s.t.Helper()
 	s.dealt++
 	return s.outage(func() {
@@ -37,7 +37,7 @@ func flapPort(s *scene) time.Time {
 	})
 }
 
-func failDevice(s *scene) time.Time {
+func failDevice(s *setup) time.Time {
 	s.t.Helper()
 	s.dealt++
 	ended := time.Now()
@@ -45,26 +45,26 @@ func failDevice(s *scene) time.Time {
 	return ended
 }
 
-func removeDevice(s *scene) time.Time {
+func removeDevice(s *setup) time.Time {
 	s.t.Helper()
 	return s.vanish(s.Control.RemoveDevice, s.Control.RestoreDevice)
 }
 
-func killSimulator(s *scene) time.Time {
+func killSimulator(s *setup) time.Time {
 	s.t.Helper()
 	return s.vanish(s.KillSimulator, s.StartSimulator)
 }
 
 // vanish takes the device away, and brings it back under a new interface index
 // and, two times out of three, a new verbs name.
-func (s *scene) vanish(remove func() error, restore func(number int) error) time.Time {
+func (s *setup) vanish(remove func() error, restore func(number int) error) time.Time {
 	s.t.Helper()
 	tapIndex, parentIndex := s.tapAttribute("ifindex"), s.LinkAttribute(s.Host, simctl.HostLink, "ifindex")
 	s.returns++
 	number := s.returns * 2 / 3 % 8
 	ended := s.outage(func() {
 		s.Must(remove())
-		s.Eventually("the daemon to miss the device", func() bool { return !s.status().Attached })
+		s.Eventually("the daemon to miss the device", func() bool { return !s.daemon.Status().Attached })
 		s.awaitWaitingTAP(tapIndex)
 		s.Must(restore(number))
 	})
@@ -73,7 +73,7 @@ func (s *scene) vanish(remove func() error, restore func(number int) error) time
 		s.t.Fatal("the parent has kept its interface index")
 	}
 	s.Eventually("the daemon to find the device", func() bool {
-		status := s.status()
+		status := s.daemon.Status()
 		return status.Attached && status.Carrier && status.Device == fmt.Sprintf("mlx5_%d", number)
 	})
 	return ended
@@ -81,7 +81,7 @@ func (s *scene) vanish(remove func() error, restore func(number int) error) time
 
 // awaitWaitingTAP waits until the TAP has lost its carrier. It must have lost
 // nothing else.
-func (s *scene) awaitWaitingTAP(index string) {
+func (s *setup) awaitWaitingTAP(index string) {
 	s.t.Helper()
 	s.AwaitCarrier(s.Host, rig.TAP, false)
 	link := s.IP(s.Host, "address show "+rig.TAP)
@@ -91,7 +91,7 @@ func (s *scene) awaitWaitingTAP(index string) {
 }
 
 // refuseReopening lets the daemon try several times in vain. Its pauses must grow.
-func refuseReopening(s *scene) time.Time {
+func refuseReopening(s *setup) time.Time {
 	s.t.Helper()
 	// Pauses that double from 10 ms leave room for five tries in that time, and
 	// each of a few link events prompts one more.

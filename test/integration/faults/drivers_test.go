@@ -1,8 +1,6 @@
 package faults
 
 import (
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -12,22 +10,15 @@ import (
 
 // These are faults that Linux's own drivers and udev bring about.
 
-func (s *scene) awaitProblem(words string) {
-	s.t.Helper()
-	s.Eventually("a problem with "+words, func() bool {
-		return slices.ContainsFunc(s.status().Problems, func(problem string) bool { return strings.Contains(problem, words) })
-	})
-}
-
 func TestAPeersPauseLosesNothing(t *testing.T) {
 	t.Parallel()
-	s := underLoad(t, stridingMode, simctl.Config{})
+	s := underLoad(t, rig.DVStriding, simctl.Config{})
 	pinger := s.KeepPinging(s.Far, rig.TAPIP)
 	s.Must(s.Control.Pause(time.Second))
 	s.echo.await()
 	s.awaitStreams()
 	pinger.Finish()
-	if stats := s.stats(); stats.Recoveries.WatchdogResets != 0 || len(stats.Tx().Drops) != 0 {
+	if stats := s.daemon.Stats(); stats.Recoveries.WatchdogResets != 0 || len(stats.Tx().Drops) != 0 {
 		t.Errorf("got %+v", stats)
 	}
 	s.finish()
@@ -35,12 +26,12 @@ func TestAPeersPauseLosesNothing(t *testing.T) {
 
 func TestADestroyThatNeverReturnsHoldsNothingUp(t *testing.T) {
 	t.Parallel()
-	s := underLoad(t, stridingMode, simctl.Config{WQFatalHangsDestroy: true})
+	s := underLoad(t, rig.DVStriding, simctl.Config{WQFatalHangsDestroy: true})
 	s.rebuild(simctl.WQFatal)
 	s.echo.await()
 	s.awaitStreams()
 	s.Await("the destroy to hang", func(c simctl.Counters) bool { return c.Hanging == 1 })
-	s.awaitProblem("cannot be destroyed")
+	s.daemon.AwaitProblem("cannot be destroyed")
 	s.changeMAC(rig.TAPMAC, otherMAC)
 	s.echo.await()
 	s.finishStreams()
@@ -52,7 +43,7 @@ func TestADestroyThatNeverReturnsHoldsNothingUp(t *testing.T) {
 
 func TestARenamedDeviceIsFoundAndCounted(t *testing.T) {
 	t.Parallel()
-	s := underLoad(t, stridingMode, simctl.Config{UdevName: "rocep1s0"})
+	s := underLoad(t, rig.DVStriding, simctl.Config{UdevName: "rocep1s0"})
 	count := func() {
 		t.Helper()
 		before := outOfBuffer(s)
@@ -62,17 +53,17 @@ func TestARenamedDeviceIsFoundAndCounted(t *testing.T) {
 	}
 	s.Must(s.Control.RenameDevice("other0"))
 	count()
-	s.Eventually("the new name", func() bool { return s.status().Device == "other0" })
+	s.Eventually("the new name", func() bool { return s.daemon.Status().Device == "other0" })
 	s.rebuild(simctl.SendCQError)
 
 	s.outage(func() {
 		s.Must(s.Control.KillFirmware())
-		s.awaitProblem("the device is gone")
+		s.daemon.AwaitProblem("the device is gone")
 		s.Must(s.Control.RemoveDevice())
 		s.Must(s.Control.RestoreDevice(0))
 	})
 	s.echo.await()
-	s.Eventually("the problems to end", func() bool { return len(s.status().Problems) == 0 })
+	s.daemon.AwaitNoProblem()
 	count()
 	s.finish()
 }
@@ -80,9 +71,9 @@ func TestARenamedDeviceIsFoundAndCounted(t *testing.T) {
 func TestAnUnreadableCounterIsNotShownAsZero(t *testing.T) {
 	t.Parallel()
 	for _, noNetlink := range []bool{false, true} {
-		s := newScene(t, stridingMode, rig.Options{Card: simctl.Config{NoHWCounters: true, NoRDMANetlink: noNetlink}})
+		s := newSetup(t, rig.DVStriding, rig.Options{Card: simctl.Config{NoHWCounters: true, NoRDMANetlink: noNetlink}})
 		s.up()
-		if unknown := s.stats().OutOfBufferUnknown; unknown != noNetlink {
+		if unknown := s.daemon.Stats().OutOfBufferUnknown; unknown != noNetlink {
 			t.Errorf("without RDMA netlink: %t; unknown: %t", noNetlink, unknown)
 		}
 	}
@@ -90,7 +81,7 @@ func TestAnUnreadableCounterIsNotShownAsZero(t *testing.T) {
 
 func TestATimeStampInPlaceOfTheFCSIsAProblem(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, stridingMode, rig.Options{Card: simctl.Config{TimestampOverFCS: true}})
+	s := newSetup(t, rig.DVStriding, rig.Options{Card: simctl.Config{TimestampOverFCS: true}})
 	s.up("--keep-fcs")
-	s.awaitProblem("rx-fcs")
+	s.daemon.AwaitProblem("rx-fcs")
 }

@@ -17,7 +17,7 @@ const echoFlows = 24
 // echo tells when traffic flows again. TCP cannot, because it backs off, and a
 // ping sees only one queue. So this pings the TAP's address over many UDP flows.
 type echo struct {
-	s      *scene
+	s      *setup
 	server net.Addr
 	flows  [echoFlows]struct {
 		conn *net.UDPConn
@@ -27,14 +27,14 @@ type echo struct {
 	round uint64
 }
 
-func newEcho(s *scene) *echo {
+func newEcho(s *setup) *echo {
 	s.t.Helper()
-	server := s.listenUDP(s.Host, rig.TAPIP)
+	server := s.ListenUDP(s.Host, rig.TAPIP, 0)
 	go readRounds(server, func(round []byte, from net.Addr) { _, _ = server.WriteTo(round, from) })
 	e := &echo{s: s, server: server.LocalAddr()}
 	for i := range e.flows {
 		flow := &e.flows[i]
-		flow.conn = s.listenUDP(s.Far, lab.FarIP)
+		flow.conn = s.ListenUDP(s.Far, lab.FarIP, 0)
 		go readRounds(flow.conn, func(round []byte, _ net.Addr) {
 			flow.answered.Store(max(flow.answered.Load(), binary.BigEndian.Uint64(round)))
 		})

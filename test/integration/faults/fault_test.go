@@ -1,28 +1,25 @@
 package faults
 
 import (
-	"runtime"
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/rdmatap/rdmatap/internal/sim/simctl"
-	"github.com/rdmatap/rdmatap/internal/sim/simtest"
+	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 // fault is one thing that goes wrong, and how the daemon must report it.
 type fault struct {
 	name string
 	// fits is nil for a fault that is the same in all modes.
-	fits func(mode) bool
+	fits func(rig.Mode) bool
 	card simctl.Config
 	// strike returns once the fault is over, and says when that was.
-	strike func(*scene) (ended time.Time)
+	strike func(*setup) (ended time.Time)
 
-	// counter grows by exactly what strike adds to scene.dealt, or, if atLeast
+	// counter grows by exactly what strike adds to setup.dealt, or, if atLeast
 	// is set, by no less.
-	counter func(*scene) uint64
+	counter func(*setup) uint64
 	atLeast bool
 	// The log has a line with that message and, in its error, that cause.
 	message, cause string
@@ -30,25 +27,25 @@ type fault struct {
 	newQueues bool
 }
 
-func (f fault) occursIn(m mode) bool { return f.fits == nil || f.fits(m) }
+func (f fault) occursIn(m rig.Mode) bool { return f.fits == nil || f.fits(m) }
 
-func direct(m mode) bool   { return m.direct }
-func striding(m mode) bool { return m.striding }
-func legacy(m mode) bool   { return !m.striding }
+func direct(m rig.Mode) bool   { return m.Direct }
+func striding(m rig.Mode) bool { return m.Striding }
+func legacy(m rig.Mode) bool   { return !m.Striding }
 
-func sendResets(s *scene) uint64     { return s.stats().Recoveries.SendResets }
-func receiveResets(s *scene) uint64  { return s.stats().Recoveries.ReceiveResets }
-func watchdogResets(s *scene) uint64 { return s.stats().Recoveries.WatchdogResets }
-func rebuilds(s *scene) uint64       { return s.stats().Recoveries.Rebuilds }
-func reopens(s *scene) uint64        { return s.stats().Recoveries.Reopens }
+func sendResets(s *setup) uint64     { return s.daemon.Stats().Recoveries.SendResets }
+func receiveResets(s *setup) uint64  { return s.daemon.Stats().Recoveries.ReceiveResets }
+func watchdogResets(s *setup) uint64 { return s.daemon.Stats().Recoveries.WatchdogResets }
+func rebuilds(s *setup) uint64       { return s.daemon.Stats().Recoveries.Rebuilds }
+func reopens(s *setup) uint64        { return s.daemon.Stats().Recoveries.Reopens }
 
-func receiveDrops(reason string) func(*scene) uint64 {
-	return func(s *scene) uint64 { return s.stats().Rx().Drops[reason] }
+func receiveDrops(reason string) func(*setup) uint64 {
+	return func(s *setup) uint64 { return s.daemon.Stats().Rx().Drops[reason] }
 }
 
 // endure has a fault strike once, and waits until all is as it was. It returns
 // how long after the fault's end traffic flowed again on every queue.
-func (s *scene) endure(f fault) time.Duration {
+func (s *setup) endure(f fault) time.Duration {
 	s.t.Helper()
 	rules, objects, before := s.checkedRules(), s.Counters().Objects, f.counter(s)
 	s.dealt = 0
@@ -67,36 +64,11 @@ func (s *scene) endure(f fault) time.Duration {
 	return resumed
 }
 
-// resumeLimit is how long after a fault's end traffic may take to flow again: one
-// second. Only a machine with over four tasks waiting for each CPU gets more. New
-// queues take a hundred round trips to the simulator, and there each must queue.
-func resumeLimit() time.Duration {
-	const tasksPerCPU, loadScale = 4, 1 << unix.SI_LOAD_SHIFT
-	var system unix.Sysinfo_t
-	_ = unix.Sysinfo(&system) // no load, no allowance
-	return max(time.Second, time.Second*time.Duration(system.Loads[0])/time.Duration(loadScale*tasksPerCPU*runtime.NumCPU()))
-}
-
-// resumesOnce is a cheaper Rig.Promptly, for long series. An attempt that was too
-// slow is repeated, since the machine may have been busy, and it returns how
-// often. The daemon's own delays are timers, which a repeat does not shorten.
-func (s *scene) resumesOnce(attempt func() time.Duration) (repeats int) {
-	s.t.Helper()
-	var took []time.Duration
-	for start := time.Now(); time.Since(start) < simtest.Patience; {
-		if took = append(took, attempt()); took[len(took)-1] <= resumeLimit() {
-			return len(took) - 1
-		}
-	}
-	s.t.Fatalf("traffic does not resume within %s: %v", resumeLimit(), took)
-	return 0
-}
-
 // testFaults gives each fault a daemon of its own in each mode, so that the log
 // and the counters can speak of nothing else. The fault strikes at least three
 // times, which must not make three lines.
 func testFaults(t *testing.T, faults []fault) {
-	inEachMode(t, func(t *testing.T, m mode) {
+	inEachMode(t, func(t *testing.T, m rig.Mode) {
 		for _, f := range faults {
 			if !f.occursIn(m) {
 				continue
@@ -104,9 +76,9 @@ func testFaults(t *testing.T, faults []fault) {
 			t.Run(f.name, func(t *testing.T) {
 				t.Parallel()
 				s := underLoad(t, m, f.card)
-				s.Promptly("resuming", resumeLimit(), func() time.Duration { return s.endure(f) })
+				s.thriceInTime("resuming", func() time.Duration { return s.endure(f) })
 				s.awaitLog(f.message, f.cause)
-				if r := s.stats().Recoveries; !f.newQueues && r.Rebuilds+r.Reopens != 0 {
+				if r := s.daemon.Stats().Recoveries; !f.newQueues && r.Rebuilds+r.Reopens != 0 {
 					t.Errorf("the daemon made new queues without need: %+v", r)
 				}
 				s.finish()

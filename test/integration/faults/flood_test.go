@@ -35,7 +35,7 @@ func (d direction) opposite() direction {
 	return inward
 }
 
-func (d direction) ends(s *scene) (from, to *lab.Namespace) {
+func (d direction) ends(s *setup) (from, to *lab.Namespace) {
 	if d.inward {
 		return s.Far, s.Host
 	}
@@ -66,7 +66,7 @@ type flood struct {
 	stop func()
 }
 
-func (s *scene) flood(d direction) *flood {
+func (s *setup) flood(d direction) *flood {
 	s.t.Helper()
 	from, _ := d.ends(s)
 	var sockets []int

@@ -38,36 +38,36 @@ func withoutOffloads() *fakekernel.Kernel {
 	return k
 }
 
-func (s *scene) uses(feature string) bool {
+func (s *setup) uses(feature string) bool {
 	s.t.Helper()
-	return slices.Contains(s.status().Features, feature)
+	return slices.Contains(s.daemon.Status().Features, feature)
 }
 
 // mergeUDP asks for that, whether or not the kernel can take it.
-func (s *scene) mergeUDP() {
+func (s *setup) mergeUDP() {
 	s.t.Helper()
 	s.Run(s.Host, "ethtool", "-K", rig.TAP, "rx-udp-gro-forwarding", "on")
 }
 
 func TestOldKernels(t *testing.T) {
-	inEachMode(t, func(t *testing.T, m mode) {
+	inEachMode(t, func(t *testing.T, m rig.Mode) {
 		for name, kernel := range map[string]func() *fakekernel.Kernel{"5.10": linux510, "6.1": linux61, "no offloads": withoutOffloads} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				s := newScene(t, m, rig.Options{})
+				s := newSetup(t, m, rig.Options{})
 				s.kernel = kernel()
 				s.startUnplugged()
 				s.mergeUDP()
 				s.load()
 				s.assertFeaturesOf(s.kernel)
 
-				s.Promptly("resuming", resumeLimit(), func() time.Duration { return s.endure(portFlap) })
+				s.thriceInTime("resuming", func() time.Duration { return s.endure(portFlap) })
 				s.burstOfUDP()
 				s.segmentedUDP()
 				if rejected := s.kernel.Rejected.Load(); rejected != 0 {
 					t.Errorf("%d merged UDP frames went to a kernel that has none", rejected)
 				}
-				stats := s.stats()
+				stats := s.daemon.Stats()
 				if tso := s.kernel.UnknownOffloads&unix.TUN_F_TSO4 == 0; (stats.Tx().LargeFrames != 0) != tso || stats.Rx().LargeFrames == 0 {
 					t.Errorf("want merged frames, and large ones sent only with TSO (%t): %+v", tso, stats)
 				}
@@ -78,7 +78,7 @@ func TestOldKernels(t *testing.T) {
 }
 
 // startUnplugged checks that the TAP has carrier only once the port has.
-func (s *scene) startUnplugged() {
+func (s *setup) startUnplugged() {
 	s.t.Helper()
 	s.Must(s.Control.SetCable(false))
 	s.launch("--addr", rig.TAPIP+"/24")
@@ -91,12 +91,12 @@ func (s *scene) startUnplugged() {
 	s.awaitHostLink()
 }
 
-func (s *scene) assertFeaturesOf(k *fakekernel.Kernel) {
+func (s *setup) assertFeaturesOf(k *fakekernel.Kernel) {
 	s.t.Helper()
 	offloads := k.UnknownOffloads&unix.TUN_F_CSUM == 0
 	for feature, want := range map[string]bool{
 		"uso": false, "udp-merging": false, "back-pressure": false,
-		"tcp-merging": true, "checksum": offloads, "lso": offloads && s.mode.direct,
+		"tcp-merging": true, "checksum": offloads, "lso": offloads && s.mode.Direct,
 	} {
 		if s.uses(feature) != want {
 			s.t.Errorf("the daemon uses %s: %t", feature, !want)
@@ -120,10 +120,10 @@ func burstPayload() (payload []byte) {
 }
 
 // burstOfUDP has datagrams of one flow wait in a ring together, fit for merging.
-func (s *scene) burstOfUDP() {
+func (s *setup) burstOfUDP() {
 	s.t.Helper()
-	from, to := s.listenUDP(s.Far, lab.FarIP), s.listenUDP(s.Host, rig.TAPIP)
-	s.whileFrozen(func() {
+	from, to := s.ListenUDP(s.Far, lab.FarIP, 0), s.ListenUDP(s.Host, rig.TAPIP, 0)
+	s.daemon.WhileStopped(func() {
 		for datagram := range slices.Chunk(burstPayload(), burstSize) {
 			_, err := from.WriteTo(datagram, to.LocalAddr())
 			s.Must(err)
@@ -135,9 +135,9 @@ func (s *scene) burstOfUDP() {
 }
 
 // segmentedUDP sends the same datagrams outward, in one call.
-func (s *scene) segmentedUDP() {
+func (s *setup) segmentedUDP() {
 	s.t.Helper()
-	from, to := s.listenUDP(s.Host, rig.TAPIP), s.listenUDP(s.Far, lab.FarIP)
+	from, to := s.ListenUDP(s.Host, rig.TAPIP, 0), s.ListenUDP(s.Far, lab.FarIP, 0)
 	raw, err := from.SyscallConn()
 	s.Must(err)
 	s.Must(raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_UDP, unix.UDP_SEGMENT, burstSize) }))
@@ -147,7 +147,7 @@ func (s *scene) segmentedUDP() {
 	s.receiveBurst(to)
 }
 
-func (s *scene) receiveBurst(conn *net.UDPConn) {
+func (s *setup) receiveBurst(conn *net.UDPConn) {
 	s.t.Helper()
 	s.Must(conn.SetReadDeadline(time.Now().Add(simtest.Patience)))
 	got := make([]byte, 2*burstSize)
@@ -163,16 +163,16 @@ func (s *scene) receiveBurst(conn *net.UDPConn) {
 // The frames of a rejected write go up singly, and only that protocol is no
 // longer merged.
 func TestKernelRejectsMergedFrames(t *testing.T) {
-	inEachMode(t, func(t *testing.T, m mode) {
-		s := newScene(t, m, rig.Options{})
+	inEachMode(t, func(t *testing.T, m rig.Mode) {
+		s := newSetup(t, m, rig.Options{})
 		s.kernel = &fakekernel.Kernel{}
 		s.up()
 		s.mergeUDP()
 		s.load()
-		merged := func() uint64 { return s.stats().Rx().LargeFrames }
+		merged := func() uint64 { return s.daemon.Stats().Rx().LargeFrames }
 		awaitMerging := func() {
 			before := merged()
-			s.Eventually("TCP to be merged", func() bool { return merged() > before })
+			s.Eventually("TCP to be merged", func() bool { s.hurryStreams(1); return merged() > before })
 		}
 		awaitMerging()
 		s.Eventually("UDP to be merged, which needs Linux 6.2 or later", func() bool { return s.uses("udp-merging") })
@@ -194,7 +194,7 @@ func TestKernelRejectsMergedFrames(t *testing.T) {
 
 		// Not one frame was lost, so there is no pause to time.
 		s.finishStreams()
-		s.Eventually("every received frame to have gone up", func() bool { return s.stats().Rx().Frames == s.Counters().Receive.Frames })
+		s.Eventually("every received frame to have gone up", func() bool { return s.daemon.Stats().Rx().Frames == s.Counters().Receive.Frames })
 		s.finish()
 	})
 }
@@ -207,11 +207,11 @@ var tapFaults = []fault{
 
 // downWithFramesWaiting freezes the daemon to get frames into the rings. Later
 // ones are dropped by the card.
-func downWithFramesWaiting(s *scene) time.Time {
+func downWithFramesWaiting(s *setup) time.Time {
 	s.t.Helper()
 	dropped := receiveDrops("tap_down")
 	before := dropped(s)
-	s.whileFrozen(func() {
+	s.daemon.WhileStopped(func() {
 		received := s.Counters().Receive.Frames
 		s.IP(s.Host, "link set "+rig.TAP+" down")
 		s.sendFromWire(60, 600, 1500)

@@ -13,25 +13,25 @@ import (
 type linkChange struct {
 	name string
 	// apply returns once the daemon has followed.
-	apply func(*scene) (undo func())
+	apply func(*setup) (undo func())
 }
 
 var linkChanges = []linkChange{
-	{"promiscuous", func(s *scene) func() {
+	{"promiscuous", func(s *setup) func() {
 		s.setTAP("promisc on")
-		s.Eventually("a promiscuous rule", s.Promiscuous)
+		s.AwaitPromiscuous(true)
 		return func() { s.setTAP("promisc off") }
 	}},
-	{"new MAC", func(s *scene) func() {
+	{"new MAC", func(s *setup) func() {
 		s.changeMAC(rig.TAPMAC, otherMAC)
 		return func() { s.changeMAC(otherMAC, rig.TAPMAC) }
 	}},
-	{"macvlan", func(s *scene) func() {
+	{"macvlan", func(s *setup) func() {
 		s.IP(s.Host, "link add upper0 link "+rig.TAP+" address "+macvlanMAC+" up type macvlan")
 		s.Eventually("rules for the macvlan", func() bool { return s.rulesFor(macvlanMAC) == s.rulesFor(rig.TAPMAC) })
 		return func() { s.IP(s.Host, "link delete upper0") }
 	}},
-	{"a sibling comes and goes", func(s *scene) func() {
+	{"a sibling comes and goes", func(s *setup) func() {
 		s.siblings++
 		name := fmt.Sprint("sibling", s.siblings)
 		sibling := s.UpNamed(name, "--mac", macvlanMAC, "--queues", "1")
@@ -40,26 +40,26 @@ var linkChanges = []linkChange{
 		sibling.Stop()
 		return func() {}
 	}},
-	{"larger MTU on the parent", func(s *scene) func() {
+	{"larger MTU on the parent", func(s *setup) func() {
 		s.setParentMTU(4000)
 		return func() { s.setParentMTU(1500) }
 	}},
-	{"new speed", func(s *scene) func() {
+	{"new speed", func(s *setup) func() {
 		s.setSpeed(simctl.Speed{Lanes: 1, LaneMbps: 25000})
 		return func() { s.setSpeed(simctl.Speed{Lanes: 4, LaneMbps: 25000}) }
 	}},
-	{"down, renamed and up", func(s *scene) func() {
+	{"down, renamed and up", func(s *setup) func() {
 		s.setTAP("down name away0")
-		s.Eventually("the daemon to see the name", func() bool { return s.status().Link == "away0" })
+		s.Eventually("the daemon to see the name", func() bool { return s.daemon.Status().Link == "away0" })
 		s.IP(s.Host, "link set away0 name "+rig.TAP)
 		s.bringUp()
 		return func() {}
 	}},
-	{"to a container and back", func(s *scene) func() {
+	{"to a container and back", func(s *setup) func() {
 		container := s.Container()
 		s.setTAP(fmt.Sprint("netns ", container.PID()))
 		s.IP(container, "link set "+rig.TAP+" up")
-		s.Eventually("the daemon to follow the TAP", func() bool { status := s.status(); return status.Foreign && status.Up })
+		s.Eventually("the daemon to follow the TAP", func() bool { status := s.daemon.Status(); return status.Foreign && status.Up })
 		s.IP(container, fmt.Sprint("link set ", rig.TAP, " netns ", s.Host.PID()))
 		s.Must(container.Kill())
 		s.IP(s.Host, "address add "+rig.TAPIP+"/24 dev "+rig.TAP)
@@ -68,23 +68,23 @@ var linkChanges = []linkChange{
 	}},
 }
 
-func (s *scene) setTAP(settings string) {
+func (s *setup) setTAP(settings string) {
 	s.t.Helper()
 	s.IP(s.Host, "link set "+rig.TAP+" "+settings)
 }
 
-func (s *scene) bringUp() {
+func (s *setup) bringUp() {
 	s.t.Helper()
 	s.hastenARP(s.Host, rig.TAP)
 	s.setTAP("up")
 	s.hastenTCP(s.Host, rig.TAP, rig.TAPIP)
 	s.Eventually("the daemon to see the TAP up", func() bool {
-		status := s.status()
+		status := s.daemon.Status()
 		return status.Up && !status.Foreign && status.Link == rig.TAP && s.Steered(rig.TAPMAC)
 	})
 }
 
-func (s *scene) rulesFor(mac string) (count int) {
+func (s *setup) rulesFor(mac string) (count int) {
 	s.t.Helper()
 	for _, r := range s.checkedRules() {
 		if r.DstMAC == mac {
@@ -96,7 +96,7 @@ func (s *scene) rulesFor(mac string) (count int) {
 
 // changeMAC also checks, as often as it can, that one of the two addresses has
 // all its rules.
-func (s *scene) changeMAC(from, to string) {
+func (s *setup) changeMAC(from, to string) {
 	s.t.Helper()
 	all := s.rulesFor(from)
 	s.setTAP("address " + to)
@@ -115,13 +115,13 @@ func (s *scene) changeMAC(from, to string) {
 	s.IP(s.Far, "neighbour replace "+rig.TAPIP+" dev "+simctl.FarLink+" nud failed")
 }
 
-func (s *scene) setParentMTU(mtu int) {
+func (s *setup) setParentMTU(mtu int) {
 	s.t.Helper()
 	s.IP(s.Host, fmt.Sprint("link set ", simctl.HostLink, " mtu ", mtu))
-	s.Eventually("the daemon to follow the parent's MTU", func() bool { return s.status().MaxFrame == mlx5.LargestFrame(mtu) })
+	s.Eventually("the daemon to follow the parent's MTU", func() bool { return s.daemon.Status().MaxFrame == mlx5.LargestFrame(mtu) })
 }
 
-func (s *scene) setSpeed(speed simctl.Speed) {
+func (s *setup) setSpeed(speed simctl.Speed) {
 	s.t.Helper()
 	s.Must(s.Control.SetSpeed(speed))
 	s.Eventually("the TAP to show the speed", func() bool { return s.tapAttribute("speed") == fmt.Sprint(speed.Lanes*speed.LaneMbps) })

@@ -22,7 +22,7 @@ type logLine struct {
 }
 
 // log fails on all that is not a log line, such as a panic or a race report.
-func (s *scene) log() (lines []logLine) {
+func (s *setup) log() (lines []logLine) {
 	s.t.Helper()
 	output := s.daemon.Output()
 	for text := range strings.Lines(output[:strings.LastIndexByte(output, '\n')+1]) {
@@ -37,7 +37,7 @@ func (s *scene) log() (lines []logLine) {
 }
 
 // awaitLog waits for a line whose message and error contain those texts.
-func (s *scene) awaitLog(message, cause string) {
+func (s *setup) awaitLog(message, cause string) {
 	s.t.Helper()
 	s.Eventually("the log to say "+message+": "+cause, func() bool {
 		return slices.ContainsFunc(s.log(), func(line logLine) bool {
@@ -47,7 +47,7 @@ func (s *scene) awaitLog(message, cause string) {
 }
 
 // assertOrderlyLog fails if any message has escaped its rate limit.
-func (s *scene) assertOrderlyLog() {
+func (s *setup) assertOrderlyLog() {
 	s.t.Helper()
 	counts := map[logLine]int{}
 	for _, line := range s.log() {

@@ -15,8 +15,8 @@ import (
 // One worker serves both directions, and its system calls are slowed down so that
 // it never gets to the end of the flood.
 func TestFloodStarvesNothing(t *testing.T) {
-	inEachMode(t, func(t *testing.T, m mode) {
-		s := newScene(t, m, rig.Options{Card: simctl.Config{NoFlowControl: true}})
+	inEachMode(t, func(t *testing.T, m rig.Mode) {
+		s := newSetup(t, m, rig.Options{Card: simctl.Config{NoFlowControl: true}})
 		s.kernel = &fakekernel.Kernel{Slow: true}
 		s.up("--queues", "1")
 		s.load()
@@ -24,13 +24,13 @@ func TestFloodStarvesNothing(t *testing.T) {
 		for _, d := range []direction{inward, outward} {
 			f := s.flood(d)
 			s.awaitOverflow(d)
-			s.Promptly("a frame against the "+d.name+" flood", resumeLimit(), func() time.Duration { return s.crossing(d.opposite()) })
-			s.Promptly("a rule change in the "+d.name+" flood", resumeLimit(), func() time.Duration {
+			s.thriceInTime("a frame against the "+d.name+" flood", func() time.Duration { return s.crossing(d.opposite()) })
+			s.thriceInTime("a rule change in the "+d.name+" flood", func() time.Duration {
 				start := time.Now()
 				s.setTAP("promisc on")
-				s.Eventually("a promiscuous rule", func() bool { return s.status().Promiscuous && s.Promiscuous() })
+				s.Eventually("a promiscuous rule", func() bool { return s.daemon.Status().Promiscuous && s.Promiscuous() })
 				s.setTAP("promisc off")
-				s.Eventually("its removal", func() bool { return !s.Promiscuous() })
+				s.AwaitPromiscuous(false)
 				return time.Since(start)
 			})
 			s.awaitOverflow(d)
@@ -45,18 +45,18 @@ func TestFloodStarvesNothing(t *testing.T) {
 	})
 }
 
-// floodFrames come to 70 MiB.
-const floodFrames = 100_000
+// floodFrames come to 29 MiB.
+const floodFrames = 40_000
 
 // awaitOverflow waits until more frames have been dropped for want of room.
-func (s *scene) awaitOverflow(d direction) {
+func (s *setup) awaitOverflow(d direction) {
 	s.t.Helper()
-	before := d.overflow(s.stats())
-	s.Eventually("the "+d.name+" flood to overflow", func() bool { return d.overflow(s.stats()) > before })
+	before := d.overflow(s.daemon.Stats())
+	s.Eventually("the "+d.name+" flood to overflow", func() bool { return d.overflow(s.daemon.Stats()) > before })
 }
 
-// crossing times one frame. It gives up once the limit has passed.
-func (s *scene) crossing(d direction) time.Duration {
+// crossing times one frame. It gives up on one that seems lost.
+func (s *setup) crossing(d direction) time.Duration {
 	s.t.Helper()
 	from, to := d.ends(s)
 	sender, err := from.OpenFrames(d.fromLink)
@@ -74,23 +74,23 @@ func (s *scene) crossing(d direction) time.Duration {
 			s.Must(err)
 		}
 		if bytes.Equal(got, frame) {
-			break
+			return time.Since(start)
 		}
 	}
-	return time.Since(start)
+	return never
 }
 
 // Frames sent = delivered + counted drops. The kernel counts what is delivered,
 // and no other frame crosses the port.
 func TestFloodIsAccountedFor(t *testing.T) {
-	inEachMode(t, func(t *testing.T, m mode) {
+	inEachMode(t, func(t *testing.T, m rig.Mode) {
 		for name, c := range map[string]struct {
 			direction direction
 			kernel    *fakekernel.Kernel
 		}{"inward": {inward, nil}, "outward": {outward, nil}, "outward without back-pressure": {outward, linux61()}} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				s, d := newScene(t, m, rig.Options{Quiet: true, Card: simctl.Config{NoFlowControl: true}}), c.direction
+				s, d := newSetup(t, m, rig.Options{Quiet: true, Card: simctl.Config{NoFlowControl: true}}), c.direction
 				s.kernel = c.kernel
 				s.launch()
 				s.AwaitCarrier(s.Host, rig.TAP, true)
@@ -102,7 +102,7 @@ func TestFloodIsAccountedFor(t *testing.T) {
 					s.Eventually("the flood to go on", func() bool { return f.sent.Load() > goal })
 				}
 				more()
-				s.whileFrozen(more)
+				s.daemon.WhileStopped(more)
 				more()
 				f.stop()
 				s.awaitBalance(d, f.sent.Load())
@@ -112,7 +112,7 @@ func TestFloodIsAccountedFor(t *testing.T) {
 	})
 }
 
-func (s *scene) awaitBalance(d direction, sent uint64) {
+func (s *setup) awaitBalance(d direction, sent uint64) {
 	s.t.Helper()
 	_, to := d.ends(s)
 	var delivered, moved, dropped, overflow uint64
@@ -120,7 +120,7 @@ func (s *scene) awaitBalance(d direction, sent uint64) {
 		s.t.Logf("sent %d; delivered %d (the daemon says %d), overflowed %d, dropped %d", sent, delivered, moved, overflow, dropped)
 	}()
 	s.Eventually("every frame to be delivered or counted", func() bool {
-		stats := s.stats()
+		stats := s.daemon.Stats()
 		own := stats.Tx()
 		if d.inward {
 			own = stats.Rx()

@@ -46,18 +46,18 @@ var queueFaults = []fault{
 
 const corrupt = "impossible completion"
 
-func rebuiltAfter(name string, f simctl.Fault, fits func(mode) bool, cause string) fault {
+func rebuiltAfter(name string, f simctl.Fault, fits func(rig.Mode) bool, cause string) fault {
 	return fault{name: name, fits: fits, strike: once(f), counter: rebuilds, message: rebuilding, cause: cause, newQueues: true}
 }
 
 // once is a fault that is over as soon as it has struck.
-func once(f simctl.Fault) func(*scene) time.Time {
-	return func(s *scene) time.Time {
+func once(f simctl.Fault) func(*setup) time.Time {
+	return func(s *setup) time.Time {
 		s.t.Helper()
 		before := s.Counters().Faults[f]
 		// The last look that found nothing is the earliest that it can have struck.
 		ended := time.Now()
-		s.Must(s.Control.Inject(f))
+		s.inject(f)
 		s.Eventually(f.String()+" to strike", func() bool {
 			looked := time.Now()
 			if s.Counters().Faults[f] != before {
@@ -75,15 +75,15 @@ func once(f simctl.Fault) func(*scene) time.Time {
 const stallLimit = 4 * time.Second
 
 // stallSends is over when the daemon may know that it is no pause.
-func stallSends(s *scene) time.Time {
+func stallSends(s *setup) time.Time {
 	s.t.Helper()
 	return once(simctl.SendStall)(s).Add(stallLimit)
 }
 
 // failInMidBatch goes on until an error has had requests behind it.
-func failInMidBatch(s *scene) (ended time.Time) {
+func failInMidBatch(s *setup) (ended time.Time) {
 	s.t.Helper()
-	before, lost := s.Counters().Send, s.stats().Tx().Drops["ring_reset"]
+	before, lost := s.Counters().Send, s.daemon.Stats().Tx().Drops["ring_reset"]
 	s.Eventually("a send error with flushes after it", func() bool {
 		resets := sendResets(s)
 		ended = once(simctl.SendError)(s)
@@ -92,7 +92,7 @@ func failInMidBatch(s *scene) (ended time.Time) {
 	})
 	after := s.Counters().Send
 	failed := after.Errors + after.Flushed - before.Errors - before.Flushed
-	if counted := s.stats().Tx().Drops["ring_reset"] - lost; counted < failed {
+	if counted := s.daemon.Stats().Tx().Drops["ring_reset"] - lost; counted < failed {
 		s.t.Errorf("the card failed %d requests, and the daemon counted %d", failed, counted)
 	}
 	return ended
@@ -100,7 +100,7 @@ func failInMidBatch(s *scene) (ended time.Time) {
 
 // spoilSendIndex strikes until it shows. libmlx5 masks the index, so in ibv mode
 // it may by chance name another request of the same batch, which does no harm.
-func spoilSendIndex(s *scene) (ended time.Time) {
+func spoilSendIndex(s *setup) (ended time.Time) {
 	s.t.Helper()
 	rules, dealt := ruleIDs(s.checkedRules()), s.dealt
 	s.Eventually("the nonsense to be noticed", func() bool {
@@ -114,7 +114,7 @@ func spoilSendIndex(s *scene) (ended time.Time) {
 
 // sendOversize plays a peer of a port that takes more than the parent's MTU, as
 // a VF does. The first frame still fits a buffer.
-func sendOversize(s *scene) time.Time {
+func sendOversize(s *setup) time.Time {
 	s.t.Helper()
 	sizes := []int{1600, 2049, 5000, jumboMTU}
 	s.IP(s.Far, "link set "+simctl.FarLink+" mtu 9000")
@@ -123,9 +123,9 @@ func sendOversize(s *scene) time.Time {
 	return time.Now()
 }
 
-func outOfBuffer(s *scene) uint64 { return s.stats().OutOfBuffer }
+func outOfBuffer(s *setup) uint64 { return s.daemon.Stats().OutOfBuffer }
 
-func emptyRings(s *scene) time.Time {
+func emptyRings(s *setup) time.Time {
 	s.t.Helper()
 	before := s.Counters().Receive.OutOfBuffer
 	s.Must(s.Control.Inject(simctl.EmptyRing))
@@ -143,9 +143,9 @@ func emptyRings(s *scene) time.Time {
 // rdma-core 65 names the wrong buffer, which must be noticed every time.
 func TestNonsenseReceiveIndexInVerbsMode(t *testing.T) {
 	t.Parallel()
-	s := underLoad(t, verbsMode, simctl.Config{})
-	s.Promptly("resuming", resumeLimit(), func() time.Duration { return s.resumption(func() { once(simctl.NonsenseIndex)(s) }) })
-	if stats := s.stats(); stats.Recoveries.Rebuilds != 0 {
+	s := underLoad(t, rig.IBVScatter, simctl.Config{})
+	s.thriceInTime("resuming", func() time.Duration { return s.resumption(func() { once(simctl.NonsenseIndex)(s) }) })
+	if stats := s.daemon.Stats(); stats.Recoveries.Rebuilds != 0 {
 		s.awaitLog(rebuilding, corrupt)
 		s.Eventually("one rebuild for each strike", func() bool { return rebuilds(s) == s.Counters().Faults[simctl.NonsenseIndex] })
 	} else if len(stats.Rx().Drops) != 0 {

@@ -29,7 +29,7 @@ func ruleIDs(rules []simctl.Rule) (ids []uint32) {
 
 // checkedRules returns the card's rules. None may take a frame that is not for
 // one of the tests' own addresses.
-func (s *scene) checkedRules() []simctl.Rule {
+func (s *setup) checkedRules() []simctl.Rule {
 	s.t.Helper()
 	rules := s.Rules()
 	for _, r := range rules {
@@ -46,7 +46,7 @@ const (
 )
 
 // awaitRules waits until the card has exactly the rules of those shapes.
-func (s *scene) awaitRules(want []string) {
+func (s *setup) awaitRules(want []string) {
 	s.t.Helper()
 	var got []string
 	defer func() {
@@ -61,7 +61,7 @@ func (s *scene) awaitRules(want []string) {
 }
 
 // awaitObjects waits until the card holds just those objects.
-func (s *scene) awaitObjects(want simctl.Objects) {
+func (s *setup) awaitObjects(want simctl.Objects) {
 	s.t.Helper()
 	s.Await(fmt.Sprintf("the objects %+v", want), func(c simctl.Counters) bool { return c.Objects == want })
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rdmatap/rdmatap/internal/sim/simctl"
+	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 var (
@@ -22,9 +23,10 @@ const checkInterval = 15 * time.Second
 // TestSoak keeps one daemon in each mode under load, and deals it a random mix
 // of faults and link changes. After each, all must be as it was before.
 func TestSoak(t *testing.T) {
+	t.Parallel()
 	t.Logf("-soak.seed=%d -soak.time=%s", *soakSeed, *soakTime)
 	for i, m := range modes {
-		t.Run(m.name, func(t *testing.T) {
+		t.Run(m.Name, func(t *testing.T) {
 			k := newSoak(t, m, rand.New(rand.NewPCG(*soakSeed, uint64(i))))
 			k.run(*soakTime / time.Duration(len(modes)))
 		})
@@ -32,7 +34,7 @@ func TestSoak(t *testing.T) {
 }
 
 type soak struct {
-	*scene
+	*setup
 	random *rand.Rand
 	faults deck[fault]
 	links  deck[linkChange]
@@ -41,8 +43,8 @@ type soak struct {
 	objects  simctl.Objects
 	baseline footprint
 
-	history         []string
-	struck, repeats int
+	history []string
+	struck  int
 }
 
 // deck deals in random order, but everything once before anything twice.
@@ -58,8 +60,12 @@ func (d *deck[T]) draw(random *rand.Rand) T {
 	return card
 }
 
-func newSoak(t *testing.T, m mode, random *rand.Rand) *soak {
-	k := &soak{scene: underLoad(t, m, simctl.Config{}), random: random, links: deck[linkChange]{all: linkChanges}}
+func newSoak(t *testing.T, m rig.Mode, random *rand.Rand) *soak {
+	k := &soak{setup: newSetup(t, m, rig.Options{}), random: random, links: deck[linkChange]{all: linkChanges}}
+	// The streams are near 6 MB/s throughout, so that link changes meet traffic too.
+	k.PingInterval, k.streamPause = 4*time.Millisecond, 20*time.Millisecond
+	k.up()
+	k.load()
 	for _, f := range slices.Concat(queueFaults, deviceFaults, tapFaults, controlFaults(random)) {
 		if f.occursIn(m) && f.card == (simctl.Config{}) {
 			k.faults.all = append(k.faults.all, f)
@@ -112,14 +118,14 @@ func (k *soak) step() {
 func (k *soak) strike() {
 	f := k.faults.draw(k.random)
 	k.history = append(k.history, f.name)
-	k.repeats += k.resumesOnce(func() time.Duration { return k.endure(f) })
+	k.inTime("resuming after "+f.name, func() time.Duration { return k.endure(f) })
 	k.struck++
 }
 
 func (k *soak) change(meanwhile func()) {
 	c := k.links.draw(k.random)
 	k.history = append(k.history, c.name)
-	undo := c.apply(k.scene)
+	undo := c.apply(k.setup)
 	k.echo.await()
 	meanwhile()
 	undo()
