@@ -8,7 +8,7 @@ LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 # The tests make network namespaces, so they run as root; the compiler does not.
 GO_TEST = MLX5SIM_BIN_DIR=$(CURDIR)/bin $(GO) test -count=1 -exec $(CURDIR)/scripts/run-test
 
-.PHONY: compat build demo test test-kernel lint test-newest-verbs soak soak-race fuzz bench clean
+.PHONY: compat build build-race demo test test-race test-kernel lint test-newest-verbs soak soak-race fuzz bench clean
 
 build:
 	@scripts/install-packages build
@@ -20,11 +20,31 @@ demo: build
 	@scripts/install-packages demo
 	@scripts/as-root --or-user-namespace bin/mlx5sim demo
 
+# go test starts packages in the order given, and each only once. The longest come
+# first, so that none of them is left to run alone at the end.
+SUITE = -p 2 -parallel 4 -timeout 15m ./test/integration/faults ./test/integration/traffic ./test/... ./...
+
 test: build
 	@scripts/install-packages test
-	$(GO_TEST) -p 2 -parallel 4 -timeout 15m ./...
+	$(GO_TEST) $(SUITE)
 	GOARCH=arm64 CGO_ENABLED=0 $(GO) test -count=1 -exec qemu-aarch64 ./rings
 	GOARCH=arm64 CGO_ENABLED=0 $(GO) test -count=1 -exec qemu-aarch64 -run Checksum ./internal/offload
+
+# bin/race is bin with an rdmatap that has the race detector. A report of it fails the test.
+RACE_TEST = MLX5SIM_RACE=1 $(subst /bin ,/bin/race ,$(GO_TEST))
+CONCURRENT_PACKAGES := ./bridge ./bridge/internal/eventlog ./bridge/internal/heartbeat ./bridge/internal/loop \
+	./bridge/internal/pump ./bridge/internal/worker ./netlinkwatch ./internal/container/daemonset \
+	./internal/control ./internal/linkmon ./internal/logqueue ./internal/parent ./internal/rtnl ./internal/tapns
+
+build-race: build
+	$(GO) build -race -ldflags '-X main.version=$(VERSION)' -o bin/race/ ./cmd/rdmatap
+	cp -f bin/mlx5sim bin/libmlx5sim-shim.so bin/rdmatap-cni bin/race/
+
+test-race: build-race
+	@scripts/install-packages test
+	GORACE=atexit_sleep_ms=0 $(GO_TEST) -race -vet=off -p 2 -parallel 4 $(CONCURRENT_PACKAGES)
+	$(RACE_TEST) -parallel 4 ./test/operations -run 'TestChangesUnderTraffic|TestReplacementRefusesNoClient|TestServe|TestSetChanges|TestTraceTells'
+	$(RACE_TEST) -parallel 4 ./test/integration/faults -run 'Test(Queue|Device)Faults/in-serve/(send_error|receive_CQ|port_flap|firmware_reset)'
 
 # The suite on Linux's own mlx5 drivers, once for each of KERNELS: 5.10, 6.1, 6.12, newest, or the absolute path of a vmlinuz.
 KERNELS ?= 6.12
@@ -74,7 +94,7 @@ test-newest-verbs: build
 	@command -v micromamba >/dev/null || { echo "this target needs micromamba, to install rdma-core from conda-forge" >&2; exit 1; }
 	micromamba create -y -q -p $(CURDIR)/.tools/rdma-core --override-channels -c conda-forge rdma-core
 	mkdir -p .tools/rdma-core/verbs && cd .tools/rdma-core/verbs && ln -sf $(addprefix ../lib/lib,$(VERBS_LIBRARIES)) .
-	MLX5SIM_LIB_DIR=$(CURDIR)/.tools/rdma-core/verbs $(GO_TEST) -p 2 -parallel 4 -timeout 15m ./...
+	MLX5SIM_LIB_DIR=$(CURDIR)/.tools/rdma-core/verbs $(GO_TEST) $(SUITE)
 
 TIME ?= 20m
 SEED ?= 1
@@ -84,11 +104,9 @@ soak: build
 	@scripts/install-packages test
 	$(GO_TEST) $(SOAK)
 
-soak-race: build
+soak-race: build-race
 	@scripts/install-packages test
-	$(GO) build -race -o bin/race/ ./cmd/rdmatap
-	cp bin/mlx5sim bin/libmlx5sim-shim.so bin/race/
-	$(subst /bin ,/bin/race ,$(GO_TEST)) $(SOAK)
+	$(RACE_TEST) $(SOAK)
 
 FUZZ_TIME ?= 2m
 

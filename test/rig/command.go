@@ -21,7 +21,7 @@ func (r *Rig) CommandThrough(launcher []string, args ...string) *exec.Cmd {
 	r.t.Helper()
 	words := slices.Concat(launcher, []string{simtest.Binary(r.t, "rdmatap")}, args)
 	cmd := r.Host.Command(words[0], words[1:]...)
-	cmd.Env = append(cmd.Env, "RDMATAP_RUN_DIR="+r.RunDir)
+	cmd.Env = slices.Concat(cmd.Env, r.raceEnv(), []string{"RDMATAP_RUN_DIR=" + r.RunDir})
 	return cmd
 }
 

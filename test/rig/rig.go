@@ -64,7 +64,9 @@ func New(t testing.TB, options Options) *Rig {
 
 // Around makes a rig of a lab that exists, such as the one a test runs in.
 func Around(t testing.TB, sim *simtest.Sim) *Rig {
-	return &Rig{RunDir: filepath.Join(t.TempDir(), "run"), Sim: sim, t: t}
+	r := &Rig{RunDir: filepath.Join(t.TempDir(), "run"), Sim: sim, t: t}
+	t.Cleanup(r.assertNoRace)
+	return r
 }
 
 // ControlDir is the run directory as the test's own process reaches it.
