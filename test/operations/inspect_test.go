@@ -69,10 +69,12 @@ func TestStats(t *testing.T) {
 	if first, second := rig.Decode[timed](t, lines[0]), rig.Decode[timed](t, lines[1]); first.Time.IsZero() || !second.Time.After(first.Time) {
 		t.Errorf("readings at %v and %v", first, second)
 	}
-	if watch.Signal(syscall.SIGINT); watch.Wait() != 0 {
+	watch.Signal(syscall.SIGINT)
+	if watch.Wait() != 0 {
 		t.Errorf("an interrupted watch exited with %d", watch.Wait())
 	}
-	if d.Stop(); watchJSON.Wait() != 1 {
+	d.Stop()
+	if watchJSON.Wait() != 1 {
 		t.Errorf("a watch without an instance exited with %d", watchJSON.Wait())
 	}
 }
@@ -120,7 +122,8 @@ func TestTraceEndsWithItsReader(t *testing.T) {
 
 	second := r.Spawn(r.Command("trace", rig.TAP, "--count", "65536"))
 	r.Eventually("a traced frame", func() bool { r.Send(wire, rig.FarProbe(rig.TAPMAC, 2)); return second.Output() != "" })
-	if d.Stop(); second.Wait() != 1 {
+	d.Stop()
+	if second.Wait() != 1 {
 		t.Errorf("a trace that was cut short exited with %d", second.Wait())
 	}
 	rig.AssertContains(t, second.Output(), "has ended")
@@ -174,7 +177,8 @@ func TestDebugLogTellsOfChangesAndRules(t *testing.T) {
 	r.Eventually("the new rules in the log", func() bool {
 		return regexp.MustCompile(`"the rules changed".*02:00:00:00:07:07`).MatchString(d.Output())
 	})
-	if usual.Stop(); strings.Contains(usual.Output(), "changed") {
+	usual.Stop()
+	if strings.Contains(usual.Output(), "changed") {
 		t.Errorf("without debug it logged:\n%s", usual.Output())
 	}
 }
@@ -194,7 +198,8 @@ func TestTraceOfDropsOpensInTshark(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "drops.pcapng")
 	trace(t, r, traffic, "--drops", "--count", "3", "--pcap", file)
 	text, err := exec.Command("tshark", "-n", "-r", file, "-T", "fields", "-e", "frame.cap_len", "-e", "vlan.id", "-e", "ip.src", "-e", "frame.comment").Output()
-	if r.Must(err); strings.Count(string(text), "200\t7\t192.0.2.66\ttx queue=") != 3 || strings.Count(string(text), line) != 3 {
+	r.Must(err)
+	if strings.Count(string(text), "200\t7\t192.0.2.66\ttx queue=") != 3 || strings.Count(string(text), line) != 3 {
 		t.Errorf("tshark printed:\n%s", text)
 	}
 }

@@ -29,7 +29,8 @@ func TestEachEndExitsWithZero(t *testing.T) {
 		"deletion": func(*rig.Daemon) { r.IP(r.Host, "link del "+rig.TAP) },
 	} {
 		d := r.Launch(rig.TAP, r.CommandThrough([]string{"env", "--default-signal"}, "up", parent, "--name", rig.TAP))
-		if end(d); d.Wait() != 0 {
+		end(d)
+		if d.Wait() != 0 {
 			t.Errorf("%s: exit %d", what, d.Wait())
 		}
 		r.AssertAllGone()

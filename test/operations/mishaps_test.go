@@ -43,7 +43,8 @@ func TestUnreadLogCostsOnlyLines(t *testing.T) {
 	if failed, _ := run("up", parent, "--name", rig.TAP); failed() != 1 {
 		t.Error("a second daemon has not failed")
 	}
-	if r.Must(signal(syscall.SIGTERM)); wait() != 0 {
+	r.Must(signal(syscall.SIGTERM))
+	if wait() != 0 {
 		t.Error("the daemon has failed at SIGTERM")
 	}
 	r.AssertAllGone()
@@ -133,7 +134,8 @@ func TestRestartThatLoosensWarns(t *testing.T) {
 	for _, place := range []string{rig.PID(container), container.Path()} {
 		line := fmt.Sprintf(command, place)
 		d := r.Launch(rig.TAP, r.Command(strings.Fields(line)...))
-		if d.Kill(); strings.Contains(d.Output(), "lost limits") {
+		d.Kill()
+		if strings.Contains(d.Output(), "lost limits") {
 			t.Errorf("the same settings gave:\n%s", d.Output())
 		}
 		r.Expect(r.CLI("show", rig.TAP), 1, "`rdmatap "+line+"`")

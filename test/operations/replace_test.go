@@ -138,7 +138,8 @@ func actAsSuccessor(t *testing.T, r *rig.Rig, k kind, last string) *control.Conn
 	r.Must(control.Send(conn, control.Request{Verb: control.VerbHandOver}))
 	for {
 		m, err := control.Receive[message](conn)
-		if r.Must(err); m.Error != "" || m.Step == "process" && (m.Process.Version != 1 || m.Process.NICs != 1) {
+		r.Must(err)
+		if m.Error != "" || m.Step == "process" && (m.Process.Version != 1 || m.Process.NICs != 1) {
 			t.Fatalf("got %+v", m)
 		}
 		if m.Step == last {
@@ -192,7 +193,8 @@ func TestSuccessorOutlivesTheOldProcess(t *testing.T) {
 			r.Must(r.Control.HangCommand("CREATE_WQ"))
 			successor := r.Spawn(r.Command(k.replacement()...))
 			r.Eventually("the successor to make queues", func() bool { return r.Counters().Hanging > 0 })
-			if old.Signal(signal); signal == syscall.SIGKILL {
+			old.Signal(signal)
+			if signal == syscall.SIGKILL {
 				old.Wait()
 			}
 			r.Must(r.Control.ReleaseCommands())

@@ -144,7 +144,8 @@ func TestManyAddsAtOnce(t *testing.T) {
 		}
 		names = append(names, strings.TrimSpace(a.Output()))
 	}
-	if slices.Sort(names); len(slices.Compact(names)) != len(adds) {
+	slices.Sort(names)
+	if len(slices.Compact(names)) != len(adds) {
 		t.Errorf("the names are %v", names)
 	}
 	if threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", p.PID())); len(threads) > 32 {

@@ -183,7 +183,8 @@ func TestLinkFileMatchesOurTAPOnly(t *testing.T) {
 	link := settings(t, root+"/packaging/70-rdmatap.link")
 	for name, want := range map[string]bool{detach(t, r): true, parent: false, "lo": false} {
 		matched, err := filepath.Match(link["OriginalName"], name)
-		if r.Must(err); matched != want {
+		r.Must(err)
+		if matched != want {
 			t.Errorf("%s: matched is %v", name, matched)
 		}
 	}
@@ -225,7 +226,8 @@ func TestServiceInANamespaceOnALateParent(t *testing.T) {
 	container := r.Container()
 	r.Must(r.NameNamespace(container, "web"))
 	// Not the status that prevents a restart.
-	if r.Expect(r.Finish(m.command(r, "web0", options)), 1); len(m.messages) != 0 {
+	r.Expect(r.Finish(m.command(r, "web0", options)), 1)
+	if len(m.messages) != 0 {
 		t.Errorf("a failed start said %s", <-m.messages)
 	}
 	r.Must(r.Control.RestoreDevice(0))

@@ -63,7 +63,8 @@ func (e *echo) await() {
 		due, all := time.Since(sent) > 10*time.Millisecond, true
 		for i := range e.flows {
 			if flow := &e.flows[i]; flow.answered.Load() != e.round {
-				if all = false; due {
+				all = false
+				if due {
 					_, _ = flow.conn.WriteTo(request, e.server) // a failure is one more loss
 					sent = time.Now()
 				}
