@@ -193,7 +193,10 @@ func TestTAPIsFoundAmongChurningLinks(t *testing.T) {
 	for i := range 1000 {
 		links = append(links, fmt.Sprintf("link add a%d type veth peer b%[1]d", i))
 	}
-	r.IPBatch(r.Host, links...)
+	// Each command has a time limit, which a thousand links would near on a busy machine.
+	for batch := range slices.Chunk(links, 100) {
+		r.IPBatch(r.Host, batch...)
+	}
 	r.Spawn(r.Host.Command("sh", "-c", "while ip link add c0 type veth peer d0 && ip link del c0; do :; done"))
 	r.Up("--persist").Stop()
 	r.IP(r.Host, "link set tap0 down")
