@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
@@ -37,19 +36,18 @@ func awaitNothingLeft(t *testing.T, tempDir, pidLine string) {
 	if _, err := strconv.Atoi(strings.Join(pids[:min(1, len(pids))], "")); err != nil || len(pids) != 3 {
 		t.Fatalf("the script printed %q", pidLine)
 	}
-	for deadline := time.Now().Add(simtest.Patience); ; time.Sleep(5 * time.Millisecond) {
-		left, _ := filepath.Glob(filepath.Join(tempDir, "*"))
+	var left []string
+	gone := simtest.Poll(simtest.Patience, func() bool {
+		left, _ = filepath.Glob(filepath.Join(tempDir, "*"))
 		for _, pid := range pids {
 			if _, err := os.Readlink("/proc/" + pid + "/exe"); err == nil {
 				left = append(left, pid)
 			}
 		}
-		if len(left) == 0 {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatalf("left behind: %v", left)
-		}
+		return len(left) == 0
+	})
+	if !gone {
+		t.Fatalf("left behind: %v", left)
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmatap/rdmatap/internal/setting"
+	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
 const (
@@ -68,15 +69,6 @@ func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for start := time.Now(); !done(); time.Sleep(time.Millisecond) {
-		if time.Since(start) > longWait {
-			t.Fatalf("gave up waiting for %s", what)
-		}
 	}
 }
 
@@ -163,7 +155,7 @@ func TestSilentClientsAreSentAway(t *testing.T) {
 		_, err := io.ReadAll(conn)
 		must(t, err)
 	}
-	eventually(t, "an answer", func() bool { _, err := dir.NIC(t.Context(), name); return err == nil })
+	simtest.Eventually(t, "an answer", func() bool { _, err := dir.NIC(t.Context(), name); return err == nil })
 }
 
 func TestErrorsKeepTheirTypes(t *testing.T) {
@@ -242,7 +234,7 @@ func TestClientsBeyondTheLimitWait(t *testing.T) {
 	for range maxClients + 1 {
 		connect(t, dir, `{"verb":"trace","count":1}`+"\n")
 	}
-	eventually(t, "all traces", func() bool { return i.traces.Load() == maxClients+1 })
+	simtest.Eventually(t, "all traces", func() bool { return i.traces.Load() == maxClients+1 })
 	var first net.Conn
 	for range maxClients {
 		first = connect(t, dir, "{")

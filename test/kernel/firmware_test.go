@@ -18,7 +18,7 @@ import (
 // loopback. Then it has mlx5e use what plain TCP leaves out: tags that the card
 // inserts and strips, and frames that take several pages.
 func mlx5eTestsTheCard(h *host) {
-	h.assertContains(h.sh("ethtool --test mlx0 offline"), "result is PASS", "Loopback Test")
+	rig.AssertContains(h.t, h.sh("ethtool --test mlx0 offline"), "result is PASS", "Loopback Test")
 	h.run("tags", func(h *host) {
 		before := h.driverCounters()
 		h.farVLANs("1500", "802.1Q")

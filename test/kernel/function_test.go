@@ -83,7 +83,7 @@ func bondGrowsLater(h *host) {
 		h.t.Errorf("with one member: %s", strings.Join(problems, "; "))
 	}
 	h.enslave(simctl.SecondLink)
-	h.awaitProblem(d, "bond1")
+	d.AwaitProblem("bond1")
 	h.sh("ip link set mlx1 nomaster")
 	h.Eventually("the problem to go", func() bool { return len(d.Status().Problems) == 0 })
 	h.assertCarried(d, h.Host, rig.TAPIP, lab.FarIP)

@@ -124,7 +124,7 @@ type host struct {
 func newHost(t *testing.T) *host {
 	h := &host{Rig: rig.Around(t, simtest.Current(t)), t: t}
 	h.PingInterval = 100 * time.Millisecond
-	h.Sysctl(h.Host, "ipv6/conf/default/accept_dad", "0")
+	h.SkipDAD(h.Host)
 	// As rdmatap advises, and for every netdev that a reload makes.
 	h.Sysctl(h.Host, "ipv4/conf/all/arp_ignore", "1")
 	h.AwaitCarrier(h.Host, simctl.HostLink, true)
@@ -162,15 +162,6 @@ func (h *host) sh(format string, args ...any) string {
 // undo runs a script when the check ends.
 func (h *host) undo(format string, args ...any) { h.t.Cleanup(func() { h.sh(format, args...) }) }
 
-func (h *host) assertContains(text string, wanted ...string) {
-	h.t.Helper()
-	for _, part := range wanted {
-		if !strings.Contains(text, part) {
-			h.t.Errorf("%q is missing from:\n%s", part, text)
-		}
-	}
-}
-
 // assertRefused runs a command that must exit with 1 and print all those words.
 func (h *host) assertRefused(cmd *exec.Cmd, words ...string) string {
 	h.t.Helper()
@@ -178,6 +169,6 @@ func (h *host) assertRefused(cmd *exec.Cmd, words ...string) string {
 	if result.Code != 1 {
 		h.t.Errorf("%v exited with %d:\n%s%s", cmd.Args, result.Code, result.Stdout, result.Stderr)
 	}
-	h.assertContains(result.Stdout+result.Stderr, words...)
+	rig.AssertContains(h.t, result.Stdout+result.Stderr, words...)
 	return result.Stdout + result.Stderr
 }

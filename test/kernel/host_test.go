@@ -5,7 +5,6 @@ package kernel
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -60,7 +59,7 @@ func (h *host) driverCounters() map[string]uint64 {
 func (h *host) container(name string) *lab.Namespace {
 	h.t.Helper()
 	n := h.Container()
-	h.Sysctl(n, "ipv6/conf/default/accept_dad", "0")
+	h.SkipDAD(n)
 	h.Must(h.NameNamespace(n, name))
 	h.undo("ip netns delete %s", name)
 	return n
@@ -112,16 +111,6 @@ func (all streams) finish() {
 	for _, s := range all {
 		s.Finish()
 	}
-}
-
-// awaitProblem waits until the daemon reports one with all those words.
-func (h *host) awaitProblem(d *rig.Daemon, words ...string) {
-	h.t.Helper()
-	h.Eventually("a problem about "+strings.Join(words, " and "), func() bool {
-		return slices.ContainsFunc(d.Status().Problems, func(problem string) bool {
-			return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(problem, word) })
-		})
-	})
 }
 
 // awaitOutOfBuffer makes the card drop frames for the TAP, until the daemon has counted some.

@@ -57,7 +57,7 @@ func noVerbsDevice(h *host) {
 
 // exclusiveNamespace needs ib_core.netns_mode=0, under which a verbs device belongs to one namespace.
 func exclusiveNamespace(h *host) {
-	h.assertContains(h.sh("rdma system show"), "netns exclusive")
+	rig.AssertContains(h.t, h.sh("rdma system show"), "netns exclusive")
 	device := h.verbsDevice()
 	n := h.moveParent("other")
 	h.assertRefused(h.CommandThrough([]string{"ip", "netns", "exec", "other"}, "up", simctl.HostLink), "rdma dev set")

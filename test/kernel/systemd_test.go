@@ -128,12 +128,12 @@ func packagedUnit(h *host) {
 
 	h.sh("sed -i 's/--persist/& --queues 3/' /etc/rdmatap/%s.conf", name)
 	service.reload(name)
-	h.assertContains(h.sh("rdmatap show %s --json", name), `"queues": 3`)
+	rig.AssertContains(h.t, h.sh("rdmatap show %s --json", name), `"queues": 3`)
 
 	// The watchdog must now watch the new process.
 	h.Must(syscall.Kill(service.pid(), syscall.SIGSTOP))
 	service.awaitRestarts(1)
-	h.assertContains(h.sh("journalctl --no-pager --unit %s", service.name), "Watchdog timeout")
+	rig.AssertContains(h.t, h.sh("journalctl --no-pager --unit %s", service.name), "Watchdog timeout")
 	traffic.finish()
 
 	h.sh("udevadm settle")

@@ -7,7 +7,6 @@ import (
 	"io"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/rdmatap/rdmatap/internal/image"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
@@ -109,14 +108,19 @@ func (n *node) run(script string) string {
 	start, end := len(n.Output()), fmt.Sprintf("end of command %d: ", n.commands)
 	_, err := fmt.Fprintf(n.shell, "(\n%s\n) </dev/null 2>&1; echo \"%s$?\"\n", script, end)
 	n.cluster.Must(err)
-	for deadline := time.Now().Add(patience); n.Running() && time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		output, rest, _ := strings.Cut(n.Output()[start:], end)
-		if status, _, ended := strings.Cut(rest, "\n"); ended && status == "0" {
-			return strings.TrimSpace(output)
-		} else if ended {
-			t.Fatalf("on the node, %s exited with %s:\n%s", script, status, output)
-		}
+	var output, status string
+	var ended bool
+	simtest.Poll(patience, func() bool {
+		var rest string
+		output, rest, _ = strings.Cut(n.Output()[start:], end)
+		status, _, ended = strings.Cut(rest, "\n")
+		return ended || !n.Running()
+	})
+	if !ended {
+		t.Fatalf("on the node, %s did not end", script)
 	}
-	t.Fatalf("on the node, %s did not end", script)
-	return ""
+	if status != "0" {
+		t.Fatalf("on the node, %s exited with %s:\n%s", script, status, output)
+	}
+	return strings.TrimSpace(output)
 }

@@ -50,10 +50,16 @@ func (r *Rig) MustCLI(args ...string) string {
 // Finish runs a command to its end, which must come within simtest.Patience.
 func (r *Rig) Finish(cmd *exec.Cmd) Result {
 	r.t.Helper()
+	return r.FinishWithin(simtest.Patience, cmd)
+}
+
+// FinishWithin is [Rig.Finish] for a command with much more work than the usual.
+func (r *Rig) FinishWithin(patience time.Duration, cmd *exec.Cmd) Result {
+	r.t.Helper()
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	r.Must(cmd.Start())
-	limit := time.AfterFunc(simtest.Patience, func() { _ = cmd.Process.Kill() })
+	limit := time.AfterFunc(patience, func() { _ = cmd.Process.Kill() })
 	err := cmd.Wait()
 	if exit := new(exec.ExitError); !limit.Stop() || err != nil && !errors.As(err, &exit) {
 		r.t.Fatalf("%v did not end by itself: %v\n%s%s", cmd.Args, err, &stdout, &stderr)

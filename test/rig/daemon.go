@@ -29,6 +29,8 @@ func (r *Rig) Up(flags ...string) *Daemon {
 	d := r.UpNamed(TAP, slices.Concat(usual, flags)...)
 	if s := d.Status(); !s.Foreign {
 		r.AwaitCarrier(r.Host, TAP, true)
+		// The status follows at the end of the round that set the carrier.
+		r.Eventually("the status to show the carrier", func() bool { return d.Status().Carrier })
 	}
 	return d
 }

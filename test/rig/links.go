@@ -6,9 +6,11 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
 	"github.com/rdmatap/rdmatap/internal/sim/simctl"
+	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
 // Sysctl writes a file under /proc/sys/net of a namespace.
@@ -41,12 +43,14 @@ func (r *Rig) IP(n *lab.Namespace, command string) string {
 	return r.Run(n, "ip", strings.Fields(command)...)
 }
 
-// IPBatch runs the commands in one `ip -batch`.
+// IPBatch runs the commands in one `ip -batch`. Each few hundred get the time
+// that one command may take.
 func (r *Rig) IPBatch(n *lab.Namespace, commands ...string) {
 	r.t.Helper()
 	cmd := n.Command("ip", "-batch", "-")
 	cmd.Stdin = strings.NewReader(strings.Join(commands, "\n") + "\n")
-	if result := r.Finish(cmd); result.Code != 0 {
+	patience := simtest.Patience * time.Duration(1+len(commands)/250)
+	if result := r.FinishWithin(patience, cmd); result.Code != 0 {
 		r.t.Fatalf("ip %q: %s", commands[:min(len(commands), 10)], result.Stderr)
 	}
 }

@@ -91,7 +91,8 @@ func (r *Rig) Promptly(what string, limit time.Duration, attempt func() time.Dur
 			r.t.Fatalf("%s does not keep within %s: %v", what, limit, took)
 		}
 		took = append(took, attempt())
-		if inARow++; took[len(took)-1] > limit {
+		inARow++
+		if took[len(took)-1] > limit {
 			inARow = 0
 		}
 	}

@@ -103,10 +103,16 @@ func Shell(t testing.TB, script string) string {
 // Expect checks that a script prints each wanted text, and none that starts with "!".
 func Expect(t testing.TB, script string, wanted ...string) {
 	t.Helper()
-	output := Shell(t, script)
+	ExpectText(t, Shell(t, script), wanted...)
+}
+
+// ExpectText is [Expect] for a text that is at hand.
+func ExpectText(t testing.TB, text string, wanted ...string) {
+	t.Helper()
 	for _, want := range wanted {
-		if text, absent := strings.CutPrefix(want, "!"); strings.Contains(output, text) == absent {
-			t.Errorf("%s: want %q in:\n%s", script, want, output)
+		part, absent := strings.CutPrefix(want, "!")
+		if strings.Contains(text, part) == absent {
+			t.Errorf("want %q in:\n%s", want, text)
 		}
 	}
 }

@@ -13,7 +13,7 @@ var Patience = 20 * time.Second
 // Each pause is a tenth of the wait so far, so a short wait ends promptly and a
 // long one costs little.
 func Poll(limit time.Duration, done func() bool) bool {
-	const shortest, longest = 200 * time.Microsecond, 50 * time.Millisecond
+	const shortest, longest = time.Millisecond, 50 * time.Millisecond
 	for start := time.Now(); ; {
 		// The clock is read before done, which so gets one more try after a stall of this process.
 		waited := time.Since(start)

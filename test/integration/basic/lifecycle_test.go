@@ -1,9 +1,7 @@
 package basic
 
 import (
-	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -32,12 +30,12 @@ func TestEndsWithNothingLeft(t *testing.T) {
 			return d.Wait()
 		},
 	} {
-		for _, mode := range []string{"dv", "ibv"} {
-			t.Run(name+"/"+mode, func(t *testing.T) {
+		for _, m := range rig.DVAndIBV {
+			t.Run(name+"/"+m.Name, func(t *testing.T) {
 				t.Parallel()
 				r := rig.New(t, rig.Options{})
 				r.Promptly("ending", time.Second, func() time.Duration {
-					d := r.Up("--mode", mode)
+					d := r.Up(m.Flags...)
 					r.Ping(r.Host, lab.FarIP)
 					start := time.Now()
 					if code := end(r, d); code != 0 {
@@ -62,31 +60,15 @@ func TestEndsWithNothingLeft(t *testing.T) {
 	}
 }
 
-// cpuTime is how long the threads of a process have run.
-func cpuTime(t *testing.T, pid int) (total time.Duration) {
-	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
-	for _, thread := range threads {
-		var ran time.Duration
-		if text, err := os.ReadFile(thread); err == nil {
-			_, _ = fmt.Sscan(string(text), &ran)
-		}
-		total += ran
-	}
-	if total == 0 {
-		t.Fatal("the kernel reports no CPU time in schedstat")
-	}
-	return total
-}
-
 // The benchmark has the figure. This only tells sleeping from spinning.
 func TestSleepsWhenIdle(t *testing.T) {
 	inBothModes(t, func(t *testing.T, r *rig.Rig, d *rig.Daemon) {
 		r.Transfer(r.Host, r.Far, lab.FarIP, 1<<20)
 		r.Ping(r.Far, rig.TAPIPv6)
 		r.Eventually("a second with under 0.5% of a core", func() bool {
-			before := cpuTime(t, d.PID())
+			before := d.CPUTime()
 			time.Sleep(time.Second)
-			return cpuTime(t, d.PID())-before < 5*time.Millisecond
+			return d.CPUTime()-before < 5*time.Millisecond
 		})
 		events := r.Counters().CompletionEvents
 		r.Ping(r.Far, rig.TAPIPv6)

@@ -14,7 +14,6 @@ import (
 
 const (
 	foreignMAC = "02:00:00:00:0f:0f"
-	broadcast  = "ff:ff:ff:ff:ff:ff"
 
 	reaction = 50 * time.Millisecond
 )
@@ -42,7 +41,7 @@ func TestMACChangeUnderTraffic(t *testing.T) {
 		}
 
 		wire, tap := r.Wire(), r.Frames(r.Host, rig.TAP)
-		toOld, toNew, toAll, last := rig.FarProbe(old, 1), rig.FarProbe(current, 2), rig.FarProbe(broadcast, 3), rig.FarProbe(current, 4)
+		toOld, toNew, toAll, last := rig.FarProbe(old, 1), rig.FarProbe(current, 2), rig.FarProbe(rig.Broadcast, 3), rig.FarProbe(current, 4)
 		r.Send(wire, toOld, toNew, toAll, last)
 		got := r.ReceiveUntil(tap, last)
 		if o, n, a := rig.Count(got, toOld), rig.Count(got, toNew), rig.Count(got, toAll); o != 0 || n != 1 || a != 1 {
@@ -74,7 +73,7 @@ func TestTcpdumpSeesForeignFramesOnlyWhileItRuns(t *testing.T) {
 
 		expect("before", 0)
 		tcpdump := r.Capture(r.Host, rig.TAP, "ether dst "+foreignMAC+" or icmp")
-		r.Eventually("the promiscuous rule", r.Promiscuous)
+		r.AwaitPromiscuous(true)
 		expect("during", 1)
 		tcpdump.AwaitOutput("> " + foreignMAC)
 		tcpdump.AwaitOutput("> " + lab.HostIP) // a copy: the host answers it too
@@ -82,7 +81,7 @@ func TestTcpdumpSeesForeignFramesOnlyWhileItRuns(t *testing.T) {
 		if seen := strings.Count(tcpdump.Output(), "> "+foreignMAC); seen != 1 {
 			t.Errorf("tcpdump saw the foreign frame %d times", seen)
 		}
-		r.Eventually("the promiscuous rule to go", func() bool { return !r.Promiscuous() })
+		r.AwaitPromiscuous(false)
 		expect("after", 0)
 
 		r.Promptly("following a capture", reaction, func() time.Duration {
@@ -101,7 +100,7 @@ func TestTcpdumpSeesForeignFramesOnlyWhileItRuns(t *testing.T) {
 
 // arpRequest asks, as the far end, who has target.
 func arpRequest(sender, target [4]byte) []byte {
-	frame := append(rig.MAC(broadcast), rig.MAC(simctl.FarMAC)...)
+	frame := append(rig.MAC(rig.Broadcast), rig.MAC(simctl.FarMAC)...)
 	frame = append(frame, 0x08, 0x06, 0, 1, 0x08, 0x00, 6, 4, 0, 1)
 	frame = append(append(frame, rig.MAC(simctl.FarMAC)...), sender[:]...)
 	return append(append(frame, make([]byte, 6)...), target[:]...)

@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"regexp"
-	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -20,18 +19,15 @@ import (
 // inBothModes runs a test on a daemon in dv mode, and on one in ibv mode.
 func inBothModes(t *testing.T, test func(t *testing.T, r *rig.Rig, d *rig.Daemon), flags ...string) {
 	t.Parallel()
-	for _, mode := range []string{"dv", "ibv"} {
-		t.Run(mode, func(t *testing.T) {
-			t.Parallel()
-			r := rig.New(t, rig.Options{})
-			r.SilenceParentARP()
-			d := r.Up(slices.Concat([]string{"--mode", mode}, flags)...)
-			if got := d.Status().Mode; got != mode {
-				t.Fatalf("runs in mode %q", got)
-			}
-			test(t, r, d)
-		})
-	}
+	rig.InModes(t, rig.DVAndIBV, func(t *testing.T, m rig.Mode) {
+		r := rig.New(t, rig.Options{})
+		r.SilenceParentARP()
+		d := r.Up(m.With(flags...)...)
+		if status := d.Status(); !m.Matches(status) {
+			t.Fatalf("runs in mode %q with %v", status.Mode, status.Features)
+		}
+		test(t, r, d)
+	})
 }
 
 var families = []struct{ tap, far string }{{rig.TAPIP, lab.FarIP}, {rig.TAPIPv6, lab.FarIPv6}}
@@ -100,7 +96,7 @@ func TestUDPWithFragments(t *testing.T) {
 	inBothModes(t, func(t *testing.T, r *rig.Rig, _ *rig.Daemon) {
 		random := rand.NewChaCha8([32]byte{})
 		for _, family := range families {
-			near, far := listenUDP(t, r, r.Host, family.tap), listenUDP(t, r, r.Far, family.far)
+			near, far := r.ListenUDP(r.Host, family.tap, 0), r.ListenUDP(r.Far, family.far, 0)
 			for _, size := range []int{0, 1, 17, 1452, 1453, 1472, 1473, 4001, 65507} {
 				datagram := make([]byte, size)
 				_, _ = random.Read(datagram)
@@ -112,15 +108,6 @@ func TestUDPWithFragments(t *testing.T) {
 			t.Errorf("only %d bytes came in through the rings, and %d went out", c.Receive.Bytes, c.Send.Bytes)
 		}
 	})
-}
-
-func listenUDP(t *testing.T, r *rig.Rig, n *lab.Namespace, address string) (conn *net.UDPConn) {
-	r.Must(n.Do(func() (err error) {
-		conn, err = net.ListenUDP("udp", &net.UDPAddr{IP: net.ParseIP(address)})
-		return err
-	}))
-	t.Cleanup(func() { _ = conn.Close() })
-	return conn
 }
 
 func exchange(from, to *net.UDPConn, datagram []byte) error {

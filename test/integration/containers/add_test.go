@@ -11,6 +11,7 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 func TestEveryVersion(t *testing.T) {
@@ -40,7 +41,7 @@ func TestEveryVersion(t *testing.T) {
 		if want := fmt.Sprintf("192.0.2.1%d/24 2001:db8::1%[1]d/64 192.0.2.2 0 2 [192.0.2.53] [example.org]", i); got != want {
 			t.Errorf("%s: the result has %s, want %s", version, got, want)
 		}
-		assertContains(t, n.IP(p.Namespace, "-6 route"), "default via 2001:db8::2 dev net1")
+		rig.AssertContains(t, n.IP(p.Namespace, "-6 route"), "default via 2001:db8::2 dev net1")
 		if version >= "0.4.0" {
 			n.Must(n.check(network, p))
 		}
@@ -99,15 +100,15 @@ func TestShowAndMetricsNameThePod(t *testing.T) {
 	p := n.pod("a")
 	p.Args = [][2]string{{"K8S_POD_NAME", "web\"}\n\x1b[2J$(id)"}, {"K8S_POD_NAMESPACE", "../shop"}}
 	n.add(n.network("1.1.0", ""), p)
-	assertContains(t, n.CLI("show", nicName(p), "--json").Stdout, `"web\"}\n\u001b[2J$(id)"`, `"../shop"`)
+	rig.AssertContains(t, n.CLI("show", nicName(p), "--json").Stdout, `"web\"}\n\u001b[2J$(id)"`, `"../shop"`)
 	for _, text := range []string{n.CLI("show", nicName(p)).Stdout, n.CLI("show").Stdout} {
-		assertContains(t, text, "web", "../shop")
+		rig.AssertContains(t, text, "web", "../shop")
 		if strings.Contains(text+n.daemon.Output(), "\x1b[2J") {
 			t.Errorf("a control character reached the terminal:\n%q\n%q", text, n.daemon.Output())
 		}
 	}
 	metrics := n.Run(n.Host, "busybox", "wget", "-Y", "off", "-qO-", "http://127.0.0.1:9100/metrics")
-	assertContains(t, metrics, `="web\"}\n`, `="../shop"`)
+	rig.AssertContains(t, metrics, `="web\"}\n`, `="../shop"`)
 }
 
 func TestCapabilities(t *testing.T) {
@@ -123,7 +124,7 @@ func TestCapabilities(t *testing.T) {
 	byArgs.Args = append(byArgs.Args, [2]string{"MAC", "02:00:00:00:00:0c"}, [2]string{"IP", "192.0.2.18/24"})
 	for p, want := range map[pod][]string{asked: {"02:00:00:00:00:0b", "192.0.2.17/24"}, byArgs: {"02:00:00:00:00:0c", "192.0.2.18/24"}} {
 		n.add(network, p)
-		assertContains(t, n.IP(p.Namespace, "address show net1"), want...)
+		rig.AssertContains(t, n.IP(p.Namespace, "address show net1"), want...)
 		n.pingOnce(p.Namespace, lab.FarIP)
 		n.Must(n.check(network, p))
 	}
@@ -132,10 +133,10 @@ func TestCapabilities(t *testing.T) {
 	assertFails(t, n.tryAdd(network, second), types.ErrInvalidNetworkConfig, `field "runtimeConfig.mac"`)
 	n.Must(n.check(network, asked))
 
-	limits := decode[struct {
+	limits := rig.Decode[struct {
 		In  uint64 `json:"max_rate_in"`
 		Out uint64 `json:"max_rate_out"`
-	}](n, n.CLI("show", nicName(asked), "--json").Stdout)
+	}](n.t, n.CLI("show", nicName(asked), "--json").Stdout)
 	if limits.In != 50e6 || limits.Out != 20e6 {
 		t.Errorf("the rate limits are %+v", limits)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 func TestChainWithTuningAndSourceRouting(t *testing.T) {
@@ -18,8 +19,8 @@ func TestChainWithTuningAndSourceRouting(t *testing.T) {
 	p := n.pod("a")
 	p.CapabilityArgs = map[string]any{"mac": "02:00:00:00:00:0b"}
 	n.add(network, p)
-	assertContains(t, n.IP(p.Namespace, "rule"), "from 192.0.2.10 lookup 100")
-	assertContains(t, n.IP(p.Namespace, "link show net1"), "mtu 1300", "02:00:00:00:00:0b")
+	rig.AssertContains(t, n.IP(p.Namespace, "rule"), "from 192.0.2.10 lookup 100")
+	rig.AssertContains(t, n.IP(p.Namespace, "link show net1"), "mtu 1300", "02:00:00:00:00:0b")
 	n.Ping(p.Namespace, lab.FarIPForHost, "-I", "192.0.2.10")
 	n.Must(n.check(network, p))
 	n.del(network, p)
@@ -64,7 +65,7 @@ func TestASecondNetworkKeepsTheFirstOnesDefaultRoute(t *testing.T) {
 	n.add(network, p)
 	p.IfName = "net2"
 	n.add(network, p)
-	assertContains(t, n.IP(p.Namespace, "route get "+lab.FarIPForHost), "dev net1")
+	rig.AssertContains(t, n.IP(p.Namespace, "route get "+lab.FarIPForHost), "dev net1")
 	n.Must(n.check(network, p))
 }
 
@@ -77,7 +78,7 @@ func TestRoutesAndDNSFromTheIPAMPlugin(t *testing.T) {
 	if result := n.add(network, p); result.DNS.Domain != "example.org" {
 		t.Errorf("the DNS settings are %+v", result.DNS)
 	}
-	assertContains(t, n.IP(p.Namespace, "route show table 9"), "203.0.113.0/24 via 192.0.2.2 dev net1 metric 7 mtu 1200 advmss 1100")
+	rig.AssertContains(t, n.IP(p.Namespace, "route show table 9"), "203.0.113.0/24 via 192.0.2.2 dev net1 metric 7 mtu 1200 advmss 1100")
 	n.pingOnce(p.Namespace, lab.FarIP)
 	n.Must(n.check(network, p))
 }

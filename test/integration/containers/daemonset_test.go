@@ -32,7 +32,7 @@ func TestTheOldPodNeverTakesTheNICsBack(t *testing.T) {
 	p := n.pod("a")
 	n.add(n.usualNetwork(), p)
 	daemonPID := func() int {
-		return decode[struct{ PID int }](n, n.CLI("show", nicName(p), "--json").Stdout).PID
+		return rig.Decode[struct{ PID int }](n.t, n.CLI("show", nicName(p), "--json").Stdout).PID
 	}
 	oldPID := daemonPID()
 	if n.podIsReady("new") {

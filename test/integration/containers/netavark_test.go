@@ -22,10 +22,10 @@ func TestSetupAndTeardown(t *testing.T) {
 		cmd.Env, cmd.Stdin = []string{}, strings.NewReader(input)
 		return n.Finish(cmd)
 	}
-	assertContains(t, call("setup", strings.Replace(input, "192.0.2.2", "203.0.113.1", 1)).Stdout, `{"error":"add the route`)
+	rig.AssertContains(t, call("setup", strings.Replace(input, "192.0.2.2", "203.0.113.1", 1)).Stdout, `{"error":"add the route`)
 	n.assertClean()
 
-	assertContains(t, call("setup", input).Stdout, `"net1":{"mac_address":"02:00:00:00:00:0b","subnets":[{"ipnet":"192.0.2.10/24","gateway":"192.0.2.2"}]}`)
+	rig.AssertContains(t, call("setup", input).Stdout, `"net1":{"mac_address":"02:00:00:00:00:0b","subnets":[{"ipnet":"192.0.2.10/24","gateway":"192.0.2.2"}]}`)
 	n.pingOnce(p.Namespace, lab.FarIPForHost)
 	for range 2 {
 		if result := call("teardown", input); result != (rig.Result{}) {

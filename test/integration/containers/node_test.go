@@ -59,12 +59,9 @@ func (n *node) forgetResults() {
 	n.cni = libcni.NewCNIConfigWithCacheDir(append([]string{n.plugins}, stockPlugins...), n.t.TempDir(), &inHost{host: n.Host})
 }
 
-func (n *node) dir() control.Dir { return control.Dir(n.Host.File(n.RunDir)) }
-
 func (n *node) serve(flags ...string) {
 	n.t.Helper()
-	n.daemon = n.Spawn(n.Command(append([]string{"serve"}, flags...)...))
-	n.Eventually("the daemon to be ready", func() bool { return n.dir().Ping(n.t.Context()) == nil })
+	n.daemon = n.Serve(flags...)
 }
 
 // inHost runs libcni's plugins in the simulated host.
@@ -188,19 +185,13 @@ func nicName(p pod) string {
 
 func (n *node) status(p pod) rig.Status {
 	n.t.Helper()
-	return decode[rig.Status](n, n.CLI("show", nicName(p), "--json").Stdout)
-}
-
-func decode[T any](n *node, text string) (value T) {
-	n.t.Helper()
-	n.Must(json.Unmarshal([]byte(text), &value))
-	return value
+	return n.Named(nicName(p)).Status()
 }
 
 // nics returns the names that `rdmatap show` lists.
 func (n *node) nics() (names []string) {
 	n.t.Helper()
-	for _, status := range decode[[]rig.Status](n, n.CLI("show", "--json").Stdout) {
+	for _, status := range n.Instances() {
 		names = append(names, status.Name)
 	}
 	return names
@@ -220,7 +211,7 @@ func (n *node) leased() (addresses []string) {
 // assertClean fails if a NIC, a lease or a note of the plugin's is left.
 func (n *node) assertClean() {
 	n.t.Helper()
-	notes, _ := os.ReadDir(filepath.Join(string(n.dir()), "cni"))
+	notes, _ := os.ReadDir(filepath.Join(string(n.ControlDir()), "cni"))
 	if nics, leases := n.nics(), n.leased(); len(nics)+len(leases)+len(notes) > 0 {
 		n.t.Errorf("left behind: NICs %v, leases %v, notes %v", nics, leases, notes)
 	}
@@ -230,15 +221,6 @@ func (n *node) assertClean() {
 func (n *node) pingOnce(from *lab.Namespace, address string) {
 	n.t.Helper()
 	n.Run(from, "ping", "-n", "-c", "1", "-W", "10", address)
-}
-
-func assertContains(t *testing.T, text string, wanted ...string) {
-	t.Helper()
-	for _, want := range wanted {
-		if !strings.Contains(text, want) {
-			t.Errorf("no %q in:\n%s", want, text)
-		}
-	}
 }
 
 // assertFails checks the code and the text of a plugin's error.
@@ -251,5 +233,5 @@ func assertFails(t *testing.T, err error, code uint, wanted ...string) {
 	if failure.Code != code {
 		t.Errorf("got code %d, want %d: %v", failure.Code, code, err)
 	}
-	assertContains(t, failure.Msg, wanted...)
+	rig.AssertContains(t, failure.Msg, wanted...)
 }

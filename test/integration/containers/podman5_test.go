@@ -10,6 +10,7 @@ import (
 
 	"github.com/rdmatap/rdmatap/internal/image"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
+	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 func netavarkPodman(t *testing.T) podman {
@@ -32,7 +33,7 @@ func TestNetavark(t *testing.T) {
 	inside := []string{"--env", "LD_LIBRARY_PATH=" + image.LibraryDir, "--rootfs", p.rootfs(), "/bin/busybox"}
 	asked := strings.Fields("run --rm --network fast:ip=192.0.2.77,mac=02:00:00:00:00:0b,interface_name=net1 --cap-add NET_RAW")
 	output := p.run(append(append(asked, inside...), "sh", "-c", "/bin/busybox ip address; /bin/busybox ping -c 1 "+lab.FarIP)...)
-	assertContains(t, output, "net1", "mtu 1400", "192.0.2.77/24", "02:00:00:00:00:0b")
+	rig.AssertContains(t, output, "net1", "mtu 1400", "192.0.2.77/24", "02:00:00:00:00:0b")
 	p.run("network", "rm", "fast")
 	p.assertClean()
 }
@@ -41,12 +42,12 @@ func TestNetavarkWithNothingButAParent(t *testing.T) {
 	p := netavarkPodman(t)
 	inside := []string{"--env", "LD_LIBRARY_PATH=" + image.LibraryDir, "--rootfs", p.rootfs(), "/bin/busybox", "ip", "link", "show", "eth0"}
 	network := p.run("network", "create", "-d", "rdmatap", "-o", "parent=mlx0")
-	assertContains(t, p.run(append([]string{"run", "--rm", "--network", network}, inside...)...), "LOWER_UP")
+	rig.AssertContains(t, p.run(append([]string{"run", "--rm", "--network", network}, inside...)...), "LOWER_UP")
 
 	_, stderr, _ := p.try("network", "create", "-d", "rdmatap", "-o", "parent=mlx0", "-o", "vlan=5000")
-	assertContains(t, stderr, `option "vlan"`)
+	rig.AssertContains(t, stderr, `option "vlan"`)
 	network = p.run("network", "create", "-d", "rdmatap", "-o", "parent=nope")
 	_, stderr, _ = p.try(append([]string{"run", "--rm", "--network", network}, inside...)...)
-	assertContains(t, stderr, `option "parent"`, "nope")
+	rig.AssertContains(t, stderr, `option "parent"`, "nope")
 	p.assertClean()
 }

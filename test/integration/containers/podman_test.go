@@ -11,6 +11,7 @@ import (
 	"github.com/rdmatap/rdmatap/internal/image"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
+	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 // podman is one whose state is all in the simulated host's memory.
@@ -57,7 +58,8 @@ func (p podman) try(args ...string) (stdout, stderr string, code int) {
 	p.t.Helper()
 	cmd := p.Host.Command(p.program, args...)
 	cmd.Env = append(cmd.Env, "LD_PRELOAD=", "RDMATAP_RUN_DIR=", "CONTAINERS_CONF="+p.dir+"/containers.conf", "CONTAINERS_STORAGE_CONF="+p.dir+"/storage.conf")
-	result := p.Finish(cmd)
+	// Podman copies and hashes whole images, which takes long on a busy machine.
+	result := p.FinishWithin(6*simtest.Patience, cmd)
 	return strings.TrimSpace(result.Stdout), result.Stderr, result.Code
 }
 
@@ -106,8 +108,8 @@ func (p podman) serveRestartRemove(flags ...string) {
 		return fields[0]
 	}
 	mac := visit()
-	assertContains(p.t, p.run("exec", "web", "/bin/busybox", "ip", "route"), "default via "+lab.FarIP)
-	assertContains(p.t, p.CLI("show").Stdout, "web")
+	rig.AssertContains(p.t, p.run("exec", "web", "/bin/busybox", "ip", "route"), "default via "+lab.FarIP)
+	rig.AssertContains(p.t, p.CLI("show").Stdout, "web")
 	p.run("restart", "--time", "0", "web")
 	if after := visit(); after != mac {
 		p.t.Errorf("the MAC changed from %s to %s", mac, after)

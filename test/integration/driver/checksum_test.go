@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/rdmatap/rdmatap/internal/sim/simctl"
+	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 // The kernel checks no merged frame again, so merging is where a verdict that
@@ -32,8 +33,8 @@ func (p *port) checkDamagedSegment(f flow) {
 
 func TestDamagedSegmentsAreNotMerged(t *testing.T) {
 	t.Parallel()
-	forEach(t, eachReceiver, func(t *testing.T, l layout) {
-		p := quietPort(t, simctl.Config{}, l.flags...)
+	rig.InModes(t, rig.EachReceiver, func(t *testing.T, m rig.Mode) {
+		p := quietPort(t, simctl.Config{}, m.Flags...)
 		p.checkDamagedSegment(flow{})
 		p.checkDamagedSegment(flow{ipv6: true})
 		equal(t, "frames that the card found good", p.Counters().Receive.ChecksumOK, 2*4)
@@ -50,8 +51,8 @@ func TestDamagedSegmentsAreNotMerged(t *testing.T) {
 
 func TestVerdictIsUsedInDirectModeOnly(t *testing.T) {
 	t.Parallel()
-	forEach(t, eachReceiver, func(t *testing.T, l layout) {
-		p := quietPort(t, simctl.Config{}, l.flags...)
+	rig.InModes(t, rig.EachReceiver, func(t *testing.T, m rig.Mode) {
+		p := quietPort(t, simctl.Config{}, m.Flags...)
 		p.Must(p.Control.Inject(simctl.WrongVerdict))
 		for _, f := range []flow{{}, {ipv6: true}} {
 			// A bad verdict loses nothing: software has the last word.
@@ -62,7 +63,7 @@ func TestVerdictIsUsedInDirectModeOnly(t *testing.T) {
 
 			frames[1] = damage(frames[1])
 			p.batch(frames...)
-			if l.direct {
+			if m.Direct {
 				p.expectMerged(f, damage(payload))
 			} else {
 				p.expect(p.tap, frames...)
@@ -96,8 +97,8 @@ func undefinedVerdicts() map[string][][]byte {
 
 func TestUndefinedVerdictsAreNotTrusted(t *testing.T) {
 	t.Parallel()
-	forEach(t, directLayouts, func(t *testing.T, l layout) {
-		p := quietPort(t, simctl.Config{}, l.with("--rss", "inner")...)
+	rig.InModes(t, directModes, func(t *testing.T, m rig.Mode) {
+		p := quietPort(t, simctl.Config{}, m.With("--rss", "inner")...)
 		batches := undefinedVerdicts()
 		// In a tunnel the verdict is about the inner packet, which is sound here.
 		for i := range 3 {

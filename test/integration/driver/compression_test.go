@@ -5,9 +5,10 @@ import (
 	"testing"
 
 	"github.com/rdmatap/rdmatap/internal/sim/simctl"
+	"github.com/rdmatap/rdmatap/test/rig"
 )
 
-var directLayouts = []layout{dvStriding, dvScatter}
+var directModes = []rig.Mode{rig.DVStriding, rig.DVScatter}
 
 // unevenProbes differ in length from their neighbours, so that a length taken
 // from the wrong place in a run shows. Each fits one stride.
@@ -19,18 +20,18 @@ func unevenProbes(count int) [][]byte {
 	return probesIn(lengths...)
 }
 
-func checkFormat(t *testing.T, c simctl.Counters, l layout) {
+func checkFormat(t *testing.T, c simctl.Counters, m rig.Mode) {
 	t.Helper()
-	used(t, "runs with stride indices", c.Receive.StrideIndexRuns, l.striding)
-	used(t, "runs with hashes", c.Receive.HashRuns, !l.striding)
+	used(t, "runs with stride indices", c.Receive.StrideIndexRuns, m.Striding)
+	used(t, "runs with hashes", c.Receive.HashRuns, !m.Striding)
 	used(t, "runs with checksums", c.Receive.ChecksumRuns, false)
 	equal(t, "resets", c.Receive.Resets, 0)
 }
 
 func TestCompressedRunsOfAnyLength(t *testing.T) {
 	t.Parallel()
-	forEach(t, directLayouts, func(t *testing.T, l layout) {
-		p := quietPort(t, simctl.Config{MaxRun: 256, RunsCrossRingEnd: true}, l.with("--queues", "1")...)
+	rig.InModes(t, directModes, func(t *testing.T, m rig.Mode) {
+		p := quietPort(t, simctl.Config{MaxRun: 256, RunsCrossRingEnd: true}, m.With("--queues", "1")...)
 		for _, length := range append(between(2, 42), 63, 64, 65, 127, 128, 129, 255, 256) {
 			// The end of a striding entry cuts a run in two.
 			p.Eventually(fmt.Sprint("a run of ", length), func() bool {
@@ -40,13 +41,13 @@ func TestCompressedRunsOfAnyLength(t *testing.T) {
 				if p.Counters().RunLengths[length] != 0 {
 					return true
 				}
-				if q := receiveQueues(p.Counters())[0]; l.striding {
+				if q := receiveQueues(p.Counters())[0]; m.Striding {
 					p.carry(p.wire, p.tap, unevenProbes(q.StridesPerWQE-int(q.Strides)%q.StridesPerWQE)...)
 				}
 				return false
 			})
 		}
-		checkFormat(t, p.Counters(), l)
+		checkFormat(t, p.Counters(), m)
 		p.exchange(fullFrame) // compression on a send queue is a violation
 	})
 }
@@ -55,8 +56,8 @@ func TestCompressedRunsCrossTheRingEndAndThePollBudget(t *testing.T) {
 	t.Parallel()
 	// A worker takes at most a quarter of the ring at a time.
 	const pollBudget, length = 256 / 4, 101
-	forEach(t, directLayouts, func(t *testing.T, l layout) {
-		p := quietPort(t, simctl.Config{MaxRun: 256, RunsCrossRingEnd: true}, l.with(smallRing...)...)
+	rig.InModes(t, directModes, func(t *testing.T, m rig.Mode) {
+		p := quietPort(t, simctl.Config{MaxRun: 256, RunsCrossRingEnd: true}, m.With(smallRing...)...)
 		// A frame of two strides moves the ring's end away from that of an entry.
 		p.carry(p.wire, p.tap, probesIn(fullFrame/2)...)
 		// Three laps, so that each owner value meets what the runs left behind.
@@ -70,13 +71,13 @@ func TestCompressedRunsCrossTheRingEndAndThePollBudget(t *testing.T) {
 		})
 		c := p.Counters()
 		used(t, fmt.Sprintf("runs longer than a poll of %d", pollBudget), c.RunLengths[length], true)
-		checkFormat(t, c, l)
+		checkFormat(t, c, m)
 	})
 }
 
 func TestFillerInACompressedRun(t *testing.T) {
 	t.Parallel()
-	p := quietPort(t, simctl.Config{}, dvStriding.with(smallRing...)...)
+	p := quietPort(t, simctl.Config{}, rig.DVStriding.With(smallRing...)...)
 	q := receiveQueues(p.Counters())[0]
 	frames := probesIn(times(q.StridesPerWQE/3+4, 2*q.StrideBytes+1)...)
 	p.burst(frames...)
@@ -89,9 +90,9 @@ func TestFillerInACompressedRun(t *testing.T) {
 func TestWithoutCompression(t *testing.T) {
 	t.Parallel()
 	for name, flags := range map[string][]string{
-		dvStriding.name: dvStriding.with("--no-cqe-compression"),
-		dvScatter.name:  dvScatter.with("--no-cqe-compression"),
-		ibvScatter.name: ibvScatter.flags,
+		rig.DVStriding.Name: rig.DVStriding.With("--no-cqe-compression"),
+		rig.DVScatter.Name:  rig.DVScatter.With("--no-cqe-compression"),
+		rig.IBVScatter.Name: rig.IBVScatter.Flags,
 	} {
 		subtest(t, name, func(t *testing.T) {
 			p := quietPort(t, simctl.Config{}, flags...)

@@ -15,7 +15,7 @@ import (
 // variant is one row of the traffic test.
 type variant struct {
 	card                simctl.Config
-	layout              layout
+	mode                rig.Mode
 	jumbo, uncompressed bool
 }
 
@@ -29,17 +29,17 @@ func (v *variant) switches() []*bool {
 	return switches
 }
 
-// variants has each layout of each profile twice, with opposite switches. Those
+// variants has each mode of each profile twice, with opposite switches. Those
 // follow one bit of their own number, another in each pair of rows, so any two
 // of them meet in all four ways.
 func variants() (rows []variant) {
 	for _, profile := range simctl.Profiles() {
-		for _, l := range allLayouts {
-			if profile == simctl.Old && l.striding || profile == simctl.Plain && l.direct {
+		for _, m := range rig.AllModes {
+			if profile == simctl.Old && m.Striding || profile == simctl.Plain && m.Direct {
 				continue
 			}
 			for half := range 2 {
-				v := variant{card: simctl.Config{Profile: profile}, layout: l}
+				v := variant{card: simctl.Config{Profile: profile}, mode: m}
 				switches := v.switches()
 				bit := len(rows) / 2 % (bits.Len(uint(len(switches))) + 1)
 				for number, on := range switches {
@@ -74,9 +74,9 @@ func TestVariantsArePairwise(t *testing.T) {
 func TestTraffic(t *testing.T) {
 	t.Parallel()
 	for i, v := range variants() {
-		subtest(t, fmt.Sprintf("%s/%s/%d", v.card.Profile, v.layout.name, i%2), func(t *testing.T) {
+		subtest(t, fmt.Sprintf("%s/%s/%d", v.card.Profile, v.mode.Name, i%2), func(t *testing.T) {
 			t.Logf("%+v", v)
-			options, flags := rig.Options{Card: v.card, MTU: 1500}, v.layout.with("--rx-queue-size", "256", "--tx-queue-size", "256")
+			options, flags := rig.Options{Card: v.card, MTU: 1500}, v.mode.With("--rx-queue-size", "256", "--tx-queue-size", "256")
 			if v.jumbo {
 				options.MTU = jumboMTU
 			}
@@ -87,12 +87,12 @@ func TestTraffic(t *testing.T) {
 			p.carryOddFrames(options.MTU)
 			p.carryRealTraffic()
 
-			c, l := p.Counters(), v.layout
-			used(t, "frames in strides", c.Receive.StridingFrames, l.striding)
-			used(t, "frames over several buffers", c.Receive.ScatterFrames, v.jumbo && !l.striding && !l.oneBuffer)
-			used(t, "compressed completions", c.Receive.CompressedCQEs, l.direct && !v.uncompressed)
+			c, m := p.Counters(), v.mode
+			used(t, "frames in strides", c.Receive.StridingFrames, m.Striding)
+			used(t, "frames over several buffers", c.Receive.ScatterFrames, v.jumbo && !m.Striding && !m.OneBuffer)
+			used(t, "compressed completions", c.Receive.CompressedCQEs, m.Direct && !v.uncompressed)
 			used(t, "frames hashed by port", c.Receive.HashedPorts, v.card.Profile != simctl.Plain)
-			used(t, "LSO requests", c.Send.LSORequests, l.direct)
+			used(t, "LSO requests", c.Send.LSORequests, m.Direct)
 			used(t, "checksum requests", c.Send.ChecksumRequests, true)
 			if least := uint64(2 * transferSize); c.Receive.Bytes < least || c.Send.Bytes < least {
 				t.Errorf("%d bytes came in by the rings and %d left, want %d each way", c.Receive.Bytes, c.Send.Bytes, least)

@@ -3,10 +3,7 @@ package driver
 import (
 	"bytes"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
-	"syscall"
 	"testing"
 
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
@@ -26,40 +23,12 @@ type port struct {
 	wire, tap *lab.FrameSocket
 }
 
-// layout is one way to drive the rings, and the flags that choose it.
-type layout struct {
-	name             string
-	flags            []string
-	direct, striding bool
-	oneBuffer        bool
-}
-
-var (
-	dvStriding = layout{name: "dv-striding", flags: []string{"--mode", "dv"}, direct: true, striding: true}
-	dvScatter  = layout{name: "dv-scatter", flags: []string{"--mode", "dv", "--no-striding"}, direct: true}
-	dvSingle   = layout{name: "dv-single", flags: []string{"--mode", "dv", "--no-multi-seg"}, direct: true, oneBuffer: true}
-	ibvScatter = layout{name: "ibv-scatter", flags: []string{"--mode", "ibv"}}
-	ibvSingle  = layout{name: "ibv-single", flags: []string{"--mode", "ibv", "--no-multi-seg"}, oneBuffer: true}
-
-	allLayouts   = []layout{dvStriding, dvScatter, dvSingle, ibvScatter, ibvSingle}
-	eachReceiver = []layout{dvStriding, dvScatter, ibvScatter}
-	eachMode     = []layout{dvStriding, ibvScatter}
-)
-
-func (l layout) with(flags ...string) []string { return slices.Concat(l.flags, flags) }
-
 // subtest runs test beside the others.
 func subtest(t *testing.T, name string, test func(*testing.T)) {
 	t.Run(name, func(t *testing.T) {
 		t.Parallel()
 		test(t)
 	})
-}
-
-func forEach(t *testing.T, layouts []layout, test func(*testing.T, layout)) {
-	for _, l := range layouts {
-		subtest(t, l.name, func(t *testing.T) { test(t, l) })
-	}
 }
 
 func newRig(t *testing.T, options rig.Options) *rig.Rig {
@@ -117,7 +86,8 @@ func (p *port) read(socket *lab.FrameSocket, count int) [][]byte {
 	frames := make([][]byte, count)
 	for i := range frames {
 		var err error
-		if frames[i], err = p.next(socket); err != nil {
+		frames[i], err = p.next(socket)
+		if err != nil {
 			p.t.Fatalf("only %d of %d frames have arrived: %v", i, count, err)
 		}
 	}
@@ -204,26 +174,11 @@ func (p *port) burst(frames ...[]byte) {
 // batch has the daemon of a quiet port find all these frames in its ring at once.
 func (p *port) batch(frames ...[]byte) {
 	p.t.Helper()
-	p.whileStopped(func() {
+	p.daemon.WhileStopped(func() {
 		before := p.Counters().Port.FromWire
 		p.burst(frames...)
 		p.Await("the frames to be in the ring", func(c simctl.Counters) bool { return c.Port.FromWire >= before+uint64(len(frames)) })
 	})
-}
-
-func (p *port) whileStopped(do func()) {
-	p.t.Helper()
-	p.daemon.Signal(syscall.SIGSTOP)
-	defer p.daemon.Signal(syscall.SIGCONT)
-	p.Eventually("the daemon to stop", func() bool {
-		threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.daemon.PID()))
-		p.Must(err)
-		return !slices.ContainsFunc(threads, func(path string) bool {
-			stat, _ := os.ReadFile(path)
-			return !bytes.Contains(stat, []byte(") T "))
-		})
-	})
-	do()
 }
 
 // allowTags lets the far end send two tags on top of a full frame. The port takes

@@ -51,14 +51,14 @@ func TestStridingIsTheDefault(t *testing.T) {
 
 func TestEveryLengthArrivesLapAfterLap(t *testing.T) {
 	t.Parallel()
-	forEach(t, allLayouts, func(t *testing.T, l layout) {
-		p := quietPort(t, simctl.Config{RunsCrossRingEnd: true}, l.with(smallRing...)...)
+	rig.InModes(t, rig.AllModes, func(t *testing.T, m rig.Mode) {
+		p := quietPort(t, simctl.Config{RunsCrossRingEnd: true}, m.With(smallRing...)...)
 		p.carry(p.wire, p.tap, probesIn(between(60, fullFrame)...)...)
 		p.carry(p.tap, p.wire, probesOut(between(60, fullFrame)...)...)
 		q := receiveQueues(p.Counters())[0]
-		used(t, "frames in strides", q.StridingFrames, l.striding)
+		used(t, "frames in strides", q.StridingFrames, m.Striding)
 		entries := q.Frames
-		if l.striding {
+		if m.Striding {
 			entries = q.Fillers + q.ExactFits
 		}
 		if entries < 2*uint64(q.WQEs) {
@@ -69,7 +69,7 @@ func TestEveryLengthArrivesLapAfterLap(t *testing.T) {
 
 func TestIndicesPassSixteenBits(t *testing.T) {
 	t.Parallel()
-	p := quietPort(t, simctl.Config{}, dvScatter.with(smallRing...)...)
+	p := quietPort(t, simctl.Config{}, rig.DVScatter.With(smallRing...)...)
 	const count = 1<<16 + 1024
 	p.carry(p.wire, p.tap, probesIn(times(count, 60)...)...)
 	p.carry(p.tap, p.wire, probesOut(times(count, 60)...)...)
@@ -81,8 +81,8 @@ func TestIndicesPassSixteenBits(t *testing.T) {
 
 func TestJumboFrames(t *testing.T) {
 	t.Parallel()
-	forEach(t, allLayouts, func(t *testing.T, l layout) {
-		p := newPort(t, rig.Options{MTU: jumboMTU, Card: simctl.Config{PortMTU: jumboMTU + 4}}, l.with(smallRing...)...)
+	rig.InModes(t, rig.AllModes, func(t *testing.T, m rig.Mode) {
+		p := newPort(t, rig.Options{MTU: jumboMTU, Card: simctl.Config{PortMTU: jumboMTU + 4}}, m.With(smallRing...)...)
 		var lengths []int
 		for edge := 1024; edge < jumboFrame; edge += 1024 {
 			lengths = append(lengths, edge-1, edge, edge+1)
@@ -95,9 +95,9 @@ func TestJumboFrames(t *testing.T) {
 		p.offloader().carry(flow{}, text(0, 60000), jumboMTU-40)
 
 		c := p.Counters()
-		used(t, "frames over several buffers", c.Receive.ScatterFrames, !l.striding && !l.oneBuffer)
-		used(t, "frames over several strides", c.Receive.MultiStrideFrames, l.striding)
-		used(t, "LSO requests", c.Send.LSORequests, l.direct)
+		used(t, "frames over several buffers", c.Receive.ScatterFrames, !m.Striding && !m.OneBuffer)
+		used(t, "frames over several strides", c.Receive.MultiStrideFrames, m.Striding)
+		used(t, "LSO requests", c.Send.LSORequests, m.Direct)
 		p.SilenceParentARP()
 		p.Ping(p.Host, lab.FarIP, "-M", "do", "-s", strconv.Itoa(jumboMTU-28))
 	})
@@ -106,16 +106,16 @@ func TestJumboFrames(t *testing.T) {
 func TestMaxPktlenDropsLongerFramesAndGoesOn(t *testing.T) {
 	t.Parallel()
 	const limit = 3000
-	forEach(t, allLayouts, func(t *testing.T, l layout) {
-		p := newPort(t, rig.Options{MTU: jumboMTU, Quiet: true}, l.with("--queues", "1", "--max-pktlen", strconv.Itoa(limit))...)
+	rig.InModes(t, rig.AllModes, func(t *testing.T, m rig.Mode) {
+		p := newPort(t, rig.Options{MTU: jumboMTU, Quiet: true}, m.With("--queues", "1", "--max-pktlen", strconv.Itoa(limit))...)
 		frames := probesIn(limit, limit+1, 60, jumboFrame, limit-1)
 		p.batch(frames...)
 		p.expect(p.tap, frames[0], frames[2], frames[4])
 		p.awaitDrops("too_long", 2)
 
 		c := p.Counters()
-		used(t, "frames too long for the buffers", c.Receive.LengthErrors, !l.striding)
-		used(t, "frames over several buffers", c.Receive.ScatterFrames, !l.striding && !l.oneBuffer)
+		used(t, "frames too long for the buffers", c.Receive.LengthErrors, !m.Striding)
+		used(t, "frames over several buffers", c.Receive.ScatterFrames, !m.Striding && !m.OneBuffer)
 		equal(t, "resets", c.Receive.Resets, 0)
 		equal(t, "rebuilds", p.daemon.Stats().Recoveries.Rebuilds, 0)
 
@@ -127,8 +127,8 @@ func TestMaxPktlenDropsLongerFramesAndGoesOn(t *testing.T) {
 
 func TestKeepFCSLeavesItOnAndMergesNothing(t *testing.T) {
 	t.Parallel()
-	forEach(t, eachReceiver, func(t *testing.T, l layout) {
-		p := quietPort(t, simctl.Config{PortMTU: 1500 + 4}, l.with("--queues", "1", "--keep-fcs")...)
+	rig.InModes(t, rig.EachReceiver, func(t *testing.T, m rig.Mode) {
+		p := quietPort(t, simctl.Config{PortMTU: 1500 + 4}, m.With("--queues", "1", "--keep-fcs")...)
 		p.allowTags(1500)
 		frames := slices.Concat(
 			flow{}.segments(text(0, 8000), 1000),
@@ -146,8 +146,8 @@ func TestKeepFCSLeavesItOnAndMergesNothing(t *testing.T) {
 
 func TestEndPaddingTouchesNoFrame(t *testing.T) {
 	t.Parallel()
-	forEach(t, eachReceiver, func(t *testing.T, l layout) {
-		p := quietPort(t, simctl.Config{}, l.with("--queues", "1", "--rx-end-padding")...)
+	rig.InModes(t, rig.EachReceiver, func(t *testing.T, m rig.Mode) {
+		p := quietPort(t, simctl.Config{}, m.With("--queues", "1", "--rx-end-padding")...)
 		frames := probesIn(append(between(448, 577), 60, fullFrame)...)
 		p.batch(frames...)
 		p.expect(p.tap, frames...)
@@ -176,9 +176,9 @@ func TestBuffersOutliveTheQueues(t *testing.T) {
 
 func TestEnvironmentDoesNotChangeTheCompletionSize(t *testing.T) {
 	t.Parallel()
-	forEach(t, eachMode, func(t *testing.T, l layout) {
+	rig.InModes(t, rig.DVAndIBV, func(t *testing.T, m rig.Mode) {
 		r := newRig(t, rig.Options{Quiet: true})
-		cmd := r.Command(append([]string{"up", simctl.HostLink}, l.with("--name", rig.TAP, "--mac", rig.TAPMAC)...)...)
+		cmd := r.Command(append([]string{"up", simctl.HostLink}, m.With("--name", rig.TAP, "--mac", rig.TAPMAC)...)...)
 		cmd.Env = append(cmd.Env, "MLX5_CQE_SIZE=128")
 		attach(t, r, r.Launch(rig.TAP, cmd)).exchange(fullFrame)
 	})

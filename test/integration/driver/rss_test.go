@@ -39,17 +39,17 @@ func TestQueuesShareTheFlowsAndKeepTheirOrder(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
 		profile simctl.Profile
-		layout  layout
+		mode    rig.Mode
 		queues  int
 	}{
-		{simctl.Current, dvStriding, 3},
-		{simctl.Current, dvStriding, 64},
-		{simctl.Current, ibvScatter, 4},
-		{simctl.Current, ibvScatter, 63},
-		{simctl.Old, dvScatter, 7},
+		{simctl.Current, rig.DVStriding, 3},
+		{simctl.Current, rig.DVStriding, 64},
+		{simctl.Current, rig.IBVScatter, 4},
+		{simctl.Current, rig.IBVScatter, 63},
+		{simctl.Old, rig.DVScatter, 7},
 	} {
-		subtest(t, fmt.Sprintf("%s/%s/%d", c.profile, c.layout.name, c.queues), func(t *testing.T) {
-			p := quietPort(t, simctl.Config{Profile: c.profile}, c.layout.with("--queues", strconv.Itoa(c.queues), "--rx-queue-size", "256", "--tx-queue-size", "256")...)
+		subtest(t, fmt.Sprintf("%s/%s/%d", c.profile, c.mode.Name, c.queues), func(t *testing.T) {
+			p := quietPort(t, simctl.Config{Profile: c.profile}, c.mode.With("--queues", strconv.Itoa(c.queues), "--rx-queue-size", "256", "--tx-queue-size", "256")...)
 			rule := p.ruleHashing(hashIPv4 | hashTCP)
 			equal(t, "the key", hex.EncodeToString(rule.HashKey), rssKey)
 			checkTable(t, rule.Queues, c.queues)
@@ -76,7 +76,10 @@ func TestQueuesShareTheFlowsAndKeepTheirOrder(t *testing.T) {
 			equal(t, "receive queues", len(receiveQueues(counters)), c.queues)
 			equal(t, "send queues", len(sendQueues(counters)), c.queues)
 			equal(t, "TAP queues", p.tapQueues(), c.queues)
-			p.Eventually("the workers to count the frames", func() bool { return p.daemon.Stats().Rx().Frames == uint64(len(requests)) })
+			p.Eventually("the workers to count the frames", func() bool {
+				stats := p.daemon.Stats()
+				return stats.Rx().Frames == uint64(len(requests)) && stats.Tx().Frames == uint64(len(replies))
+			})
 			workers := p.daemon.Stats().Queues
 			for i, q := range receiveQueues(counters) {
 				used(t, fmt.Sprint("frames of receive queue ", i), q.Frames, true)
@@ -216,8 +219,8 @@ func TestInnerRSSSpreadsTheFlowsOfOneTunnel(t *testing.T) {
 		queues int
 	}{
 		{"outer", nil, 1},
-		{"inner/dv", dvStriding.with("--rss", "inner"), 4},
-		{"inner/ibv", ibvScatter.with("--rss", "inner"), 4},
+		{"inner/dv", rig.DVStriding.With("--rss", "inner"), 4},
+		{"inner/ibv", rig.IBVScatter.With("--rss", "inner"), 4},
 	} {
 		subtest(t, c.name, func(t *testing.T) {
 			// Merging would join the tunnel's datagrams.

@@ -68,13 +68,13 @@ func (p *port) checkCutOffFromHost() {
 
 func TestLoopbackReachesHostAndSiblings(t *testing.T) {
 	t.Parallel()
-	forEach(t, eachMode, func(t *testing.T, l layout) {
-		p := quietPort(t, simctl.Config{}, l.flags...)
+	rig.InModes(t, rig.DVAndIBV, func(t *testing.T, m rig.Mode) {
+		p := quietPort(t, simctl.Config{}, m.Flags...)
 		objects := p.Counters().Objects
 		equal(t, "contexts", objects.Contexts, 1) // a second would turn loopback on by itself
 		equal(t, "loopback queue pairs", objects.SelfLoopbackQPs, 1)
 		p.checkReaches(simctl.HostLink, simctl.HostMAC)
-		p.startSibling(l.flags...)
+		p.startSibling(m.Flags...)
 		p.checkReaches(siblingTAP, siblingMAC)
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/rdmatap/rdmatap/internal/sim/simctl"
+	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 var tagStacks = map[string][]tag{
@@ -15,8 +16,8 @@ var tagStacks = map[string][]tag{
 
 func TestTagsPassUntouched(t *testing.T) {
 	t.Parallel()
-	forEach(t, eachReceiver, func(t *testing.T, l layout) {
-		p := quietPort(t, simctl.Config{}, l.flags...)
+	rig.InModes(t, rig.EachReceiver, func(t *testing.T, m rig.Mode) {
+		p := quietPort(t, simctl.Config{}, m.Flags...)
 		p.allowTags(1500)
 		o := p.offloader()
 		for name, tags := range tagStacks {
@@ -38,18 +39,21 @@ func TestTagsPassUntouched(t *testing.T) {
 			// No public source says that the card finds TCP behind two tags.
 			after := p.Counters().Send
 			used(t, name+": checksum requests", after.ChecksumRequests-before.ChecksumRequests, len(tags) == 1)
-			used(t, name+": LSO requests", after.LSORequests-before.LSORequests, len(tags) == 1 && l.direct)
+			used(t, name+": LSO requests", after.LSORequests-before.LSORequests, len(tags) == 1 && m.Direct)
 		}
 		equal(t, "stripped frames", p.Counters().Receive.VLANStripped, 0)
-		equal(t, "frames that came from the TAP uncut", p.daemon.Stats().Tx().LargeFrames, uint64(2*len(tagStacks)))
+		// A worker counts a frame after it has sent it.
+		uncut := uint64(2 * len(tagStacks))
+		p.Eventually("the uncut frames to be counted", func() bool { return p.daemon.Stats().Tx().LargeFrames >= uncut })
+		equal(t, "frames that came from the TAP uncut", p.daemon.Stats().Tx().LargeFrames, uncut)
 	})
 }
 
 func TestAccessPort(t *testing.T) {
 	t.Parallel()
 	own, other := []tag{customerTag(100)}, []tag{customerTag(101)}
-	forEach(t, eachReceiver, func(t *testing.T, l layout) {
-		p := quietPort(t, simctl.Config{}, l.with("--vlan", "100")...)
+	rig.InModes(t, rig.EachReceiver, func(t *testing.T, m rig.Mode) {
+		p := quietPort(t, simctl.Config{}, m.With("--vlan", "100")...)
 		for _, rule := range p.Rules() {
 			equal(t, "the VLAN of "+rule.String(), rule.VLAN, 100)
 		}
@@ -84,15 +88,15 @@ func TestAccessPort(t *testing.T) {
 		equal(t, "stripped frames", c.Receive.VLANStripped, c.Receive.Frames)
 		used(t, "frames hashed by port", c.Receive.HashedPorts, true)
 		used(t, "checksum requests", c.Send.ChecksumRequests, true)
-		used(t, "LSO requests", c.Send.LSORequests, l.direct)
+		used(t, "LSO requests", c.Send.LSORequests, m.Direct)
 	})
 }
 
 func TestFullFrameWithTwoTagsIsTooLong(t *testing.T) {
 	t.Parallel()
 	own, inner := customerTag(100), customerTag(20)
-	forEach(t, eachReceiver, func(t *testing.T, l layout) {
-		p := quietPort(t, simctl.Config{}, l.with("--queues", "1", "--vlan", "100")...)
+	rig.InModes(t, rig.EachReceiver, func(t *testing.T, m rig.Mode) {
+		p := quietPort(t, simctl.Config{}, m.With("--queues", "1", "--vlan", "100")...)
 		frames := probesOut(fullFrame, fullFrame-3, fullFrame-4)
 		p.Send(p.tap, tagged([]tag{inner}, frames...)...)
 		p.expect(p.wire, tagged([]tag{own, inner}, frames[2])...)

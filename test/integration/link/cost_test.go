@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,31 +23,23 @@ func numbered(count int, command func(i int) string) (commands []string) {
 	return commands
 }
 
-// ipInParts gives each few hundred commands the time that one command may take.
-func (s *scene) ipInParts(n *lab.Namespace, commands []string) {
-	s.t.Helper()
-	for part := range slices.Chunk(commands, 250) {
-		s.ip(n, part...)
-	}
-}
-
 // churn is an `ip -batch` that is fed commands at a steady rate.
 type churn struct {
-	s    *scene
+	r    *linkRig
 	sent atomic.Int64
 	// stop returns once all commands have run.
 	stop func()
 }
 
 // churn runs the commands in turn, over and over, until it is stopped.
-func (s *scene) churn(n *lab.Namespace, perSecond int, commands ...string) *churn {
-	s.t.Helper()
+func (r *linkRig) churn(n *lab.Namespace, perSecond int, commands ...string) *churn {
+	r.t.Helper()
 	cmd := n.Command("ip", "-batch", "-")
 	input, err := cmd.StdinPipe()
-	s.Must(err)
-	process := s.Spawn(cmd)
+	r.Must(err)
+	process := r.Spawn(cmd)
 
-	c := &churn{s: s}
+	c := &churn{r: r}
 	var stopping atomic.Bool
 	var feeding sync.WaitGroup
 	feeding.Go(func() {
@@ -65,18 +56,18 @@ func (s *scene) churn(n *lab.Namespace, perSecond int, commands ...string) *chur
 		stopping.Store(true)
 		feeding.Wait()
 		if code := process.Wait(); code != 0 {
-			s.t.Errorf("ip ended with %d: %s", code, process.Output())
+			r.t.Errorf("ip ended with %d: %s", code, process.Output())
 		}
 	})
-	s.t.Cleanup(func() { stopping.Store(true); feeding.Wait() })
+	r.t.Cleanup(func() { stopping.Store(true); feeding.Wait() })
 	return c
 }
 
 // await waits for so many more commands.
 func (c *churn) await(count int64) {
-	c.s.t.Helper()
+	c.r.t.Helper()
 	goal := c.sent.Load() + count
-	c.s.Eventually("the churn to go on", func() bool { return c.sent.Load() >= goal })
+	c.r.Eventually("the churn to go on", func() bool { return c.sent.Load() >= goal })
 }
 
 // wakeups counts how often the daemon's threads have gone to sleep.
@@ -95,48 +86,55 @@ func (n *nic) wakeups() (total int64) {
 // So many links hold up all other tests, so this one runs only with `up`.
 func TestACrowdedMachineIsLikeAQuietOne(t *testing.T) {
 	const links = 5000
-	s := newScene(t, quiet)
-	s.ipInParts(s.Host, numbered(links/2, func(i int) string { return fmt.Sprintf("link add a%d type veth peer name b%d", i, i) }))
-	c := s.churn(s.Host, 50, "link add passing type veth peer name by", "link delete passing")
+	r := newRig(t, quiet)
+	// A link whose MTU is too small for IPv6 costs the kernel less to make and to destroy.
+	r.IPBatch(r.Host, numbered(links/2, func(i int) string {
+		return fmt.Sprintf("link add a%d mtu 1000 type veth peer name b%d mtu 1000", i, i)
+	})...)
+	c := r.churn(r.Host, 50, "link add passing type veth peer name by", "link delete passing")
 	c.await(4)
 
-	n := s.up()
-	s.IP(s.Host, "link add mv0 link mlx0 address "+rig.TAPMAC+" up type macvlan")
+	n := r.up()
+	r.IP(r.Host, "link add mv0 link mlx0 address "+rig.TAPMAC+" up type macvlan")
 	n.awaitProblem(rig.TAPMAC, "not steered", "mv0")
 	n.expect(rig.TAPMAC, toHost)
-	s.IP(s.Host, "link delete mv0")
-	n.awaitNoProblem()
+	r.IP(r.Host, "link delete mv0")
+	n.AwaitNoProblem()
 	n.expect(rig.TAPMAC, toTAP)
 
-	if result := s.CLI("down", rig.TAP); result.Code != 0 || s.HasLink(s.Host, rig.TAP) {
+	if result := r.CLI("down", rig.TAP); result.Code != 0 || r.HasLink(r.Host, rig.TAP) {
 		t.Errorf("down: %+v", result)
 	}
-	if lines := linesWith(n.Output(), "trying again"); len(lines) != 0 {
+	if lines := rig.LinesWith(n.Output(), "trying again"); len(lines) != 0 {
 		t.Errorf("steps failed: %q", lines)
 	}
 }
 
 func TestAddressesElsewhereDoNotShakeTheParentsMAC(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		const addresses = 5000
-		s := newScene(t, usual)
-		s.ip(s.Host, "address flush dev mlx0 scope global", "link add other type veth peer name another")
-		s.ipInParts(s.Host, numbered(addresses, func(i int) string { return fmt.Sprintf("address add 198.18.%d.%d/32 dev other", i>>8, i&0xff) }))
-		c := s.churn(s.Host, 200, "address add 198.19.0.1/32 dev another", "address delete 198.19.0.1/32 dev another")
+		const addresses, links = 5000, 10
+		r := newRig(t, usual)
+		r.IP(r.Host, "address flush dev mlx0 scope global")
+		// Adding an address takes the kernel longer the more its link has, so they are spread out.
+		r.IPBatch(r.Host, numbered(links, func(i int) string { return fmt.Sprintf("link add other%d type veth peer name another%d", i, i) })...)
+		r.IPBatch(r.Host, numbered(addresses, func(i int) string {
+			return fmt.Sprintf("address add 198.18.%d.%d/32 dev other%d", i>>8, i&0xff, i%links)
+		})...)
+		c := r.churn(r.Host, 200, "address add 198.19.0.1/32 dev another0", "address delete 198.19.0.1/32 dev another0")
 
-		n := s.upInContainer("--mac", "parent")
-		rules, pinger := s.rulesMade(), s.KeepPinging(s.Far, rig.TAPIP)
+		n := r.upInContainer("--mac", "parent")
+		rules, pinger := r.RulesMade(), r.KeepPinging(r.Far, rig.TAPIP)
 		// Each change of the TAP has the daemon look at the parent's addresses again.
 		for range 5 {
 			c.await(60)
 			n.catchUp()
 		}
 		pinger.Finish()
-		if made, refusals := s.rulesMade()-rules, linesWith(n.Output(), "not steered"); made != 0 || len(refusals) != 0 {
+		if made, refusals := r.RulesMade()-rules, rig.LinesWith(n.Output(), "not steered"); made != 0 || len(refusals) != 0 {
 			t.Errorf("%d rules were made, and the log has %q", made, refusals)
 		}
 
-		s.IP(s.Host, "address add "+lab.HostIP+"/24 dev mlx0")
+		r.IP(r.Host, "address add "+lab.HostIP+"/24 dev mlx0")
 		n.awaitProblem(simctl.HostMAC, "not steered", lab.HostIP)
 	})
 }
@@ -145,11 +143,11 @@ func TestAContainersStormWakesNobodyForEachEvent(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
 		// A daemon that woke for each event would do so over 2,000 times a second.
 		const perSecond, wakeupsPerSecond = 1000, 600
-		s := newScene(t, quiet)
-		noisy := s.upInContainer("--trust", "off")
-		guest := s.container()
-		sibling := &nic{s.UpNamed("tap1", "--netns", pid(guest), "--trust", "off"), s, guest, "tap1"}
-		c := s.churn(noisy.at, perSecond, "link set tap0 mtu 1400", "link set tap0 mtu 1500")
+		r := newRig(t, quiet)
+		noisy := r.upInContainer("--trust", "off")
+		guest := r.container()
+		sibling := &nic{r.UpNamed("tap1", "--netns", rig.PID(guest), "--trust", "off"), r, guest, "tap1"}
+		c := r.churn(noisy.at, perSecond, "link set tap0 mtu 1400", "link set tap0 mtu 1500")
 		c.await(perSecond / 2) // the first events are followed at once
 
 		start, before := time.Now(), []int64{noisy.wakeups(), sibling.wakeups()}
@@ -163,7 +161,7 @@ func TestAContainersStormWakesNobodyForEachEvent(t *testing.T) {
 		for _, n := range []*nic{noisy, sibling} {
 			mac := n.attribute("address")
 			n.set("address " + newMAC)
-			s.Eventually("the MAC to be set back in the storm", func() bool { return n.attribute("address") == mac })
+			r.Eventually("the MAC to be set back in the storm", func() bool { return n.attribute("address") == mac })
 		}
 		c.stop()
 	})
@@ -171,26 +169,26 @@ func TestAContainersStormWakesNobodyForEachEvent(t *testing.T) {
 
 // followsChanges checks that a daemon under --trust off still sees its TAP.
 func (n *nic) followsChanges() {
-	n.s.t.Helper()
+	n.r.t.Helper()
 	n.set("mtu 9000 address " + newMAC)
-	n.s.Eventually("the TAP to be set back", func() bool { return n.attribute("mtu") != "9000" && n.attribute("address") == rig.TAPMAC })
+	n.r.Eventually("the TAP to be set back", func() bool { return n.attribute("mtu") != "9000" && n.attribute("address") == rig.TAPMAC })
 	n.catchUp()
 }
 
 func TestAContainersLongListCostsNoRules(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
 		const macs = 20_000
-		s := newScene(t, quiet)
-		n := s.upInContainer("--trust", "off")
-		rules := s.rulesMade()
+		r := newRig(t, quiet)
+		n := r.upInContainer("--trust", "off")
+		rules := r.RulesMade()
 		list := numbered(macs, func(i int) string {
 			return fmt.Sprintf("fdb add 02:00:00:07:%02x:%02x dev tap0 self permanent\n", i>>8, i&0xff)
 		})
-		s.Run(n.at, "bridge", "-batch", s.file("fdb", strings.Join(list, ""), 0o600))
+		r.Run(n.at, "bridge", "-batch", r.WriteFile("fdb", strings.Join(list, ""), 0o600))
 		n.awaitProblem("extra MACs", "--trust off")
 		n.followsChanges()
 		n.expect(rig.TAPMAC, toTAP)
-		if made := s.rulesMade() - rules; made != 0 || strings.Contains(s.Run(s.Host, "bridge", "fdb", "show", "dev", simctl.HostLink), "02:00:00:07:") {
+		if made := r.RulesMade() - rules; made != 0 || strings.Contains(r.Run(r.Host, "bridge", "fdb", "show", "dev", simctl.HostLink), "02:00:00:07:") {
 			t.Errorf("%d rules were made, or the parent lists the container's MACs", made)
 		}
 	})
@@ -200,23 +198,23 @@ func TestAHugeLinkMessageBlindsNothing(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
 		// That many of the longest alternative names are just under the kernel's limit.
 		const names, longest = 495, 127
-		s := newScene(t, usual)
-		guest := s.container()
-		s.Must(s.NameNamespace(guest, "guest"))
+		r := newRig(t, usual)
+		guest := r.container()
+		r.Must(r.NameNamespace(guest, "guest"))
 		flags := []string{"--trust", "off", "--persist"}
-		n := s.upIn(guest, "guest", flags...)
-		s.ip(guest, numbered(names, func(i int) string { return fmt.Sprintf("link property add dev tap0 altname %0*d", longest, i) })...)
+		n := r.upIn(guest, "guest", flags...)
+		r.IPBatch(guest, numbered(names, func(i int) string { return fmt.Sprintf("link property add dev tap0 altname %0*d", longest, i) })...)
 		n.followsChanges()
-		n.awaitNoProblem()
+		n.AwaitNoProblem()
 
 		// Nor does a new name hide it from a restart, or from down.
-		n.stop()
-		s.ip(guest, "link set tap0 down", "link set tap0 name eth0", "link set eth0 up")
-		n = &nic{s.Up(append(flags, "--netns", "guest")...), s, guest, "eth0"}
+		n.StopCleanly()
+		r.IPBatch(guest, "link set tap0 down", "link set tap0 name eth0", "link set eth0 up")
+		n = &nic{r.Up(append(flags, "--netns", "guest")...), r, guest, "eth0"}
 		n.followsChanges()
 		n.pingFar()
-		n.stop()
-		if result := s.CLI("down", rig.TAP); result.Code != 0 || s.HasLink(guest, "eth0") || s.HasLink(guest, rig.TAP) {
+		n.StopCleanly()
+		if result := r.CLI("down", rig.TAP); result.Code != 0 || r.HasLink(guest, "eth0") || r.HasLink(guest, rig.TAP) {
 			t.Errorf("down has left the TAP: %+v", result)
 		}
 	})

@@ -11,10 +11,10 @@ import (
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
-// steersExactly checks that the TAP gets the frames for mac and no stranger's.
+// steersExactly checks that the TAP gets the frames for mac and no stranger'r.
 func (n *nic) steersExactly(mac string) {
-	n.s.t.Helper()
-	n.s.awaitSteered(mac, true)
+	n.r.t.Helper()
+	n.r.AwaitSteered(mac, true)
 	n.catchUp()
 	n.expect(mac, toTAP)
 	n.expect(stranger, toHost)
@@ -22,28 +22,28 @@ func (n *nic) steersExactly(mac string) {
 
 func TestMacvlanIsSteeredExactly(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, usual)
-		n := s.upNamed(rig.TAP, "--mac", rig.TAPMAC)
-		atStart := s.rulesMade()
+		r := newRig(t, usual)
+		n := r.upNamed(rig.TAP, "--mac", rig.TAPMAC)
+		atStart := r.RulesMade()
 		rulesPerMAC := atStart - 1 // less that for multicast
-		guest := s.container()
-		s.IP(s.Host, "link add eth0 link tap0 address "+extraMAC+" netns "+pid(guest)+" type macvlan mode bridge")
-		s.ip(guest, "address add 192.0.2.30/24 dev eth0", "link set eth0 up")
+		guest := r.container()
+		r.IP(r.Host, "link add eth0 link tap0 address "+extraMAC+" netns "+rig.PID(guest)+" type macvlan mode bridge")
+		r.IPBatch(guest, "address add 192.0.2.30/24 dev eth0", "link set eth0 up")
 		n.steersExactly(extraMAC)
 		n.crossing(500, func() {
-			s.Transfer(s.Far, guest, "192.0.2.30", 1<<20)
-			s.Transfer(guest, s.Far, lab.FarIP, 1<<20)
+			r.Transfer(r.Far, guest, "192.0.2.30", 1<<20)
+			r.Transfer(guest, r.Far, lab.FarIP, 1<<20)
 		})
 
-		s.IP(guest, "link set eth0 address "+newMAC)
+		r.IP(guest, "link set eth0 address "+newMAC)
 		n.steersExactly(newMAC)
 		n.expect(extraMAC, toHost)
 
-		s.IP(guest, "link delete eth0")
-		s.awaitSteered(newMAC, false)
+		r.IP(guest, "link delete eth0")
+		r.AwaitSteered(newMAC, false)
 		n.expect(rig.TAPMAC, toTAP)
 		// One more would be a moment of promiscuity.
-		if made, want := s.rulesMade()-atStart, 2*rulesPerMAC; made != want {
+		if made, want := r.RulesMade()-atStart, 2*rulesPerMAC; made != want {
 			t.Errorf("%d rules were made for two addresses, want %d", made, want)
 		}
 	})
@@ -51,21 +51,21 @@ func TestMacvlanIsSteeredExactly(t *testing.T) {
 
 func TestExtraMACAndCaptureAreIndependent(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, quiet)
-		n := s.up()
+		r := newRig(t, quiet)
+		n := r.up()
 		n.fdb("add", extraMAC)
 		n.steersExactly(extraMAC)
 
-		capture := s.Capture(s.Host, rig.TAP)
-		s.awaitPromiscuous(true)
+		capture := r.Capture(r.Host, rig.TAP)
+		r.AwaitPromiscuous(true)
 		n.expect(extraMAC, toTAP)
 		capture.Stop()
-		s.awaitPromiscuous(false)
+		r.AwaitPromiscuous(false)
 		n.expect(extraMAC, toTAP)
 
-		s.Capture(s.Host, rig.TAP)
+		r.Capture(r.Host, rig.TAP)
 		n.fdb("del", extraMAC)
-		s.awaitSteered(extraMAC, false)
+		r.AwaitSteered(extraMAC, false)
 		n.catchUp()
 		n.expect(extraMAC, toBoth)
 	})
@@ -73,12 +73,12 @@ func TestExtraMACAndCaptureAreIndependent(t *testing.T) {
 
 func TestExtraMACsFollowDownAndUp(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, quiet)
-		n := s.up()
+		r := newRig(t, quiet)
+		n := r.up()
 		n.fdb("add", extraMAC)
-		s.awaitSteered(extraMAC, true)
+		r.AwaitSteered(extraMAC, true)
 		n.set("down")
-		s.awaitSteered(extraMAC, false)
+		r.AwaitSteered(extraMAC, false)
 		// While a link is down the kernel leaves its count of promiscuous users as it was.
 		n.fdb("del", extraMAC)
 		n.fdb("add", newMAC)
@@ -90,14 +90,14 @@ func TestExtraMACsFollowDownAndUp(t *testing.T) {
 
 func TestPromiscuousMacvlanMakesTheTAPPromiscuous(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, quiet)
-		n := s.up()
-		s.IP(s.Host, "link add mv0 link tap0 address "+extraMAC+" up type macvlan mode bridge")
+		r := newRig(t, quiet)
+		n := r.up()
+		r.IP(r.Host, "link add mv0 link tap0 address "+extraMAC+" up type macvlan mode bridge")
 		n.steersExactly(extraMAC)
-		capture := s.Capture(s.Host, "mv0")
-		s.awaitPromiscuous(true)
+		capture := r.Capture(r.Host, "mv0")
+		r.AwaitPromiscuous(true)
 		capture.Stop()
-		s.awaitPromiscuous(false)
+		r.AwaitPromiscuous(false)
 		n.expect(extraMAC, toTAP)
 	})
 }
@@ -106,17 +106,17 @@ func numberedMAC(i int) string { return fmt.Sprintf("02:00:00:00:10:%02x", i) }
 
 // fillUnicastList gives the TAP as many extra addresses as are steered one by one.
 func (n *nic) fillUnicastList() {
-	n.s.t.Helper()
+	n.r.t.Helper()
 	var batch strings.Builder
 	for i := range bridge.MaxExtraMACs {
 		fmt.Fprintf(&batch, "fdb add %s dev %s self permanent\n", numberedMAC(i), n.link)
 	}
-	n.s.Run(n.at, "bridge", "-batch", n.s.file("fdb", batch.String(), 0o600))
+	n.r.Run(n.at, "bridge", "-batch", n.r.WriteFile("fdb", batch.String(), 0o600))
 	n.catchUp()
-	tap, host := n.s.Frames(n.at, n.link), n.s.Frames(n.s.Host, simctl.HostLink)
+	tap, host := n.r.Frames(n.at, n.link), n.r.Frames(n.r.Host, simctl.HostLink)
 	for i := range bridge.MaxExtraMACs {
-		if copies := n.s.fateOf(numberedMAC(i), toTAP, tap, host); copies != toTAP {
-			n.s.t.Errorf("a frame for %s came %v times to the TAP and the host", numberedMAC(i), copies)
+		if copies := n.r.fateOf(numberedMAC(i), toTAP, tap, host); copies != toTAP {
+			n.r.t.Errorf("a frame for %s came %v times to the TAP and the host", numberedMAC(i), copies)
 		}
 	}
 	n.expect(stranger, toHost)
@@ -127,20 +127,20 @@ func TestPastTheLimitOfExtraMACs(t *testing.T) {
 		t.Parallel()
 		oneMore := numberedMAC(bridge.MaxExtraMACs)
 		t.Run("promiscuous at home", func(t *testing.T) {
-			s := newScene(t, quiet)
-			n := s.up()
+			r := newRig(t, quiet)
+			n := r.up()
 			n.fillUnicastList()
 			n.fdb("add", oneMore)
-			s.awaitPromiscuous(true)
+			r.AwaitPromiscuous(true)
 			n.expect(oneMore, toBoth)
 
 			n.fdb("del", numberedMAC(0))
-			s.awaitPromiscuous(false)
+			r.AwaitPromiscuous(false)
 			n.steersExactly(oneMore)
 		})
 		t.Run("reported in a container", func(t *testing.T) {
-			s := newScene(t, quiet)
-			n := s.upInContainer()
+			r := newRig(t, quiet)
+			n := r.upInContainer()
 			n.fillUnicastList()
 			n.fdb("add", oneMore)
 			n.awaitProblem(fmt.Sprint(bridge.MaxExtraMACs, " extra MACs"), "--trust on")
@@ -148,8 +148,8 @@ func TestPastTheLimitOfExtraMACs(t *testing.T) {
 			n.expect(oneMore, toHost)
 		})
 		t.Run("those that work keep working", func(t *testing.T) {
-			s := newScene(t, quiet)
-			n := s.upInContainer()
+			r := newRig(t, quiet)
+			n := r.upInContainer()
 			n.fillUnicastList()
 			n.fdb("add", extraMAC) // sorts before the others
 			n.awaitProblem("extra MACs")
@@ -164,11 +164,11 @@ const (
 )
 
 // keepalived starts a VRRP router for virtualIP, with virtualMAC on a macvlan.
-func (s *scene) keepalived(n *lab.Namespace, link string, priority int) *rig.Process {
-	s.t.Helper()
+func (r *linkRig) keepalived(n *lab.Namespace, link string, priority int) *rig.Process {
+	r.t.Helper()
 	// Or its own ARP requests would pair virtualIP with the link's MAC.
-	s.Sysctl(n, "ipv4/conf/"+link+"/arp_announce", "2")
-	config := s.file("keepalived.conf", fmt.Sprintf(`
+	r.Sysctl(n, "ipv4/conf/"+link+"/arp_announce", "2")
+	config := r.WriteFile("keepalived.conf", fmt.Sprintf(`
 vrrp_instance test {
 	version 3
 	interface %s
@@ -181,59 +181,59 @@ vrrp_instance test {
 	}
 }
 `, link, priority, virtualIP), 0o600)
-	return s.Spawn(n.Command("keepalived", "--dont-fork", "--vrrp", "--log-console", "--no-syslog", "--use-file", config,
+	return r.Spawn(n.Command("keepalived", "--dont-fork", "--vrrp", "--log-console", "--no-syslog", "--use-file", config,
 		"--pid", config+".pid", "--vrrp_pid", config+".vrrp.pid"))
 }
 
 func TestKeepalivedFailsOver(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, usual)
-		n := s.upInContainer()
+		r := newRig(t, usual)
+		n := r.upInContainer()
 		// The far end is a switch, with a client and the other router.
-		client := s.container()
-		s.ip(s.Far, "link add br0 up type bridge", "link set wire0 master br0",
-			"link add toclient up master br0 type veth peer name eth0 netns "+pid(client))
-		router := s.container()
-		s.IP(s.Far, "link add torouter up master br0 type veth peer name eth0 netns "+pid(router))
-		s.ip(client, "address add 192.0.2.50/24 dev eth0", "link set eth0 up")
-		s.ip(router, "address add 192.0.2.60/24 dev eth0", "link set eth0 up")
+		client := r.container()
+		r.IPBatch(r.Far, "link add br0 up type bridge", "link set wire0 master br0",
+			"link add toclient up master br0 type veth peer name eth0 netns "+rig.PID(client))
+		router := r.container()
+		r.IP(r.Far, "link add torouter up master br0 type veth peer name eth0 netns "+rig.PID(router))
+		r.IPBatch(client, "address add 192.0.2.50/24 dev eth0", "link set eth0 up")
+		r.IPBatch(router, "address add 192.0.2.60/24 dev eth0", "link set eth0 up")
 
 		// The TTL of an answer tells who gave it.
 		ttl := map[*lab.Namespace]string{n.at: "70", router: "80"}
 		for at, value := range ttl {
-			s.Sysctl(at, "ipv4/ip_default_ttl", value)
+			r.Sysctl(at, "ipv4/ip_default_ttl", value)
 		}
 		servedBy := func(master, backup *lab.Namespace) {
 			t.Helper()
-			s.Eventually("one master, which answers", func() bool {
-				if !strings.Contains(s.IP(master, "address"), virtualIP) || strings.Contains(s.IP(backup, "address"), virtualIP) {
+			r.Eventually("one master, which answers", func() bool {
+				if !strings.Contains(r.IP(master, "address"), virtualIP) || strings.Contains(r.IP(backup, "address"), virtualIP) {
 					return false
 				}
 				answers, _ := client.Run("ping", "-n", "-c", "2", "-i", "0.01", "-w", "1", virtualIP)
 				return strings.Count(answers, "ttl="+ttl[master]) >= 2
 			})
-			if neighbour := s.IP(client, "neighbour show "+virtualIP); !strings.Contains(neighbour, virtualMAC) {
+			if neighbour := r.IP(client, "neighbour show "+virtualIP); !strings.Contains(neighbour, virtualMAC) {
 				t.Errorf("the client does not use the virtual MAC: %s", neighbour)
 			}
 		}
-		s.keepalived(router, "eth0", 100)
-		ours := s.keepalived(n.at, rig.TAP, 200)
+		r.keepalived(router, "eth0", 100)
+		ours := r.keepalived(n.at, rig.TAP, 200)
 		n.crossing(2, func() { servedBy(n.at, router) })
 		n.steersExactly(virtualMAC)
 
-		s.Must(s.Control.SetCable(false))
+		r.Must(r.Control.SetCable(false))
 		servedBy(router, n.at)
-		s.Must(s.Control.SetCable(true))
+		r.Must(r.Control.SetCable(true))
 		n.crossing(2, func() { servedBy(n.at, router) })
 
 		ours.Stop()
 		servedBy(router, n.at)
-		s.awaitSteered(virtualMAC, false)
-		n.crossing(3, func() { s.Ping(n.at, virtualIP) })
+		r.AwaitSteered(virtualMAC, false)
+		n.crossing(3, func() { r.Ping(n.at, virtualIP) })
 
 		// As a backup it has to hear the master's advertisements, which come from the virtual MAC.
-		s.keepalived(n.at, rig.TAP, 50).AwaitOutput("BACKUP")
-		heard := s.Capture(n.at, rig.TAP, "-p", "-Q", "in", "-c", "8", "vrrp")
+		r.keepalived(n.at, rig.TAP, 50).AwaitOutput("BACKUP")
+		heard := r.Capture(n.at, rig.TAP, "-p", "-Q", "in", "-c", "8", "vrrp")
 		heard.AwaitOutput("8 packets captured")
 		servedBy(router, n.at)
 	})

@@ -13,11 +13,11 @@ import (
 
 // followsMAC changes the TAP's address, and checks that traffic follows.
 func (n *nic) followsMAC(mac string) {
-	n.s.t.Helper()
+	n.r.t.Helper()
 	old := n.attribute("address")
 	n.set("address " + mac)
-	n.s.awaitSteered(mac, true)
-	n.s.awaitSteered(old, false)
+	n.r.AwaitSteered(mac, true)
+	n.r.AwaitSteered(old, false)
 	n.expect(mac, toTAP)
 	n.expect(old, toHost)
 	n.pingFar()
@@ -25,13 +25,13 @@ func (n *nic) followsMAC(mac string) {
 
 // canary ties a veth in the host to a namespace. The function that it returns
 // waits for the veth to vanish, as it does when the kernel frees the namespace.
-func (s *scene) canary(n *lab.Namespace) (awaitFreed func()) {
-	s.t.Helper()
-	name := "canary" + pid(n)
-	s.IP(s.Host, "link add "+name+" type veth peer name canary netns "+pid(n))
+func (r *linkRig) canary(n *lab.Namespace) (awaitFreed func()) {
+	r.t.Helper()
+	name := "canary" + rig.PID(n)
+	r.IP(r.Host, "link add "+name+" type veth peer name canary netns "+rig.PID(n))
 	return func() {
-		s.t.Helper()
-		s.Eventually("the namespace to be freed", func() bool { return !s.HasLink(s.Host, name) })
+		r.t.Helper()
+		r.Eventually("the namespace to be freed", func() bool { return !r.HasLink(r.Host, name) })
 	}
 }
 
@@ -39,28 +39,35 @@ func TestNetnsFlagAndTheEndOfTheNamespace(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
 		t.Parallel()
 		for name, denote := range map[string]func(*lab.Namespace) string{
-			"pid":  pid,
+			"pid":  rig.PID,
 			"path": (*lab.Namespace).Path,
 			"name": func(*lab.Namespace) string { return "guest" },
 		} {
 			t.Run(name, func(t *testing.T) {
-				s := newScene(t, usual)
-				guest := s.container()
-				awaitFreed := s.canary(guest)
-				s.Must(s.NameNamespace(guest, "guest"))
+				r := newRig(t, usual)
+				guest := r.container()
+				awaitFreed := r.canary(guest)
+				r.Must(r.NameNamespace(guest, "guest"))
 				// The TAP's name needs to be free only where it goes.
-				s.IP(s.Host, "link add tap0 type bridge")
-				n := s.upIn(guest, denote(guest), "--persist")
-				n.crossing(3, func() { s.Ping(s.Far, rig.TAPIPv6) })
+				r.IP(r.Host, "link add tap0 type bridge")
+				n := r.upIn(guest, denote(guest), "--persist")
+				n.crossing(3, func() { r.Ping(r.Far, rig.TAPIPv6) })
 
 				// A name is not what keeps this TAP's daemon running.
-				s.IP(s.Host, "netns delete guest")
+				r.IP(r.Host, "netns delete guest")
+				if r.Served() && name == "name" {
+					// `serve` has made the TAP inside the namespace, and so holds on to that by
+					// its name. It lets go, finds the namespace alive, and brings the NIC back.
+					n.AwaitOutput("lost its name")
+					r.Eventually("the NIC to be back", func() bool { return len(rig.LinesWith(n.Output(), "\tup\t")) == 2 })
+					n.awaitCarrier(true)
+				}
 				n.followsMAC(newMAC)
 
-				s.Must(guest.Kill())
+				r.Must(guest.Kill())
 				awaitFreed()
 				n.awaitExit()
-				if left, err := os.ReadDir(s.RunDir); err != nil || len(left) != 0 {
+				if left, err := os.ReadDir(r.RunDir); err != nil || len(left) != 0 {
 					t.Errorf("the run directory has %v: %v", left, err)
 				}
 			})
@@ -70,18 +77,18 @@ func TestNetnsFlagAndTheEndOfTheNamespace(t *testing.T) {
 
 func TestMovedTwiceAndHomeAgain(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, usual)
-		n := s.up()
-		pinger := s.PingHost()
-		first, second := s.container(), s.container()
+		r := newRig(t, usual)
+		n := r.up()
+		pinger := r.PingHost()
+		first, second := r.container(), r.container()
 		// With its index taken there, the TAP gets another.
-		s.IP(second, "link add other index "+n.attribute("ifindex")+" address "+stranger+" up type bridge")
-		awaitFirstFreed, awaitSecondFreed := s.canary(first), s.canary(second)
+		r.IP(second, "link add other index "+n.attribute("ifindex")+" address "+stranger+" up type bridge")
+		awaitFirstFreed, awaitSecondFreed := r.canary(first), r.canary(second)
 
 		n.moveTo(first)
 		n.followsMAC(newMAC)
 		n.moveTo(second)
-		s.Must(first.Kill())
+		r.Must(first.Kill())
 		awaitFirstFreed()
 		n.followsMAC(extraMAC)
 		n.fdb("add", newMAC)
@@ -90,12 +97,12 @@ func TestMovedTwiceAndHomeAgain(t *testing.T) {
 			t.Errorf("show has %+v", status)
 		}
 
-		n.moveTo(s.Host)
-		s.Must(second.Kill())
+		n.moveTo(r.Host)
+		r.Must(second.Kill())
 		awaitSecondFreed()
 		n.followsMAC(rig.TAPMAC)
 		// The kernel has forgotten these on the way.
-		settings := s.Run(s.Host, "cat", "/proc/sys/net/ipv4/conf/tap0/arp_ignore", "/proc/sys/net/ipv4/conf/tap0/arp_announce",
+		settings := r.Run(r.Host, "cat", "/proc/sys/net/ipv4/conf/tap0/arp_ignore", "/proc/sys/net/ipv4/conf/tap0/arp_announce",
 			"/proc/sys/net/ipv6/conf/tap0/accept_ra_defrtr")
 		if settings != "1\n2\n0\n" {
 			t.Errorf("back home, arp_ignore, arp_announce and accept_ra_defrtr are %q", settings)
@@ -106,18 +113,18 @@ func TestMovedTwiceAndHomeAgain(t *testing.T) {
 
 func TestNamespaceDiesAfterTwoMovesUnderLoad(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, usual)
-		n := s.up()
-		pinger := s.PingHost()
-		first, second := s.container(), s.container()
-		awaitFreed := s.canary(second)
+		r := newRig(t, usual)
+		n := r.up()
+		pinger := r.PingHost()
+		first, second := r.container(), r.container()
+		awaitFreed := r.canary(second)
 		n.moveTo(first)
 		n.moveTo(second)
-		s.KeepPinging(s.Far, rig.TAPIP)
-		s.Capture(second, rig.TAP)
+		r.KeepPinging(r.Far, rig.TAPIP)
+		r.Capture(second, rig.TAP)
 		n.Stats()
 
-		s.Must(second.Kill())
+		r.Must(second.Kill())
 		awaitFreed()
 		n.awaitExit()
 		pinger.Finish()
@@ -126,9 +133,9 @@ func TestNamespaceDiesAfterTwoMovesUnderLoad(t *testing.T) {
 
 func TestContainerCannotCaptureTheHostsFrames(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, quiet)
-		n := s.upInContainer()
-		capture := s.Capture(n.at, rig.TAP)
+		r := newRig(t, quiet)
+		n := r.upInContainer()
+		capture := r.Capture(n.at, rig.TAP)
 		n.awaitProblem("promiscuous", "--trust on")
 		n.expect(simctl.HostMAC, toHost)
 		n.expect(stranger, toHost)
@@ -139,8 +146,8 @@ func TestContainerCannotCaptureTheHostsFrames(t *testing.T) {
 		}
 		n.catchUp()
 		capture.Stop()
-		n.awaitNoProblem()
-		n.loggedOnce("--trust on")
+		n.AwaitNoProblem()
+		n.LoggedOnce("--trust on")
 
 		// Nor by asking for the host's address.
 		n.fdb("add", simctl.HostMAC)
@@ -151,51 +158,51 @@ func TestContainerCannotCaptureTheHostsFrames(t *testing.T) {
 
 func TestContainerCapturesWithTrustOn(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, quiet)
-		n := s.upInContainer("--trust", "on")
-		capture := s.Capture(n.at, rig.TAP)
-		s.awaitPromiscuous(true)
+		r := newRig(t, quiet)
+		n := r.upInContainer("--trust", "on")
+		capture := r.Capture(n.at, rig.TAP)
+		r.AwaitPromiscuous(true)
 		n.expect(simctl.HostMAC, toBoth)
 		capture.AwaitOutput("> " + simctl.HostMAC)
 		if problems := n.Status().Problems; len(problems) != 0 {
 			t.Errorf("problems: %q", problems)
 		}
 		capture.Stop()
-		s.awaitPromiscuous(false)
+		r.AwaitPromiscuous(false)
 	})
 }
 
 func TestPromiscuityStaysAtHome(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, quiet)
-		n := s.up()
+		r := newRig(t, quiet)
+		n := r.up()
 		n.set("promisc on")
-		s.awaitPromiscuous(true)
+		r.AwaitPromiscuous(true)
 
 		// The flag moves with the link.
-		n.moveTo(s.container())
+		n.moveTo(r.container())
 		n.awaitProblem("promiscuous", "--trust on")
 		n.expect(simctl.HostMAC, toHost)
 
-		n.moveTo(s.Host)
-		n.awaitNoProblem()
+		n.moveTo(r.Host)
+		n.AwaitNoProblem()
 		n.expect(simctl.HostMAC, toBoth)
 	})
 }
 
 func TestFollowedWithoutTheCapabilitiesToEnterOrListen(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, usual)
+		r := newRig(t, usual)
 		launcher := []string{"setpriv", "--bounding-set=-sys_admin,-net_broadcast", "--inh-caps=-sys_admin,-net_broadcast"}
-		d := s.UpThrough(func(args ...string) *exec.Cmd { return s.CommandThrough(launcher, args...) }, rig.TAP)
-		n := &nic{d, s, s.Host, rig.TAP}
-		guest := s.container()
-		awaitFreed := s.canary(guest)
+		d := r.UpThrough(func(args ...string) *exec.Cmd { return r.CommandThrough(launcher, args...) }, rig.TAP)
+		n := &nic{d, r, r.Host, rig.TAP}
+		guest := r.container()
+		awaitFreed := r.canary(guest)
 		n.moveTo(guest)
 		n.awaitProblem("CAP_NET_BROADCAST", "CAP_SYS_ADMIN")
 		n.followsMAC(newMAC)
 
-		s.Must(guest.Kill())
+		r.Must(guest.Kill())
 		awaitFreed()
 		n.awaitExit()
 	})

@@ -12,11 +12,11 @@ import (
 type listener func(*nic) (end func())
 
 func stoppedCapture(n *nic) func() {
-	capture := n.s.Capture(n.at, n.link)
+	capture := n.r.Capture(n.at, n.link)
 	return func() { capture.Stop() }
 }
 
-func killedCapture(n *nic) func() { return n.s.Capture(n.at, n.link).Kill }
+func killedCapture(n *nic) func() { return n.r.Capture(n.at, n.link).Kill }
 
 func promiscFlag(n *nic) func() {
 	n.set("promisc on")
@@ -40,22 +40,22 @@ func TestPromiscuousUntilTheLastListenerEnds(t *testing.T) {
 			"killed capture is last":  {[]int{1, 0, 3, 2}, []int{0, 3, 2, 1}},
 		} {
 			t.Run(name, func(t *testing.T) {
-				s := newScene(t, quiet)
-				n := s.up()
-				s.IP(s.Host, "link add br0 up type bridge")
+				r := newRig(t, quiet)
+				n := r.up()
+				r.IP(r.Host, "link add br0 up type bridge")
 				n.expect(stranger, toHost)
 
 				ends := make([]func(), len(listeners))
 				for _, i := range order.start {
 					ends[i] = listeners[i](n)
-					s.awaitPromiscuous(true)
+					r.AwaitPromiscuous(true)
 				}
 				for _, i := range order.end {
 					n.catchUp()
 					n.expect(stranger, toBoth)
 					ends[i]()
 				}
-				s.awaitPromiscuous(false)
+				r.AwaitPromiscuous(false)
 				n.expect(stranger, toHost)
 				n.expect(rig.TAPMAC, toTAP)
 			})
@@ -65,28 +65,28 @@ func TestPromiscuousUntilTheLastListenerEnds(t *testing.T) {
 
 func TestCaptureShowsEveryFrameOnceAndTheHostKeepsItsOwn(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, quiet)
-		n := s.up()
-		capture := s.Capture(s.Host, rig.TAP)
-		s.awaitPromiscuous(true)
+		r := newRig(t, quiet)
+		n := r.up()
+		capture := r.Capture(r.Host, rig.TAP)
+		r.AwaitPromiscuous(true)
 		n.expect(simctl.HostMAC, toBoth)
 		n.expect(stranger, toBoth)
 		n.expect(rig.TAPMAC, toTAP)
 		capture.AwaitOutput("> " + rig.TAPMAC)
 		for _, to := range []string{simctl.HostMAC, stranger} {
-			if lines := linesWith(capture.Output(), "> "+to); len(lines) != 1 {
+			if lines := rig.LinesWith(capture.Output(), "> "+to); len(lines) != 1 {
 				t.Errorf("tcpdump shows the frame for %s as %q", to, lines)
 			}
 		}
-		s.Eventually("show to say promiscuous", func() bool { return n.Status().Promiscuous })
+		r.Eventually("show to say promiscuous", func() bool { return n.Status().Promiscuous })
 	})
 }
 
 func TestCaptureWithoutPromiscuity(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, quiet)
-		n := s.up()
-		capture := s.Capture(s.Host, rig.TAP, "-p")
+		r := newRig(t, quiet)
+		n := r.up()
+		capture := r.Capture(r.Host, rig.TAP, "-p")
 		n.catchUp()
 		n.expect(stranger, toHost)
 		n.expect(rig.TAPMAC, toTAP)
@@ -96,14 +96,14 @@ func TestCaptureWithoutPromiscuity(t *testing.T) {
 
 func TestPromiscuityFollowsDownAndUp(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, quiet)
-		n := s.up()
+		r := newRig(t, quiet)
+		n := r.up()
 		n.set("promisc on")
-		s.awaitPromiscuous(true)
+		r.AwaitPromiscuous(true)
 		n.set("down")
-		s.awaitPromiscuous(false)
+		r.AwaitPromiscuous(false)
 		n.set("up")
-		s.awaitPromiscuous(true)
+		r.AwaitPromiscuous(true)
 		n.catchUp()
 		n.expect(stranger, toBoth)
 	})
@@ -111,19 +111,19 @@ func TestPromiscuityFollowsDownAndUp(t *testing.T) {
 
 func TestLeavingABridgeIsNotDeletion(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, usual)
-		n := s.up()
+		r := newRig(t, usual)
+		n := r.up()
 		for _, leave := range []string{"link set tap0 nomaster", "link delete br0"} {
-			s.ip(s.Host, "link add br0 up type bridge", "link set tap0 master br0")
-			s.awaitPromiscuous(true)
-			s.IP(s.Host, leave)
-			s.awaitPromiscuous(false)
+			r.IPBatch(r.Host, "link add br0 up type bridge", "link set tap0 master br0")
+			r.AwaitPromiscuous(true)
+			r.IP(r.Host, leave)
+			r.AwaitPromiscuous(false)
 			n.pingFar()
-			if s.HasLink(s.Host, "br0") {
-				s.IP(s.Host, "link delete br0")
+			if r.HasLink(r.Host, "br0") {
+				r.IP(r.Host, "link delete br0")
 			}
 		}
-		s.IP(s.Host, "link delete tap0")
+		r.IP(r.Host, "link delete tap0")
 		n.awaitExit()
 	})
 }
@@ -136,26 +136,26 @@ func TestParentsOwnBridgeIsALoop(t *testing.T) {
 			"parent joins last": {rig.TAP, simctl.HostLink},
 		} {
 			t.Run(name, func(t *testing.T) {
-				s := newScene(t, quiet)
-				n := s.up()
-				s.ip(s.Host, "link add br0 up type bridge mcast_snooping 0", "link set "+links.first+" master br0")
+				r := newRig(t, quiet)
+				n := r.up()
+				r.IPBatch(r.Host, "link add br0 up type bridge mcast_snooping 0", "link set "+links.first+" master br0")
 				n.catchUp()
 				n.awaitCarrier(true)
 
-				s.IP(s.Host, "link set "+links.second+" master br0")
+				r.IP(r.Host, "link set "+links.second+" master br0")
 				n.awaitCarrier(false)
 				n.awaitProblem("same bridge", "loop")
-				bridge := s.Frames(s.Host, "br0")
-				if copies := s.copiesAt(broadcast, bridge)[0]; copies != 1 {
+				bridge := r.Frames(r.Host, "br0")
+				if copies := r.copiesAt(rig.Broadcast, bridge)[0]; copies != 1 {
 					t.Errorf("the host's bridge got a broadcast %d times", copies)
 				}
-				if sent := s.Counters().Send.Frames; sent != 0 {
+				if sent := r.Counters().Send.Frames; sent != 0 {
 					t.Errorf("the TAP sent %d frames back into the port", sent)
 				}
 
-				s.IP(s.Host, "link set "+links.first+" nomaster")
+				r.IP(r.Host, "link set "+links.first+" nomaster")
 				n.awaitCarrier(true)
-				n.awaitNoProblem()
+				n.AwaitNoProblem()
 				n.expect(rig.TAPMAC, toTAP)
 			})
 		}
@@ -164,35 +164,35 @@ func TestParentsOwnBridgeIsALoop(t *testing.T) {
 
 func TestALoopThroughAMacvlanIsSeenToo(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, quiet)
-		n := s.up()
-		s.ip(s.Host, "link add br0 up type bridge mcast_snooping 0", "link set mlx0 master br0",
+		r := newRig(t, quiet)
+		n := r.up()
+		r.IPBatch(r.Host, "link add br0 up type bridge mcast_snooping 0", "link set mlx0 master br0",
 			"link add mv0 link tap0 up master br0 type macvlan mode bridge")
 		n.awaitCarrier(false)
 		n.awaitProblem("same bridge", "loop")
-		s.IP(s.Host, "link set mv0 nomaster")
+		r.IP(r.Host, "link set mv0 nomaster")
 		n.awaitCarrier(true)
-		n.awaitNoProblem()
+		n.AwaitNoProblem()
 	})
 }
 
 func TestTCPThroughABridgeToAVeth(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
 		const guestIP, guestIPv6 = "192.0.2.20", "2001:db8::20"
-		s := newScene(t, usual)
-		n := s.upNamed(rig.TAP)
-		guest := s.container()
-		s.ip(s.Host, "link add br0 up type bridge", "link set tap0 master br0",
-			"link add veth0 up master br0 type veth peer name eth0 netns "+pid(guest))
-		s.ip(guest, "address add "+guestIP+"/24 dev eth0", "address add "+guestIPv6+"/64 dev eth0", "link set eth0 up")
-		s.awaitPromiscuous(true)
-		s.AwaitCarrier(guest, "eth0", true)
+		r := newRig(t, usual)
+		n := r.upNamed(rig.TAP)
+		guest := r.container()
+		r.IPBatch(r.Host, "link add br0 up type bridge", "link set tap0 master br0",
+			"link add veth0 up master br0 type veth peer name eth0 netns "+rig.PID(guest))
+		r.IPBatch(guest, "address add "+guestIP+"/24 dev eth0", "address add "+guestIPv6+"/64 dev eth0", "link set eth0 up")
+		r.AwaitPromiscuous(true)
+		r.AwaitCarrier(guest, "eth0", true)
 
-		large := s.Capture(guest, "eth0", "-p", "-Q", "in", "-c", "1", "tcp and greater 3000")
+		large := r.Capture(guest, "eth0", "-p", "-Q", "in", "-c", "1", "tcp and greater 3000")
 		for address, far := range map[string]string{guestIP: lab.FarIP, guestIPv6: lab.FarIPv6} {
 			before := n.Stats()
-			s.Transfer(s.Far, guest, address, 4<<20)
-			s.Transfer(guest, s.Far, far, 4<<20)
+			r.Transfer(r.Far, guest, address, 4<<20)
+			r.Transfer(guest, r.Far, far, 4<<20)
 			after := n.Stats()
 			if after.Rx().LargeFrames == before.Rx().LargeFrames || after.Tx().LargeFrames == before.Tx().LargeFrames {
 				t.Errorf("%s: no large frames crossed the TAP: in %+v, out %+v", address, after.Rx(), after.Tx())
@@ -201,10 +201,10 @@ func TestTCPThroughABridgeToAVeth(t *testing.T) {
 		large.AwaitOutput("1 packet captured")
 
 		// Now the kernel must cut the merged frames up, and the guest checks each piece.
-		s.Run(s.Host, "ethtool", "-K", "veth0", "tx", "off")
-		s.Transfer(s.Far, guest, guestIP, 2<<20)
-		s.Transfer(s.Far, guest, guestIPv6, 2<<20)
-		if damaged := s.ChecksumErrors(guest) + s.ChecksumErrors(s.Far); damaged != 0 {
+		r.Run(r.Host, "ethtool", "-K", "veth0", "tx", "off")
+		r.Transfer(r.Far, guest, guestIP, 2<<20)
+		r.Transfer(r.Far, guest, guestIPv6, 2<<20)
+		if damaged := r.ChecksumErrors(guest) + r.ChecksumErrors(r.Far); damaged != 0 {
 			t.Errorf("%d packets arrived damaged", damaged)
 		}
 	})
@@ -213,16 +213,16 @@ func TestTCPThroughABridgeToAVeth(t *testing.T) {
 // The port loops a frame back only if its destination is in the parent's list.
 func TestHostReachesABridgedGuestWhoseMACIsListed(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, usual)
-		n := s.upNamed(rig.TAP)
-		guest := s.container()
-		s.ip(s.Host, "link add br0 up type bridge", "link set tap0 master br0",
-			"link add veth0 up master br0 type veth peer name eth0 address "+extraMAC+" netns "+pid(guest))
-		s.Sysctl(s.Host, "ipv4/conf/br0/arp_ignore", "1")
-		s.ip(guest, "address add 198.51.100.20/24 dev eth0", "link set eth0 up")
+		r := newRig(t, usual)
+		n := r.upNamed(rig.TAP)
+		guest := r.container()
+		r.IPBatch(r.Host, "link add br0 up type bridge", "link set tap0 master br0",
+			"link add veth0 up master br0 type veth peer name eth0 address "+extraMAC+" netns "+rig.PID(guest))
+		r.Sysctl(r.Host, "ipv4/conf/br0/arp_ignore", "1")
+		r.IPBatch(guest, "address add 198.51.100.20/24 dev eth0", "link set eth0 up")
 		n.fdb("add", extraMAC)
-		s.awaitSteered(extraMAC, true)
-		n.crossing(3, func() { s.Ping(s.Host, "198.51.100.20") })
+		r.AwaitSteered(extraMAC, true)
+		n.crossing(3, func() { r.Ping(r.Host, "198.51.100.20") })
 	})
 }
 
@@ -232,25 +232,25 @@ func TestWhatTheTAPSendsDoesNotComeBack(t *testing.T) {
 		t.Parallel()
 		for _, profile := range []simctl.Profile{simctl.Current, simctl.Old} {
 			t.Run(string(profile), func(t *testing.T) {
-				s := newScene(t, rig.Options{Quiet: true, Card: simctl.Config{Profile: profile}})
-				n := s.up("--no-striding")
+				r := newRig(t, rig.Options{Quiet: true, Card: simctl.Config{Profile: profile}})
+				n := r.up("--no-striding")
 				n.set("promisc on")
-				s.awaitPromiscuous(true)
-				tap, host := s.Frames(s.Host, rig.TAP), s.Frames(s.Host, simctl.HostLink)
+				r.AwaitPromiscuous(true)
+				tap, host := r.Frames(r.Host, rig.TAP), r.Frames(r.Host, simctl.HostLink)
 				noEcho := func() {
 					t.Helper()
-					for _, to := range []string{broadcast, simctl.HostMAC} {
-						frame, marker := rig.Probe(to, stranger, 0, 60), s.probe(broadcast)
-						s.Send(tap, frame)
-						s.ReceiveUntil(host, frame)
-						s.Send(s.wire, marker)
-						if echoes := rig.Count(s.ReceiveUntil(tap, marker), frame); echoes != 0 {
+					for _, to := range []string{rig.Broadcast, simctl.HostMAC} {
+						frame, marker := rig.Probe(to, stranger, 0, 60), r.probe(rig.Broadcast)
+						r.Send(tap, frame)
+						r.ReceiveUntil(host, frame)
+						r.Send(r.wire, marker)
+						if echoes := rig.Count(r.ReceiveUntil(tap, marker), frame); echoes != 0 {
 							t.Errorf("the frame for %s came back %d times", to, echoes)
 						}
 					}
 				}
 				noEcho()
-				s.IP(s.Host, "link set mlx0 mtu 9000")
+				r.IP(r.Host, "link set mlx0 mtu 9000")
 				n.awaitRebuild()
 				noEcho()
 			})

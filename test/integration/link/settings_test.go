@@ -17,67 +17,68 @@ func fullSize(mtu int) []string {
 }
 
 func (n *nic) awaitMTU(mtu int) {
-	n.s.t.Helper()
-	n.s.Eventually("an MTU of "+strconv.Itoa(mtu), func() bool { return n.attribute("mtu") == strconv.Itoa(mtu) && n.Status().MTU == mtu })
+	n.r.t.Helper()
+	n.r.Eventually("an MTU of "+strconv.Itoa(mtu), func() bool { return n.attribute("mtu") == strconv.Itoa(mtu) && n.Status().MTU == mtu })
 }
 
 func (n *nic) awaitRebuild() {
-	n.s.t.Helper()
-	n.s.Eventually("new queues", func() bool { return n.Stats().Recoveries.Rebuilds == 1 })
+	n.r.t.Helper()
+	n.r.Eventually("new queues", func() bool { return n.Stats().Recoveries.Rebuilds == 1 })
 }
 
 func TestMTUChangesUnderLoad(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
 		t.Parallel()
-		// Striding buffers hold a frame of any size already.
-		for flag, wantRebuilds := range map[string]uint64{"--mode=dv": 0, "--no-striding": 1, "--mode=ibv": 1} {
-			t.Run(flag, func(t *testing.T) {
-				s := newScene(t, usual)
-				n := s.up(flag)
-				in, out := s.Stream(s.Far, s.Host, rig.TAPIP), s.Stream(s.Host, s.Far, lab.FarIP)
-				carries := func(mtu int) {
-					t.Helper()
-					n.awaitMTU(mtu)
-					n.pingFar(fullSize(mtu)...)
-					in.AwaitProgress()
-					out.AwaitProgress()
-				}
+		rig.InModes(t, rig.EachReceiver, func(t *testing.T, m rig.Mode) {
+			wantRebuilds := uint64(1)
+			if m.Striding {
+				wantRebuilds = 0 // its buffers hold a frame of any size already
+			}
+			r := startRig(t, usual)
+			n := r.up(m.Flags...)
+			in, out := r.PacedStream(r.Far, r.Host, rig.TAPIP, streamPause), r.PacedStream(r.Host, r.Far, lab.FarIP, streamPause)
+			carries := func(mtu int) {
+				t.Helper()
+				n.awaitMTU(mtu)
+				n.pingFar(fullSize(mtu)...)
+				in.AwaitProgress()
+				out.AwaitProgress()
+			}
 
-				n.set("mtu 1300")
-				carries(1300)
-				if rebuilds := n.Stats().Recoveries.Rebuilds; rebuilds != 0 {
-					t.Errorf("%d rebuilds for a smaller MTU", rebuilds)
-				}
+			n.set("mtu 1300")
+			carries(1300)
+			if rebuilds := n.Stats().Recoveries.Rebuilds; rebuilds != 0 {
+				t.Errorf("%d rebuilds for a smaller MTU", rebuilds)
+			}
 
-				s.IP(s.Far, "link set wire0 mtu 9000")
-				s.ip(s.Host, "link set mlx0 mtu 9000", "link set tap0 mtu 9000")
-				carries(9000)
-				s.Transfer(s.Far, s.Host, rig.TAPIP, 1<<20)
-				s.Transfer(s.Host, s.Far, lab.FarIP, 1<<20)
-				if rebuilds := n.Stats().Recoveries.Rebuilds; rebuilds != wantRebuilds {
-					t.Errorf("%d rebuilds for a larger MTU, want %d", rebuilds, wantRebuilds)
-				}
+			r.IP(r.Far, "link set wire0 mtu 9000")
+			r.IPBatch(r.Host, "link set mlx0 mtu 9000", "link set tap0 mtu 9000")
+			carries(9000)
+			r.Transfer(r.Far, r.Host, rig.TAPIP, 1<<20)
+			r.Transfer(r.Host, r.Far, lab.FarIP, 1<<20)
+			if rebuilds := n.Stats().Recoveries.Rebuilds; rebuilds != wantRebuilds {
+				t.Errorf("%d rebuilds for a larger MTU, want %d", rebuilds, wantRebuilds)
+			}
 
-				// The TAP comes down with its parent.
-				s.IP(s.Host, "link set mlx0 mtu 4000")
-				carries(4000)
-				in.Finish()
-				out.Finish()
-				if changes := n.attribute("carrier_down_count"); changes != "1" {
-					t.Errorf("the carrier has been off %s times, want only before the start", changes)
-				}
-			})
-		}
+			// The TAP comes down with its parent.
+			r.IP(r.Host, "link set mlx0 mtu 4000")
+			carries(4000)
+			in.Finish()
+			out.Finish()
+			if changes := n.attribute("carrier_down_count"); changes != "1" {
+				t.Errorf("the carrier has been off %s times, want only before the start", changes)
+			}
+		})
 	})
 }
 
 func TestMTUAboveTheParentsIsSetBack(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, usual)
-		n := s.upInContainer("--mtu", "1400")
+		r := newRig(t, usual)
+		n := r.upInContainer("--mtu", "1400")
 		n.set("mtu 9000")
 		n.awaitMTU(1400)
-		n.loggedOnce("MTU", "above the parent's", "9000", "1500")
+		n.LoggedOnce("MTU", "above the parent's", "9000", "1500")
 		n.set("mtu 9000")
 		n.awaitMTU(1400)
 		n.pingFar(fullSize(1400)...)
@@ -90,14 +91,14 @@ func TestMTUAboveTheParentsIsSetBack(t *testing.T) {
 // Below 1280 the kernel discards a link's IPv6 settings.
 func TestSmallMTUDoesNotLetTheTAPTakeTheDefaultRoute(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, usual)
-		n := s.up()
+		r := newRig(t, usual)
+		n := r.up()
 		for _, mtu := range []int{576, 1500} {
 			n.set("mtu " + strconv.Itoa(mtu))
 			n.awaitMTU(mtu)
 			n.pingFar(fullSize(mtu)...)
 		}
-		if setting := s.Run(s.Host, "cat", "/proc/sys/net/ipv6/conf/tap0/accept_ra_defrtr"); setting != "0\n" {
+		if setting := r.Run(r.Host, "cat", "/proc/sys/net/ipv6/conf/tap0/accept_ra_defrtr"); setting != "0\n" {
 			t.Errorf("accept_ra_defrtr is %q", setting)
 		}
 	})
@@ -105,37 +106,37 @@ func TestSmallMTUDoesNotLetTheTAPTakeTheDefaultRoute(t *testing.T) {
 
 func TestRebuildKeepsTheRules(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, quiet)
-		n := s.up("--no-striding")
+		r := newRig(t, quiet)
+		n := r.up("--no-striding")
 		n.fdb("add", extraMAC)
 		n.set("promisc on")
 		n.catchUp()
-		before := s.Counters().Objects
-		s.IP(s.Host, "link set mlx0 mtu 9000")
+		before := r.Counters().Objects
+		r.IP(r.Host, "link set mlx0 mtu 9000")
 		n.awaitRebuild()
 		n.expect(extraMAC, toTAP)
 		n.expect(stranger, toBoth)
 		// The old queues are destroyed beside the new ones' work.
-		s.Await("the card to hold what it did before", func(c simctl.Counters) bool { return c.Objects == before })
+		r.Await("the card to hold what it did before", func(c simctl.Counters) bool { return c.Objects == before })
 	})
 }
 
 func TestDownAndUp(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, usual)
-		n := s.up()
-		pinger := s.PingHost()
-		host := s.Frames(s.Host, simctl.HostLink)
+		r := newRig(t, usual)
+		n := r.up()
+		pinger := r.PingHost()
+		host := r.Frames(r.Host, simctl.HostLink)
 
 		n.set("down")
-		s.Eventually("only a rule that drops", func() bool {
-			rules := s.Rules()
+		r.Eventually("only a rule that drops", func() bool {
+			rules := r.Rules()
 			return len(rules) == 1 && rules[0].Drops && rules[0].DstMAC == rig.TAPMAC
 		})
-		if copies := s.copiesAt(rig.TAPMAC, host)[0]; copies != 0 {
+		if copies := r.copiesAt(rig.TAPMAC, host)[0]; copies != 0 {
 			t.Errorf("the host got a frame for the TAP %d times", copies)
 		}
-		s.Eventually("show to say down", func() bool { return !n.Status().Up })
+		r.Eventually("show to say down", func() bool { return !n.Status().Up })
 
 		n.set("address " + newMAC)
 		n.set("up")
@@ -149,10 +150,10 @@ func TestDownAndUp(t *testing.T) {
 
 func TestRename(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, usual)
-		n := s.up()
+		r := newRig(t, usual)
+		n := r.up()
 		// Another link takes the old name, and must not be mistaken for the TAP.
-		s.ip(s.Host, "link set tap0 down", "link set tap0 name lan0", "link set lan0 up",
+		r.IPBatch(r.Host, "link set tap0 down", "link set tap0 name lan0", "link set lan0 up",
 			"link add tap0 address "+extraMAC+" up type bridge", "link set tap0 promisc on")
 		n.link = "lan0"
 		n.set("address " + newMAC)
@@ -163,72 +164,72 @@ func TestRename(t *testing.T) {
 			t.Errorf("the instance is %q and its link %q", status.Name, status.Link)
 		}
 
-		s.ip(s.Host, "link set mlx0 down", "link set mlx0 name uplink0", "link set uplink0 up")
-		s.Eventually("show to have the parent's new name", func() bool { return n.Status().Parent == "uplink0" })
+		r.IPBatch(r.Host, "link set mlx0 down", "link set mlx0 name uplink0", "link set uplink0 up")
+		r.Eventually("show to have the parent's new name", func() bool { return n.Status().Parent == "uplink0" })
 		n.awaitCarrier(true)
 		n.pingFar()
-		s.ip(s.Host, "link set uplink0 down", "link set uplink0 name mlx0", "link set mlx0 up")
+		r.IPBatch(r.Host, "link set uplink0 down", "link set uplink0 name mlx0", "link set mlx0 up")
 
-		if result := s.CLI("down", rig.TAP); result.Code != 0 {
+		if result := r.CLI("down", rig.TAP); result.Code != 0 {
 			t.Errorf("down: %+v", result)
 		}
 		n.awaitExit()
-		if s.HasLink(s.Host, "lan0") || !s.HasLink(s.Host, "tap0") {
-			t.Errorf("down removed the wrong link:\n%s", s.IP(s.Host, "link"))
+		if r.HasLink(r.Host, "lan0") || !r.HasLink(r.Host, "tap0") {
+			t.Errorf("down removed the wrong link:\n%s", r.IP(r.Host, "link"))
 		}
 	})
 }
 
 // awaitEthtool waits until ethtool's report has all the lines.
 func (n *nic) awaitEthtool(lines ...string) {
-	n.s.t.Helper()
-	n.s.Eventually("ethtool to show "+strings.Join(lines, ", "), func() bool { return hasAll(n.s.Run(n.at, "ethtool", n.link), lines) })
+	n.r.t.Helper()
+	n.r.Eventually("ethtool to show "+strings.Join(lines, ", "), func() bool { return rig.HasAll(n.r.Run(n.at, "ethtool", n.link), lines...) })
 }
 
 func TestCarrierAndSpeedFollowThePort(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, usual)
-		n := s.up()
+		r := newRig(t, usual)
+		n := r.up()
 		n.awaitEthtool("Speed: 100000Mb/s", "Duplex: Full", "Link detected: yes")
 
-		s.IP(s.Host, "link set mlx0 down")
+		r.IP(r.Host, "link set mlx0 down")
 		n.awaitEthtool("Link detected: no")
-		s.IP(s.Host, "link set mlx0 up")
+		r.IP(r.Host, "link set mlx0 up")
 		n.awaitEthtool("Speed: 100000Mb/s", "Link detected: yes")
 		n.pingFar()
 
-		n.moveTo(s.container())
+		n.moveTo(r.container())
 		n.awaitEthtool("Speed: 100000Mb/s", "Link detected: yes")
-		s.Must(s.Control.SetCable(false))
+		r.Must(r.Control.SetCable(false))
 		n.awaitEthtool("Speed: Unknown", "Link detected: no")
-		s.Must(s.Control.SetSpeed(simctl.Speed{Lanes: 1, LaneMbps: 25000}))
-		s.Must(s.Control.SetCable(true))
+		r.Must(r.Control.SetSpeed(simctl.Speed{Lanes: 1, LaneMbps: 25000}))
+		r.Must(r.Control.SetCable(true))
 		n.awaitEthtool("Speed: 25000Mb/s", "Link detected: yes")
 		n.pingFar()
 
-		s.Must(s.Control.SetSpeed(simctl.Speed{Lanes: 4, LaneMbps: 200000}))
+		r.Must(r.Control.SetSpeed(simctl.Speed{Lanes: 4, LaneMbps: 200000}))
 		n.awaitEthtool("Speed: 800000Mb/s")
 	})
 }
 
 func TestParentDownAtTheStart(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, usual)
-		s.IP(s.Host, "link set mlx0 down")
-		n := s.upNamed(rig.TAP, "--addr", rig.TAPIP+"/24")
+		r := newRig(t, usual)
+		r.IP(r.Host, "link set mlx0 down")
+		n := r.upNamed(rig.TAP, "--addr", rig.TAPIP+"/24")
 		n.awaitEthtool("Link detected: no")
 		if status := n.Status(); !status.Up || status.Carrier {
 			t.Errorf("want the TAP up without carrier, got %+v", status)
 		}
-		if state := s.LinkAttribute(s.Host, simctl.HostLink, "operstate"); state != "down" {
+		if state := r.LinkAttribute(r.Host, simctl.HostLink, "operstate"); state != "down" {
 			t.Errorf("the parent is now %s", state)
 		}
 		// Setting the TAP down and up must not bring a carrier.
-		s.ip(s.Host, "link set tap0 down", "link set tap0 up")
+		r.IPBatch(r.Host, "link set tap0 down", "link set tap0 up")
 		n.catchUp()
 		n.awaitEthtool("Link detected: no")
 
-		s.IP(s.Host, "link set mlx0 up")
+		r.IP(r.Host, "link set mlx0 up")
 		n.awaitEthtool("Speed: 100000Mb/s", "Link detected: yes")
 		n.pingFar()
 	})
@@ -238,41 +239,41 @@ func TestParentDownAtTheStart(t *testing.T) {
 type offloads struct{ checksum, segmentation, merging bool }
 
 func (n *nic) expectOffloads(want offloads) {
-	s := n.s
-	s.t.Helper()
-	card, daemon := s.Counters().Send, n.Stats()
+	r := n.r
+	r.t.Helper()
+	card, daemon := r.Counters().Send, n.Stats()
 	n.crossing(1000, func() {
-		s.Transfer(n.at, s.Far, lab.FarIP, 2<<20)
-		s.Transfer(s.Far, n.at, rig.TAPIP, 2<<20)
+		r.Transfer(n.at, r.Far, lab.FarIP, 2<<20)
+		r.Transfer(r.Far, n.at, rig.TAPIP, 2<<20)
 	})
-	now := s.Counters().Send
+	now := r.Counters().Send
 	got := offloads{
 		checksum:     now.ChecksumRequests > card.ChecksumRequests,
 		segmentation: now.LSORequests > card.LSORequests,
 		merging:      n.Stats().Rx().LargeFrames > daemon.Rx().LargeFrames,
 	}
 	if got != want {
-		s.t.Errorf("the offloads in use are %+v, want %+v", got, want)
+		r.t.Errorf("the offloads in use are %+v, want %+v", got, want)
 	}
 }
 
 func (n *nic) ethtoolK(settings string) {
-	n.s.t.Helper()
-	n.s.Run(n.at, "ethtool", append([]string{"-K", n.link}, strings.Fields(settings)...)...)
+	n.r.t.Helper()
+	n.r.Run(n.at, "ethtool", append([]string{"-K", n.link}, strings.Fields(settings)...)...)
 	n.catchUp()
 }
 
 func TestEthtoolOffloadChoices(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, usual)
-		n := s.up()
+		r := newRig(t, usual)
+		n := r.up()
 		n.ethtoolK("tso off")
 		n.expectOffloads(offloads{checksum: true, merging: true})
 		n.ethtoolK("tx off gro off")
 		n.expectOffloads(offloads{})
 		n.ethtoolK("tx on tso on gro on")
 		n.expectOffloads(offloads{checksum: true, segmentation: true, merging: true})
-		if damaged := s.ChecksumErrors(s.Host) + s.ChecksumErrors(s.Far); damaged != 0 {
+		if damaged := r.ChecksumErrors(r.Host) + r.ChecksumErrors(r.Far); damaged != 0 {
 			t.Errorf("%d packets arrived damaged", damaged)
 		}
 	})
@@ -280,14 +281,14 @@ func TestEthtoolOffloadChoices(t *testing.T) {
 
 func TestEthtoolChoicesOutlastRestartRebuildAndMove(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, usual)
-		n := s.up("--persist")
+		r := newRig(t, usual)
+		n := r.up("--persist")
 		n.ethtoolK("tso off gro off")
-		n.stop()
-		n = s.up("--persist", "--no-striding")
-		s.IP(s.Host, "link set mlx0 mtu 9000")
+		n.StopCleanly()
+		n = r.up("--persist", "--no-striding")
+		r.IP(r.Host, "link set mlx0 mtu 9000")
 		n.awaitRebuild()
-		n.moveTo(s.container())
+		n.moveTo(r.container())
 		n.expectOffloads(offloads{checksum: true})
 		n.ethtoolK("tso on gro on")
 		n.expectOffloads(offloads{checksum: true, segmentation: true, merging: true})

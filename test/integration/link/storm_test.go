@@ -23,11 +23,11 @@ import (
 // overflowed reports whether the kernel has dropped messages for one of the
 // daemon's netlink sockets.
 func (n *nic) overflowed() bool {
-	n.s.t.Helper()
+	n.r.t.Helper()
 	const dropsColumn, inodeColumn = 8, 9
 	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/netlink", n.PID()))
-	n.s.Must(err)
-	descriptors := n.s.Run(n.s.Host, "ls", "-l", fmt.Sprintf("/proc/%d/fd", n.PID()))
+	n.r.Must(err)
+	descriptors := n.r.Run(n.r.Host, "ls", "-l", fmt.Sprintf("/proc/%d/fd", n.PID()))
 	for line := range strings.Lines(string(table)) {
 		if f := strings.Fields(line); f[dropsColumn] != "0" && strings.Contains(descriptors, "socket:["+f[inodeColumn]+"]") {
 			return true
@@ -38,50 +38,50 @@ func (n *nic) overflowed() bool {
 
 func TestConvergesAfterLosingEvents(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		const events = 5000
-		s := newScene(t, usual)
-		n := s.up()
+		r := newRig(t, usual)
+		n := r.up()
 		n.pingFar()
-		objects, goroutines, descriptors := s.Counters().Objects, n.Status().Goroutines, n.Descriptors()
+		objects, goroutines, descriptors := r.Counters().Objects, n.Status().Goroutines, n.Descriptors()
 
-		n.Signal(syscall.SIGSTOP)
-		t.Cleanup(func() { n.Signal(syscall.SIGCONT) })
-		var storm []string
-		for i := range events {
-			storm = append(storm, fmt.Sprintf("link set tap0 address 02:00:00:01:%02x:%02x", i>>8, i&0xff))
-		}
-		// All that matters comes when there is no room left to tell it.
-		guest := s.container()
-		s.ip(s.Host, append(storm, "link set tap0 address "+newMAC+" mtu 1400", "link set mlx0 mtu 1300", "link set tap0 netns "+pid(guest))...)
-		s.ip(guest, "link set tap0 name eth0 up", "address add "+rig.TAPIP+"/24 dev eth0")
-		n.at, n.link = guest, "eth0"
-		n.fdb("add", extraMAC)
-		if !n.overflowed() {
-			t.Fatal("the daemon's sockets have not overflowed")
-		}
-		n.Signal(syscall.SIGCONT)
+		guest := r.container()
+		n.WhileStopped(func() {
+			const part, most = 500, 10_000
+			for sent := 0; !n.overflowed(); sent += part {
+				if sent == most {
+					t.Fatal("the daemon's sockets do not overflow")
+				}
+				r.IPBatch(r.Host, numbered(part, func(i int) string {
+					return fmt.Sprintf("link set tap0 address 02:00:00:01:%02x:%02x", i>>8, i&0xff)
+				})...)
+			}
+			// All that matters comes when there is no room left to tell it.
+			r.IPBatch(r.Host, "link set tap0 address "+newMAC+" mtu 1400", "link set mlx0 mtu 1300", "link set tap0 netns "+rig.PID(guest))
+			r.IPBatch(guest, "link set tap0 name eth0 up", "address add "+rig.TAPIP+"/24 dev eth0")
+			n.at, n.link = guest, "eth0"
+			n.fdb("add", extraMAC)
+		})
 
 		n.awaitMTU(1300)
 		n.steersExactly(newMAC)
 		n.expect(extraMAC, toTAP)
 		n.expect(rig.TAPMAC, toHost)
 		n.pingFar()
-		s.toggles("a change after the storm", announcedWithin, either(func(verb string) { n.fdb(verb, extraMAC) }, "del", "add"),
-			func() bool { return !s.Steered(extraMAC) })
+		n.toggles("a change after the storm", announcedWithin, either(func(verb string) { n.fdb(verb, extraMAC) }, "del", "add"),
+			func() bool { return !r.Steered(extraMAC) })
 
 		n.fdb("del", extraMAC)
-		s.Await("the card to hold what it did before", func(c simctl.Counters) bool { return c.Objects == objects })
-		s.Eventually("no more goroutines than before", func() bool { return n.Status().Goroutines <= goroutines })
+		r.Await("the card to hold what it did before", func(c simctl.Counters) bool { return c.Objects == objects })
+		r.Eventually("no more goroutines than before", func() bool { return n.Status().Goroutines <= goroutines })
 		// Before Linux 6.10 the daemon keeps a weak reference to a container's namespace.
-		s.Eventually("at most one descriptor more than before", func() bool { return n.Descriptors() <= descriptors+1 })
-		if filter := s.parentFilter(); strings.Count(filter, "\n") != 1 || !strings.Contains(filter, newMAC) {
+		r.Eventually("at most one descriptor more than before", func() bool { return n.Descriptors() <= descriptors+1 })
+		if filter := r.parentFilter(); strings.Count(filter, "\n") != 1 || !strings.Contains(filter, newMAC) {
 			t.Errorf("want only %s in the parent's unicast list, got\n%s", newMAC, filter)
 		}
 	})
 }
 
 // ledger sends numbered frames from the wire in small bursts, each once the
-// last has arrived. So no queue can overflow, and any loss is the steering's.
+// last has arrived. So no queue can overflow, and any loss is the steering'r.
 type ledger struct {
 	wire, tap, host *lab.FrameSocket
 	bursts          atomic.Int64
@@ -93,7 +93,7 @@ func (l *ledger) burst() error {
 	const rounds = 4
 	var frames [][]byte
 	for i := range rounds {
-		for _, to := range []string{rig.TAPMAC, simctl.HostMAC, broadcast} {
+		for _, to := range []string{rig.TAPMAC, simctl.HostMAC, rig.Broadcast} {
 			frames = append(frames, rig.FarProbe(to, int(l.bursts.Load())*rounds+i))
 		}
 	}
@@ -140,9 +140,9 @@ func receiveExactly(socket *lab.FrameSocket, twoQueues bool, want [][]byte, igno
 func TestNothingIsLostWhilePromiscuityIsToggled(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
 		const toggles = 1000
-		s := newScene(t, quiet)
-		n := s.up()
-		l := &ledger{served: s.Served(), wire: s.wire, tap: s.Frames(s.Host, rig.TAP), host: s.Frames(s.Host, simctl.HostLink)}
+		r := newRig(t, quiet)
+		n := r.up()
+		l := &ledger{served: r.Served(), wire: r.wire, tap: r.Frames(r.Host, rig.TAP), host: r.Frames(r.Host, simctl.HostLink)}
 		var sending sync.WaitGroup
 		var done atomic.Bool
 		finish := func() { done.Store(true); sending.Wait() }
@@ -158,21 +158,21 @@ func TestNothingIsLostWhilePromiscuityIsToggled(t *testing.T) {
 
 		// A thousand runs of ip would take longer than all the rest.
 		var links *netlink.Handle
-		s.Must(s.Host.Do(func() (err error) {
+		r.Must(r.Host.Do(func() (err error) {
 			links, err = netlink.NewHandle(syscall.NETLINK_ROUTE)
 			return err
 		}))
 		defer links.Close()
 		tap, err := links.LinkByName(rig.TAP)
-		s.Must(err)
+		r.Must(err)
 		for i := 0; i < toggles && !t.Failed(); i++ {
 			on, set, bursts := i%2 == 0, links.SetPromiscOff, l.bursts.Load()
 			if on {
 				set = links.SetPromiscOn
 			}
-			s.Must(set(tap))
-			s.Eventually("the card to follow, with frames flowing", func() bool {
-				return t.Failed() || l.bursts.Load() > bursts && s.Promiscuous() == on
+			r.Must(set(tap))
+			r.Eventually("the card to follow, with frames flowing", func() bool {
+				return t.Failed() || l.bursts.Load() > bursts && r.Promiscuous() == on
 			})
 		}
 		finish()

@@ -11,19 +11,19 @@ import (
 
 func TestTrustOffPinsTheMAC(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, usual)
-		n := s.upInContainer("--trust", "off")
-		rules := s.rulesMade()
+		r := newRig(t, usual)
+		n := r.upInContainer("--trust", "off")
+		rules := r.RulesMade()
 		try := func(mac string) {
 			n.set("address " + mac)
-			s.Eventually("the MAC to be set back", func() bool { return n.attribute("address") == rig.TAPMAC })
+			r.Eventually("the MAC to be set back", func() bool { return n.attribute("address") == rig.TAPMAC })
 		}
 		try(newMAC)
-		n.loggedOnce("pinned", "--trust off")
+		n.LoggedOnce("pinned", "--trust off")
 		try(newMAC)
 		try(simctl.HostMAC)
 		n.catchUp()
-		if made := s.rulesMade() - rules; made != 0 {
+		if made := r.RulesMade() - rules; made != 0 {
 			t.Errorf("%d rules were made meanwhile", made)
 		}
 		n.expect(newMAC, toHost)
@@ -33,12 +33,12 @@ func TestTrustOffPinsTheMAC(t *testing.T) {
 
 func TestTrustOffPinsTheMACBetweenRuns(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		s := newScene(t, quiet)
-		n := s.upNamed(rig.TAP, "--trust", "off", "--persist")
+		r := newRig(t, quiet)
+		n := r.upNamed(rig.TAP, "--trust", "off", "--persist")
 		mac := n.attribute("address")
-		n.stop()
+		n.StopCleanly()
 		n.set("address " + newMAC)
-		n = s.upNamed(rig.TAP, "--trust", "off", "--persist")
+		n = r.upNamed(rig.TAP, "--trust", "off", "--persist")
 		n.steersExactly(mac)
 		n.expect(newMAC, toHost)
 	})
@@ -47,19 +47,19 @@ func TestTrustOffPinsTheMACBetweenRuns(t *testing.T) {
 func TestTrustOffIgnoresPromiscuityAndExtraMACs(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
 		t.Parallel()
-		for name, up := range map[string]func(*scene, ...string) *nic{"at home": (*scene).up, "in a container": (*scene).upInContainer} {
+		for name, up := range map[string]func(*linkRig, ...string) *nic{"at home": (*linkRig).up, "in a container": (*linkRig).upInContainer} {
 			t.Run(name, func(t *testing.T) {
-				s := newScene(t, quiet)
-				n := up(s, "--trust", "off")
-				s.IP(n.at, "link add mv0 link tap0 address "+extraMAC+" up type macvlan")
+				r := newRig(t, quiet)
+				n := up(r, "--trust", "off")
+				r.IP(n.at, "link add mv0 link tap0 address "+extraMAC+" up type macvlan")
 				n.awaitProblem("extra MACs", "--trust off")
 				n.set("promisc on")
 				n.awaitProblem("promiscuous", "--trust off")
 				n.expect(extraMAC, toHost)
 				n.expect(simctl.HostMAC, toHost)
 				n.expect(rig.TAPMAC, toTAP)
-				s.ip(n.at, "link delete mv0", "link set tap0 promisc off")
-				n.awaitNoProblem()
+				r.IPBatch(n.at, "link delete mv0", "link set tap0 promisc off")
+				n.AwaitNoProblem()
 			})
 		}
 	})
@@ -78,7 +78,7 @@ func TestTrustDecidesWhatMayBeSent(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
 		t.Parallel()
 		own := rig.Probe(simctl.FarMAC, rig.TAPMAC, 0, 64)
-		spoofed := [][]byte{rig.Probe(simctl.FarMAC, stranger, 1, 64), rig.Probe(broadcast, simctl.HostMAC, 2, 64)}
+		spoofed := [][]byte{rig.Probe(simctl.FarMAC, stranger, 1, 64), rig.Probe(rig.Broadcast, simctl.HostMAC, 2, 64)}
 		withTags := [][]byte{tagged(own, customerTag, 7), tagged(own, customerTag, 0), tagged(own, serviceTag, 9)}
 		for name, c := range map[string]struct {
 			flags           []string
@@ -90,17 +90,17 @@ func TestTrustDecidesWhatMayBeSent(t *testing.T) {
 			"off with a VLAN": {flags: []string{"--trust", "off", "--vlan", "7"}, vlan: 7, spoofed: len(spoofed), tagged: len(withTags)},
 		} {
 			t.Run(name, func(t *testing.T) {
-				s := newScene(t, quiet)
-				guest := s.container()
-				s.Sysctl(guest, "ipv6/conf/default/disable_ipv6", "1")
+				r := newRig(t, quiet)
+				guest := r.container()
+				r.Sysctl(guest, "ipv6/conf/default/disable_ipv6", "1")
 				// With one queue, frames leave in order.
-				n := s.upIn(guest, pid(guest), append(c.flags, "--queues", "1")...)
+				n := r.upIn(guest, rig.PID(guest), append(c.flags, "--queues", "1")...)
 				frames, marker := slices.Concat(spoofed, withTags), own
-				s.Send(s.Frames(guest, rig.TAP), append(slices.Clone(frames), marker)...)
+				r.Send(r.Frames(guest, rig.TAP), append(slices.Clone(frames), marker)...)
 				if c.vlan != 0 {
 					marker = tagged(marker, customerTag, c.vlan)
 				}
-				got, want := s.ReceiveUntil(s.wire, marker), frames[c.spoofed+c.tagged:]
+				got, want := r.ReceiveUntil(r.wire, marker), frames[c.spoofed+c.tagged:]
 				if !slices.EqualFunc(got, want, slices.Equal) {
 					t.Errorf("the wire got\n%x\nwant\n%x", got, want)
 				}

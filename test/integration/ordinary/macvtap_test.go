@@ -52,8 +52,8 @@ func TestVirtualMachineOnAMacvtap(t *testing.T) {
 func (s *subject) startGuest(macvtap string) *lab.Namespace {
 	s.t.Helper()
 	// The node in /dev is named by the link's index, which other namespaces use too.
-	number := strings.Replace(s.sh(s.Host, "cat /sys/class/net/%s/macvtap/*/dev", macvtap), ":", " ", 1)
-	s.sh(s.Host, "mkdir /run/nodes; mount -t tmpfs tmpfs /run/nodes; mknod /run/nodes/macvtap c %s", number)
+	number := strings.Replace(s.Shell(s.Host, "cat /sys/class/net/%s/macvtap/*/dev", macvtap), ":", " ", 1)
+	s.Shell(s.Host, "mkdir /run/nodes; mount -t tmpfs tmpfs /run/nodes; mknod /run/nodes/macvtap c %s", number)
 	outside, err := unix.Open(s.Host.File("/run/nodes/macvtap"), unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	s.Must(err)
 
@@ -84,7 +84,7 @@ func (s *subject) startGuest(macvtap string) *lab.Namespace {
 		copying.Wait()
 		s.Must(err)
 	})
-	s.sh(guest, "ip link set eth0 address %s up; ip address add %s/24 dev eth0; ip address add %s/24 dev eth0", guestMAC, guestIP, guestIPForHost)
+	s.Shell(guest, "ip link set eth0 address %s up; ip address add %s/24 dev eth0; ip address add %s/24 dev eth0", guestMAC, guestIP, guestIPForHost)
 	return guest
 }
 

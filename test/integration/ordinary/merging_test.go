@@ -18,11 +18,11 @@ import (
 
 func TestFirewallSeesEachDatagram(t *testing.T) {
 	onBoth(t, func(s *subject) {
-		s.sh(s.Host, `ip addr add %s/24 dev tap0; nft 'add table inet t
+		s.Shell(s.Host, `ip addr add %s/24 dev tap0; nft 'add table inet t
 			add chain inet t in { type filter hook input priority 0; }
 			add rule inet t in udp length > 1480 counter drop
 			add rule inet t in udp dport %d @th,64,8 1 counter drop'`, rig.TAPIP, port)
-		socket, near := s.listenUDP(s.Host, rig.TAPIP), s.Frames(s.Host, rig.TAP)
+		socket, near := s.ListenUDP(s.Host, rig.TAPIP, port), s.Frames(s.Host, rig.TAP)
 		var frames [][]byte
 		for i := range 40 {
 			frames = append(frames, flow{udp: true}.frame(i, bytes.Repeat([]byte{byte(i % 2)}, 200)))
@@ -42,7 +42,7 @@ func TestFirewallSeesEachDatagram(t *testing.T) {
 				s.t.Fatalf("datagram %d has %d bytes and starts with %d", i, n, datagram[0])
 			}
 		}
-		s.expect(s.sh(s.Host, "nft list ruleset"), "1480 counter packets 0 ", "counter packets 20 ")
+		s.expect(s.Shell(s.Host, "nft list ruleset"), "1480 counter packets 0 ", "counter packets 20 ")
 	})
 }
 
@@ -57,7 +57,7 @@ func (s *subject) arrivals() func(flow) (total, most int) {
 			frames = append(frames, f.frame(i, make([]byte, 1000)))
 		}
 		// A longer packet of the same flow makes GRO let go of those before it.
-		last := s.marker(rig.TAPMAC, simctl.FarMAC)
+		last := s.Marker(rig.TAPMAC, simctl.FarMAC)
 		longer := f.frame(0, append(last, make([]byte, 1000)...))
 		s.burst(far, append(frames, longer))
 		for _, frame := range s.ReceiveUntil(near, longer) {
@@ -107,7 +107,7 @@ func (s *subject) apply(command string) {
 	var name string
 	var size int
 	if _, err := fmt.Sscan(command, &name, &size); err != nil {
-		s.sh(s.Host, "%s", command)
+		s.Shell(s.Host, "%s", command)
 		return
 	}
 	set := netlink.LinkSetGROMaxSize

@@ -2,7 +2,6 @@ package ordinary
 
 import (
 	"net"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -36,7 +35,7 @@ func (s *subject) detectDuplicates() {
 func (s *subject) misinformPeer(addresses ...string) {
 	s.t.Helper()
 	for _, address := range addresses {
-		s.sh(s.Far, "ip neigh replace %s lladdr %s dev %s nud stale", address, oldMAC, s.farLink)
+		s.Shell(s.Far, "ip neigh replace %s lladdr %s dev %s nud stale", address, oldMAC, s.farLink)
 	}
 }
 
@@ -68,8 +67,8 @@ func TestAddressesAreAnnouncedWhenCarrierComesLate(t *testing.T) {
 
 func TestARPNotify(t *testing.T) {
 	onBoth(t, func(s *subject) {
-		s.sh(s.Far, "ip addr add %s/24 dev %s", lab.FarIP, s.farLink)
-		s.sh(s.Host, "ip addr add %s/24 dev tap0", rig.TAPIP)
+		s.Shell(s.Far, "ip addr add %s/24 dev %s", lab.FarIP, s.farLink)
+		s.Shell(s.Host, "ip addr add %s/24 dev tap0", rig.TAPIP)
 		s.Sysctl(s.Host, "ipv4/conf/tap0/arp_notify", "1")
 		s.misinformPeer(rig.TAPIP)
 		s.IP(s.Host, "link set tap0 address 02:00:00:00:01:01")
@@ -94,7 +93,7 @@ func TestRestartDoesNotWaitForARP(t *testing.T) {
 		s.Sysctl(s.Far, family+"/neigh/wire0/retrans_time_ms", "600000")
 	}
 	for round, addresses := range [][2]string{{rig.TAPIP, lab.FarIP}, {rig.TAPIPv6, lab.FarIPv6}} {
-		near, far := s.listenUDP(s.Host, addresses[0]), s.listenUDP(s.Far, addresses[1])
+		near, far := s.ListenUDP(s.Host, addresses[0], port), s.ListenUDP(s.Far, addresses[1], port)
 		d.Kill()
 		s.Eventually("the carrier to drop", func() bool { return s.LinkAttribute(s.Host, rig.TAP, "operstate") == "down" })
 		s.IP(s.Host, "neigh flush all")
@@ -139,7 +138,7 @@ func TestAddressesCanBeBoundOnceDetached(t *testing.T) {
 		t.Fatalf("%+v", result)
 	}
 	defer s.CLI("down", rig.TAP)
-	s.listenUDP(s.Host, rig.TAPIPv6)
+	s.ListenUDP(s.Host, rig.TAPIPv6, port)
 	s.Must(s.Far.Do(func() error {
 		conn, err := net.DialTimeout("tcp", "["+rig.TAPIPv6+"]:9000", simtest.Patience)
 		if err != nil {
@@ -153,14 +152,7 @@ func TestDuplicateAddressIsNamed(t *testing.T) {
 	s := newAddressed(t)
 	s.detectDuplicates()
 	d := s.UpNamed(rig.TAP, "--addr", lab.FarIPv6+"/64")
-	s.awaitProblem(d, lab.FarIPv6, true)
-}
-
-func (s *subject) awaitProblem(d *rig.Daemon, text string, present bool) {
-	s.t.Helper()
-	s.Eventually("a change in the problems about "+text, func() bool {
-		return slices.ContainsFunc(d.Status().Problems, func(problem string) bool { return strings.Contains(problem, text) }) == present
-	})
+	d.AwaitProblem(lab.FarIPv6)
 }
 
 // A second link of any other kind takes the route over, as the veth shows.
@@ -177,7 +169,7 @@ func TestHostKeepsItsOnLinkRoute(t *testing.T) {
 
 	onBoth(t, func(s *subject) {
 		// systemd-networkd reads advertisements itself, and gives their routes this metric.
-		s.sh(s.Host, `cd /proc/sys/net/ipv6/conf; echo 0 | tee mlx0/accept_ra mlx0/disable_ipv6 tap0/disable_ipv6
+		s.Shell(s.Host, `cd /proc/sys/net/ipv6/conf; echo 0 | tee mlx0/accept_ra mlx0/disable_ipv6 tap0/disable_ipv6
 			ip route add %s/64 dev mlx0 metric 1024`, prefix)
 		far, want := s.Frames(s.Far, s.farLink), "dev mlx0"
 		if s.daemon == nil {

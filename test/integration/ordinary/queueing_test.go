@@ -16,9 +16,9 @@ import (
 
 func TestUsersQdiscs(t *testing.T) {
 	onBoth(t, func(s *subject) {
-		s.expect(s.sh(s.Host, "tc qdisc add dev tap0 root handle 1: htb; tc qdisc show dev tap0"), "htb 1: root")
-		s.expect(s.sh(s.Host, "tc qdisc del dev tap0 root; tc qdisc add dev tap0 root pfifo; tc qdisc show dev tap0"), "limit 1000p")
-		far, last := s.Frames(s.Far, s.farLink), s.marker(simctl.FarMAC, rig.TAPMAC)
+		s.expect(s.Shell(s.Host, "tc qdisc add dev tap0 root handle 1: htb; tc qdisc show dev tap0"), "htb 1: root")
+		s.expect(s.Shell(s.Host, "tc qdisc del dev tap0 root; tc qdisc add dev tap0 root pfifo; tc qdisc show dev tap0"), "limit 1000p")
+		far, last := s.Frames(s.Far, s.farLink), s.Marker(simctl.FarMAC, rig.TAPMAC)
 		s.Send(s.Frames(s.Host, rig.TAP), last)
 		s.ReceiveUntil(far, last)
 	})
@@ -27,9 +27,9 @@ func TestUsersQdiscs(t *testing.T) {
 func TestQdiscIsTheKernelsDefault(t *testing.T) {
 	s := newSubject(t)
 	s.daemon = s.Up("--queues", "1")
-	s.sh(s.Host, "ip tuntap add plain0 mode tap multi_queue; ip link set plain0 up")
+	s.Shell(s.Host, "ip tuntap add plain0 mode tap multi_queue; ip link set plain0 up")
 	kinds := func(link string) []string {
-		return slices.Compact(regexp.MustCompile(`qdisc \S+ \S+`).FindAllString(s.sh(s.Host, "tc qdisc show dev %s", link), -1))
+		return slices.Compact(regexp.MustCompile(`qdisc \S+ \S+`).FindAllString(s.Shell(s.Host, "tc qdisc show dev %s", link), -1))
 	}
 	if ours, plain := kinds(rig.TAP), kinds("plain0"); len(ours) == 0 || !slices.Equal(ours, plain) {
 		t.Errorf("the qdiscs are %q, and those of a plain TAP %q", ours, plain)
@@ -78,8 +78,8 @@ func TestBurstWaitsAndPriorityPassesIt(t *testing.T) {
 	for i := range backlog {
 		frames = append(frames, rig.Probe(simctl.FarMAC, rig.TAPMAC, i, 60))
 	}
-	urgent, last, far := s.marker(simctl.FarMAC, rig.TAPMAC), s.marker(simctl.FarMAC, rig.TAPMAC), s.Wire()
-	s.whileStopped(func() {
+	urgent, last, far := s.Marker(simctl.FarMAC, rig.TAPMAC), s.Marker(simctl.FarMAC, rig.TAPMAC), s.Wire()
+	s.daemon.WhileStopped(func() {
 		s.sendWithPriority(0, frames...)
 		s.sendWithPriority(6, urgent)
 		s.sendWithPriority(0, last)
@@ -89,7 +89,7 @@ func TestBurstWaitsAndPriorityPassesIt(t *testing.T) {
 	if len(arrived) != backlog+1 || place < 0 {
 		t.Fatalf("%d of %d frames arrived", len(arrived), backlog+1)
 	}
-	if holdsBack && strings.Contains(s.sh(s.Host, "tc qdisc show dev tap0"), "pfifo_fast") && place > backlog-50 {
+	if holdsBack && strings.Contains(s.Shell(s.Host, "tc qdisc show dev tap0"), "pfifo_fast") && place > backlog-50 {
 		t.Errorf("priority 6 came behind %d of %d frames", place, backlog)
 	}
 }

@@ -39,7 +39,7 @@ func (s *subject) openTAP(name string, flags uint16) (queue *os.File) {
 // addBridge bridges the subject and another link, with nothing that reads or sends IP.
 func (s *subject) addBridge(other string) {
 	s.t.Helper()
-	s.sh(s.Host, `for setting in /proc/sys/net/bridge/bridge-nf-call-*; do [ ! -e $setting ] || echo 0 >$setting; done
+	s.Shell(s.Host, `for setting in /proc/sys/net/bridge/bridge-nf-call-*; do [ ! -e $setting ] || echo 0 >$setting; done
 		ip link add br0 type bridge mcast_snooping 0
 		ip link set tap0 master br0; ip link set %s master br0 up; ip link set br0 up`, other)
 	s.AwaitCarrier(s.Host, "br0", true)
@@ -49,7 +49,7 @@ func TestGuestsGSOFrameWithoutAnIPLength(t *testing.T) {
 	const guestMAC, mss = "02:00:00:00:02:00", 1000
 	onBoth(t, func(s *subject) {
 		if s.daemon == nil {
-			s.sh(s.Host, "ethtool -K tap0 tx off") // so that the kernel cuts and sums
+			s.Shell(s.Host, "ethtool -K tap0 tx off") // so that the kernel cuts and sums
 		}
 		guest, far := s.openTAP("guest0", 0), s.Frames(s.Far, s.farLink)
 		s.addBridge("guest0")
@@ -69,7 +69,7 @@ func TestGuestsGSOFrameWithoutAnIPLength(t *testing.T) {
 			header, err := binary.Append([]byte{unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, tc.gsoType}, binary.NativeEndian,
 				[]uint16{uint16(tc.tcpStart + 20), mss, uint16(tc.tcpStart), 16})
 			s.Must(err)
-			last := s.marker(simctl.FarMAC, guestMAC)
+			last := s.Marker(simctl.FarMAC, guestMAC)
 			for _, message := range [][]byte{append(header, frame...), append(make([]byte, len(header)), last...)} {
 				_, err := guest.Write(message)
 				s.Must(err)
@@ -109,7 +109,7 @@ func TestUntrustedTAPSendsWhatABridgeForwards(t *testing.T) {
 			// A bridge stops the first only while it runs STP, and its port's hardware the others.
 			stopped = append(stopped, frame("01:80:c2:00:00:00", length), frame(simctl.FarMAC, macControl), frame(simctl.FarMAC, slowProtocols))
 		}
-		far, last := s.Frames(s.Far, s.farLink), s.marker(simctl.FarMAC, rig.TAPMAC)
+		far, last := s.Frames(s.Far, s.farLink), s.Marker(simctl.FarMAC, rig.TAPMAC)
 		s.Send(s.Frames(s.Host, entry), slices.Concat(stopped, passed, [][]byte{last})...)
 		if arrived := s.ReceiveUntil(far, last); !slices.EqualFunc(arrived, passed, bytes.Equal) {
 			s.t.Errorf("these arrived: %.14x", arrived)

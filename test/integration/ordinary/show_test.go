@@ -18,7 +18,7 @@ func TestFeaturesAreThoseThatEthtoolShows(t *testing.T) {
 	s.Must(lastUser.Close())
 
 	s.daemon = s.Up()
-	s.expect(s.sh(s.Host, "ethtool -k tap0"), "tx-checksumming: on", "tx-tcp-segmentation: on")
+	s.expect(s.Shell(s.Host, "ethtool -k tap0"), "tx-checksumming: on", "tx-tcp-segmentation: on")
 	s.awaitFeature("lso", true)
 	s.Transfer(s.Host, s.Far, lab.FarIP, 1<<20)
 	if s.Counters().Send.LSORequests == 0 {
@@ -37,7 +37,7 @@ func TestFeaturesAreThoseThatEthtoolShows(t *testing.T) {
 		{"gro off", "tcp-merging", false},
 		{"gro off", "udp-merging", false},
 	} {
-		s.sh(s.Host, "ethtool -K tap0 %s", step.settings)
+		s.Shell(s.Host, "ethtool -K tap0 %s", step.settings)
 		s.awaitFeature(step.feature, step.listed)
 	}
 }
@@ -45,9 +45,9 @@ func TestFeaturesAreThoseThatEthtoolShows(t *testing.T) {
 func TestForeignQueueIsAProblem(t *testing.T) {
 	s := newSubject(t)
 	d := s.Up("--queues", "2")
-	s.awaitProblem(d, "queue", false)
+	d.AwaitNoProblem("queue")
 	thief := s.openTAP(rig.TAP, unix.IFF_MULTI_QUEUE)
-	s.awaitProblem(d, "queue", true)
+	d.AwaitProblem("queue")
 	s.Must(thief.Close())
-	s.awaitProblem(d, "queue", false)
+	d.AwaitNoProblem("queue")
 }

@@ -3,16 +3,13 @@ package ordinary
 import (
 	"fmt"
 	"net"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
+	"github.com/rdmatap/rdmatap/internal/namespace/nstest"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
 	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
@@ -25,7 +22,6 @@ type subject struct {
 	t       *testing.T
 	daemon  *rig.Daemon // nil for the veth
 	farLink string
-	markers int
 }
 
 // newSubject has no link yet. Nothing in it sends a frame of its own accord.
@@ -54,26 +50,17 @@ func onBoth(t *testing.T, test func(*subject), flags ...string) {
 func (s *subject) addVeth() {
 	s.farLink = "veth1"
 	s.Sysctl(s.Far, "ipv6/conf/default/disable_ipv6", "1")
-	s.sh(s.Host, "ip link add tap0 address %s up type veth peer name veth1 address %s netns %d", rig.TAPMAC, simctl.FarMAC, s.Far.PID())
-	s.sh(s.Far, "ethtool -K veth1 tso off; ip link set veth1 up")
-	s.sh(s.Host, "ethtool -K tap0 gro on; echo 20000000 >/sys/class/net/tap0/gro_flush_timeout")
+	s.Shell(s.Host, "ip link add tap0 address %s up type veth peer name veth1 address %s netns %d", rig.TAPMAC, simctl.FarMAC, s.Far.PID())
+	s.Shell(s.Far, "ethtool -K veth1 tso off; ip link set veth1 up")
+	s.Shell(s.Host, "ethtool -K tap0 gro on; echo 20000000 >/sys/class/net/tap0/gro_flush_timeout")
 	s.AwaitCarrier(s.Host, rig.TAP, true)
 	s.AwaitCarrier(s.Far, s.farLink, true)
-}
-
-func (s *subject) sh(n *lab.Namespace, format string, args ...any) string {
-	s.t.Helper()
-	return s.Run(n, "sh", "-ec", fmt.Sprintf(format, args...))
 }
 
 // expect checks that text has each wanted part, and none that starts with "!".
 func (s *subject) expect(text string, wanted ...string) {
 	s.t.Helper()
-	for _, want := range wanted {
-		if part, absent := strings.CutPrefix(want, "!"); strings.Contains(text, part) == absent {
-			s.t.Errorf("want %q in:\n%s", want, text)
-		}
-	}
+	nstest.ExpectText(s.t, text, wanted...)
 }
 
 // awaitFeature waits until rdmatap lists a feature, or no longer does.
@@ -86,21 +73,6 @@ func (s *subject) awaitFeature(name string, listed bool) {
 	}
 }
 
-// whileStopped keeps rdmatap from moving frames while step runs.
-func (s *subject) whileStopped(step func()) {
-	s.t.Helper()
-	s.daemon.Signal(syscall.SIGSTOP)
-	defer s.daemon.Signal(syscall.SIGCONT)
-	s.Eventually("every thread to stop", func() bool {
-		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", s.daemon.PID()))
-		return !slices.ContainsFunc(threads, func(path string) bool {
-			stat, _ := os.ReadFile(path)
-			return !strings.Contains(string(stat), ") T ")
-		})
-	})
-	step()
-}
-
 // burst sends frames from the far end so that they arrive together.
 func (s *subject) burst(far *lab.FrameSocket, frames [][]byte) {
 	s.t.Helper()
@@ -108,27 +80,11 @@ func (s *subject) burst(far *lab.FrameSocket, frames [][]byte) {
 		s.Send(far, frames...)
 		return
 	}
-	s.whileStopped(func() {
+	s.daemon.WhileStopped(func() {
 		want := s.Counters().Receive.Frames + uint64(len(frames))
 		s.Send(far, frames...)
 		s.Await("the burst to be in the ring", func(c simctl.Counters) bool { return c.Receive.Frames >= want })
 	})
-}
-
-// marker returns a new frame, to be sent behind others.
-func (s *subject) marker(to, from string) []byte {
-	s.markers++
-	return rig.Probe(to, from, 1<<20+s.markers, 60)
-}
-
-func (s *subject) listenUDP(n *lab.Namespace, address string) (conn *net.UDPConn) {
-	s.t.Helper()
-	s.Must(n.Do(func() (err error) {
-		conn, err = net.ListenUDP("udp", &net.UDPAddr{IP: net.ParseIP(address), Port: port})
-		return err
-	}))
-	s.t.Cleanup(func() { _ = conn.Close() })
-	return conn
 }
 
 const port = 5000

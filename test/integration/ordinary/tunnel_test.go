@@ -21,14 +21,14 @@ const (
 
 func (s *subject) addTunnel(n *lab.Namespace, remote, options, inside, inside6 string) {
 	s.t.Helper()
-	s.sh(n, `ip link add vx0 mtu 1400 up type vxlan id 7 dstport 4789 remote %s %s
+	s.Shell(n, `ip link add vx0 mtu 1400 up type vxlan id 7 dstport 4789 remote %s %s
 		ip addr add %s/24 dev vx0; ip addr add %s/64 dev vx0 nodad`, remote, options, inside, inside6)
 }
 
 // hasTunnelGSO is false before Linux 6.17, where the same traffic must pass uncut.
 func (s *subject) hasTunnelGSO() bool {
 	s.t.Helper()
-	offered := s.sh(s.Host, "ethtool -k tap0 | grep -c 'tx-udp_tnl-segmentation: off .fixed' || true")[0] == '0'
+	offered := s.Shell(s.Host, "ethtool -k tap0 | grep -c 'tx-udp_tnl-segmentation: off .fixed' || true")[0] == '0'
 	s.awaitFeature("tunnel-gso", offered)
 	return offered
 }
@@ -96,7 +96,7 @@ func TestTCPInVXLANBetweenTwoNICs(t *testing.T) {
 		}
 	}
 	s.Eventually("frames to pass whole", func() bool { return whole() == offered })
-	s.sh(s.Host, "ethtool -K tap0 gro off")
+	s.Shell(s.Host, "ethtool -K tap0 gro off")
 	s.Eventually("frames to be cut", func() bool { return !whole() })
 	if damaged := s.ChecksumErrors(s.Host); damaged != 0 {
 		t.Errorf("%d packets were damaged", damaged)
@@ -115,7 +115,7 @@ func TestMergingInATunnelNeedsItsDevice(t *testing.T) {
 			for i := range 10 {
 				frames = append(frames, wrapped(i, make([]byte, 1000)))
 			}
-			longer := wrapped(0, slices.Concat(s.marker(rig.TAPMAC, rig.TAPMAC), make([]byte, 1000)))
+			longer := wrapped(0, slices.Concat(s.Marker(rig.TAPMAC, rig.TAPMAC), make([]byte, 1000)))
 			s.burst(far, append(frames, longer))
 			return len(s.ReceiveUntil(near, longer)) < len(frames)
 		}
@@ -132,7 +132,7 @@ func TestMergingInATunnelNeedsItsDevice(t *testing.T) {
 			{fmt.Sprintf("ip link del vx0; ip link add vx0 up type vxlan external dstport %d", port), true},
 			{"ethtool -K tap0 gro off", false},
 		} {
-			s.sh(s.Host, "%s", step.command)
+			s.Shell(s.Host, "%s", step.command)
 			s.Eventually(fmt.Sprintf("merging to be %v after %q", step.merges, step.command), func() bool { return merges() == (step.merges && offered) })
 		}
 	})

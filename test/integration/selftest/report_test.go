@@ -83,10 +83,3 @@ func wantOnlyDeliberateViolations(t *testing.T, r *rig.Rig, sendRecoveryRan bool
 }
 
 func with(flag string) string { return "; work around it with " + flag + "$" }
-
-func assertContains(t *testing.T, output, text string) {
-	t.Helper()
-	if !strings.Contains(output, text) {
-		t.Errorf("%q is not in:\n%s", text, output)
-	}
-}

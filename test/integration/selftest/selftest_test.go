@@ -31,7 +31,7 @@ func TestPassesBesideTheHostAndAnInstance(t *testing.T) {
 			// Were a test frame to reach the host or the TAP, it would be for these.
 			const testFrames = "dst net 198.19.0.0/16 or dst net 2001:db8:19::/48"
 			captures := []*rig.Process{r.Capture(r.Host, simctl.HostLink, testFrames), r.Capture(r.Host, rig.TAP, testFrames), r.Capture(r.Far, simctl.FarLink, testFrames)}
-			r.Eventually("the instance to be promiscuous", r.Promiscuous)
+			r.AwaitPromiscuous(true)
 			before := r.Counters()
 
 			check(t, r, report{notTestable: lacking[profile]}, "--peer", lab.FarIPForHost)
@@ -44,7 +44,7 @@ func TestPassesBesideTheHostAndAnInstance(t *testing.T) {
 			instance.Finish()
 			for _, capture := range captures {
 				capture.Stop()
-				assertContains(t, capture.Output(), "\n0 packets captured")
+				rig.AssertContains(t, capture.Output(), "\n0 packets captured")
 			}
 			if recoveries := daemon.Stats().Recoveries; recoveries != (rig.Stats{}).Recoveries {
 				t.Errorf("the instance had to recover: %+v", recoveries)
@@ -142,20 +142,20 @@ func TestNoticesARingThatDoesNotRestart(t *testing.T) {
 func TestNothingTestedIsNoSuccess(t *testing.T) {
 	t.Run("no loopback", func(t *testing.T) {
 		r := newRig(t, simctl.Config{Loopback: simctl.LoopbackOff})
-		assertContains(t, check(t, r, report{notTestable: loopbackChecks, inconclusive: true}), "switchdev")
+		rig.AssertContains(t, check(t, r, report{notTestable: loopbackChecks, inconclusive: true}), "switchdev")
 	})
 	t.Run("port down", func(t *testing.T) {
 		r := newRig(t, simctl.Config{})
 		r.Must(r.Control.SetCable(false))
 		all := slices.Concat(loopbackChecks, []string{"copying rules", "peer"})
-		assertContains(t, check(t, r, report{notTestable: all, inconclusive: true}, "--peer", lab.FarIP), "the port is down")
+		rig.AssertContains(t, check(t, r, report{notTestable: all, inconclusive: true}, "--peer", lab.FarIP), "the port is down")
 	})
 	t.Run("an instance has the parent's MAC", func(t *testing.T) {
 		t.Parallel()
 		r := rig.New(t, rig.Options{Quiet: true})
 		r.UpNamed(rig.TAP, "--mac", "parent")
 		r.AwaitCarrier(r.Host, rig.TAP, true)
-		assertContains(t, check(t, r, report{notTestable: loopbackChecks, inconclusive: true}), "--mac parent")
+		rig.AssertContains(t, check(t, r, report{notTestable: loopbackChecks, inconclusive: true}), "--mac parent")
 		if sent := r.Counters().Send.Frames; sent != 0 {
 			t.Errorf("%d frames were sent", sent)
 		}
@@ -184,7 +184,7 @@ func TestPeer(t *testing.T) {
 
 func TestATimestampOverTheFCSNamesItsCure(t *testing.T) {
 	r := newRig(t, simctl.Config{TimestampOverFCS: true})
-	assertContains(t, check(t, r, report{notTestable: []string{"kept FCS"}}), "ethtool -K mlx0 rx-fcs on")
+	rig.AssertContains(t, check(t, r, report{notTestable: []string{"kept FCS"}}), "ethtool -K mlx0 rx-fcs on")
 }
 
 func TestJSON(t *testing.T) {

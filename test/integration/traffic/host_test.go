@@ -51,8 +51,7 @@ func (h *host) must(args ...string) string {
 // startServe starts a daemon with one worker, which all NICs must then share.
 func (h *host) startServe(flags ...string) {
 	h.t.Helper()
-	h.serve = h.Spawn(h.Command(append([]string{"serve", "--workers", "1"}, flags...)...))
-	h.serve.AwaitOutput("serving")
+	h.serve = h.Serve(append([]string{"--workers", "1"}, flags...)...)
 }
 
 // tenant is a container with one NIC.
