@@ -1,4 +1,4 @@
-// Package verbs is rdmatap's only cgo: thin, typed bindings to the parts of
+// Package verbs holds thin, typed cgo bindings to the parts of
 // libibverbs and libmlx5 that raw Ethernet queues need.
 //
 // Each type wraps one library object and has a Close. Objects must be closed
