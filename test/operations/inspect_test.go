@@ -157,7 +157,11 @@ func TestCompletionOffersInstancesPortsAndValues(t *testing.T) {
 	r := quietRig(t)
 	r.Up()
 	r.UpNamed("$(id)")
-	for line, want := range map[string]string{"down ": "tap0\n:4\n", "up ": "mlx0\n:4\n", "up mlx0 --mode ": "auto\ndv\nibv\n:4\n"} {
+	r.Must(r.NameNamespace(r.Container(), "web"))
+	for line, want := range map[string]string{
+		"down ": "tap0\n:4\n", "up ": "mlx0\n:4\n", "up mlx0 --mode ": "auto\ndv\nibv\n:4\n",
+		"up mlx0 --netns ": "web\n:4\n", "add mlx0 --netns ": "web\n:4\n",
+	} {
 		if got := r.Expect(r.CLI(strings.Split("__complete "+line, " ")...), 0); got != want {
 			t.Errorf("%q completes to %q", line, got)
 		}
