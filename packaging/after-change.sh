@@ -3,3 +3,6 @@
 if [ -d /run/systemd/system ]; then
 	systemctl daemon-reload || true
 fi
+if [ -S /run/udev/control ]; then
+	udevadm control --reload || true
+fi

@@ -2,6 +2,10 @@
 # dpkg says "remove", and rpm "0", when this is no upgrade.
 case ${1-} in
 remove | 0)
+	# Disabling the template disables all its instances. It needs no running systemd.
+	if command -v systemctl >/dev/null; then
+		systemctl disable rdmatap.service rdmatap@.service || true
+	fi
 	if [ -d /run/systemd/system ]; then
 		systemctl stop rdmatap.service 'rdmatap@*.service' || true
 	fi

@@ -18,17 +18,21 @@ install: $(if $(shell command -v $(GO)),build)
 	@$(MAKE) --no-print-directory install-files
 
 to = $(DESTDIR)$(PREFIX)
+# What is installed may be for another architecture, so bin/rdmatap writes the pages and completions.
+from := bin
 # Podman looks for CNI and netavark plugins in these, under /usr and /usr/local.
 plugin_dirs := libexec/cni libexec/netavark
 
 install-files:
 	@test -x bin/rdmatap || { echo "there is no bin/rdmatap: run 'make build' first" >&2; exit 1; }
-	umask 022 && mkdir -p "$(to)/share/man/man8" "$(to)/lib/systemd/system" "$(DESTDIR)/etc/rdmatap" \
+	umask 022 && mkdir -p "$(to)/share/man/man8" "$(to)/lib/systemd/system" "$(to)/lib/udev/rules.d" "$(DESTDIR)/etc/rdmatap" \
 		"$(to)/share/bash-completion/completions" "$(to)/share/zsh/site-functions" "$(to)/share/fish/vendor_completions.d"
-	install -D -m 0755 -t "$(to)/bin" bin/rdmatap bin/rdmatap-cni bin/mlx5sim
-	for dir in $(plugin_dirs); do install -D -m 0755 bin/rdmatap-cni "$(to)/$$dir/rdmatap" || exit; done
-	install -D -m 0644 -t "$(to)/lib/mlx5sim" bin/libmlx5sim-shim.so
+	install -D -m 0755 -t "$(to)/bin" $(addprefix $(from)/,rdmatap rdmatap-cni mlx5sim)
+	for dir in $(plugin_dirs); do install -D -m 0755 $(from)/rdmatap-cni "$(to)/$$dir/rdmatap" || exit; done
+	install -D -m 0644 -t "$(to)/lib/mlx5sim" $(from)/libmlx5sim-shim.so
 	install -D -m 0644 -t "$(to)/lib/systemd/network" packaging/70-rdmatap.link
+	install -D -m 0755 -t "$(to)/lib/rdmatap" packaging/holds-tap
+	umask 022 && sed 's|/usr/lib/|$(PREFIX)/lib/|' packaging/70-rdmatap.rules >"$(to)/lib/udev/rules.d/70-rdmatap.rules"
 	install -D -m 0644 -t "$(to)/share/doc/rdmatap" README.md $(wildcard LICENSE) packaging/example.conf packaging/example.env
 	install -D -m 0644 -t "$(to)/share/doc/rdmatap/docs" $(wildcard docs/*.*)
 	install -D -m 0644 -t "$(to)/share/doc/rdmatap/deploy" deploy/rdmatap.yaml
@@ -41,21 +45,30 @@ install-files:
 
 # The files in /etc/rdmatap are the user's, and stay.
 uninstall:
+	if [ -z "$(DESTDIR)" ] && [ -e "$(to)/lib/systemd/system/rdmatap@.service" ]; then packaging/before-remove.sh remove; fi
 	rm -f "$(to)/bin/rdmatap" "$(to)/bin/mlx5sim" "$(to)/share/man/man8/rdmatap.8" "$(to)"/share/man/man8/rdmatap-*.8 \
 		"$(to)/lib/systemd/system/rdmatap.service" "$(to)/lib/systemd/system/rdmatap@.service" "$(to)/lib/systemd/network/70-rdmatap.link" \
 		"$(to)/share/bash-completion/completions/rdmatap" "$(to)/share/zsh/site-functions/_rdmatap" \
 		"$(to)/share/fish/vendor_completions.d/rdmatap.fish"
-	rm -f "$(to)/bin/rdmatap-cni" $(foreach dir,$(plugin_dirs),"$(to)/$(dir)/rdmatap")
-	rm -rf "$(to)/lib/mlx5sim" "$(to)/share/doc/rdmatap"
+	rm -f "$(to)/bin/rdmatap-cni" "$(to)/lib/udev/rules.d/70-rdmatap.rules" $(foreach dir,$(plugin_dirs),"$(to)/$(dir)/rdmatap")
+	rm -rf "$(to)/lib/rdmatap" "$(to)/lib/mlx5sim" "$(to)/share/doc/rdmatap"
 
-# The packages ask for the newest glibc whose symbols the binaries use.
-package: build $(NFPM)
-	@scripts/install-packages package
-	rm -rf dist/root dist/*.deb dist/*.rpm
-	@$(MAKE) --no-print-directory install-files DESTDIR=dist/root PREFIX=/usr
+PACKAGE_ARCHS ?= amd64 arm64
+# The oldest glibc that the packages run on, as in RHEL 8.
+PACKAGE_GLIBC := 2.28
+DEBIAN := .tools/debian-11
+
+package: build $(NFPM) $(PACKAGE_ARCHS:%=$(DEBIAN)/sysroot-%)
+	rm -f dist/*.deb dist/*.rpm
+	for arch in $(PACKAGE_ARCHS); do $(MAKE) --no-print-directory package-$$arch || exit; done
+
+package-%:
+	@scripts/install-packages package-$*
+	rm -rf dist/root
+	GO='$(GO)' packaging/build-portable $* $(DEBIAN)/sysroot-$* $(PACKAGE_GLIBC) '$(VERSION)' bin/$*
+	@$(MAKE) --no-print-directory install-files from=bin/$* DESTDIR=dist/root PREFIX=/usr
 	gzip -9n dist/root/usr/share/man/man8/*.8
-	export PACKAGE_VERSION='$(PACKAGE_VERSION)' PACKAGE_MAINTAINER='$(PACKAGE_MAINTAINER)' PACKAGE_ARCH=$$($(GO) env GOARCH) \
-		PACKAGE_GLIBC=$$(objdump -p bin/rdmatap bin/mlx5sim bin/libmlx5sim-shim.so | sed -n 's/.* GLIBC_\([0-9.]*\)$$/\1/p' | sort -V | tail -1); \
+	export PACKAGE_VERSION='$(PACKAGE_VERSION)' PACKAGE_MAINTAINER='$(PACKAGE_MAINTAINER)' PACKAGE_ARCH=$* PACKAGE_GLIBC=$(PACKAGE_GLIBC); \
 	for name in rdmatap mlx5sim; do for format in deb rpm; do \
 		$(NFPM) package --config packaging/$$name.yaml --packager $$format --target dist/ || exit; \
 	done; done
@@ -64,7 +77,16 @@ package: build $(NFPM)
 $(NFPM):
 	GOBIN=$(CURDIR)/$(@D) $(GO) install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
-test-packages: package
-	@scripts/install-packages test
+$(DEBIAN)/sysroot-%:
+	@scripts/install-packages package
+	scripts/debian-tree sysroot $* $@ libc6-dev,libibverbs-dev,ibverbs-providers
+
+# The packages are installed in a copy of this. It has what they depend on and recommend, and no compiler.
+$(DEBIAN)/system:
+	@scripts/install-packages package
+	scripts/debian-tree system $$($(GO) env GOHOSTARCH) $@ libibverbs1,ibverbs-providers,systemd,iproute2,iputils-ping,iperf3,tcpdump
+
+test-packages: package $(DEBIAN)/system
+	@scripts/install-packages demo
 	@scripts/install-packages test-packages
-	$(GO_TEST) -tags packages -timeout 30m ./test/packages
+	$(GO_TEST) -tags packages -timeout 30m -run '$(RUN)' ./test/packages

@@ -17,6 +17,8 @@ contents:
   - {src: dist/root/usr/lib/systemd/system/rdmatap.service, dst: /usr/lib/systemd/system/rdmatap.service}
   - {src: dist/root/usr/lib/systemd/system/rdmatap@.service, dst: /usr/lib/systemd/system/rdmatap@.service}
   - {src: dist/root/usr/lib/systemd/network/70-rdmatap.link, dst: /usr/lib/systemd/network/70-rdmatap.link}
+  - {src: dist/root/usr/lib/udev/rules.d/70-rdmatap.rules, dst: /usr/lib/udev/rules.d/70-rdmatap.rules}
+  - {src: dist/root/usr/lib/rdmatap, dst: /usr/lib/rdmatap, type: tree}
   - {src: dist/root/usr/share/man/man8/*, dst: /usr/share/man/man8/}
   - {src: dist/root/usr/share/doc/rdmatap, dst: /usr/share/doc/rdmatap, type: tree}
   - {src: dist/root/usr/share/bash-completion/completions/rdmatap, dst: /usr/share/bash-completion/completions/rdmatap}
@@ -28,16 +30,16 @@ scripts:
   postinstall: packaging/after-change.sh
   preremove: packaging/before-remove.sh
   postremove: packaging/after-change.sh
-# NVIDIA's builds of the verbs libraries have these package names and sonames
-# too, but version numbers of their own. So none is asked for.
+# These ask for rdma-core 28, to which build-portable holds the binaries. NVIDIA's
+# builds have the same package names and sonames, and higher version numbers.
 overrides:
   deb:
     depends:
       - libc6 (>= ${PACKAGE_GLIBC})
-      - libibverbs1
+      - libibverbs1 (>= 28)
       - ibverbs-providers
   rpm:
     depends:
       - libc.so.6(GLIBC_${PACKAGE_GLIBC})(64bit)
-      - libibverbs.so.1()(64bit)
-      - libmlx5.so.1()(64bit)
+      - libibverbs.so.1(IBVERBS_1.8)(64bit)
+      - libmlx5.so.1(MLX5_1.8)(64bit)

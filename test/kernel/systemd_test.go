@@ -21,7 +21,9 @@ func (h *host) install() {
 	h.sh(`install %q /usr/bin/rdmatap
 cp ../../packaging/*.service /run/systemd/system
 cp ../../packaging/*.link /run/systemd/network
-mkdir -p /etc/rdmatap
+mkdir -p /etc/rdmatap /run/udev/rules.d
+cp ../../packaging/*.rules /run/udev/rules.d
+install -D -t /usr/lib/rdmatap ../../packaging/holds-tap
 udevadm control --reload`, simtest.Binary(h.t, "rdmatap"))
 }
 
@@ -118,6 +120,10 @@ func packagedUnit(h *host) {
 	h.install()
 	h.sh(`printf 'PARENT=mlx0\nOPTIONS=--addr %s/24 --persist\n' >/etc/rdmatap/%s.conf`, rig.TAPIP, name)
 	h.undo("rdmatap down %s", name)
+	// A mistyped name must not be waiting for a restart, which would show as "activating".
+	if state := h.sh("systemctl daemon-reload; systemctl start rdmatap@typo 2>/dev/null || systemctl show --value --property ActiveState rdmatap@typo"); state != "inactive" {
+		h.t.Errorf("an instance without a conf file is %q after its start", state)
+	}
 	service := h.startUnit("rdmatap@" + name)
 	// The unit is ready once the TAP exists.
 	mac := h.LinkAttribute(h.Host, name, "address")

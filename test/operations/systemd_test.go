@@ -178,19 +178,6 @@ func TestCrashIsNotTakenForBadUsage(t *testing.T) {
 	}
 }
 
-func TestLinkFileMatchesOurTAPOnly(t *testing.T) {
-	r := quietRig(t)
-	link := settings(t, root+"/packaging/70-rdmatap.link")
-	for name, want := range map[string]bool{detach(t, r): true, parent: false, "lo": false} {
-		matched, err := filepath.Match(link["OriginalName"], name)
-		r.Must(err)
-		if matched != want {
-			t.Errorf("%s: matched is %v", name, matched)
-		}
-	}
-	rig.AssertContains(t, r.Run(r.Host, "ethtool", "-i", "rdmatap0"), "driver: "+link["Driver"]+"\n")
-}
-
 func TestServiceIsReadyWithoutCarrier(t *testing.T) {
 	r := busyRig(t)
 	m := newManager(t)

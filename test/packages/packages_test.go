@@ -60,10 +60,11 @@ func TestContents(t *testing.T) {
 					checkBinary(t, filepath.Join(dir, "usr", path), a.machine)
 				}
 				// With eager binding, each symbol must be in Debian 11's libraries.
-				start := `env LD_BIND_NOW=1 qemu-"$2" -L .tools/debian-11/sysroot-"$1" -E LD_LIBRARY_PATH="/lib/$2-linux-gnu:/usr/lib/$2-linux-gnu" `
-				contains(t, shell(t, start+`"$3/rdmatap" version
-					`+start+`"$3/mlx5sim" --help
-					`+start+`"$3/rdmatap-cni" info`, arch, a.alias, dir+"/usr/bin"), "linux/"+arch, "demo", "api_version")
+				contains(t, shell(t, `root=$PWD/.tools/debian-11/sysroot-$1
+					start=(qemu-"$2" -L "$root" -E LD_BIND_NOW=1 -E LD_LIBRARY_PATH="$root/lib/$2-linux-gnu:$root/usr/lib/$2-linux-gnu")
+					"${start[@]}" "$3/rdmatap" version
+					"${start[@]}" "$3/mlx5sim" --help
+					"${start[@]}" "$3/rdmatap-cni" info`, arch, a.alias, dir+"/usr/bin"), "linux/"+arch, "demo", "api_version")
 			})
 		}
 	}
