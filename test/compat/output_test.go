@@ -49,12 +49,21 @@ func jsonFields(t *testing.T, text string) (fields []string) {
 // queries returns the JSON fields of what this version's commands say of the running rig.TAP.
 func (v version) queries(r *rig.Rig) map[string][]string {
 	v.t.Helper()
-	pings := r.KeepPinging(r.Far, rig.TAPIP)
-	defer pings.Finish()
+	defer r.KeepPinging(r.Far, rig.TAPIP).Stop()
 	fields := map[string][]string{}
-	for _, line := range []string{"show --json", "show tap0 --json", "stats tap0 --json", "trace tap0 --json --count 20"} {
+	for _, line := range []string{"show --json", "show tap0 --json", "stats tap0 --json"} {
 		fields[line] = jsonFields(v.t, v.expect(r, line, 0))
 	}
+	// A frame's fields depend on its kind, so one kind is compared: a ping that comes in.
+	const trace = "trace tap0 --json"
+	r.Eventually("the trace of "+v.name+" to show a ping", func() bool {
+		for record := range strings.Lines(r.Finish(v.command(r, trace)).Stdout) {
+			if strings.Contains(record, `"direction":"rx"`) && strings.Contains(record, `"ether_type":2048`) {
+				fields[trace] = jsonFields(v.t, record)
+			}
+		}
+		return fields[trace] != nil
+	})
 	return fields
 }
 
