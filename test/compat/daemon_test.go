@@ -33,7 +33,7 @@ func operate(t *testing.T, daemon, client version) {
 	if code := d.Wait(); code != 0 {
 		t.Errorf("the daemon exits with %d", code)
 	}
-	assertAllGone(t, r)
+	r.AssertAllGone()
 }
 
 func TestTodaysCommandsOnAReleasesDaemon(t *testing.T) {
@@ -81,7 +81,7 @@ func upgrade(t *testing.T, release, today version, inContainer bool, takeOver fu
 	if r.HasLink(home, rig.TAP) {
 		t.Error("down left the TAP")
 	}
-	assertAllGone(t, r)
+	r.AssertAllGone()
 }
 
 func TestStoredTAPIsAdoptedUnderTCP(t *testing.T) {
@@ -112,7 +112,7 @@ func TestStoredTAPIsRemoved(t *testing.T) {
 		r := newRig(t)
 		release.up(r, "--persist").Stop()
 		today.expect(r, "down tap0", 0)
-		assertAllGone(t, r)
+		r.AssertAllGone()
 	})
 }
 

@@ -25,7 +25,7 @@ func TestWhatTheFirstReleaseCannotDoIsExplained(t *testing.T) {
 	today.expect(r, upLine+"--persist --replace --mtu 9000", 1, "above the 1500")
 	today.expect(r, upLine+"--persist --replace --detach", 0, "first release", "restarting it")
 	first.expect(r, "down tap0", 0)
-	assertAllGone(t, r)
+	r.AssertAllGone()
 }
 
 func TestFirstReleasesTAPIsFoundAfterARenameAndMarked(t *testing.T) {
@@ -48,5 +48,5 @@ func TestFirstReleasesTAPIsFoundAfterARenameAndMarked(t *testing.T) {
 	if r.HasLink(container, "eth0") {
 		t.Error("down left the TAP")
 	}
-	assertAllGone(t, r)
+	r.AssertAllGone()
 }

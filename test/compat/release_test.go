@@ -64,11 +64,7 @@ func newRig(t *testing.T) *rig.Rig {
 
 func (v version) file(path string) string {
 	v.t.Helper()
-	text, err := os.ReadFile(filepath.Join(v.source, path))
-	if err != nil {
-		v.t.Fatal(err)
-	}
-	return string(text)
+	return rig.ReadFile(v.t, filepath.Join(v.source, path))
 }
 
 // command prepares this version's rdmatap with the words of line.
@@ -113,12 +109,4 @@ func assertKept(t *testing.T, what string, released, today []string) {
 			t.Errorf("%s: the release has %s, and today's code does not", what, item)
 		}
 	}
-}
-
-func assertAllGone(t *testing.T, r *rig.Rig) {
-	t.Helper()
-	if files, _ := os.ReadDir(r.RunDir); len(files) != 0 || r.HasLink(r.Host, rig.TAP) {
-		t.Errorf("the TAP is left, or the files %v", files)
-	}
-	r.AssertNothingLeft()
 }

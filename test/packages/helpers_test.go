@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 // shell runs a script in the checkout, with args as $1 and on, and returns what it printed.
@@ -40,15 +42,6 @@ func run(t *testing.T, words ...string) string {
 	return string(output)
 }
 
-func contains(t *testing.T, text string, wants ...string) {
-	t.Helper()
-	for _, want := range wants {
-		if !strings.Contains(text, want) {
-			t.Errorf("%q is missing from:\n%s", want, text)
-		}
-	}
-}
-
 // elsewhere is an empty directory whose name is awkward.
 func elsewhere(t *testing.T) string {
 	t.Helper()
@@ -71,7 +64,7 @@ func checkCommands(t *testing.T, bin, compiler string) {
 		t.Fatalf("no commit in %q", version)
 	}
 	shell(t, `git -c safe.directory='*' merge-base --is-ancestor "$1" HEAD`, commit[len(commit)-1])
-	contains(t, shell(t, `cd /; env -u MLX5SIM_BIN_DIR CC="$2" "$1/mlx5sim" demo`, bin, compiler), demoPassed)
+	rig.AssertContains(t, shell(t, `cd /; env -u MLX5SIM_BIN_DIR CC="$2" "$1/mlx5sim" demo`, bin, compiler), demoPassed)
 }
 
 // askPlugins has the plugin under the prefix $1 answer as podman would first ask it.

@@ -2,13 +2,17 @@
 
 package packages
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/rdmatap/rdmatap/test/rig"
+)
 
 func TestMakeInstall(t *testing.T) {
 	dir := elsewhere(t)
 	// As under sudo, where Go is not on the PATH.
 	shell(t, `make install GO=no-go DESTDIR="$1" PREFIX=/opt/net`, dir)
-	contains(t, shell(t, `cd "$1/lib"; test -x rdmatap/holds-tap; cat systemd/system/* udev/rules.d/*`, dir+"/opt/net"),
+	rig.AssertContains(t, shell(t, `cd "$1/lib"; test -x rdmatap/holds-tap; cat systemd/system/* udev/rules.d/*`, dir+"/opt/net"),
 		"ExecStart=/opt/net/bin/rdmatap up", "ExecStart=/opt/net/bin/rdmatap serve", `"/opt/net/lib/rdmatap/holds-tap"`)
 	shell(t, askPlugins, dir+"/opt/net")
 	checkCommands(t, dir+"/opt/net/bin", "false")
@@ -18,7 +22,7 @@ func TestMakeInstall(t *testing.T) {
 }
 
 func TestMakeUninstallDisablesTheUnits(t *testing.T) {
-	contains(t, isolated(t, `mkdir /run/upper /run/work
+	rig.AssertContains(t, isolated(t, `mkdir /run/upper /run/work
 		mount -t overlay -o lowerdir=/etc,upperdir=/run/upper,workdir=/run/work overlay /etc
 		mount -t tmpfs tmpfs /etc/systemd/system
 		mount -t tmpfs tmpfs /usr/local

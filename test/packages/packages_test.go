@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 // architectures has each one's other name, as rpm and qemu spell it, and its ELF machine.
@@ -41,7 +43,7 @@ func TestContents(t *testing.T) {
 		for format, f := range formats {
 			t.Run(arch+"/"+format, func(t *testing.T) {
 				dir := elsewhere(t)
-				contains(t, shell(t, f.describe, arch, a.alias, "rdmatap"), f.needs...)
+				rig.AssertContains(t, shell(t, f.describe, arch, a.alias, "rdmatap"), f.needs...)
 				shell(t, f.unpack, arch, a.alias, "rdmatap", dir)
 				shell(t, `checkout=$PWD; cd "$1"
 					test -z "$(find . -name '*mlx5sim*')"
@@ -53,14 +55,14 @@ func TestContents(t *testing.T) {
 					bash -n usr/share/bash-completion/completions/rdmatap
 					test -s "usr/share/zsh/$2/_rdmatap" -a -s usr/share/fish/vendor_completions.d/rdmatap.fish -a -d etc/rdmatap`, dir, f.zsh)
 				page := shell(t, `zcat "$1/usr/share/man/man8/rdmatap-up.8.gz" | groff -t -man -Tascii -rLL=400n -P-cbou`, dir)
-				contains(t, page, "rdmatap up <ifname> [flags]", "--netns NAME|PID|PATH", "--rx-queue-size N", "256 to 32768", "EXAMPLE")
+				rig.AssertContains(t, page, "rdmatap up <ifname> [flags]", "--netns NAME|PID|PATH", "--rx-queue-size N", "256 to 32768", "EXAMPLE")
 
 				shell(t, f.unpack, arch, a.alias, "mlx5sim", dir)
 				for _, path := range []string{"bin/rdmatap", "bin/rdmatap-cni", "bin/mlx5sim", "lib/mlx5sim/libmlx5sim-shim.so"} {
 					checkBinary(t, filepath.Join(dir, "usr", path), a.machine)
 				}
 				// With eager binding, each symbol must be in Debian 11's libraries.
-				contains(t, shell(t, `root=$PWD/.tools/debian-11/sysroot-$1
+				rig.AssertContains(t, shell(t, `root=$PWD/.tools/debian-11/sysroot-$1
 					start=(qemu-"$2" -L "$root" -E LD_BIND_NOW=1 -E LD_LIBRARY_PATH="$root/lib/$2-linux-gnu:$root/usr/lib/$2-linux-gnu")
 					"${start[@]}" "$3/rdmatap" version
 					"${start[@]}" "$3/mlx5sim" --help
@@ -111,14 +113,14 @@ func inDebian11(t *testing.T, script string) string {
 }
 
 func TestDemoOnDebian11(t *testing.T) {
-	contains(t, inDebian11(t, askPlugins+`ldd --version; systemd-analyze verify --man=no rdmatap.service rdmatap@web0.service; mlx5sim demo`),
+	rig.AssertContains(t, inDebian11(t, askPlugins+`ldd --version; systemd-analyze verify --man=no rdmatap.service rdmatap@web0.service; mlx5sim demo`),
 		"GLIBC 2.31", demoPassed)
 }
 
 func TestRemovalDisablesTheUnitsAndAnUpgradeDoesNot(t *testing.T) {
 	output := inDebian11(t, countEnabled+enableUnits+"dpkg --install /debs/rdmatap* >/dev/null\n"+countEnabled+
 		"dpkg --remove mlx5sim rdmatap >/dev/null 2>&1\n"+countEnabled)
-	contains(t, output, "enabled: 0\nenabled: 3\nenabled: 0\n")
+	rig.AssertContains(t, output, "enabled: 0\nenabled: 3\nenabled: 0\n")
 }
 
 // dpkg and rpm each have their own words for a removal and an upgrade.
