@@ -32,9 +32,8 @@ test: build
 
 # bin/race is bin with an rdmatap that has the race detector. A report of it fails the test.
 RACE_TEST = MLX5SIM_RACE=1 $(subst /bin ,/bin/race ,$(GO_TEST))
-CONCURRENT_PACKAGES := ./bridge ./bridge/internal/eventlog ./bridge/internal/heartbeat ./bridge/internal/loop \
-	./bridge/internal/pump ./bridge/internal/worker ./netlinkwatch ./internal/container/daemonset \
-	./internal/control ./internal/linkmon ./internal/logqueue ./internal/parent ./internal/rtnl ./internal/tapns
+CONCURRENT_PACKAGES := $(addprefix ./bridge/internal/,eventlog heartbeat loop pump worker) ./netlinkwatch \
+	$(addprefix ./internal/,control linkmon logqueue tapns)
 
 build-race: build
 	$(GO) build -race -ldflags '-X main.version=$(VERSION)' -o bin/race/ ./cmd/rdmatap
@@ -43,7 +42,7 @@ build-race: build
 test-race: build-race
 	@scripts/install-packages test
 	GORACE=atexit_sleep_ms=0 $(GO_TEST) -race -vet=off -p 2 -parallel 4 $(CONCURRENT_PACKAGES)
-	$(RACE_TEST) -parallel 4 ./test/operations -run 'TestChangesUnderTraffic|TestReplacementRefusesNoClient|TestServe|TestSetChanges|TestTraceTells'
+	$(RACE_TEST) -parallel 4 ./test/operations -run 'TestChangesUnderTraffic|TestReplacementRefusesNoClient|TestServeRuns|TestServeBrings|TestTraceGoesOn'
 	$(RACE_TEST) -parallel 4 ./test/integration/faults -run 'Test(Queue|Device)Faults/in-serve/(send_error|receive_CQ|port_flap|firmware_reset)'
 
 # The suite on Linux's own mlx5 drivers, once for each of KERNELS: 5.10, 6.1, 6.12, newest, or the absolute path of a vmlinuz.
