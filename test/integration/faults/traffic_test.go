@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"fmt"
 	"os"
 	"time"
 
@@ -65,9 +66,11 @@ func (s *setup) finishStreams() {
 	in.Finish()
 	out.Finish()
 	s.streams, s.bytesIn, s.bytesOut = nil, s.bytesIn+in.Received(), s.bytesOut+out.Received()
-	if stats := s.daemon.Stats(); int64(stats.Rx().Bytes) < s.bytesIn || int64(stats.Tx().Bytes) < s.bytesOut {
-		s.t.Errorf("the streams carried %d bytes in and %d out, and the rings only %d and %d", s.bytesIn, s.bytesOut, stats.Rx().Bytes, stats.Tx().Bytes)
-	}
+	// A worker counts a batch after it has delivered it.
+	s.Eventually(fmt.Sprintf("the rings to count the streams' %d bytes in and %d out", s.bytesIn, s.bytesOut), func() bool {
+		stats := s.daemon.Stats()
+		return int64(stats.Rx().Bytes) >= s.bytesIn && int64(stats.Tx().Bytes) >= s.bytesOut
+	})
 }
 
 // assertNoDamage looks for the bytes that TCP would have replaced in silence.
