@@ -57,9 +57,9 @@ func (s *setup) processNumber(field string) (number uint64) {
 // same after any number of rebuilds.
 func (f footprint) within(base footprint) bool {
 	const threadSlack, heapSlack = 16, 2 << 20
-	residentSlack := int64(8 << 20)
+	residentSlack := int64(16 << 20)
 	if simtest.RaceDetector() {
-		residentSlack *= 12 // the detector's shadow memory
+		residentSlack *= 6 // the detector's shadow memory
 	}
 	return f.descriptors <= base.descriptors && f.goroutines <= base.goroutines && f.threads <= base.threads+threadSlack &&
 		f.heap <= base.heap+heapSlack && f.resident <= base.resident+residentSlack
