@@ -52,6 +52,7 @@ func Set(ctx context.Context, dir control.Dir, name string, settings control.Set
 
 // Trace calls each for an instance's next frames. It goes on after a hand-over.
 func Trace(ctx context.Context, dir control.Dir, name string, options bridge.TraceOptions, each func(bridge.TraceRecord) error) error {
+	wanted := options.Count
 	for options.Count > 0 {
 		request := control.Request{Verb: control.VerbTrace, Name: name, Count: options.Count, DropsOnly: options.DropsOnly, Snap: options.Snap}
 		_, err := dir.Call(ctx, request, func(frame json.RawMessage) error {
@@ -66,6 +67,10 @@ func Trace(ctx context.Context, dir control.Dir, name string, options bridge.Tra
 			}
 			return errEnough
 		})
+		// A daemon that stops may ask for another try, as one that is replaced does.
+		if errors.Is(err, control.ErrNotRunning) && options.Count < wanted {
+			return fmt.Errorf("the trace has ended early: %w", err)
+		}
 		if err != nil && !errors.Is(err, errEnough) {
 			return err
 		}
