@@ -105,7 +105,7 @@ func drain(t failer, s *Segmenter, frame []byte) (sends []Send) {
 	t.Helper()
 	end := 0
 	for s.Pending() {
-		send := s.Next()
+		send := *s.Next()
 		at := cap(frame) - cap(send.Payload)
 		if len(send.Payload) == 0 || at < end || at >= len(frame) || &frame[at] != &send.Payload[0] {
 			t.Fatalf("payload %d is not the next part of the frame", len(sends))

@@ -2,10 +2,10 @@ package offload
 
 // segment builds segment i as Linux's inet_gso_segment, tcp_gso_segment and
 // __udp_gso_segment would. It must follow segment i-1.
-func (s *Segmenter) segment(i int) Send {
+func (s *Segmenter) segment(i int) (header, payload []byte) {
 	l := &s.layout
 	from := l.payload + i*s.mss
-	header, payload := s.scratch[:l.payload], s.frame[from:min(from+s.mss, l.end)]
+	header, payload = s.scratch[:l.payload], s.frame[from:min(from+s.mss, l.end)]
 	// The first segment may have flags of its own, and the last a length too.
 	alike := i >= 2 && i < s.segments-1
 	if alike {
@@ -14,7 +14,7 @@ func (s *Segmenter) segment(i int) Send {
 		s.buildHeaders(header, i, len(header)+len(payload))
 	}
 	if s.cardChecksum {
-		return Send{Header: header, Payload: payload, Checksum: true}
+		return header, payload
 	}
 
 	payloadSum := sum(payload)
@@ -25,7 +25,7 @@ func (s *Segmenter) segment(i int) Send {
 		put16(header, outer.checksumField(), add(s.outerSeed, uint16(len(header)+len(payload)-outer.l4)))
 		outer.putChecksum(header, add(sum(header[outer.l4:]), payloadSum))
 	}
-	return Send{Header: header, Payload: payload}
+	return header, payload
 }
 
 // buildHeaders writes the headers of segment i, which ends at end, with the seed for a checksum.

@@ -241,7 +241,7 @@ func relay(t *testing.T, from, to *os.File, seen *relayed) {
 		}
 		c.Reset(mergeAll)
 		for s.Pending() {
-			send := s.Next()
+			send := *s.Next()
 			switch {
 			case h.Flags()&NeedsChecksum != 0 && !send.Checksum:
 				seen.summedHere.Add(1)

@@ -57,6 +57,7 @@ type Segmenter struct {
 	// headerSum is the sum of the latest segment's pseudo-header and TCP or UDP header.
 	headerSum uint16
 
+	send    Send
 	scratch [MaxHeaderLen]byte
 }
 
@@ -166,16 +167,21 @@ func (s *Segmenter) Segments() int { return s.segments }
 // WireBytes returns the total length of those frames, before padding and FCS.
 func (s *Segmenter) WireBytes() int { return s.wireBytes }
 
-// Next returns the next send. Precondition: Pending.
-func (s *Segmenter) Next() Send {
-	s.sent++
+// Next returns the next send, which is valid until the next call. It is filled in
+// where it lies, since copying fields that were just written stalls the processor.
+// Precondition: Pending.
+func (s *Segmenter) Next() *Send {
+	send := &s.send
+	send.MSS, send.Checksum = 0, s.cardChecksum
 	switch s.method {
 	case asItIs:
-		return Send{Payload: s.frame, Checksum: s.cardChecksum}
+		send.Header, send.Payload = nil, s.frame
 	case byLSO:
 		at := s.layout.payload
-		return Send{Header: s.frame[:at], Payload: s.frame[at:], MSS: uint16(s.mss), Checksum: true}
+		send.Header, send.Payload, send.MSS = s.frame[:at], s.frame[at:], uint16(s.mss)
 	default:
-		return s.segment(s.sent - 1)
+		send.Header, send.Payload = s.segment(s.sent)
 	}
+	s.sent++
+	return send
 }

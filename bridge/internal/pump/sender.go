@@ -16,7 +16,7 @@ type Sender struct {
 	// segmenter holds the frame in hand, which outlasts a step if the ring
 	// fills. If held is set, packet is its next piece. The frame is owner's.
 	segmenter *offload.Segmenter
-	packet    mlx5.Packet
+	packet    *mlx5.Packet
 	held      bool
 	owner     *Reader
 
@@ -76,9 +76,9 @@ func (s *Sender) holding() bool { return s.held || s.segmenter.Pending() }
 // next returns the next piece of the frame in hand, without using it up.
 func (s *Sender) next() *mlx5.Packet {
 	if !s.held {
-		s.packet, s.held = mlx5.Packet(s.segmenter.Next()), true
+		s.packet, s.held = (*mlx5.Packet)(s.segmenter.Next()), true
 	}
-	return &s.packet
+	return s.packet
 }
 
 // post queues what remains of the frame in hand, and returns how many packets that made.

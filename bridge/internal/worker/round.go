@@ -67,7 +67,10 @@ func (w *Worker) round() {
 	switch {
 	case moved.Frames != 0:
 		w.spinner.worked(moved)
+		w.moderator.worked(moved)
 	case w.busyPoll:
+	case w.moderator.holds():
+		sleepKeepingProcessor(holdTime)
 	case w.spinner.spins():
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	default:

@@ -28,12 +28,13 @@ type Worker struct {
 	ended           chan struct{}
 
 	// The rest belongs to the thread.
-	stopping bool
-	tasks    map[int32]*entry // by descriptor
-	all      []*entry         // the same, in the order in which they came
-	active   []*entry         // those that are not parked
-	spinner  spinner
-	events   [64]unix.EpollEvent
+	stopping  bool
+	tasks     map[int32]*entry // by descriptor
+	all       []*entry         // the same, in the order in which they came
+	active    []*entry         // those that are not parked
+	spinner   spinner
+	moderator moderator
+	events    [64]unix.EpollEvent
 }
 
 // Start starts a worker without tasks.
@@ -85,6 +86,8 @@ func (w *Worker) closeDescriptors() {
 // takeThread gives the goroutine a thread of its own, which ends with it.
 func takeThread(cpu int) error {
 	runtime.LockOSThread()
+	// The default slack of 50 µs would double holdTime.
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(holdTime/10), 0, 0, 0)
 	if cpu == Unpinned {
 		return nil
 	}

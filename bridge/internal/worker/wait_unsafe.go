@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -14,4 +15,10 @@ func waitKeepingProcessor(epoll int, events []unix.EpollEvent, milliseconds int)
 		return 0, errno
 	}
 	return int(n), nil
+}
+
+// sleepKeepingProcessor is nanosleep(2) in the same way.
+func sleepKeepingProcessor(d time.Duration) {
+	length := unix.NsecToTimespec(d.Nanoseconds())
+	_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&length)), 0, 0)
 }
