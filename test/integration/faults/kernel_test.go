@@ -167,6 +167,12 @@ func TestKernelRejectsMergedFrames(t *testing.T) {
 		s := newSetup(t, m, rig.Options{})
 		s.kernel = &fakekernel.Kernel{}
 		s.up()
+		// Multicast that came to the port's rings before the NIC existed was for nobody.
+		notUp := func() int64 {
+			up := s.daemon.Stats().Rx().Frames
+			return int64(s.Counters().Receive.Frames - up)
+		}
+		forNobody := min(notUp(), notUp(), notUp()) // a frame may be on its way up
 		s.mergeUDP()
 		s.load()
 		merged := func() uint64 { return s.daemon.Stats().Rx().LargeFrames }
@@ -194,7 +200,7 @@ func TestKernelRejectsMergedFrames(t *testing.T) {
 
 		// Not one frame was lost, so there is no pause to time.
 		s.finishStreams()
-		s.Eventually("every received frame to have gone up", func() bool { return s.daemon.Stats().Rx().Frames == s.Counters().Receive.Frames })
+		s.Eventually("every received frame to have gone up", func() bool { n := notUp(); return 0 <= n && n <= forNobody })
 		s.finish()
 	})
 }
