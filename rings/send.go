@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"sync"
 
-"github.com/rdmatap/rdmatap/internal/prefetch"
+	"github.com/rdmatap/rdmatap/internal/prefetch"
 )
 
 const (
