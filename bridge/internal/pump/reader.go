@@ -62,8 +62,12 @@ func NewReader(queue Queue, pacer *Pacer, sender *Sender, scratch *Scratch, sibl
 	return &Reader{queue: queue, pacer: pacer, sender: sender, scratch: scratch, siblings: siblings}
 }
 
-// Signal implements [worker.Task].
-func (r *Reader) Signal() worker.Signal { return worker.Signal{FD: r.queue.TAP.FD(), Edge: true} }
+// Signal implements [worker.Task]. While the reader waits for room or for its
+// rate, each further frame in the TAP would wake the worker in vain.
+func (r *Reader) Signal() worker.Signal {
+	waiting := !r.sender.hardware.broken && (r.stopped == ringFull || r.stopped == rateReached)
+	return worker.Signal{FD: r.queue.TAP.FD(), Edge: true, Muted: waiting}
+}
 
 // Wake implements [worker.Task].
 func (r *Reader) Wake() bool { return r.stopped != tapGone }

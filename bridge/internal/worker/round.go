@@ -11,7 +11,7 @@ const (
 	// kernel which have work, and they belong to one NIC or two.
 	fewTasks = 4
 	// patience is how many busy rounds a task may find nothing before it is parked.
-	patience = 8
+	patience = 32
 
 	// share is each task's time in a round. One that takes longer sits out
 	// rounds until it is even, so cheap batches are not crowded out by dear ones.
@@ -31,6 +31,7 @@ const (
 type entry struct {
 	task       Task
 	active     bool
+	muted      bool
 	idleRounds int
 	overrun    time.Duration
 }
@@ -78,9 +79,20 @@ func (w *Worker) round() {
 		return
 	}
 	if len(w.active) < len(w.tasks) {
-		n, _ := waitKeepingProcessor(w.epoll, w.events[:], 0)
-		w.wake(n)
+		w.lookForSignals(moved.Frames != 0)
 	}
+}
+
+// lookForSignals wakes parked tasks without waiting. A busy worker looks only once
+// in a share of time, since that costs as much as reading a short frame.
+func (w *Worker) lookForSignals(busy bool) {
+	now := time.Since(epoch)
+	if busy && now-w.lastLook < share {
+		return
+	}
+	w.lastLook = now
+	n, _ := waitKeepingProcessor(w.epoll, w.events[:], 0)
+	w.wake(n)
 }
 
 // stepFairly is a round among many tasks. It returns nothing only if every
@@ -141,6 +153,7 @@ func (w *Worker) park(idleRounds int) time.Duration {
 			rest := e.task.Park()
 			limit = min(limit, rest)
 			e.active = rest != UntilSignal
+			w.followMuting(e)
 		}
 		if e.active {
 			kept = append(kept, e)

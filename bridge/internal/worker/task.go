@@ -31,6 +31,9 @@ type Signal struct {
 	// Edge asks for a signal only when something new arrives. It suits a task
 	// that may leave its descriptor readable while it waits for something else.
 	Edge bool
+	// Muted is read after each Park. It is set while the task could not act on a
+	// signal, which then wakes nobody. Such a task must not park until its signal.
+	Muted bool
 }
 
 // Load is how much one step moved.

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -34,6 +35,7 @@ type Worker struct {
 	active    []*entry         // those that are not parked
 	spinner   spinner
 	moderator moderator
+	lastLook  time.Duration // for signals, since epoch
 	events    [64]unix.EpollEvent
 }
 
@@ -130,7 +132,7 @@ func (w *Worker) Add(task Task) (err error) {
 		signal := task.Signal()
 		err = w.watch(signal)
 		if err == nil {
-			e := &entry{task: task}
+			e := &entry{task: task, muted: signal.Muted}
 			w.tasks[int32(signal.FD)] = e
 			w.all = append(w.all, e)
 			w.activate(e)
@@ -165,11 +167,29 @@ func (w *Worker) Stop() {
 	<-w.ended
 }
 
-func (w *Worker) watch(signal Signal) error {
-	event := unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(signal.FD)}
+func eventOf(signal Signal) unix.EpollEvent {
+	event := unix.EpollEvent{Fd: int32(signal.FD)}
+	if !signal.Muted {
+		event.Events |= unix.EPOLLIN
+	}
 	if signal.Edge {
 		event.Events |= unix.EPOLLET
 	}
+	return event
+}
+
+// followMuting mutes a task's signal, or the reverse. The kernel then reports what has come meanwhile.
+func (w *Worker) followMuting(e *entry) {
+	signal := e.task.Signal()
+	if signal.Muted != e.muted {
+		e.muted = signal.Muted
+		event := eventOf(signal)
+		_ = unix.EpollCtl(w.epoll, unix.EPOLL_CTL_MOD, signal.FD, &event) // it may be unwatched
+	}
+}
+
+func (w *Worker) watch(signal Signal) error {
+	event := eventOf(signal)
 	if err := unix.EpollCtl(w.epoll, unix.EPOLL_CTL_ADD, signal.FD, &event); err != nil {
 		return fmt.Errorf("watch a queue's descriptor: %w", err)
 	}

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -114,6 +115,35 @@ func TestIdleTasksCostABusyOneNothingAndWakeAtTheirSignal(t *testing.T) {
 	for _, task := range idle {
 		await(t, "a parked task's frames", func() bool { return task.moved.Load() == 2 })
 	}
+}
+
+// mutedTask waits for something else than its pipe, for as long as it is told to.
+type mutedTask struct {
+	*pipeTask
+	muted bool
+}
+
+func (m *mutedTask) Signal() Signal { return Signal{FD: m.read, Edge: true, Muted: m.muted} }
+
+func TestAMutedSignalComesOnlyOnceItIsUnmuted(t *testing.T) {
+	w := start(t)
+	task := &mutedTask{pipeTask: addPipeTask(t, w, false)}
+	w.Do(func() {
+		e := w.all[0]
+		e.task = task
+		signalled := func(muted bool) bool {
+			task.muted = muted
+			w.activate(e)
+			w.park(0)
+			_, _ = unix.Write(task.write, []byte{1})
+			n, _ := waitKeepingProcessor(w.epoll, w.events[:], 0)
+			return slices.ContainsFunc(w.events[:n], func(event unix.EpollEvent) bool { return int(event.Fd) == task.read })
+		}
+		if muted, unmuted := signalled(true), signalled(false); muted || !unmuted {
+			t.Errorf("signalled while muted: %t, and afterwards: %t", muted, unmuted)
+		}
+		e.task = task.pipeTask
+	})
 }
 
 func TestNoRequestIsLeftWaiting(t *testing.T) {
