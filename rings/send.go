@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-
-	"github.com/rdmatap/rdmatap/internal/prefetch"
 )
 
 const (
@@ -121,11 +119,6 @@ func (s *Send) postAnyShape(r *Request) error {
 	blocks := Position((units + unitsPerBlock - 1) / unitsPerBlock)
 	if s.head-s.tail+blocks > s.mask+1 {
 		return ErrFull
-	}
-
-	// The card has read these blocks since we last wrote them. The next requests are likely as long.
-	for ahead := 2 * blocks; ahead < 3*blocks; ahead++ {
-		prefetch.ForWriting(&s.ring[s.offset(s.head+ahead)])
 	}
 
 	// A request may run over the ring's end, and goes on at its start.

@@ -3,9 +3,6 @@
 // it. Go has no such instruction of its own.
 package prefetch
 
-// ForWriting fetches the cache line at p, and takes it from whoever has read it.
-func ForWriting(p *byte) { lineForWriting(p) }
-
 // Start fetches the first two cache lines of b, which hold a frame's headers.
 // It never faults, even where b is shorter.
 func Start(b []byte) {

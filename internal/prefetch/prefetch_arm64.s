@@ -5,8 +5,3 @@ TEXT ·twoLines(SB), NOSPLIT, $0-8
 	PRFM (R0), PLDL1KEEP
 	PRFM 64(R0), PLDL1KEEP
 	RET
-
-TEXT ·lineForWriting(SB), NOSPLIT, $0-8
-	MOVD start+0(FP), R0
-	PRFM (R0), PSTL1KEEP
-	RET

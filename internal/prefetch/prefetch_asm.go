@@ -4,6 +4,3 @@ package prefetch
 
 //go:noescape
 func twoLines(start *byte)
-
-//go:noescape
-func lineForWriting(start *byte)

@@ -3,5 +3,3 @@
 package prefetch
 
 func twoLines(*byte) {}
-
-func lineForWriting(*byte) {}
