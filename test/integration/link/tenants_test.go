@@ -133,6 +133,9 @@ func TestAGuestsMACIsTheHosts(t *testing.T) {
 				speak()
 				r.refused("--name tap0 --mac "+extraMAC, extraMAC, "vnet0", "br0")
 				tenant := r.upTenant()
+				// A frame from that address, such as IPv6 sends by itself, would teach the bridge another port.
+				r.Sysctl(tenant.at, "ipv6/conf/all/disable_ipv6", "1")
+				r.Sysctl(tenant.at, "ipv6/conf/default/disable_ipv6", "1")
 				ask(tenant, extraMAC)
 				tenant.awaitProblem(extraMAC, "not steered", "vnet0")
 				speak()
