@@ -198,7 +198,7 @@ func (l *Lab) KillSimulator() error {
 	for _, pattern := range []string{"sys/class/infiniband_verbs/uverbs*", "sys/class/infiniband/*", "sys/bus/pci/devices/*", "dev/*"} {
 		paths, _ := filepath.Glob(filepath.Join(string(l.Dir), pattern))
 		for _, path := range paths {
-			err = errors.Join(err, os.RemoveAll(path))
+			err = errors.Join(err, simctl.Withdraw(string(l.Dir), path))
 		}
 	}
 	return err

@@ -108,9 +108,12 @@ func (s *sysfs) create(config simctl.Config, f nic.Features, number int) error {
 		}
 		err = errors.Join(err, s.write(s.portDir(port), files))
 	}
+	// The node appears whole, since libibverbs takes a missing abi_version for version 0.
+	const unfinished = "next-node"
 	return errors.Join(err,
-		s.write(s.node, map[string]string{"ibdev": name, "dev": fmt.Sprintf("%d:%d", nodeMajor, firstNodeMinor+number), "abi_version": "1"}),
-		os.Symlink("../../../"+pciDir, filepath.Join(s.root, s.node, "device")))
+		s.write(unfinished, map[string]string{"ibdev": name, "dev": fmt.Sprintf("%d:%d", nodeMajor, firstNodeMinor+number), "abi_version": "1"}),
+		os.Symlink("../../../"+pciDir, filepath.Join(s.root, unfinished, "device")),
+		os.Rename(filepath.Join(s.root, unfinished), filepath.Join(s.root, s.node)))
 }
 
 func firmwareVersion(f nic.Features) string {
@@ -122,7 +125,7 @@ func (s *sysfs) remove() (err error) {
 	defer s.mu.Unlock()
 	if s.device != "" {
 		for _, dir := range []string{s.node, s.device, pciDir} {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(s.root, dir)))
+			err = errors.Join(err, simctl.Withdraw(s.root, filepath.Join(s.root, dir)))
 		}
 	}
 	s.device, s.node = "", ""
