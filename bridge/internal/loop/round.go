@@ -92,6 +92,8 @@ func (n *NIC) observe() error {
 		// The parent may have been raised a moment before the TAP.
 		if link, err := p.parent.Read(); err == nil && link.MTU > p.parentLink.MTU {
 			p.parentLink.MTU, p.location.MTU = link.MTU, link.MTU // the rest is for the port's own round
+			// A group's larger base comes first, or the NIC would get new queues on each of the two.
+			_ = p.repairBase() // the port's round tries again, and tells of the error
 			p.wakeNICs()
 			p.wake()
 		}
