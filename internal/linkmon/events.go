@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rdmatap/rdmatap/internal/pace"
 	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
 
@@ -52,15 +53,15 @@ func (m *Monitor) Flush() {
 // listen drains a subscription until it is closed, and pauses between drains during
 // a storm. A drain in which handle reports an urgent event causes no pause.
 func (m *Monitor) listen(events *rtnl.Events, handle func(*rtnl.Event) (urgent bool)) {
-	pace := pacer{credit: drainBurst * drainGap}
+	drains := pace.Pacer{Credit: drainBurst * drainGap}
 	for events.Wait() == nil {
 		urgent := false
 		count := events.Drain(func(event *rtnl.Event) { urgent = handle(event) || urgent })
 		if urgent || count == 0 {
 			continue
 		}
-		pace.charge(time.Now(), drainCharge(count))
-		if pause := time.Until(pace.next()); pause > 0 {
+		drains.Charge(drainCharge(count))
+		if pause := time.Until(drains.Next()); pause > 0 {
 			select {
 			case <-time.After(pause):
 			case <-m.closing:
@@ -132,7 +133,7 @@ func (m *Monitor) dispatch(event *rtnl.Event) (urgent bool) {
 	}
 	wake := func(l *Link) {
 		m.readSoon(l)
-		urgent = urgent || l.trusted() && l.events <= fewEvents && l.pace.next().Before(time.Now())
+		urgent = urgent || l.trusted() && l.events <= fewEvents && l.pace.Next().Before(time.Now())
 	}
 	for _, l := range changed {
 		wake(l)

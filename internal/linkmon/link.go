@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rdmatap/rdmatap/internal/pace"
 	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
 
@@ -30,7 +31,7 @@ type Link struct {
 	failingSince time.Time
 	retry        time.Duration
 
-	pace        pacer
+	pace        pace.Pacer
 	lastReading time.Time
 	// events counts the events since the last call of notify.
 	events int
@@ -169,11 +170,11 @@ func (l *Link) update() {
 		l.events += events
 	case events == 0:
 	case !l.trusted() || events > fewEvents:
-		l.pace.charge(time.Now(), readingGap)
+		l.pace.Charge(readingGap)
 	case now.Same(l.lastNotified):
-		l.pace.charge(time.Now(), echoCharge)
+		l.pace.Charge(echoCharge)
 	default:
-		l.pace.charge(time.Now(), usefulCharge)
+		l.pace.Charge(usefulCharge)
 	}
 	if due && err == nil {
 		l.lastNotified = now

@@ -128,7 +128,7 @@ func (m *Monitor) Watch(index int, detail Detail, notify func()) (*Link, error) 
 }
 
 func (m *Monitor) add(l *Link) (*Link, error) {
-	l.monitor, l.pace.credit = m, readingBurst*readingGap
+	l.monitor, l.pace.Credit = m, readingBurst*readingGap
 	l.state.GRO = true // the kernel's default, until we can read it
 	if l.notify == nil {
 		l.notify = func() {}

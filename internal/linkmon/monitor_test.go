@@ -172,7 +172,7 @@ func TestOneChangeAfterAnotherIsNoStorm(t *testing.T) {
 		}
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if owed := time.Until(tap.pace.paidAt); owed > tap.pace.credit/2 {
+		if owed := time.Until(tap.pace.Next()) + tap.pace.Credit; owed > tap.pace.Credit/2 {
 			t.Errorf("the link owes %v", owed)
 		}
 	})

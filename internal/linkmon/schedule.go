@@ -56,7 +56,7 @@ func newSchedule() schedule {
 // pace allows.
 func (m *Monitor) readSoon(l *Link) {
 	l.events++
-	m.readAt(l, later(l.pace.next(), l.lastReading.Add(shortestGap)))
+	m.readAt(l, later(l.pace.Next(), l.lastReading.Add(shortestGap)))
 }
 
 func (m *Monitor) readAt(l *Link, at time.Time) {
