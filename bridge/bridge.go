@@ -56,10 +56,10 @@ func open(l *loop.Loop, config Config, from *handoverState) (*Bridge, error) {
 // the carrier. New queues are made beside the old ones, so the memlock limit must
 // have room for both. After an error the bridge is as before.
 //
-// Port, MTU, Trust, NoOffload, the rates, BusyPoll and CPUs can change; an MTU of
-// 0 leaves the TAP's as it is. The other settings must be the same as before, or a
-// [SettingError] names the one that differs. Functions, Mark, Registry, Logger
-// and From are not looked at.
+// Port, MTU, Trust, NoPolicyRouting, NoOffload, the rates, BusyPoll and CPUs can
+// change; an MTU of 0 leaves the TAP's as it is. The other settings must be the same
+// as before, or a [SettingError] names the one that differs. Functions, Mark,
+// FormerAddresses, Registry, Logger and From are not looked at.
 func (b *Bridge) Reconfigure(config Config) error {
 	err := config.Validate()
 	if b.group != nil {

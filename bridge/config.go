@@ -49,10 +49,15 @@ type Config struct {
 	// It is refused while the host depends on them.
 	TakeParentMAC bool
 	// MTU defaults to the parent's. An adopted TAP keeps its own.
-	MTU       int
-	Addresses []netip.Prefix
+	MTU int
+	// Addresses that are new to the TAP are probed for first, and Open fails if another
+	// machine has one. FormerAddresses, those of an earlier run on the TAP, are not new.
+	Addresses, FormerAddresses []netip.Prefix
 	// Gateways get a default route each, at most one for each IP version.
 	Gateways []netip.Addr
+	// NoPolicyRouting leaves it to the caller to have the addresses of a TAP in this
+	// namespace use that TAP, and to keep the host's routes ahead of the TAP's.
+	NoPolicyRouting bool
 	// Namespace is where the TAP goes: a name of `ip netns`, a process id or a path.
 	Namespace string
 	// Persist keeps the TAP, without carrier, when the bridge ends.
@@ -104,6 +109,7 @@ func (c Config) internal() loop.Config {
 		Parent: c.Parent, Port: c.Port, Name: c.Name, Link: c.Link, ClaimName: c.ClaimName,
 		MAC: slices.Clone(c.MAC), TakeParentMAC: c.TakeParentMAC, MTU: c.MTU,
 		Addresses: slices.Clone(c.Addresses), Gateways: slices.Clone(c.Gateways),
+		FormerAddresses: slices.Clone(c.FormerAddresses), NoPolicyRouting: c.NoPolicyRouting,
 		Namespace: c.Namespace, Persist: c.Persist, Mark: tap.Mark(c.Mark), Trust: policy.Trust(c.Trust),
 		NoOffload: c.NoOffload, RateIn: pump.Rate(c.MaxRateIn), RateOut: pump.Rate(c.MaxRateOut),
 		Workers:  loop.Workers{CPUs: slices.Clone(c.CPUs), BusyPoll: c.BusyPoll},

@@ -29,7 +29,7 @@ place.`,
 		ValidArgsFunction: completeInstance,
 		RunE: func(command *cobra.Command, args []string) error {
 			dir := control.DefaultDir()
-			return suggestInstances(command.Context(), dir, args[0], store.Down(command.Context(), dir, args[0]))
+			return suggestInstances(command.Context(), dir, args[0], instance.Down(command.Context(), dir, args[0]))
 		},
 	}
 }

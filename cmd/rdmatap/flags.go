@@ -103,6 +103,7 @@ func (f nicFlags) declareLink() {
 		s.MaxRateOut, err = parseRate(text)
 		return err
 	})
+	f.toggle(&s.NoPolicyRouting, "no-policy-routing", "leave the routing rules and the ARP filter for the TAP's addresses to you")
 }
 
 func (f nicFlags) declareQueues() {

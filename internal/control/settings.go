@@ -29,6 +29,8 @@ type Settings struct {
 	MaxRateOut uint64 `json:"max_rate_out,omitempty"`
 	Persist    bool   `json:"persist,omitempty"`
 
+	NoPolicyRouting bool `json:"no_policy_routing,omitempty"`
+
 	Mode           string   `json:"mode,omitempty"`
 	Queues         int      `json:"queues,omitempty"`
 	RxQueueSize    int      `json:"rx_queue_size,omitempty"`

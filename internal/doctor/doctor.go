@@ -11,6 +11,7 @@ import (
 
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/namespace"
+	"github.com/rdmatap/rdmatap/internal/routing"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
@@ -60,7 +61,7 @@ func Examine(parent string, dir control.Dir, describe func(error) string) Report
 
 func examine(parent string, dir control.Dir, describe func(error) string) []Finding {
 	self := thisProcess()
-	findings := slices.Concat(self.capabilities(), environment(), []Finding{thisMachine.tun(), runDirectory(dir)})
+	findings := slices.Concat(self.capabilities(), environment(), []Finding{thisMachine.tun(), policyRouting(), runDirectory(dir)})
 	ports, err := findPorts(parent)
 	if err != nil {
 		return slices.Concat(findings, []Finding{{Failure, "port", describe(err)}}, thisMachine.missingDevice(err), withoutACard(err))
@@ -91,6 +92,15 @@ func findPorts(parent string) ([]mlx5.Location, error) {
 		err = errors.New("no verbs device has a usable Ethernet port in this network namespace; run `rdmatap doctor IFNAME` to learn why an interface is not one")
 	}
 	return ports, err
+}
+
+func policyRouting() Finding {
+	const subject = "routing"
+	if err := routing.Check(); err != nil {
+		reason := strings.ReplaceAll(err.Error(), "\n", "; ")
+		return Finding{Warning, subject, "in this namespace, a TAP's traffic may bypass the rings: " + reason + "; or give the TAP a namespace with --netns"}
+	}
+	return Finding{OK, subject, "routing rules and nftables can keep a TAP's addresses on the rings"}
 }
 
 func runDirectory(dir control.Dir) Finding {

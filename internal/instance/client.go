@@ -5,12 +5,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"sync"
+
+	"github.com/vishvananda/netlink"
 
 	"github.com/rdmatap/rdmatap/bridge"
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/instance/store"
+	"github.com/rdmatap/rdmatap/internal/routing"
 )
 
 func query(ctx context.Context, dir control.Dir, verb control.Verb, name string) (control.Reply, error) {
@@ -46,6 +50,25 @@ func Set(ctx context.Context, dir control.Dir, name string, settings control.Set
 	_, err := dir.Call(ctx, control.Request{Verb: control.VerbSet, Name: name, Settings: &settings, Changed: keys}, nil)
 	if errors.Is(err, control.ErrUnknownVerb) {
 		return fmt.Errorf("instance %q is of the first release, which cannot change its settings: restart it with `rdmatap up --replace`", name)
+	}
+	return err
+}
+
+// Down is [store.Down], after which it removes the routing that a killed daemon has left.
+func Down(ctx context.Context, dir control.Dir, name string) error {
+	record, _ := store.Read(dir, name) // without one, no TAP of the user's is left behind
+	err := store.Down(ctx, dir, name)
+	if err != nil && !errors.Is(err, control.ErrNotRunning) {
+		return err
+	}
+	// A TAP that the user made is still there.
+	stays := 0
+	if link, linkErr := netlink.LinkByName(record.Link); linkErr == nil && err == nil && link.Attrs().HardwareAddr.String() == record.MAC {
+		stays = link.Attrs().Index
+	}
+	// The daemon's user may stop it without any capability.
+	if sweepErr := routing.Sweep(stays); err == nil && !errors.Is(sweepErr, fs.ErrPermission) {
+		return sweepErr
 	}
 	return err
 }

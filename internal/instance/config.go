@@ -25,7 +25,8 @@ func configOf(s control.Settings) (c bridge.Config, err error) {
 	c = bridge.Config{
 		Parent: s.Parent, Name: s.Name, Link: s.IfName, Namespace: s.Namespace, Persist: s.Persist,
 		TakeParentMAC: s.MAC == control.ParentMAC, MTU: s.MTU, Addresses: s.Addresses, Gateways: s.Gateways,
-		MaxRateIn: s.MaxRateIn, MaxRateOut: s.MaxRateOut, NoOffload: s.NoOffload, BusyPoll: s.BusyPoll, CPUs: s.CPUs,
+		NoPolicyRouting: s.NoPolicyRouting,
+		MaxRateIn:       s.MaxRateIn, MaxRateOut: s.MaxRateOut, NoOffload: s.NoOffload, BusyPoll: s.BusyPoll, CPUs: s.CPUs,
 		Port: mlx5.Config{
 			Queues: s.Queues, RxQueueSize: s.RxQueueSize, TxQueueSize: s.TxQueueSize, VLAN: uint16(s.VLAN), MaxFrame: s.MaxFrame,
 			NoStriding: s.NoStriding, NoMultiSegment: s.NoMultiSegment, NoCompression: s.NoCompression,

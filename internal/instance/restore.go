@@ -151,7 +151,7 @@ func (r *restoration) prepare(name string) (*nic, error) {
 	if err != nil {
 		return nil, err
 	}
-	n.resumed, n.stored = true, true
+	n.resumed, n.stored, n.config.FormerAddresses = true, true, record.Settings.Addresses
 	n.config.Parent, n.config.Link, n.config.Namespace = parent, left.Link, given
 	// The parent's may have been lowered meanwhile, which is no reason to stay away.
 	n.config.MTU = min(n.config.MTU, port.MTU)

@@ -46,7 +46,7 @@ func (n *nic) reconfigure(settings control.Settings, mtu int) error {
 		return errors.New("the NICs of `rdmatap serve` share its workers: give --cpus and --busy-poll to `rdmatap serve --replace`")
 	}
 	c := n.config
-	c.Port, c.MTU, c.Trust, c.NoOffload = wanted.Port, mtu, wanted.Trust, wanted.NoOffload
+	c.Port, c.MTU, c.Trust, c.NoOffload, c.NoPolicyRouting = wanted.Port, mtu, wanted.Trust, wanted.NoOffload, wanted.NoPolicyRouting
 	c.MaxRateIn, c.MaxRateOut, c.BusyPoll, c.CPUs = wanted.MaxRateIn, wanted.MaxRateOut, wanted.BusyPoll, wanted.CPUs
 	if n.daemon.group == nil {
 		// For a moment the old workers run beside the new ones.

@@ -56,7 +56,7 @@ func keyOf(field reflect.StructField) string {
 var changeable = []string{
 	"mtu", "vlan", "trust", "max_rate_in", "max_rate_out", "mode", "queues", "rx_queue_size", "tx_queue_size", "rss",
 	"no_striding", "no_multi_seg", "no_cqe_compression", "max_pktlen", "keep_fcs", "rx_end_padding", "no_loopback",
-	"no_offload", "busy_poll", "cpus", "log_level",
+	"no_offload", "no_policy_routing", "busy_poll", "cpus", "log_level",
 }
 
 // Changeable reports whether `set` can change the setting with that JSON key.

@@ -86,7 +86,7 @@ func (s *start) useName(name string) error {
 		return tapElsewhere(former, *left)
 	}
 	s.rename(name)
-	s.former, s.resumed, s.config.Link = former, true, left.Link
+	s.former, s.resumed, s.config.Link, s.config.FormerAddresses = former, true, left.Link, former.Settings.Addresses
 	s.record.Link, s.record.MAC, s.record.Reservation = left.Link, former.MAC, former.Reservation
 	if left.Mark != 0 {
 		s.config.Mark, s.record.Mark, s.record.Marked = left.Mark, left.Mark, true

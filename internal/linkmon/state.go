@@ -41,6 +41,8 @@ type State struct {
 	Index, Master int
 	MAC           [6]byte
 	MTU           int
+	// NoQueue says that txqueuelen is 0.
+	NoQueue bool
 	// Up is the administrative state. A link that is not Up has no Carrier.
 	Up, Carrier bool
 
@@ -113,6 +115,7 @@ func (s *State) describe(link rtnl.Summary, unicast [][6]byte) {
 	s.Name, s.Index, s.Master, s.MAC, s.MTU = link.Name, link.Index, link.Master, link.MAC, link.MTU
 	s.Up, s.Carrier = link.Flags&unix.IFF_UP != 0, link.Flags&unix.IFF_LOWER_UP != 0
 	s.XDP, s.AttachedQueues, s.TxDropped = link.XDP, link.Queues, link.TxDropped
+	s.NoQueue = link.TxQueueLength == 0
 	s.GROMaxSize, s.GROIPv4MaxSize = link.GROMaxSize, link.GROIPv4MaxSize
 
 	users := link.Promiscuity

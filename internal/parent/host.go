@@ -108,11 +108,11 @@ func (h *host) apply(event *rtnl.Event) {
 	case rtnl.LinkChanged, rtnl.LinkRemoved:
 		h.hearLink(event.Link, event.Kind == rtnl.LinkRemoved)
 	case rtnl.EntryChanged, rtnl.EntryRemoved:
-		if h.guests.hear(h.stack, event.Entry, event.Kind == rtnl.EntryRemoved) {
+		if h.guests.hear(h.stack, event.Entry, event.Kind == rtnl.EntryRemoved) || h.aboveTAPs[event.Entry.Bridge] && !h.aboveTAPs[event.Entry.Link] {
 			h.changed()
 		}
-	case rtnl.AddressChanged:
-		if h.stack != nil && h.stack.carries(event.Link.Index) {
+	case rtnl.AddressChanged, rtnl.AddressRemoved:
+		if h.stack != nil && h.stack.carries(event.Address.Link) {
 			h.changed()
 		}
 	case rtnl.EventsLost:
@@ -204,6 +204,13 @@ func (h *host) portsOf(master int) []int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.topology.ports.of(master)
+}
+
+// hasRealPort reports whether a link has one outside a stack.
+func (h *host) hasRealPort(master int, s *stack) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.ContainsFunc(h.topology.ports.of(master), func(port int) bool { return h.topology.positions[port].realPort && !s.carries(port) })
 }
 
 // aboveTAP returns a TAP and the links above it, and watches them from now on.

@@ -3,7 +3,7 @@ package parent
 import (
 	"errors"
 	"fmt"
-	"net/netip"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -142,6 +142,7 @@ func TestBondsAndVLANs(t *testing.T) {
 		{Name: "bond0.5", Index: 5, MAC: mac(5), Kind: "vlan", VLAN: 5, Lower: 4, Master: 6},
 		{Name: "br0", Index: 6, MAC: mac(6), Kind: "bridge"},
 		{Name: "visitor", Index: 7, MAC: mac(7), Kind: "macvlan", Lower: 4, LowerElsewhere: true},
+		{Name: "macsec0", Index: 8, Kind: "macsec", Lower: 4},
 	}
 	for _, parent := range []int{2, 4} {
 		s := describedStack(t, links, parent)
@@ -150,10 +151,9 @@ func TestBondsAndVLANs(t *testing.T) {
 				t.Errorf("parent %d: the user of MAC %d is %q", parent, last, user)
 			}
 		}
-		for vlan, want := range map[uint16]string{0: "bond0", 5: "br0"} {
-			if name := s.arpSpeaker(vlan).Name; name != want {
-				t.Errorf("parent %d: ARP of VLAN %d arrives on %s", parent, vlan, name)
-			}
+		want := map[int]Segment{parent: "", 4: "", 5: Segment("").Within(5), 6: Segment("").Within(5)}
+		if got := s.segments(""); !maps.Equal(got, want) {
+			t.Errorf("parent %d: the segments are %v", parent, got)
 		}
 	}
 }
@@ -251,44 +251,6 @@ func TestTakeOver(t *testing.T) {
 		}
 		_, err := open(t).TakeOver()
 		wantError(t, err, ErrInUse, "another rdmatap")
-	})
-}
-
-func TestWarnings(t *testing.T) {
-	nstest.Run(t, func() {
-		shell(t, "for scope in all default; do echo 0 >/proc/sys/net/ipv4/conf/$scope/arp_ignore; done; "+
-			makePort+"ip addr add 192.0.2.1/24 dev p0; ip addr add 2001:db8::1/64 dev p0")
-		p := open(t)
-		own, err := p.PermanentMAC()
-		check(t, err)
-		addresses := []netip.Prefix{netip.MustParsePrefix("198.51.100.2/24")}
-		for _, harmless := range []TAP{{Addresses: addresses, VLAN: 7}, {Addresses: addresses, MAC: own}} {
-			if got, err := p.Warnings(harmless); err != nil || len(got) != 0 {
-				t.Errorf("%+v: got %q, %v", harmless, got, err)
-			}
-		}
-		for _, step := range []struct {
-			script, address string
-			want            []string
-		}{
-			{"true", "2001:db8:1::2/64", nil},
-			{"true", "2001:db8::2/48", []string{"overlaps 2001:db8::1/64"}},
-			{"true", "192.0.2.2/25", []string{"`sysctl -w net/ipv4/conf/p0/arp_ignore=1`", "overlaps 192.0.2.1/24"}},
-			{"echo 1 >/proc/sys/net/ipv4/conf/p0/arp_ignore", "198.51.100.2/24", nil},
-			{"ip link add 'b;r' type bridge; ip link set p0 master 'b;r'", "198.51.100.2/24", []string{"'net/ipv4/conf/b;r/arp_ignore=1'"}},
-			{"echo 2 >/proc/sys/net/ipv4/conf/all/arp_ignore", "198.51.100.2/24", nil},
-		} {
-			shell(t, step.script)
-			got, err := p.Warnings(TAP{Addresses: []netip.Prefix{netip.MustParsePrefix(step.address)}})
-			if err != nil || len(got) != len(step.want) {
-				t.Fatalf("%s, %s: got %q, %v", step.script, step.address, got, err)
-			}
-			for i, want := range step.want {
-				if !strings.Contains(got[i], want) {
-					t.Errorf("%q lacks %q", got[i], want)
-				}
-			}
-		}
 	})
 }
 

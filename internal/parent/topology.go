@@ -8,9 +8,15 @@ import (
 )
 
 // position is how a link is joined to others. An index of 0 means none.
-type position struct{ lower, master int }
+type position struct {
+	lower, master int
+	// realPort is set if the master reaches a wire through it, unlike through a guest's veth or TAP.
+	realPort bool
+}
 
-func positionOf(link rtnl.Summary) position { return position{link.Below(), link.Master} }
+func positionOf(link rtnl.Summary) position {
+	return position{link.Below(), link.Master, link.Master != 0 && (link.Kind == "" || link.Kind == "vlan" || isBond(&link))}
+}
 
 // edges holds a set of links for each link.
 type edges map[int]map[int]struct{}

@@ -1,7 +1,7 @@
 // Package rtnl holds the link queries that vishvananda/netlink lacks or makes
 // too dear to poll: links without their VF tables, links in other namespaces or
-// with very long messages, one link's addresses, ethtool settings, and an event
-// socket that survives an overflow.
+// with very long messages, one link's addresses, routes and rules without garbage,
+// ethtool settings, and an event socket that survives an overflow.
 package rtnl
 
 import (
@@ -58,6 +58,39 @@ func (c *Conn) execute(kind, flags int, reply uint16, parts ...nl.NetlinkRequest
 		return true
 	})
 	return replies, err
+}
+
+// dumpFiltered runs a dump that the kernel limits to what the request names. It
+// does that only for a socket in strict mode, which other requests do not suit.
+func (c *Conn) dumpFiltered(kind int, reply uint16, each func(body []byte) bool, parts ...nl.NetlinkRequestData) error {
+	if err := unix.SetsockoptInt(c.fd, unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1); err != nil {
+		return err
+	}
+	defer func() { _ = unix.SetsockoptInt(c.fd, unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 0) }()
+	err := c.exchange(kind, unix.NLM_F_DUMP, reply, parts, each)
+	// A change on any link counts as an interruption, so it says nothing of this one.
+	if errors.Is(err, netlink.ErrDumpInterrupted) {
+		return nil
+	}
+	return err
+}
+
+// change sends a request that has no answer but its outcome.
+func (c *Conn) change(kind, flags int, parts ...nl.NetlinkRequestData) error {
+	_, err := c.execute(kind, flags|unix.NLM_F_ACK, 0, parts...)
+	return err
+}
+
+// Origin identifies the socket whose request has caused an event.
+type Origin uint32
+
+// Origin is that of the events that this Conn causes. It is 0 before the first request.
+func (c *Conn) Origin() Origin {
+	address, _ := unix.Getsockname(c.fd)
+	if bound, ok := address.(*unix.SockaddrNetlink); ok {
+		return Origin(bound.Pid)
+	}
+	return 0
 }
 
 // exchange sends a request and passes the body of each reply of one type to

@@ -22,8 +22,19 @@ const (
 	// EntryChanged and EntryRemoved fill in Entry.
 	EntryChanged
 	EntryRemoved
-	// AddressChanged says that Link.Index has gained or lost an IP address.
+	// AddressChanged and AddressRemoved fill in Address.
 	AddressChanged
+	AddressRemoved
+	// RouteChanged fills in Route, which may have been removed.
+	RouteChanged
+	// RuleChanged fills in Rule, which may have been removed.
+	RuleChanged
+	// NextHopRemoved is the end of a next hop object. Its IPv4 routes have gone
+	// without events of their own.
+	NextHopRemoved
+	// SysctlChanged says that a setting for routing has changed, for Link.Index or,
+	// if that is negative, for all links.
+	SysctlChanged
 	// PeerDied is the end of the namespace Peer.
 	PeerDied
 	// EventsLost follows the last event that came before an overflow.
@@ -34,18 +45,22 @@ const (
 type Event struct {
 	Kind EventKind
 	// Peer is the namespace that the event is about, or NoPeer for our own.
-	Peer  PeerID
-	Link  Summary
-	Entry ForwardingEntry
+	Peer    PeerID
+	Origin  Origin
+	Link    Summary
+	Entry   ForwardingEntry
+	Address IPAddress
+	Route   Route
+	Rule    Rule
 }
 
 const (
 	// eventQueueSize is doubled by the kernel, and then holds about 1,800 link events.
 	eventQueueSize = 2 << 20
-	// homeEventSize holds a link with 64 KiB of alternative names. peerEventSize
+	// longEventSize holds a link with 64 KiB of alternative names. shortEventSize
 	// holds an ordinary one, so that a container cannot make us copy more.
-	homeEventSize = 72 << 10
-	peerEventSize = 4 << 10
+	longEventSize  = 72 << 10
+	shortEventSize = 4 << 10
 	// drainLimit keeps a storm of events from holding up the reader for good.
 	drainLimit = 4096
 )
@@ -67,11 +82,22 @@ type Events struct {
 // Subscribe listens to the links, forwarding entries and IP addresses of the
 // calling thread's namespace, and for the death of its peers.
 func Subscribe() (*Events, error) {
-	return subscribe(unix.RTMGRP_LINK|unix.RTMGRP_NEIGH|unix.RTMGRP_IPV4_IFADDR|unix.RTMGRP_IPV6_IFADDR|1<<(unix.RTNLGRP_NSID-1), false)
+	return subscribe(linksAndAddresses|unix.RTMGRP_NEIGH|1<<(unix.RTNLGRP_NSID-1), longEventSize, false)
 }
 
+// SubscribeToRouting listens to the links, IP addresses, routes, routing rules and
+// routing sysctls of the calling thread's namespace.
+func SubscribeToRouting() (*Events, error) {
+	const routes = unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE | 1<<(unix.RTNLGRP_NEXTHOP-1)
+	const rules = unix.RTMGRP_IPV4_RULE | 1<<(unix.RTNLGRP_IPV6_RULE-1)
+	const sysctls = 1<<(unix.RTNLGRP_IPV4_NETCONF-1) | 1<<(unix.RTNLGRP_IPV6_NETCONF-1)
+	return subscribe(linksAndAddresses|routes|rules|sysctls, shortEventSize, false)
+}
+
+const linksAndAddresses = unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR
+
 // PreparePeerEvents makes a subscription that is silent until HearPeers.
-func PreparePeerEvents() (*Events, error) { return subscribe(0, true) }
+func PreparePeerEvents() (*Events, error) { return subscribe(0, shortEventSize, true) }
 
 // HearPeers listens to the links and forwarding entries of all namespaces that
 // have a PeerID. It needs CAP_NET_BROADCAST. Of a link with a very long message,
@@ -86,12 +112,12 @@ func (e *Events) HearPeers() error {
 		unix.SetsockoptInt(e.fd, unix.SOL_NETLINK, unix.NETLINK_ADD_MEMBERSHIP, unix.RTNLGRP_NEIGH))
 }
 
-func subscribe(groups uint32, peers bool) (*Events, error) {
+func subscribe(groups uint32, eventSize int, peers bool) (*Events, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
 	if err != nil {
 		return nil, fmt.Errorf("open a netlink socket: %w", err)
 	}
-	e := &Events{fd: fd, peers: peers}
+	e := &Events{fd: fd, peers: peers, batch: newEventBatch(eventSize)}
 	if err := e.setUp(groups); err != nil {
 		e.Close()
 		return nil, fmt.Errorf("subscribe to link events: %w", err)
@@ -100,11 +126,6 @@ func subscribe(groups uint32, peers bool) (*Events, error) {
 }
 
 func (e *Events) setUp(groups uint32) error {
-	size := homeEventSize
-	if e.peers {
-		size = peerEventSize
-	}
-	e.batch = newEventBatch(size)
 	// Without privilege net.core.rmem_max limits the size, and overflows come sooner.
 	if unix.SetsockoptInt(e.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, eventQueueSize) != nil {
 		_ = unix.SetsockoptInt(e.fd, unix.SOL_SOCKET, unix.SO_RCVBUF, eventQueueSize)
@@ -180,7 +201,7 @@ func (e *Events) Drain(each func(*Event)) (count int) {
 				continue
 			}
 			for m := range messages(datagram) {
-				event = Event{Peer: peer}
+				event = Event{Peer: peer, Origin: m.origin}
 				if event.decode(m) {
 					each(&event)
 				}
@@ -232,11 +253,27 @@ func (e *Event) decode(m message) (ok bool) {
 		e.Entry, ok = decodeForwarding(m.body)
 		return ok
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
-		if len(m.body) < unix.SizeofIfAddrmsg {
-			return false
+		e.Kind = AddressChanged
+		if m.kind == unix.RTM_DELADDR {
+			e.Kind = AddressRemoved
 		}
-		e.Kind, e.Link.Index = AddressChanged, indexIn(m.body)
+		e.Address, ok = decodeAddress(m.body)
+		return ok
+	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
+		e.Kind = RouteChanged
+		return e.Route.decode(m.body)
+	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
+		e.Kind = RuleChanged
+		e.Rule, ok = decodeRule(m.body)
+		return ok
+	case unix.RTM_DELNEXTHOP:
+		e.Kind = NextHopRemoved
 		return true
+	case unix.RTM_NEWNETCONF:
+		const headerSize, indexAttribute = 4, 1 // struct netconfmsg, and NETCONFA_IFINDEX
+		index, ok := Uint32Attribute(m.body, headerSize, indexAttribute)
+		e.Kind, e.Link.Index = SysctlChanged, int(int32(index))
+		return ok
 	case unix.RTM_DELNSID:
 		id, ok := Uint32Attribute(m.body, peerHeaderSize, netlink.NETNSA_NSID)
 		e.Kind, e.Peer = PeerDied, PeerID(id)

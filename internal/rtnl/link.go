@@ -139,9 +139,12 @@ func (c *Conn) dumpLinks(each func(body []byte), filters ...nl.NetlinkRequestDat
 // Move sends a link to another namespace, under a name that need only be free
 // there. If that name is taken (EEXIST), the link may have moved all the same.
 func (c *Conn) Move(index int, target *os.File, name string) error {
-	_, err := c.execute(unix.RTM_SETLINK, unix.NLM_F_ACK, 0, linkHeader(unix.AF_UNSPEC, index),
-		nl.NewRtAttr(unix.IFLA_NET_NS_FD, nl.Uint32Attr(uint32(target.Fd()))), nameAttribute(name))
-	return err
+	return c.change(unix.RTM_SETLINK, 0, linkHeader(unix.AF_UNSPEC, index), uint32Attribute(unix.IFLA_NET_NS_FD, uint32(target.Fd())), nameAttribute(name))
+}
+
+// SetGroup puts a link in a group.
+func (c *Conn) SetGroup(index int, group Group) error {
+	return c.change(unix.RTM_SETLINK, 0, linkHeader(unix.AF_UNSPEC, index), uint32Attribute(unix.IFLA_GROUP, uint32(group)))
 }
 
 // MAC returns a link's address, or zeros if it is not an Ethernet address.

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"iter"
 
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
@@ -22,6 +23,7 @@ const (
 type message struct {
 	kind, flags uint16
 	sequence    uint32
+	origin      Origin
 	body        []byte
 }
 
@@ -39,6 +41,7 @@ func messages(datagram []byte) iter.Seq[message] {
 				kind:     binary.NativeEndian.Uint16(datagram[4:]),
 				flags:    binary.NativeEndian.Uint16(datagram[6:]),
 				sequence: binary.NativeEndian.Uint32(datagram[8:]),
+				origin:   Origin(binary.NativeEndian.Uint32(datagram[12:])),
 				body:     datagram[unix.SizeofNlMsghdr:length],
 			}
 			if !yield(m) {
@@ -86,6 +89,16 @@ func Uint32Attribute(body []byte, headerSize int, wanted uint16) (number uint32,
 	}
 	return binary.NativeEndian.Uint32(value), true
 }
+
+func uint32Attribute(kind int, value uint32) *nl.RtAttr {
+	return nl.NewRtAttr(kind, nl.Uint32Attr(value))
+}
+
+// rawPart is a part of a request that is encoded already.
+type rawPart []byte
+
+func (r rawPart) Len() int          { return len(r) }
+func (r rawPart) Serialize() []byte { return r }
 
 // number decodes an unsigned value of 1, 2 or 4 bytes, and gives 0 for any other.
 func number(value []byte) int {

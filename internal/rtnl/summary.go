@@ -14,6 +14,9 @@ const txDroppedOffset = 7 * 8
 // linkTypeOffset is that of ifi_type in struct ifinfomsg.
 const linkTypeOffset = 2
 
+// Group is a number that links may share, as `ip link set group` gives it.
+type Group uint32
+
 // Summary is what we need to know of a link. It is far cheaper to decode than a
 // netlink.Link.
 type Summary struct {
@@ -27,10 +30,12 @@ type Summary struct {
 	Lower          int
 	LowerElsewhere bool
 	Master         int
+	Group          Group
 
 	Flags             uint32 // IFF_ bits
 	MAC, PermanentMAC [6]byte
 	MTU               int
+	TxQueueLength     int
 	Promiscuity       int
 	XDP               bool
 	// GROMaxSize and GROIPv4MaxSize are 0 on kernels that lack them. A size set
@@ -129,6 +134,10 @@ func summarize(body []byte) (link Summary) {
 			link.PermanentMAC = ethernetAddress(value)
 		case unix.IFLA_MTU:
 			link.MTU = number(value)
+		case unix.IFLA_TXQLEN:
+			link.TxQueueLength = number(value)
+		case unix.IFLA_GROUP:
+			link.Group = Group(number(value))
 		case unix.IFLA_PROMISCUITY:
 			link.Promiscuity = number(value)
 		case unix.IFLA_GRO_MAX_SIZE:

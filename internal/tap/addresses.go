@@ -12,6 +12,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmatap/rdmatap/internal/routing"
 	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
 
@@ -25,10 +26,7 @@ var (
 // detectionPoll is how often a tentative address is looked at.
 const detectionPoll = 25 * time.Millisecond
 
-// routeMetric is the metric of the TAP's routes where others must win. It is
-// above those of network managers (NetworkManager's reach 20,000 and some), and
-// differs between TAPs, since IPv6 would balance over two equal default routes.
-func routeMetric(link netlink.Link) int { return 100_000 + link.Attrs().Index }
+func routeMetric(link netlink.Link) int { return int(routing.Metric(link.Attrs().Index)) }
 
 func ipNet(prefix netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
@@ -144,15 +142,22 @@ func (d *Device) allAddresses() (addresses []rtnl.IPAddress, err error) {
 	return addresses, err
 }
 
-// Addresses returns the TAP's IP addresses, without the link-local ones.
-func (d *Device) Addresses() (addresses []netip.Prefix, err error) {
+// Lacks returns those of some addresses that the TAP does not have, each once.
+func (d *Device) Lacks(wanted []netip.Addr) (lacking []netip.Addr, err error) {
+	if len(wanted) == 0 {
+		return nil, nil
+	}
 	all, err := d.allAddresses()
+	known := map[netip.Addr]bool{}
 	for _, address := range all {
-		if address.Global {
-			addresses = append(addresses, address.Prefix)
+		known[address.Addr()] = true
+	}
+	for _, ip := range wanted {
+		if !known[ip] {
+			known[ip], lacking = true, append(lacking, ip)
 		}
 	}
-	return addresses, err
+	return lacking, err
 }
 
 // AwaitAddresses waits until sockets can bind those of the wanted addresses that

@@ -3,7 +3,6 @@ package tap
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmatap/rdmatap/internal/rtnl"
+	"github.com/rdmatap/rdmatap/internal/sysctl"
 )
 
 const (
@@ -30,16 +30,22 @@ const (
 // neighbours that were asked in vain meanwhile, for which the kernel would wait
 // up to a second. A tentative address is announced later, when it is usable.
 func (d *Device) Announce() error {
+	d.announcements.Add(1)
+	defer d.startIntroducing(true)
+	return d.announceSome(d.isProven)
+}
+
+func (d *Device) announceSome(chosen func(netip.Addr) bool) error {
 	var tentative []netip.Addr
+	round := d.announcements.Load()
 	err := d.set("announce the TAP", func(conn *rtnl.Conn, link netlink.Link) error {
 		link, err := awaitActivation(conn, link)
 		if err != nil || !speaksARP(link) {
 			return err
 		}
-		tentative, err = d.announce(conn, link, func(netip.Addr) bool { return true })
+		tentative, err = d.announce(conn, link, chosen)
 		return errors.Join(err, restartResolution(conn, link))
 	})
-	round := d.announcements.Add(1)
 	if len(tentative) != 0 {
 		d.inBackground(func() { d.announceLater(tentative, round) })
 	}
@@ -89,19 +95,28 @@ func (d *Device) announce(conn *rtnl.Conn, link netlink.Link, chosen func(netip.
 		return nil, err
 	}
 	var frames [][]byte
+	addresses = slices.DeleteFunc(addresses, func(a rtnl.IPAddress) bool { return !chosen(a.Addr()) })
 	for _, address := range addresses[:min(len(addresses), maxAnnounced)] {
 		switch ip := address.Addr(); {
-		case !chosen(ip), address.Duplicate, ip.IsLoopback(), ip.IsMulticast(), ip == linkLocalOf(attrs.HardwareAddr):
+		case address.Duplicate, ip.IsLoopback(), ip.IsMulticast(), ip == linkLocalOf(attrs.HardwareAddr):
 		case address.Tentative:
 			tentative = append(tentative, ip)
 		case ip.Is4():
-			frames = append(frames, arpAnnouncement(attrs.HardwareAddr, ip))
+			frames = append(frames, arpRequest(attrs.HardwareAddr, ip, ip))
 		default:
-			forwarding, _ := readSysctl("ipv6", attrs.Name, "forwarding")
+			forwarding, _ := sysctl.IPv6("forwarding").Read(attrs.Name)
 			frames = append(frames, neighbourAdvertisement(attrs.HardwareAddr, ip, forwarding > 0))
 		}
 	}
-	return tentative, d.send(attrs.Index, frames)
+	if len(frames) == 0 {
+		return tentative, nil
+	}
+	socket, err := openPacketSocket(attrs.Index, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer d.closePacketSocket(socket)
+	return tentative, sendFrames(socket, frames)
 }
 
 // linkLocalOf returns the address that the kernel derives from a MAC (RFC 4291,
@@ -110,40 +125,11 @@ func linkLocalOf(mac net.HardwareAddr) netip.Addr {
 	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]})
 }
 
-// closers bounds the threads that are closing packet sockets.
-var closers = make(chan struct{}, 4)
-
-// send transmits frames as the TAP's own stack would, through its qdisc and filters.
-func (d *Device) send(index int, frames [][]byte) error {
-	if len(frames) == 0 {
-		return nil
-	}
-	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return fmt.Errorf("open a packet socket, which needs CAP_NET_RAW: %w", err)
-	}
-	for _, frame := range frames {
-		// The user's filter or a full queue may refuse a frame, as they may any other.
-		if sendErr := unix.Sendto(fd, frame, 0, &unix.SockaddrLinklayer{Ifindex: index}); !errors.Is(sendErr, unix.ENOBUFS) {
-			err = cmp.Or(err, sendErr)
-		}
-	}
-	// Closing a packet socket waits for an RCU grace period, some tens of milliseconds.
-	closeSocket := func() {
-		closers <- struct{}{}
-		unix.Close(fd)
-		<-closers
-	}
-	if !d.inBackground(closeSocket) {
-		closeSocket()
-	}
-	return err
-}
-
 // restartResolution asks again for each unresolved neighbour. Its packets keep
 // waiting, as they would not if the entry were deleted.
 func restartResolution(conn *rtnl.Conn, link netlink.Link) error {
-	unresolved, err := conn.UnresolvedNeighbours(link.Attrs().Index)
+	neighbours, err := conn.Neighbours(link.Attrs().Index)
+	unresolved := slices.DeleteFunc(neighbours, func(n netlink.Neigh) bool { return n.State != unix.NUD_INCOMPLETE })
 	for _, neighbour := range unresolved[:min(len(unresolved), maxAnnounced)] {
 		// The kernel renews a managed entry by itself, and would forget that it is one.
 		if neighbour.FlagsExt != 0 {

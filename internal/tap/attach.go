@@ -39,7 +39,7 @@ func (d *Device) attachFirst(name string, flags interfaceFlags, index int) (stri
 		unix.Close(fd)
 		return "", fmt.Errorf("attach: %w", err)
 	}
-	d.queues = []*Queue{{fd: fd}}
+	d.queues = []*Queue{newQueue(fd)}
 	d.features.NoCarrier = optional&unix.IFF_NO_CARRIER != 0
 	d.features.BackPressure = optional&iffBackPressure != 0
 	return request.Name(), nil
@@ -56,9 +56,17 @@ func (d *Device) attachQueues(name string, count int) error {
 	}
 	unix.Close(d.queues[0].fd)
 	d.queues = queues
+	d.steered = d.steer(d.queues[0].fd, count)
+	needsWriter := !d.steered && count < MaxQueues
+	if needsWriter {
+		count++
+	}
 	queues, err = openQueues(name, count-1, !d.created)
 	d.queues = append(d.queues, queues...)
-	return err
+	if err != nil || !needsWriter {
+		return err
+	}
+	return d.detachWriter()
 }
 
 // ErrFixedQueues means that a TAP cannot get more queues where it is.
@@ -79,6 +87,10 @@ func (d *Device) AddQueues(total int) error {
 		if !ok || device.Flags&netlink.TUNTAP_MULTI_QUEUE == 0 {
 			return fmt.Errorf("%w: it was made without multi_queue", ErrFixedQueues)
 		}
+		// New queues would come behind that program's, which the steering leaves out.
+		if device.Queues+device.DisabledQueues > d.Descriptors() {
+			return fmt.Errorf("%w while another program has one", ErrFixedQueues)
+		}
 		if here, err := namespace.Current(); err != nil {
 			return err
 		} else if !atHome() && here != d.pinnedID {
@@ -94,6 +106,10 @@ func (d *Device) AddQueues(total int) error {
 			return errors.Join(os.ErrClosed, closeQueues(queues))
 		}
 		d.queues = append(d.queues, queues...)
+		if d.writer != nil {
+			d.useWriter(d.writer, d.queues)
+		}
+		d.steered = d.steer(d.queues[0].fd, total)
 		return nil
 	})
 }
@@ -107,7 +123,7 @@ func openQueues(name string, count int, persistent bool) ([]*Queue, error) {
 	for i := range count {
 		fd, err := openQueue(config)
 		if err == nil {
-			queues = append(queues, &Queue{fd: fd})
+			queues = append(queues, newQueue(fd))
 			err = checkInherited(fd)
 		}
 		if err != nil {

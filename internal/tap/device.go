@@ -34,10 +34,7 @@ type Device struct {
 
 	// announcements counts the calls of Announce.
 	announcements atomic.Uint64
-	// Harden sets these: whether prefix events are heard, for which link, and
-	// whether the routes that they made have been put behind the host's.
-	hearsPrefixes, routesDemoted atomic.Bool
-	homeIndex                    atomic.Int32
+	introductions introductions
 
 	tunnels         atomic.Pointer[offload.Tunnels]
 	looksForTunnels atomic.Bool
@@ -46,8 +43,11 @@ type Device struct {
 	closing    chan struct{}
 	background sync.WaitGroup
 
-	mu       sync.RWMutex
-	queues   []*Queue
+	mu     sync.RWMutex
+	queues []*Queue
+	// writer, unless nil, is a detached queue that the others write through.
+	writer   *Queue
+	steered  bool
 	features Features
 	closed   bool
 }
@@ -213,8 +213,9 @@ func (d *Device) Close() error {
 		}
 	}
 	if !d.ours && d.prepared {
-		// That program may also count on the default header size.
+		// That program may also count on the default header size, and on all its queues.
 		_ = d.setHeaderSize(defaultHeaderSize)
+		_ = d.control("end the steering", endSteering)
 	}
 	return d.Release()
 }
@@ -231,13 +232,13 @@ func (d *Device) Release() error {
 	d.closed = true
 	close(d.closing)
 	d.guard.Close()
-	return closeQueues(d.queues)
+	return closeQueues(d.allQueues())
 }
 
 func closeQueues(queues []*Queue) (err error) {
 	for _, queue := range queues {
 		err = errors.Join(err, unix.Close(queue.fd))
-		queue.fd = -1
+		queue.fd, queue.writeFD = -1, -1
 	}
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -54,8 +55,9 @@ const (
 
 // kernel holds the calls whose answers depend on the kernel's version.
 type kernel struct {
-	flags      func(fd int) interfaceFlags
-	setOffload func(fd int, flags offloadFlags) error
+	flags        func(fd int) interfaceFlags
+	setOffload   func(fd int, flags offloadFlags) error
+	loadSteering func(queues int) (*ebpf.Program, error)
 }
 
 var runningKernel = kernel{
@@ -70,6 +72,7 @@ var runningKernel = kernel{
 	setOffload: func(fd int, flags offloadFlags) error {
 		return unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, int(flags))
 	},
+	loadSteering: loadSteering,
 }
 
 // prepare brings a TAP that is ours alone into a known state.

@@ -22,20 +22,22 @@ type exportedState struct {
 	Ours       bool         `json:"ours"`
 	PinnedPath string       `json:"pinned_path,omitempty"`
 	PinnedID   namespace.ID `json:"pinned_id,omitempty"`
+	// Writer says that the last of the queues is the detached one.
+	Writer bool `json:"writer,omitempty"`
 }
 
 // Export returns what Inherit needs to use the same queues, in this process or
 // another. The caller closes the files.
 func (d *Device) Export() (state []byte, files []*os.File, err error) {
 	err = d.control("export the TAP", func(int) error {
-		for _, queue := range d.queues {
+		for _, queue := range d.allQueues() {
 			fd, err := unix.FcntlInt(uintptr(queue.fd), unix.F_DUPFD_CLOEXEC, 0)
 			if err != nil {
 				return err
 			}
 			files = append(files, os.NewFile(uintptr(fd), clonePath))
 		}
-		state, err = json.Marshal(exportedState{stateVersion, len(files), d.features, d.ours, d.pinnedPath, d.pinnedID})
+		state, err = json.Marshal(exportedState{stateVersion, len(files), d.features, d.ours, d.pinnedPath, d.pinnedID, d.writer != nil})
 		return err
 	})
 	if err != nil {
@@ -57,7 +59,7 @@ func Inherit(state []byte, files []*os.File) (*Device, error) {
 	if from.Version != stateVersion {
 		return nil, fmt.Errorf("inherit a TAP: its state has version %d, and this release reads %d", from.Version, stateVersion)
 	}
-	if len(files) == 0 || len(files) != from.Queues {
+	if len(files) == 0 || len(files) == 1 && from.Writer || len(files) != from.Queues {
 		return nil, fmt.Errorf("inherit a TAP: got %d descriptors for %d queues", len(files), from.Queues)
 	}
 	d := newDevice(runningKernel)
@@ -66,6 +68,9 @@ func Inherit(state []byte, files []*os.File) (*Device, error) {
 		if err := d.inheritQueue(file); err != nil {
 			return nil, errors.Join(fmt.Errorf("inherit queue %d of a TAP: %w", i, err), d.Release())
 		}
+	}
+	if last := len(d.queues) - 1; from.Writer {
+		d.useWriter(d.queues[last], d.queues[:last:last])
 	}
 	d.prepared = true
 	return d, nil
@@ -76,7 +81,7 @@ func (d *Device) inheritQueue(file *os.File) error {
 	if err != nil {
 		return err
 	}
-	d.queues = append(d.queues, &Queue{fd: fd})
+	d.queues = append(d.queues, newQueue(fd))
 	_, flags, err := identify(fd)
 	switch {
 	case errors.Is(err, unix.EBADFD):

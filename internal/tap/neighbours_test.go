@@ -134,7 +134,6 @@ func TestTheHostsRoutesWin(t *testing.T) {
 	nstest.Run(t, func() {
 		shell(t, `ip link add eth0 type veth peer name far; ip link set eth0 up; ip link set far up
 			ip addr add 192.0.2.7/24 dev eth0 metric 100; ip addr add 2001:db8::7/64 dev eth0 metric 1024 nodad
-			ip route add 2001:db8:1::/64 dev eth0 metric 1024
 			ip route add default via 192.0.2.254 metric 20100; ip route add default via 2001:db8::fe metric 20100`)
 		d := openAddressed(t)
 		check(t, errors.Join(d.SetCarrier(true), d.Announce(), d.Harden()))
@@ -144,26 +143,10 @@ func TestTheHostsRoutesWin(t *testing.T) {
 		wantError(t, d.AddGateway(netip.MustParseAddr("198.51.100.1")), unix.ENETUNREACH)
 		expect(t, "ip route; ip -6 route", "via 192.0.2.8 dev t0", "via fe80::8 dev t0", "!192.0.2.9", "!2001:db8::9")
 
-		advertise := func(lifetime byte) {
-			prefix := append([]byte{64, 0xc0, 0, 0, lifetime, 0, 0, 0, lifetime, 0, 0, 0, 0, 0}, net.ParseIP("2001:db8:1::")...)
-			writeICMPv6(t, d, layers.ICMPv6TypeRouterAdvertisement, &layers.ICMPv6RouterAdvertisement{
-				RouterLifetime: 600, Options: layers.ICMPv6Options{{Type: layers.ICMPv6OptPrefixInfo, Data: prefix}},
-			})
-		}
-		const advertised = "ip -6 route show 2001:db8:1::/64 dev t0"
-		advertise(1)
-		nstest.Eventually(t, "the advertised route yields", func() bool { return !strings.Contains(shell(t, advertised), "metric 256") })
-		expect(t, advertised, "metric 1000", "expires 2")
-		for _, destination := range []string{"192.0.2.2", "2001:db8::2", "2001:db8:1::2", "198.51.100.1", "2001:db8:2::1"} {
+		for _, destination := range []string{"192.0.2.2", "2001:db8::2", "198.51.100.1", "2001:db8:2::1"} {
 			expect(t, "ip route get "+destination, "dev eth0")
 		}
-		expect(t, "ip addr show t0", "2001:db8:1::ff:fe00:1", "brd 192.0.2.255")
-
-		// The kernel keeps our route up to date as if it were its own.
-		advertise(3)
-		expect(t, advertised, "expires 7", "!metric 256")
-		advertise(0)
-		expect(t, advertised, "!metric")
+		expect(t, "ip addr show t0", "brd 192.0.2.255")
 
 		check(t, errors.Join(d.RemoveAddress(ownIPv4), d.RemoveAddress(ownIPv4), d.RemoveAddress(ownIPv6), d.RemoveAddress(ownIPv6)))
 		expect(t, "ip addr show t0", "!192.0.2.1", "!2001:db8::1")

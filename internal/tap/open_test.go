@@ -271,7 +271,8 @@ func TestOlderKernels(t *testing.T) {
 			{"bare", 0, 0, Features{}, []string{"qlen 1000", "tx-checksumming: off"}},
 		} {
 			played := kernel{
-				flags: func(int) interfaceFlags { return old.flags },
+				loadSteering: loadSteering,
+				flags:        func(int) interfaceFlags { return old.flags },
 				setOffload: func(fd int, flags offloadFlags) error {
 					if flags&^old.offloads != 0 {
 						return unix.EINVAL

@@ -18,7 +18,13 @@ const fewPieces = 4
 // EAGAIN means that there is nothing to read, EIO that the TAP is down, EINVAL
 // that the kernel rejects the frame, and EBADFD that the TAP is gone; poll then
 // reports POLLERR.
-type Queue struct{ fd int }
+type Queue struct {
+	fd int
+	// writeFD is fd, or that of the Device's writer.
+	writeFD int
+}
+
+func newQueue(fd int) *Queue { return &Queue{fd: fd, writeFD: fd} }
 
 // FD returns the descriptor, for poll.
 func (q *Queue) FD() int { return q.fd }
@@ -56,6 +62,6 @@ func (q *Queue) writev(vectors []unix.Iovec, pieces [][]byte) syscall.Errno {
 		vectors[i].Base = unsafe.SliceData(piece)
 		vectors[i].SetLen(len(piece))
 	}
-	_, _, errno := syscall.RawSyscall6(unix.SYS_WRITEV, uintptr(q.fd), uintptr(unsafe.Pointer(unsafe.SliceData(vectors))), uintptr(len(vectors)), 0, 0, 0)
+	_, _, errno := syscall.RawSyscall6(unix.SYS_WRITEV, uintptr(q.writeFD), uintptr(unsafe.Pointer(unsafe.SliceData(vectors))), uintptr(len(vectors)), 0, 0, 0)
 	return errno
 }

@@ -31,6 +31,16 @@ func (d *Device) SetPersist(on bool) error {
 	})
 }
 
+// IsPersistent reports whether the TAP exists, and would outlive Close.
+func (d *Device) IsPersistent() bool {
+	var flags interfaceFlags
+	err := d.control("read the TAP's flags", func(fd int) (err error) {
+		_, flags, err = identify(fd)
+		return err
+	})
+	return err == nil && flags&unix.IFF_PERSIST != 0
+}
+
 // SetMAC sets the TAP's address.
 func (d *Device) SetMAC(mac [6]byte) error {
 	step := fmt.Sprintf("set the TAP's MAC to %s", net.HardwareAddr(mac[:]))
@@ -65,4 +75,9 @@ func (d *Device) SetSpeed(speed uint32) error {
 	return d.set("set the TAP's speed", func(conn *rtnl.Conn, link netlink.Link) error {
 		return conn.SetSpeed(link.Attrs().Name, speed)
 	})
+}
+
+// RestoreQueueLength gives the TAP the kernel's default txqueuelen.
+func (d *Device) RestoreQueueLength() error {
+	return d.set("set the TAP's txqueuelen", func(_ *rtnl.Conn, link netlink.Link) error { return netlink.LinkSetTxQLen(link, defaultQueueLength) })
 }

@@ -32,6 +32,12 @@ func (n *NIC) claim(mac mlx5.MAC) error {
 	if err := n.checkUnreserved(mac); err != nil {
 		return err
 	}
+	// A guest could otherwise get all that the host sends, by one forged frame.
+	if n.isLearned(mac) {
+		if err := p.parent.CheckNextHop(mac); err != nil {
+			return err
+		}
+	}
 	if err := n.claimOnParent(mac); err != nil {
 		return err
 	}

@@ -59,6 +59,12 @@ func (n *NIC) releaseAll(why ending) error {
 	errs := []error{n.loop.call(func() (err error) {
 		n.phase = ended
 		n.tapBorrowed = n.tapBorrowed || why == replaced
+		if n.above.sheltered && !n.tapBorrowed {
+			status := *n.status.Load()
+			status.Persistent = false
+			n.status.Store(&status)
+			n.remove.Store(true)
+		}
 		n.roundRetry.reset()
 		n.recovery.retry.reset()
 		if n.port == nil {
@@ -80,7 +86,8 @@ func (n *NIC) releaseAll(why ending) error {
 		n.watch.Close()
 	}
 	if n.tap != nil {
-		errs = append(errs, n.loop.runSlowStep(n.closeTAP))
+		tapStays := n.tapBorrowed || n.tap.Ours() && n.tap.IsPersistent() && !n.remove.Load()
+		errs = append(errs, n.loop.runSlowStep(n.closeTAP), n.endRouting(tapStays))
 	}
 	if destroyed != nil {
 		// Queues that are stuck have been reported, and must not keep the NIC from ending well.
@@ -135,4 +142,14 @@ func (n *NIC) closeTAP() error {
 		}
 	}
 	return errors.Join(err, n.tap.Close())
+}
+
+// endRouting leaves the routing of a TAP that stays for another run, since without
+// it that TAP would draw the host's packets.
+func (n *NIC) endRouting(tapStays bool) error {
+	if tapStays {
+		n.routing.Abandon()
+		return nil
+	}
+	return n.routing.Withdraw()
 }

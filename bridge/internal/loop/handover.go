@@ -31,6 +31,9 @@ type Record struct {
 	ImposedMTU int  `json:"imposed_mtu"`
 	// Given is what the NIC was told to give the TAP.
 	Given Given `json:"given"`
+	// Guests and Elsewhere are what the NIC has learned of the TAP's extra MACs.
+	Guests    []policy.Guest `json:"guests,omitempty"`
+	Elsewhere []mlx5.MAC     `json:"elsewhere,omitempty"`
 }
 
 // Given holds the settings that the TAP's user may change afterwards. A successor
@@ -51,7 +54,8 @@ func (n *NIC) Offer() (record Record, err error) {
 		record = Record{
 			Name: n.name, ParentIndex: n.port.location.Index, Claimed: slices.Clone(n.claimed), PinnedMAC: n.pinned,
 			Carrier: n.carrier, WantedMTU: n.mtu.Wanted, ImposedMTU: n.mtu.Imposed,
-			Given: Given{MTU: n.config.MTU, Addresses: n.config.Addresses, Gateways: n.config.Gateways},
+			Given:  Given{MTU: n.config.MTU, Addresses: n.config.Addresses, Gateways: n.config.Gateways},
+			Guests: n.above.guests, Elsewhere: n.above.elsewhere,
 		}
 		record.TAP, record.Files, err = n.tap.Export()
 		return err
@@ -69,6 +73,7 @@ func (n *NIC) Retire() error {
 // inherit takes on the predecessor's state.
 func (n *NIC) inherit(from *Record) {
 	n.pinned, n.carrier, n.formerlyGiven = from.PinnedMAC, from.Carrier, from.Given
+	n.above.guests, n.above.elsewhere = from.Guests, from.Elsewhere
 	n.mtu = policy.MTU{Wanted: max(from.WantedMTU, policy.MinMTU), Imposed: from.ImposedMTU}
 	if from.ParentIndex == n.port.location.Index {
 		n.inherited = from.Claimed
@@ -106,7 +111,15 @@ func (n *NIC) awaitEarlierSends() {
 // Commit puts a joining NIC in charge of its TAP, and applies the settings that had
 // to wait for that. The NIC runs on even if one of them fails.
 func (n *NIC) Commit() error {
-	err := n.call(func() error {
+	err := n.giveAddresses(n.toGive, n.takeCharge)
+	if err == nil && len(leftOut(n.config.Addresses, n.formerlyGiven.Addresses)) != 0 {
+		n.awaitAddresses()
+	}
+	return err
+}
+
+func (n *NIC) takeCharge() error {
+	return n.call(func() error {
 		if n.phase != joining {
 			return errors.New("the NIC is not taking over from another")
 		}
@@ -117,10 +130,6 @@ func (n *NIC) Commit() error {
 		n.converge()
 		return err
 	})
-	if err == nil && len(leftOut(n.config.Addresses, n.formerlyGiven.Addresses)) != 0 {
-		n.awaitAddresses()
-	}
-	return err
 }
 
 func (n *NIC) applyInheritedSettings(newMAC bool) error {
@@ -138,7 +147,7 @@ func (n *NIC) applyInheritedSettings(newMAC bool) error {
 	if n.tap.Features().Checksum == c.NoOffload {
 		errs = append(errs, n.tap.SetOffload(!c.NoOffload))
 	}
-	errs = append(errs, n.growTAP())
+	errs = append(errs, n.tap.Reclaim(), n.growTAP())
 
 	for _, gateway := range leftOut(former.Gateways, c.Gateways) {
 		errs = append(errs, n.tap.RemoveGateway(gateway))
@@ -150,16 +159,11 @@ func (n *NIC) applyInheritedSettings(newMAC bool) error {
 		errs = append(errs, n.tap.RemoveAddress(address))
 		added, gateways = c.Addresses, c.Gateways
 	}
-	for _, address := range added {
-		errs = append(errs, n.tap.AddAddress(address))
-	}
-	for _, gateway := range gateways {
-		errs = append(errs, n.tap.AddGateway(gateway))
-	}
+	errs = append(errs, n.addAddresses(added, gateways))
 
 	// If this reading fails, the link event causes another.
 	_ = n.readTAP()
-	if (newMAC || len(added) != 0) && n.link.Up && n.carrier {
+	if newMAC && n.link.Up && n.carrier {
 		// Replies to the announcement need the rules for the new address.
 		n.converge()
 		n.announce()

@@ -18,6 +18,7 @@ import (
 	"github.com/rdmatap/rdmatap/bridge/internal/heartbeat"
 	"github.com/rdmatap/rdmatap/internal/linkmon"
 	"github.com/rdmatap/rdmatap/internal/logqueue"
+	"github.com/rdmatap/rdmatap/internal/routing"
 )
 
 const (
@@ -33,6 +34,7 @@ type Loop struct {
 	logger   *zap.Logger
 	logQueue *logqueue.Queue
 	monitor  *linkmon.Monitor
+	routing  *routing.Keeper
 	heart    heartbeat.Heart
 	// pool is the workers that all NICs share. It is empty if each set of queues has its own.
 	pool        []*thread
@@ -82,6 +84,7 @@ func Start(count int, workers Workers, logger *zap.Logger) (*Loop, error) {
 		l.threads.stop(l.pool)
 		return nil, err
 	}
+	l.routing = routing.NewKeeper()
 	l.logger, l.logQueue = logqueue.Wrap(logger)
 	go l.run()
 	return l, nil
@@ -215,6 +218,7 @@ func (l *Loop) shutDown() {
 		<-l.stopped
 		l.threads.stop(l.pool)
 		l.monitor.Close()
+		l.routing.Close()
 		l.logQueue.Close()
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/rdmatap/rdmatap/bridge/internal/policy"
 	"github.com/rdmatap/rdmatap/bridge/internal/pump"
 	"github.com/rdmatap/rdmatap/internal/linkmon"
+	"github.com/rdmatap/rdmatap/internal/routing"
 	"github.com/rdmatap/rdmatap/internal/tap"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
@@ -21,17 +22,19 @@ type Config struct {
 	Parent string
 	Port   mlx5.Config
 
-	Name, Link    string
-	ClaimName     func(name string) (free bool, err error)
-	MAC           net.HardwareAddr
-	TakeParentMAC bool
-	MTU           int
-	Addresses     []netip.Prefix
-	Gateways      []netip.Addr
-	Namespace     string
-	Persist       bool
-	Mark          tap.Mark
-	Trust         policy.Trust
+	Name, Link      string
+	ClaimName       func(name string) (free bool, err error)
+	MAC             net.HardwareAddr
+	TakeParentMAC   bool
+	MTU             int
+	Addresses       []netip.Prefix
+	FormerAddresses []netip.Prefix
+	Gateways        []netip.Addr
+	NoPolicyRouting bool
+	Namespace       string
+	Persist         bool
+	Mark            tap.Mark
+	Trust           policy.Trust
 
 	NoOffload       bool
 	RateIn, RateOut pump.Rate
@@ -64,6 +67,7 @@ type NIC struct {
 	closeLog func()
 	tap      *tap.Device
 	watch    *linkmon.Link
+	routing  *routing.Member
 	port     *port
 	pump     *pump.NIC
 	// firstWorker is the shared worker that has the first queue.
@@ -83,7 +87,9 @@ type NIC struct {
 	counters counters
 
 	// These serve opening and closing.
-	opened  chan struct{}
+	opened chan struct{}
+	// giving has the addresses that are being added to the TAP, and have been probed for.
+	giving  atomic.Pointer[[]netip.Addr]
 	endOnce sync.Once
 	remove  atomic.Bool
 	done    chan struct{}
@@ -103,6 +109,9 @@ type NIC struct {
 	linkErr  error
 	looped   bool
 	offloads tap.Features
+	above    above
+	// shared says that another program had a queue of the TAP in the latest round.
+	shared bool
 	// pinned is the NIC's own address. While it is joining, that is still its
 	// predecessor's, and nextPinned is the one to come.
 	pinned, nextPinned mlx5.MAC
@@ -113,6 +122,8 @@ type NIC struct {
 	refused            map[mlx5.MAC]error
 	// formerlyGiven is what its predecessor was told to give the TAP.
 	formerlyGiven Given
+	// toGive are the addresses that a joining NIC adds to those.
+	toGive newAddresses
 
 	queues   *queueSet // nil while there are none
 	recovery recovery

@@ -12,6 +12,7 @@ import (
 	"github.com/rdmatap/rdmatap/bridge/internal/policy"
 	"github.com/rdmatap/rdmatap/internal/linkmon"
 	"github.com/rdmatap/rdmatap/internal/parent"
+	"github.com/rdmatap/rdmatap/internal/routing"
 	"github.com/rdmatap/rdmatap/internal/setting"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
@@ -24,6 +25,7 @@ const yieldTime = linkmon.PollInterval + 300*time.Millisecond
 // NIC, and runs beside that until [NIC.Commit]. After an error nothing is left behind.
 func (l *Loop) Open(config Config, from *Record) (*NIC, error) {
 	n := &NIC{loop: l, config: config, changed: make(chan struct{}, 1), opened: make(chan struct{}), done: make(chan struct{})}
+	n.routing = l.routing.Join(routing.Hooks{Changed: n.wake, Exposed: n.introduce})
 	if err := l.admit(n); err != nil {
 		return nil, err
 	}
@@ -67,21 +69,27 @@ func (n *NIC) open(from *Record) error {
 	if err := n.claimOwnMAC(location, from); err != nil {
 		return err
 	}
-	if err := n.call(func() error { return n.makeFirstQueues(from) }); err != nil {
+	if from != nil {
+		return n.runBeside(from)
+	}
+	if err := n.call(func() error { return n.makeFirstQueues(nil) }); err != nil {
 		return err
 	}
-	if from != nil {
-		if err := n.call(func() error { return n.begin(joining) }); err != nil {
-			return err
-		}
-		n.awaitEarlierSends()
-		return nil
-	}
-
 	if err := n.loop.runSlowStep(func() error { return n.setUpTAP(location) }); err != nil {
 		return err
 	}
 	if err := n.call(func() error { return n.begin(running) }); err != nil {
+		return err
+	}
+	// Only a running NIC can ask whether its addresses are free.
+	fresh, err := n.probeAddresses(n.config.FormerAddresses)
+	if err != nil {
+		return err
+	}
+	err = n.giveAddresses(fresh, func() error {
+		return n.loop.runSlowStep(func() error { return n.addAddresses(n.config.Addresses, n.config.Gateways) })
+	})
+	if err != nil {
 		return err
 	}
 	// The TAP becomes persistent last, so that a start that fails or is killed leaves
@@ -91,7 +99,24 @@ func (n *NIC) open(from *Record) error {
 			return err
 		}
 	}
+	n.logUp()
 	n.awaitAddresses()
+	return nil
+}
+
+// runBeside has the NIC join its predecessor, which moves the frames of a probe.
+func (n *NIC) runBeside(from *Record) (err error) {
+	if n.toGive, err = n.probeAddresses(from.Given.Addresses); err != nil {
+		return err
+	}
+	if err := n.call(func() error { return n.makeFirstQueues(from) }); err != nil {
+		return err
+	}
+	if err := n.call(func() error { return n.begin(joining) }); err != nil {
+		return err
+	}
+	n.logUp()
+	n.awaitEarlierSends()
 	return nil
 }
 
@@ -269,12 +294,11 @@ func (n *NIC) begin(phase phase) error {
 		n.mtu = policy.MTU{Wanted: n.link.MTU}
 		n.persistent = n.config.Persist || !n.tap.Created()
 	}
-	if err := n.round(); err != nil {
-		return err
-	}
-	n.warnAboutAddresses()
+	return n.round()
+}
+
+func (n *NIC) logUp() {
 	s := n.Status()
 	n.log.Info("up", zap.String("parent", s.Parent), zap.String("device", s.Device), zap.String("mac", s.MAC),
 		zap.String("mode", s.Mode), zap.Int("queues", s.Queues))
-	return nil
 }

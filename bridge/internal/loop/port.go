@@ -45,6 +45,7 @@ type port struct {
 
 	// These hold what the latest round has observed.
 	parentLink linkmon.State
+	segments   map[int]parent.Segment
 	conflicts  map[mlx5.MAC]error
 	link       mlx5.Link
 	linkKnown  bool
@@ -117,6 +118,10 @@ func (p *port) attach(location mlx5.Location) error {
 	if link.Gone {
 		_ = netdev.Close()
 		return fmt.Errorf("%w: %q has just been removed", mlx5.ErrNotFound, location.Interface)
+	}
+	if p.segments, err = netdev.Segments(); err != nil {
+		_ = netdev.Close()
+		return err
 	}
 	p.state, p.parent, p.refused, p.unfit, p.err = portAttached, netdev, nil, nil, nil
 	p.moveTo(location)

@@ -30,7 +30,7 @@ func (p *port) view() portView {
 
 // round observes the port, and wakes the NICs that anything new concerns.
 func (p *port) round() {
-	before, conflicts := p.view(), p.conflicts
+	before, conflicts, segments := p.view(), p.conflicts, p.segments
 	var err error
 	switch {
 	case p.state == portClosed:
@@ -55,7 +55,8 @@ func (p *port) round() {
 		p.log.Failure(retrying, err)
 	}
 
-	changed := p.view() != before || !maps.EqualFunc(conflicts, p.conflicts, func(a, b error) bool { return a.Error() == b.Error() })
+	changed := p.view() != before || !maps.Equal(segments, p.segments) ||
+		!maps.EqualFunc(conflicts, p.conflicts, func(a, b error) bool { return a.Error() == b.Error() })
 	for _, n := range p.nics {
 		if changed || n.needsPolling() || n.queues != nil && n.queues.err() != nil {
 			n.wake()
@@ -93,6 +94,9 @@ func (p *port) observe() error {
 	conflicts, conflictsErr := p.parent.Conflicts()
 	if conflictsErr == nil {
 		p.conflicts = conflicts
+	}
+	if segments, err := p.parent.Segments(); err == nil { // else Conflicts has failed too
+		p.segments = segments
 	}
 	baseErr := p.repairBase()
 	if p.deviceEvent.Swap(false) {

@@ -14,6 +14,7 @@ func (n *NIC) Reconfigure(config Config) error {
 	if err := config.Workers.Check(); err != nil {
 		return err
 	}
+	defer n.routing.Settle()
 	return n.call(func() error {
 		if err := n.checkChange(config); err != nil {
 			return err
@@ -87,6 +88,7 @@ func (n *NIC) change(c Config) error {
 		n.config.MTU = c.MTU
 	}
 	n.config.Trust, n.config.RateIn, n.config.RateOut = c.Trust, c.RateIn, c.RateOut
+	n.config.NoPolicyRouting = c.NoPolicyRouting
 	n.watch.SetDetail(detail(c.Trust))
 	// If this reading fails, the next event or poll causes another.
 	_ = n.readTAP()

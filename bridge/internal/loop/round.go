@@ -43,7 +43,8 @@ func (n *NIC) round() error {
 	}
 	observeErr := n.observe()
 	plan, planErr := policy.Round(n.settings(), world{n})
-	err := errors.Join(observeErr, planErr, n.port.syncModes())
+	err := errors.Join(observeErr, planErr, n.port.syncModes(), n.shelterMacvtaps(), n.defendTAP())
+	n.wantRouting()
 	if tapTouched {
 		err = errors.Join(err, n.checkHiddenSettings())
 	}
@@ -105,7 +106,7 @@ func (n *NIC) observe() error {
 	} else {
 		errs = append(errs, err)
 	}
-	return errors.Join(append(errs, p.queryLink())...)
+	return errors.Join(append(errs, n.observeAbove(), p.queryLink())...)
 }
 
 // mayLoop is true if the TAP has a master, or a device above it may have one:
@@ -118,7 +119,8 @@ func (n *NIC) mayLoop() bool {
 // needsPolling reports whether the outcome of a round may change without an event
 // for this NIC.
 func (n *NIC) needsPolling() bool {
-	return len(n.refused) != 0 || n.config.TakeParentMAC || n.mayLoop() || n.holdsContainerMAC() || n.linkErr != nil
+	return len(n.refused) != 0 || n.config.TakeParentMAC || n.mayLoop() || n.holdsContainerMAC() || n.linkErr != nil ||
+		n.mayHaveGuests() || len(n.above.links)+len(n.above.elsewhere) != 0 || n.shared
 }
 
 func (n *NIC) settings() policy.Settings {
@@ -146,6 +148,17 @@ func (n *NIC) checkHiddenSettings() error {
 	return err
 }
 
+// defendTAP sets again what another program may have changed, for as long as that has
+// a queue of the TAP and once more.
+func (n *NIC) defendTAP() error {
+	wasShared := n.shared
+	n.shared = n.link.AttachedQueues > n.tap.Descriptors()
+	if n.phase != running || !n.shared && !wasShared {
+		return nil
+	}
+	return errors.Join(n.tap.Reclaim(), n.tap.SetPersist(n.persistent || n.above.sheltered))
+}
+
 // followSpeed gives the TAP the port's speed. The speed is only displayed, so a
 // failure is logged and not retried.
 func (n *NIC) followSpeed() {
@@ -169,7 +182,7 @@ func (n *NIC) configurePump() {
 	s := pump.Settings{
 		MAC: link.MAC, Untrusted: c.Trust == policy.TrustOff, Looped: n.looped,
 		VLAN: c.Port.VLAN, MTU: n.port.parentLink.MTU, MaxFrame: n.maxFrame,
-		Offload: !c.NoOffload, RateIn: c.RateIn, RateOut: c.RateOut,
+		Offload: !c.NoOffload, RateIn: c.RateIn, RateOut: c.RateOut, Speakers: n.above.speakers,
 		Merging: offload.Merging{
 			TCP: merge, UDP: merge && link.UDPGROForwarding && n.tap.Features().USO,
 			MaxSize: link.GROMaxSize, MaxSizeIPv4: link.GROIPv4MaxSize,

@@ -76,7 +76,7 @@ func (n *NIC) publish(plan *policy.Plan, roundErr error) {
 		Name: n.name, Link: link.Name, Index: link.Index, Namespace: link.Namespace, Foreign: link.Foreign,
 		MAC: net.HardwareAddr(link.MAC[:]).String(), MTU: link.MTU, Up: link.Up,
 		Carrier: n.carrier, Promiscuous: n.installed.Promiscuous, SpeedMbps: n.mbps,
-		Trust: n.config.Trust.String(), Persistent: n.persistent,
+		Trust: n.config.Trust.String(), Persistent: n.persistent || n.above.sheltered,
 		MaxRateIn: uint64(n.config.RateIn), MaxRateOut: uint64(n.config.RateOut),
 		Parent: location.Interface, Device: location.Device, Port: int(location.Port), PCIAddress: location.PCIAddress,
 		Problems: n.describeProblems(plan, roundErr),
@@ -104,7 +104,7 @@ func (n *NIC) describeProblems(plan *policy.Plan, roundErr error) []string {
 		}
 		return texts
 	}
-	logged := describe(slices.Concat(plan.Problems, []error{n.warnings.addressErr, n.checkFCS()}, n.port.problems())...)
+	logged := describe(slices.Concat(plan.Problems, []error{n.warnings.addressErr, n.checkFCS()}, n.port.problems(), n.routingProblems())...)
 	n.log.Problems(logged)
 
 	others := plan.Stops
@@ -115,6 +115,13 @@ func (n *NIC) describeProblems(plan *policy.Plan, roundErr error) []string {
 		others = append(others, *stuck)
 	}
 	return slices.Concat(logged, describe(others...))
+}
+
+func (n *NIC) routingProblems() (problems []error) {
+	for _, err := range n.routing.Problems() {
+		problems = append(problems, setting.Cure(err, setting.NoPolicyRouting, ""))
+	}
+	return problems
 }
 
 // checkFCS reports an error if the NIC keeps the FCS and the port may write a time

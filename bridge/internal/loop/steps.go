@@ -18,7 +18,8 @@ type world struct{ *NIC }
 func (w world) Observe() policy.Observation {
 	p := w.port
 	return policy.Observation{
-		TAP: w.link, TAPErr: w.linkErr, TAPQueues: len(w.pacers), Looped: w.looped, Carrier: w.carrier, MTU: w.mtu,
+		TAP: w.link, TAPErr: w.linkErr, Looped: w.looped, Carrier: w.carrier, MTU: w.mtu,
+		TAPQueues: w.tap.Descriptors(), Steered: w.tap.Steered(), Guests: w.above.guests, Elsewhere: w.above.elsewhere,
 		Attached: p.state == portAttached, Parent: p.parentLink, Linked: p.linked(),
 		Queues: w.observeQueues(), Installed: w.installed, RulesInDoubt: w.rulesInDoubt, Claimed: w.claimed, Refused: w.refused,
 	}
@@ -48,6 +49,14 @@ func (w world) SetMTU(mtu int) error {
 		return err
 	}
 	w.mtu, w.link.MTU = w.mtu.Set(mtu), mtu
+	return w.readTAP()
+}
+
+func (w world) SetQueueLength() error {
+	w.log.Warn("with a txqueuelen of 0 a TAP drops all that it sends; setting it back")
+	if err := w.tap.RestoreQueueLength(); err != nil {
+		return err
+	}
 	return w.readTAP()
 }
 

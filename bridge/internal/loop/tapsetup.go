@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"time"
 
 	"go.uber.org/zap"
 
@@ -119,7 +118,7 @@ func deriveMAC(port mlx5.MAC, name string) mlx5.MAC {
 	return mac
 }
 
-// setUpTAP gives the TAP its settings, and sets it up. It runs beside the loop,
+// setUpTAP gives the TAP all but its addresses, and sets it up. It runs beside the loop,
 // and so uses only what stays the same while the NIC is opening.
 func (n *NIC) setUpTAP(location mlx5.Location) error {
 	// Setting the address it already has would flush an adopted TAP's neighbours.
@@ -143,47 +142,9 @@ func (n *NIC) setUpTAP(location mlx5.Location) error {
 			return err
 		}
 	}
-	if err := n.addAddresses(); err != nil {
-		return err
-	}
 	if err := n.tap.SetUp(); err != nil {
 		return err
 	}
 	n.counters.tapDropped(n) // drops from before we adopted the TAP are not ours to report
-	return n.addGateways()
-}
-
-func (n *NIC) addAddresses() error {
-	for _, address := range n.config.Addresses {
-		if err := n.tap.AddAddress(address); err != nil {
-			return err
-		}
-	}
 	return nil
-}
-
-func (n *NIC) addGateways() error {
-	for _, gateway := range n.config.Gateways {
-		if err := n.tap.AddGateway(gateway); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// awaitAddresses waits until a service can bind the TAP's addresses. Without
-// carrier there is nothing to wait for.
-func (n *NIC) awaitAddresses() {
-	// Linux waits up to a second before it probes for a duplicate, and one after.
-	const limit = 5 * time.Second
-	if !n.Status().Carrier {
-		return
-	}
-	if err := n.tap.AwaitAddresses(n.config.Addresses, limit); err != nil {
-		_ = n.call(func() error { // a NIC that has ended has no problems
-			n.warnings.addressErr = err
-			n.converge()
-			return nil
-		})
-	}
 }

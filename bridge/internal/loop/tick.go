@@ -67,14 +67,9 @@ func (n *NIC) tick(turn, untrustedTurns int, busy bool) {
 			n.watch.Check()
 		}
 	}
-	if !n.link.Foreign && n.phase == running {
-		if turn%interval == 0 && n.tap.Harden() != nil {
-			n.tapTouched.Store(true) // the round tries again, and tells of the error
-			n.wake()
-		}
-		if turn%(interval*slowTicks) == 0 {
-			n.warnAboutAddresses()
-		}
+	if !n.link.Foreign && n.phase == running && turn%interval == 0 && n.tap.Harden() != nil {
+		n.tapTouched.Store(true) // the round tries again, and tells of the error
+		n.wake()
 	}
 	// A reading for the counters may have been the first to see a change.
 	link, stale := n.watch.Latest()

@@ -2,21 +2,17 @@ package loop
 
 import (
 	"errors"
-	"net/netip"
-	"slices"
 
 	"go.uber.org/zap"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/pump"
-	"github.com/rdmatap/rdmatap/internal/parent"
 	"github.com/rdmatap/rdmatap/internal/setting"
 )
 
 // warnings is what a NIC has last warned of.
 type warnings struct {
-	drops     [pump.Drops]uint64
-	received  uint64
-	addresses []netip.Prefix
+	drops    [pump.Drops]uint64
+	received uint64
 	// addressErr is why a configured address cannot be used.
 	addressErr error
 }
@@ -58,26 +54,5 @@ func (p *port) warnAboutCardDrops() {
 	if total, _ := p.cardDrops.read(); total != p.cardDrops.warned {
 		p.cardDrops.warned = total
 		p.log.Warn(p.log.Describe(errOutOfBuffer), zap.String("reason", "out_of_buffer"), zap.Uint64("total", total))
-	}
-}
-
-// warnAboutAddresses says, when the TAP's addresses change, how their traffic
-// could end up on the parent. After an error a later tick tries again.
-func (n *NIC) warnAboutAddresses() {
-	if n.port.state != portAttached || n.link.Foreign {
-		n.warnings.addresses = nil
-		return
-	}
-	addresses, err := n.tap.Addresses()
-	if err != nil || slices.Equal(addresses, n.warnings.addresses) {
-		return
-	}
-	warnings, err := n.port.parent.Warnings(parent.TAP{Addresses: addresses, MAC: n.link.MAC, VLAN: n.config.Port.VLAN})
-	if err != nil {
-		return
-	}
-	n.warnings.addresses = addresses
-	for _, warning := range warnings {
-		n.log.Warn(warning)
 	}
 }

@@ -3,6 +3,7 @@ package policy
 import (
 	"slices"
 
+	"github.com/rdmatap/rdmatap/internal/linkmon"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
@@ -69,14 +70,14 @@ func wantedFilter(s Settings, o Observation) (filter mlx5.Filter, ignored []erro
 		return filter, ignored
 	}
 
-	extra := slices.DeleteFunc(slices.Clone(link.Unicast), func(mac mlx5.MAC) bool { return mac == own || mac[0]&1 != 0 })
+	extra := slices.DeleteFunc(ExtraMACs(link, o.Guests), func(mac mlx5.MAC) bool { return slices.Contains(o.Elsewhere, mac) })
 	tooMany := len(extra) > MaxExtraMACs
 	if tooMany { // a newcomer must not cut off an address that works
 		isSteered := func(mac mlx5.MAC) bool { return slices.Contains(o.Installed.Unicast, mac) }
 		steered := slices.DeleteFunc(slices.Clone(extra), func(mac mlx5.MAC) bool { return !isSteered(mac) })
 		extra = append(steered, slices.DeleteFunc(extra, isSteered)...)[:MaxExtraMACs]
-		slices.SortFunc(extra, func(a, b mlx5.MAC) int { return slices.Compare(a[:], b[:]) })
 	}
+	slices.SortFunc(extra, func(a, b mlx5.MAC) int { return slices.Compare(a[:], b[:]) })
 	filter.Unicast = append(filter.Unicast, extra...)
 
 	// A TAP that cannot be read may have been moved to a container, and is treated so.
@@ -94,6 +95,17 @@ func wantedFilter(s Settings, o Observation) (filter mlx5.Filter, ignored []erro
 		ignored = append(ignored, errTooManyMACs)
 	}
 	return filter, ignored
+}
+
+// ExtraMACs lists those that a TAP is to receive beside its own: its list, then its guests'.
+func ExtraMACs(link linkmon.State, guests []Guest) []mlx5.MAC {
+	extra := slices.Clone(link.Unicast)
+	for _, guest := range guests {
+		if !slices.Contains(extra, guest.MAC) {
+			extra = append(extra, guest.MAC)
+		}
+	}
+	return slices.DeleteFunc(extra, func(mac mlx5.MAC) bool { return mac == link.MAC || mac[0]&1 != 0 })
 }
 
 // without returns the filter less some addresses.

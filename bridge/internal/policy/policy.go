@@ -42,8 +42,13 @@ type Observation struct {
 	// TAP is the last good reading. TAPErr is set while it may be out of date.
 	TAP    linkmon.State
 	TAPErr error
-	// TAPQueues is how many of the TAP's queues are ours.
+	// TAPQueues is how many of the TAP's queues are ours. Steered says that no others get frames.
 	TAPQueues int
+	Steered   bool
+	// Guests are behind the bridges above the TAP. Elsewhere has those of their MACs, and
+	// of the TAP's extra ones, that another machine is using.
+	Guests    []Guest
+	Elsewhere []mlx5.MAC
 	// Looped is set if the TAP is in one bridge with its parent.
 	Looped bool
 	// Carrier is what the TAP was last given.
@@ -106,6 +111,8 @@ type Plan struct {
 	// SetMTU, unless 0, is the MTU to give the TAP. MTU replaces the observation's.
 	SetMTU int
 	MTU    MTU
+	// SetQueueLength undoes a txqueuelen of 0, with which a TAP holds no frame for its reader.
+	SetQueueLength bool
 	// NewQueues, unless 0, asks for queues that hold frames of that size. They
 	// start with the filter Keep, which is what may stay of the installed one.
 	NewQueues int
@@ -131,6 +138,7 @@ func Decide(s Settings, o Observation) Plan {
 	p := Plan{MTU: o.MTU}
 	if !s.HandsOff {
 		p.SetMAC = s.Trust == TrustOff && o.TAP.MAC != s.PinnedMAC
+		p.SetQueueLength = o.TAP.NoQueue
 		p.planMTU(o)
 	}
 	p.planQueues(s, o)

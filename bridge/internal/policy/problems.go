@@ -67,7 +67,11 @@ func (p *Plan) noteLimits(s Settings, o Observation) {
 		p.Problems = append(p.Problems, fmt.Errorf("the TAP is followed less well in another namespace without %s", o.TAP.Missing))
 	}
 	if others := o.TAP.AttachedQueues - o.TAPQueues; others > 0 && !s.HandsOff {
-		p.Problems = append(p.Problems, fmt.Errorf("another process holds %d of the TAP's %d queues, and takes a share of the frames that the TAP sends: "+
-			"give a virtual machine a macvtap on the TAP instead", others, o.TAP.AttachedQueues))
+		outcome := "takes a share of the frames that the TAP sends, which only CAP_SYS_ADMIN or CAP_BPF lets us prevent"
+		if o.Steered {
+			outcome = "gets no frames through them"
+		}
+		p.Problems = append(p.Problems, fmt.Errorf("another process holds %d of the TAP's %d queues, and %s: "+
+			"give a virtual machine a macvtap on the TAP instead", others, o.TAP.AttachedQueues, outcome))
 	}
 }

@@ -15,6 +15,7 @@ type World interface {
 
 	SetMAC(mlx5.MAC) error
 	SetMTU(mtu int) error
+	SetQueueLength() error
 	NewQueues(maxFrame int, filter mlx5.Filter) error
 	// Claim's outcome is in the observation: the address is claimed or refused.
 	Claim(mlx5.MAC)
@@ -29,8 +30,8 @@ type round struct {
 	errs  []error
 	// The TAP's user can undo a setting as fast as it is made, so those get one
 	// try. The others go on until they fail.
-	triedMAC, triedMTU, triedQueues bool
-	steerFailed, releaseFailed      bool
+	triedMAC, triedMTU, triedQueueLength, triedQueues bool
+	steerFailed, releaseFailed                        bool
 }
 
 // Round decides and acts until nothing more can be done, and returns the last
@@ -62,6 +63,9 @@ func (r *round) step(s Settings, plan *Plan) bool {
 	case plan.SetMTU != 0 && !r.triedMTU:
 		r.triedMTU = true
 		r.note(r.world.SetMTU(plan.SetMTU))
+	case plan.SetQueueLength && !r.triedQueueLength:
+		r.triedQueueLength = true
+		r.note(r.world.SetQueueLength())
 	case plan.NewQueues != 0 && !r.triedQueues:
 		r.triedQueues = true
 		r.note(r.world.NewQueues(plan.NewQueues, plan.Keep))

@@ -82,6 +82,14 @@ func (m *model) SetMTU(mtu int) error {
 	return nil
 }
 
+func (m *model) SetQueueLength() error {
+	if m.fails() {
+		return errStep
+	}
+	m.o.TAP.NoQueue = false
+	return nil
+}
+
 // check fails for a filter that would take or show what is not the TAP's.
 func (m *model) check(filter mlx5.Filter) {
 	for _, mac := range Addresses(filter) {
@@ -171,6 +179,9 @@ func (m *model) disturb() {
 		func() { tap.Carrier = !tap.Carrier },
 		func() { tap.Promiscuous = !tap.Promiscuous },
 		func() { tap.Foreign = !tap.Foreign },
+		func() { tap.NoQueue = true },
+		func() { m.o.Guests = []Guest{{MAC: mac()}} },
+		func() { m.o.Elsewhere = []mlx5.MAC{mac()} },
 		func() {
 			tap.Unicast = slices.DeleteFunc(slices.Clone(someMACs), func(mlx5.MAC) bool { return rapid.Bool().Draw(t, "unlisted") })
 		},
@@ -205,7 +216,8 @@ func (m *model) disturb() {
 func (m *model) wanted() (macs []mlx5.MAC) {
 	tap := m.o.TAP
 	for _, mac := range someMACs {
-		listed := slices.Contains(tap.Unicast, mac) && tap.Up && !m.o.Looped && m.settings.Trust != TrustOff
+		asked := slices.Contains(tap.Unicast, mac) || slices.Contains(m.o.Guests, Guest{MAC: mac})
+		listed := asked && !slices.Contains(m.o.Elsewhere, mac) && tap.Up && !m.o.Looped && m.settings.Trust != TrustOff
 		if !m.hosts[mac] && (mac == tap.MAC || listed) {
 			macs = append(macs, mac)
 		}
@@ -243,6 +255,8 @@ func TestAQuietWorldEndsInTheWantedState(t *testing.T) {
 			t.Fatalf("an untrusted TAP has kept %x", o.TAP.MAC)
 		case o.TAP.MTU != min(m.chosenMTU, o.Parent.MTU):
 			t.Fatalf("the MTU is %d, after a choice of %d on a parent of %d", o.TAP.MTU, m.chosenMTU, o.Parent.MTU)
+		case o.TAP.NoQueue:
+			t.Fatal("the TAP has kept a txqueuelen of 0")
 		case o.Queues.State != QueuesServing || o.Queues.MaxFrame < o.Parent.MTU:
 			t.Fatalf("the queues are %+v", o.Queues)
 		case o.TAP.Up && o.TAP.Carrier != (o.Linked && !o.Looped):
@@ -263,10 +277,10 @@ func TestAQuietWorldEndsInTheWantedState(t *testing.T) {
 func TestAJoiningNICLeavesTheTAPAlone(t *testing.T) {
 	next := someMACs[2]
 	plan := Decide(Settings{Trust: TrustOff, PinnedMAC: pinnedMAC, HandsOff: true, KeepClaimed: []mlx5.MAC{next}}, Observation{
-		TAP: linkmon.State{MAC: someMACs[1], MTU: 9000, Up: true, Carrier: true}, Parent: linkmon.State{MTU: 1500},
+		TAP: linkmon.State{MAC: someMACs[1], MTU: 9000, Up: true, Carrier: true, NoQueue: true}, Parent: linkmon.State{MTU: 1500},
 		Attached: true, Claimed: []mlx5.MAC{next},
 	})
-	if plan.SetMAC || plan.SetMTU != 0 || plan.SetCarrier || len(plan.Release) != 0 {
+	if plan.SetMAC || plan.SetMTU != 0 || plan.SetQueueLength || plan.SetCarrier || len(plan.Release) != 0 {
 		t.Errorf("got %+v", plan)
 	}
 }

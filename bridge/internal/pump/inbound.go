@@ -74,6 +74,7 @@ func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
 		case rate != 0 && !in.NIC.in.admit(now, rate.timeFor(len(frame.Data))):
 			in.drop(frame, DropRateLimit)
 		default:
+			in.settings.noteReceived(frame.Data)
 			in.scratch.coalescer.Add(frame.Data, in.settings.Offload && frame.Flags&rings.ChecksumGood != 0)
 			if kept != i {
 				frames[kept] = *frame

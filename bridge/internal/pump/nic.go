@@ -27,6 +27,8 @@ type Settings struct {
 	Tunnels TunnelFinder
 	// RateIn and RateOut are 0 for no limit.
 	RateIn, RateOut Rate
+	// Speakers is nil for a TAP without extra MACs.
+	Speakers *Speakers
 }
 
 // TunnelFinder knows the tunnels behind a TAP. tap.Device has the contract of each method.
@@ -135,4 +137,11 @@ func (s *Settings) refuses(frame []byte) Drop {
 		return DropOwnFrame
 	}
 	return notDropped
+}
+
+// noteReceived takes a frame that has not been refused.
+func (s *Settings) noteReceived(frame []byte) {
+	if s.Speakers != nil && isMulticast(frame) {
+		s.Speakers.Heard(sourceOf(frame))
+	}
 }

@@ -52,6 +52,7 @@ func (s *Scratch) pass(to *Queue, vlan uint16, p *passing) (writes int) {
 		p.drop(to, vlan, drop)
 		return 0
 	}
+	settings.noteReceived(p.frame)
 
 	whole := true
 	switch {

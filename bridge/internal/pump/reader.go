@@ -181,6 +181,9 @@ func (r *Reader) takeUp(read []byte) (writes int) {
 		r.drop(frame, drop)
 		return 0
 	}
+	if r.settings.Speakers != nil {
+		r.settings.Speakers.sent(frame)
+	}
 	if r.settings.VLAN != 0 {
 		// The tag takes the end of the virtio header's place.
 		frame = read[offload.VirtioHeaderLen-vlanTag:]

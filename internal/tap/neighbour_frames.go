@@ -1,0 +1,96 @@
+package tap
+
+import (
+	"encoding/binary"
+	"net"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// Offsets in an untagged frame.
+const (
+	sourceAt    = 6
+	etherTypeAt = 12
+
+	arpSenderMACAt = 22
+	arpSenderAt    = 28
+	arpTargetAt    = 38
+
+	nextHeaderAt = 20
+	icmpTypeAt   = 54
+	icmpTargetAt = 62
+)
+
+// Types of ICMPv6.
+const solicitation, advertisement = 135, 136
+
+// arpRequest announces an address if that is both sender and target (RFC 5227, 2.3).
+func arpRequest(mac net.HardwareAddr, sender, target netip.Addr) []byte {
+	broadcast, unknown := []byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}, make([]byte, 6)
+	etherType := []byte{0x08, 0x06}
+	request := []byte{0, 1, 0x08, 0x00, 6, 4, 0, 1} // for Ethernet and IPv4
+	return slices.Concat(broadcast, mac, etherType, request, mac, sender.AsSlice(), unknown, target.AsSlice())
+}
+
+// neighbourAdvertisement is an unsolicited one, to all nodes (RFC 4861, 7.2.6). A
+// router must say that it is one, or its neighbours drop their routes through it.
+func neighbourAdvertisement(mac net.HardwareAddr, ip netip.Addr, router bool) []byte {
+	const routerFlag, overrideFlag, targetMACOption = 0x80, 0x20, 2
+	flags := byte(overrideFlag)
+	if router {
+		flags |= routerFlag
+	}
+	message := slices.Concat([]byte{advertisement, 0, 0, 0, flags, 0, 0, 0}, ip.AsSlice(), []byte{targetMACOption, 1}, mac)
+	return icmpv6Frame(mac, ip, netip.IPv6LinkLocalAllNodes(), message)
+}
+
+// duplicateSolicitation goes from no address to the solicited-node group of one.
+func duplicateSolicitation(mac net.HardwareAddr, ip netip.Addr) []byte {
+	target := ip.As16()
+	group := netip.AddrFrom16([16]byte{0xff, 0x02, 11: 0x01, 0xff, target[13], target[14], target[15]})
+	return icmpv6Frame(mac, netip.IPv6Unspecified(), group, slices.Concat([]byte{solicitation, 0, 0, 0, 0, 0, 0, 0}, target[:]))
+}
+
+// icmpv6Frame fills in the message's checksum.
+func icmpv6Frame(mac net.HardwareAddr, from, group netip.Addr, message []byte) []byte {
+	addresses := slices.Concat(from.AsSlice(), group.AsSlice())
+	sum := len(message) + unix.IPPROTO_ICMPV6
+	for word := range slices.Chunk(slices.Concat(addresses, message), 2) {
+		sum += int(binary.BigEndian.Uint16(word))
+	}
+	binary.BigEndian.PutUint16(message[2:], uint16(0xffff-sum%0xffff))
+
+	const hopLimit = 255
+	groupMAC, etherType := append([]byte{0x33, 0x33}, group.AsSlice()[12:]...), []byte{0x86, 0xdd}
+	header := []byte{6 << 4, 0, 0, 0, 0, byte(len(message)), unix.IPPROTO_ICMPV6, hopLimit}
+	return slices.Concat(groupMAC, mac, etherType, header, addresses, message)
+}
+
+// claim is a machine's word that it has an address or, if probing, is about to take it.
+type claim struct {
+	address netip.Addr
+	mac     net.HardwareAddr
+	probing bool
+}
+
+// readClaim reads an ARP packet or a neighbour advertisement. The MAC points into the frame.
+func readClaim(frame []byte) (c claim, ok bool) {
+	if len(frame) < arpTargetAt+4 {
+		return c, false
+	}
+	switch binary.BigEndian.Uint16(frame[etherTypeAt:]) {
+	case unix.ETH_P_ARP:
+		c = claim{address: netip.AddrFrom4([4]byte(frame[arpSenderAt:])), mac: frame[arpSenderMACAt:arpSenderAt]}
+		if c.address.IsUnspecified() {
+			c.address, c.probing = netip.AddrFrom4([4]byte(frame[arpTargetAt:])), true
+		}
+		return c, true
+	case unix.ETH_P_IPV6:
+		if len(frame) >= icmpTargetAt+16 && frame[nextHeaderAt] == unix.IPPROTO_ICMPV6 && frame[icmpTypeAt] == advertisement {
+			return claim{address: netip.AddrFrom16([16]byte(frame[icmpTargetAt:])), mac: frame[sourceAt:etherTypeAt]}, true
+		}
+	}
+	return c, false
+}
