@@ -48,7 +48,6 @@ func TestWorkersDoNotAllocate(t *testing.T) {
 	for _, mode := range []mlx5.Mode{mlx5.ModeDirect, mlx5.ModeVerbs} {
 		t.Run(mode.String(), func(t *testing.T) {
 			r := rig.Around(t, simtest.Current(t))
-			r.SilenceParentARP()
 			b := open(t, r.Sim, mode)
 			r.IP(r.Host, "address add "+rig.TAPIP+"/24 dev "+rig.TAP)
 			if allocationsIn("pump.NewScratch") == 0 {

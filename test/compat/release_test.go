@@ -55,12 +55,7 @@ func eachRelease(t *testing.T, test func(t *testing.T, release, today version)) 
 	}
 }
 
-// newRig has a parent that does not answer ARP for the TAP, so that IPv4 crosses the rings.
-func newRig(t *testing.T) *rig.Rig {
-	r := rig.New(t, rig.Options{})
-	r.SilenceParentARP()
-	return r
-}
+func newRig(t *testing.T) *rig.Rig { return rig.New(t, rig.Options{}) }
 
 func (v version) file(path string) string {
 	v.t.Helper()

@@ -5,13 +5,13 @@ package kernel
 import "testing"
 
 func TestSystemd(t *testing.T) {
-	inGuest(t, []string{"--systemd"}, packagedUnit, thirtyNICs)
+	inGuest(t, []string{"--systemd"}, packagedUnit, besideNetworkd, thirtyNICs)
 }
 
 func TestConnectX5(t *testing.T) {
 	inGuest(t, nil,
 		mlx5eCarriesTCP, mlx5eTestsTheCard, addressTables, pausedByThePeer,
-		bothModes, macChange, captureBesideHost, siblings, selftest, killedDaemon,
+		plainCommands, hostOnTheVLAN, bothModes, macChange, captureBesideHost, siblings, selftest, killedDaemon,
 		vlanDevices, accessPort, twoTags, largeRings, keptFCS,
 		enteredNetworkOnly, noVerbsDevice, parentInAnotherNamespace)
 }
@@ -25,6 +25,11 @@ func TestRecovery(t *testing.T) {
 func TestConnectX4WithoutRoCE(t *testing.T) {
 	inGuest(t, []string{"--profile", "old", "--card", `{"NoRoCE": true, "NoDevX": true}`, "--append", "ib_core.netns_mode=0"},
 		noGIDs, bothModes, selftest, exclusiveNamespace)
+}
+
+// The last --kernel holds, so this runs on the oldest one whichever is chosen.
+func TestOldestKernel(t *testing.T) {
+	inGuest(t, []string{"--kernel", "5.10"}, isLinux510, plainCommands, hostOnTheVLAN)
 }
 
 func TestVF(t *testing.T) {

@@ -125,8 +125,6 @@ func newHost(t *testing.T) *host {
 	h := &host{Rig: rig.Around(t, simtest.Current(t)), t: t}
 	h.PingInterval = 100 * time.Millisecond
 	h.SkipDAD(h.Host)
-	// As rdmatap advises, and for every netdev that a reload makes.
-	h.Sysctl(h.Host, "ipv4/conf/all/arp_ignore", "1")
 	h.AwaitCarrier(h.Host, simctl.HostLink, true)
 	h.IP(h.Far, "neigh flush all")
 	t.Cleanup(func() {

@@ -29,7 +29,6 @@ func busyRig(t *testing.T) *rig.Rig {
 	t.Helper()
 	t.Parallel()
 	r := rig.New(t, rig.Options{})
-	r.SilenceParentARP()
 	return r
 }
 

@@ -27,6 +27,7 @@ func (r *Rig) AssertAllGone() {
 	if files, _ := os.ReadDir(string(r.ControlDir())); len(files) != 0 {
 		r.t.Errorf("files are left: %v", files)
 	}
+	r.AssertNoRoutingLeft()
 	r.AssertNothingLeft()
 }
 

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
-	"github.com/rdmatap/rdmatap/internal/sim/simctl"
 	"github.com/rdmatap/rdmatap/internal/sim/simtest"
 )
 
@@ -17,14 +16,6 @@ import (
 func (r *Rig) Sysctl(n *lab.Namespace, path, value string) {
 	r.t.Helper()
 	r.Must(n.Do(func() error { return os.WriteFile("/proc/sys/net/"+path, []byte(value), 0) }))
-}
-
-// SilenceParentARP applies the cure that the daemon's warning names. By default
-// the parent answers ARP for the TAP's addresses too, and IPv4 may then come in
-// past the rings.
-func (r *Rig) SilenceParentARP() {
-	r.t.Helper()
-	r.Sysctl(r.Host, "ipv4/conf/"+simctl.HostLink+"/arp_ignore", "1")
 }
 
 // SkipDAD has a namespace's new links skip duplicate address detection, which

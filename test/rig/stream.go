@@ -77,6 +77,16 @@ func (s *Stream) Hurry(bursts int) {
 // Connect returns both ends of a new TCP connection, which close with the test.
 func (r *Rig) Connect(from, to *lab.Namespace, address string) (client, server *net.TCPConn) {
 	r.t.Helper()
+	return r.ConnectFrom(from, "", to, address)
+}
+
+// ConnectFrom is [Rig.Connect] from a source address, unless that is empty.
+func (r *Rig) ConnectFrom(from *lab.Namespace, source string, to *lab.Namespace, address string) (client, server *net.TCPConn) {
+	r.t.Helper()
+	dialer := net.Dialer{Timeout: simtest.Patience}
+	if source != "" {
+		dialer.LocalAddr = &net.TCPAddr{IP: net.ParseIP(source)}
+	}
 	var listener *net.TCPListener
 	r.Must(to.Do(func() (err error) {
 		listener, err = net.ListenTCP("tcp", &net.TCPAddr{IP: net.ParseIP(address)})
@@ -84,7 +94,7 @@ func (r *Rig) Connect(from, to *lab.Namespace, address string) (client, server *
 	}))
 	defer listener.Close()
 	r.Must(from.Do(func() error {
-		conn, err := net.DialTimeout("tcp", listener.Addr().String(), simtest.Patience)
+		conn, err := dialer.Dial("tcp", listener.Addr().String())
 		client, _ = conn.(*net.TCPConn)
 		return err
 	}))
@@ -105,6 +115,10 @@ func abort(conn *net.TCPConn) {
 func (r *Rig) startStream(from, to *lab.Namespace, address string, size int64, pause time.Duration) *Stream {
 	r.t.Helper()
 	client, server := r.Connect(from, to, address)
+	return r.streamOver(client, server, address, size, pause)
+}
+
+func (r *Rig) streamOver(client, server *net.TCPConn, address string, size int64, pause time.Duration) *Stream {
 	s := &Stream{rig: r, name: "the stream to " + address, sent: make(chan digest, 1), arrived: make(chan digest, 1), hurry: make(chan struct{}, 4)}
 	go func() {
 		random, hash, chunk := rand.NewChaCha8([32]byte{}), sha256.New(), make([]byte, streamChunk)

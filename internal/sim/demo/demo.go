@@ -67,6 +67,7 @@ func (d *demo) walk() error {
 		run   func() error
 	}{
 		{"Give the port a virtual NIC", d.startDaemon},
+		{"Give it an address", d.addAddress},
 		{"Look at the link", d.showLink},
 		{"Ping it from the far end", d.ping},
 		{"Send TCP", func() error { return d.transfer(outbound) }},

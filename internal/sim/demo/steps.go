@@ -16,7 +16,7 @@ import (
 
 const (
 	tap         = "rdmatap0"
-	tapIP       = "192.0.2.1"
+	tapIP       = "198.51.100.10"
 	secondMAC   = "02:00:00:00:01:02"
 	strangerIP  = "192.0.2.99"
 	strangerMAC = "02:00:00:00:09:09"
@@ -33,13 +33,7 @@ func linkAttribute(n *lab.Namespace, link, file string) string {
 func (d *demo) tapAttribute(file string) string { return linkAttribute(d.host.Namespace, tap, file) }
 
 func (d *demo) startDaemon() (err error) {
-	// Otherwise the port answers ARP for the TAP too, and traffic bypasses the rings.
-	const arpIgnore = "/proc/sys/net/ipv4/conf/" + simctl.HostLink + "/arp_ignore"
-	d.prompt(d.host, "echo 1 > "+arpIgnore)
-	if err := d.host.Do(func() error { return os.WriteFile(arpIgnore, []byte("1"), 0) }); err != nil {
-		return err
-	}
-	d.daemon, err = d.start(d.host, "rdmatap up "+simctl.HostLink+" --addr "+tapIP+"/24 &")
+	d.daemon, err = d.start(d.host, "rdmatap up "+simctl.HostLink+" &")
 	if err != nil {
 		return err
 	}
@@ -52,6 +46,25 @@ func (d *demo) startDaemon() (err error) {
 	}
 	d.show(d.daemon)
 	d.conclude("%s has carrier, and the card has %d rules for it", tap, counters.Objects.Flows)
+	return nil
+}
+
+func (d *demo) addAddress() error {
+	if err := d.expect(d.host, "ip address add "+tapIP+"/24 dev "+tap); err != nil {
+		return err
+	}
+	own, hosts := "ip route get "+lab.FarIPForHost+" from "+tapIP, "ip route get "+lab.FarIPForHost
+	if err := d.await("rdmatap to route the address", func() (bool, error) {
+		ownWay, _ := d.command(d.host, own).Output()
+		hostsWay, _ := d.command(d.host, hosts).Output()
+		return strings.Contains(string(ownWay), "dev "+tap) && strings.Contains(string(hostsWay), "dev "+simctl.HostLink), nil
+	}); err != nil {
+		return err
+	}
+	if err := errors.Join(d.expect(d.host, own, "dev "+tap), d.expect(d.host, hosts, "dev "+simctl.HostLink)); err != nil {
+		return err
+	}
+	d.conclude("in the host's own subnet, %s sends through %s and the host through %s", tapIP, tap, simctl.HostLink)
 	return nil
 }
 
@@ -146,7 +159,7 @@ func (d *demo) transfer(way direction) error {
 	if err := d.awaitOutput(server, "listening"); err != nil {
 		return err
 	}
-	line := "iperf3 --client " + lab.FarIP + " --time 2 --format m"
+	line := "iperf3 --client " + lab.FarIPForHost + " --bind " + tapIP + " --time 2 --format m"
 	if way == inbound {
 		line += " --reverse"
 	}

@@ -109,8 +109,7 @@ func arpRequest(sender, target [4]byte) []byte {
 func TestTAPNeverAnswersARPForTheHost(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, rig.Options{})
-	d := r.Up("--queues", "1") // one queue keeps the answers in order
-	d.AwaitOutput("arp_ignore")
+	r.Up("--queues", "1") // one queue keeps the answers in order
 	wire := r.Wire()
 	// The TAP's answer for its own address marks the end of what it has to say.
 	r.Send(wire, arpRequest([4]byte{198, 51, 100, 2}, [4]byte{198, 51, 100, 1}), arpRequest([4]byte{192, 0, 2, 2}, [4]byte{192, 0, 2, 1}))

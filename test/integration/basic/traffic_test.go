@@ -21,7 +21,6 @@ func inBothModes(t *testing.T, test func(t *testing.T, r *rig.Rig, d *rig.Daemon
 	t.Parallel()
 	rig.InModes(t, rig.DVAndIBV, func(t *testing.T, m rig.Mode) {
 		r := rig.New(t, rig.Options{})
-		r.SilenceParentARP()
 		d := r.Up(m.With(flags...)...)
 		if status := d.Status(); !m.Matches(status) {
 			t.Fatalf("runs in mode %q with %v", status.Mode, status.Features)

@@ -107,12 +107,12 @@ func (in *install) assertNothingLeft() {
 
 var wholeRun = []string{
 	`SIMULATED`, `say nothing about a card's`,
-	`host# rdmatap up mlx0`,
+	`host# rdmatap up mlx0 &`, `host# ip address add 198\.51\.100\.10/24 dev rdmatap0`,
 	`rdmatap0 +UP`,
-	`64 bytes from 192\.0\.2\.1:`,
+	`64 bytes from 198\.51\.100\.10:`,
 	`ok: [1-9]\d* Mbit/s, simulated\. .* left through the rings`,
 	`ok: [1-9]\d* Mbit/s, simulated\. .* came in through the rings`,
-	`192\.0\.2\.1 dev wire0 lladdr 02:00:00:00:01:02`,
+	`198\.51\.100\.10 dev wire0 lladdr 02:00:00:00:01:02`,
 	`> 02:00:00:00:09:09, IPv4.* ICMP echo request`, `64 bytes from 198\.51\.100\.1:`,
 	`host# rdmatap show`, `host# rdmatap stats`, `host# rdmatap down`,
 	`host# rdmatap serve &`, `rdmatap add mlx0 --name web `, `rdmatap add mlx0 --name db `,
@@ -148,7 +148,7 @@ func TestWithoutPrivileges(t *testing.T) {
 func TestWrongResultFails(t *testing.T) {
 	for _, c := range []struct{ name, program, impostor, wanted string }{
 		{"rdmatap exits", "rdmatap", "false", `step 1 .* ended with exit status 1`},
-		{"ping only claims success", "ping", "true", `step 3 .* bypassed the rings`},
+		{"ping only claims success", "ping", "true", `step 4 .* bypassed the rings`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			in := newInstall(t)

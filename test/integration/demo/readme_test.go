@@ -30,6 +30,8 @@ func TestTheQuickStartCrossesTheRings(t *testing.T) {
 	t.Parallel()
 	const name, address, pings = "web0", "192.0.2.10", 3
 	r := rig.New(t, rig.Options{})
+	// Most users pick an address in the host's own subnet.
+	r.IP(r.Host, "address add 192.0.2.9/24 dev "+simctl.HostLink)
 	for _, words := range quickStart(t) {
 		cmd := r.Host.Command(words[0], words[1:]...)
 		if words[0] == "rdmatap" {
@@ -44,10 +46,6 @@ func TestTheQuickStartCrossesTheRings(t *testing.T) {
 		stats := nic.Stats()
 		return stats.Rx().Frames >= pings && stats.Tx().Frames >= pings
 	})
-	// The parent answers ARP for any address of its namespace, so it must not have this one.
-	if hosts := r.IP(r.Host, "address show"); strings.Contains(hosts, address+"/") {
-		t.Errorf("the parent can answer for %s:\n%s", address, hosts)
-	}
 	if learned := r.IP(r.Far, "neighbour show "+address); !strings.Contains(learned, nic.Status().MAC) {
 		t.Errorf("the far end has learned %q", learned)
 	}

@@ -137,7 +137,6 @@ const transferSize = 1 << 20
 
 func (p *port) carryRealTraffic() {
 	p.t.Helper()
-	p.SilenceParentARP()
 	pinger := p.PingHost()
 	for _, addresses := range [][2]string{{rig.TAPIP, lab.FarIP}, {rig.TAPIPv6, lab.FarIPv6}} {
 		p.Transfer(p.Far, p.Host, addresses[0], transferSize)

@@ -98,7 +98,6 @@ func TestJumboFrames(t *testing.T) {
 		used(t, "frames over several buffers", c.Receive.ScatterFrames, !m.Striding && !m.OneBuffer)
 		used(t, "frames over several strides", c.Receive.MultiStrideFrames, m.Striding)
 		used(t, "LSO requests", c.Send.LSORequests, m.Direct)
-		p.SilenceParentARP()
 		p.Ping(p.Host, lab.FarIP, "-M", "do", "-s", strconv.Itoa(jumboMTU-28))
 	})
 }

@@ -68,8 +68,6 @@ func newSetup(t *testing.T, m rig.Mode, options rig.Options) *setup {
 	t.Helper()
 	s := &setup{Rig: rig.New(t, options), t: t, mode: m, streamPause: streamPause}
 	s.PingInterval = pingInterval
-	// Or mlx0 answers for the TAP, and its frames never see a ring.
-	s.Sysctl(s.Host, "ipv4/conf/all/arp_ignore", "1")
 	s.hastenARP(s.Far, simctl.FarLink)
 	s.hastenARP(s.Host, simctl.HostLink)
 	if !options.Quiet {

@@ -48,7 +48,6 @@ func startRig(t *testing.T, options rig.Options) *linkRig {
 	t.Helper()
 	r := &linkRig{Rig: rig.New(t, options), t: t}
 	r.wire = r.Wire()
-	r.SilenceParentARP()
 	return r
 }
 

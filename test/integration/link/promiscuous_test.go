@@ -210,22 +210,6 @@ func TestTCPThroughABridgeToAVeth(t *testing.T) {
 	})
 }
 
-// The port loops a frame back only if its destination is in the parent's list.
-func TestHostReachesABridgedGuestWhoseMACIsListed(t *testing.T) {
-	rig.BothWays(t, func(t *testing.T) {
-		r := newRig(t, usual)
-		n := r.upNamed(rig.TAP)
-		guest := r.container()
-		r.IPBatch(r.Host, "link add br0 up type bridge", "link set tap0 master br0",
-			"link add veth0 up master br0 type veth peer name eth0 address "+extraMAC+" netns "+rig.PID(guest))
-		r.Sysctl(r.Host, "ipv4/conf/br0/arp_ignore", "1")
-		r.IPBatch(guest, "address add 198.51.100.20/24 dev eth0", "link set eth0 up")
-		n.fdb("add", extraMAC)
-		r.AwaitSteered(extraMAC, true)
-		n.crossing(3, func() { r.Ping(r.Host, "198.51.100.20") })
-	})
-}
-
 // An echo would teach a bridge that its guests are on the far side of the TAP.
 func TestWhatTheTAPSendsDoesNotComeBack(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {

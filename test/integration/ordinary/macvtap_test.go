@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmatap/rdmatap/internal/instance/store"
 	"github.com/rdmatap/rdmatap/internal/sim/lab"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
@@ -45,6 +46,38 @@ func TestVirtualMachineOnAMacvtap(t *testing.T) {
 
 	s.IP(s.Host, "link delete vm0")
 	s.Eventually("the guest's rules to go", func() bool { return !s.Steered(guestMAC) })
+}
+
+func TestVirtualMachinesSurviveACrash(t *testing.T) {
+	s := newAddressed(t)
+	s.daemon = s.UpNamed(rig.TAP)
+	s.IP(s.Host, "link add link tap0 name vm0 address "+guestMAC+" up type macvtap mode bridge")
+	s.AwaitSteered(guestMAC, true)
+	guest := s.startGuest("vm0")
+	s.Eventually("the TAP to have a record", func() bool { _, err := store.Read(s.ControlDir(), rig.TAP); return err == nil })
+
+	s.daemon.Kill()
+	s.expect(s.MustCLI("show"), "stopped")
+	s.daemon = s.UpNamed(rig.TAP)
+	s.Ping(guest, lab.FarIP)
+	s.MustCLI("down", rig.TAP)
+	s.AssertAllGone()
+
+	// An orderly end removes the TAP as ever, and so does a crash once the guests have gone.
+	for _, crash := range []bool{false, true} {
+		s.daemon = s.UpNamed(rig.TAP)
+		s.IP(s.Host, "link add link tap0 name vm0 up type macvtap")
+		s.Eventually("the TAP to persist", func() bool { return s.daemon.Status().Persistent })
+		if !crash {
+			s.daemon.StopCleanly()
+			s.AssertAllGone()
+			continue
+		}
+		s.IP(s.Host, "link delete vm0")
+		s.Eventually("the TAP to persist no longer", func() bool { return !s.daemon.Status().Persistent })
+		s.daemon.Kill()
+		s.Eventually("the TAP to go", func() bool { return !s.HasLink(s.Host, rig.TAP) })
+	}
 }
 
 // startGuest stands in for QEMU and its guest. It copies frames, with their virtio

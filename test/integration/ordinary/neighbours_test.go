@@ -19,9 +19,7 @@ const oldMAC = "02:00:00:00:09:09"
 // newAddressed is a subject whose far end has addresses, and whose links have IPv6.
 func newAddressed(t *testing.T) *subject {
 	t.Parallel()
-	s := &subject{Rig: rig.New(t, rig.Options{}), t: t, farLink: simctl.FarLink}
-	s.SilenceParentARP()
-	return s
+	return &subject{Rig: rig.New(t, rig.Options{}), t: t, farLink: simctl.FarLink}
 }
 
 // detectDuplicates gives new links in Host duplicate address detection.
@@ -148,11 +146,14 @@ func TestAddressesCanBeBoundOnceDetached(t *testing.T) {
 	}))
 }
 
+// A restart does not probe, but IPv6 itself does.
 func TestDuplicateAddressIsNamed(t *testing.T) {
 	s := newAddressed(t)
 	s.detectDuplicates()
-	d := s.UpNamed(rig.TAP, "--addr", lab.FarIPv6+"/64")
-	d.AwaitProblem(lab.FarIPv6)
+	s.Up("--persist").StopCleanly()
+	s.IP(s.Far, "address add "+rig.TAPIPv6+"/64 dev wire0 nodad")
+	s.IP(s.Host, "address delete "+rig.TAPIPv6+"/64 dev tap0")
+	s.Up("--persist").AwaitProblem(rig.TAPIPv6)
 }
 
 // A second link of any other kind takes the route over, as the veth shows.
@@ -163,9 +164,12 @@ func TestHostKeepsItsOnLinkRoute(t *testing.T) {
 	if err := icmp.SetNetworkLayerForChecksum(ip); err != nil {
 		t.Fatal(err)
 	}
-	onLinkForAnHour := append([]byte{64, 0xc0, 0, 0, 14, 16, 0, 0, 14, 16, 0, 0, 0, 0}, net.ParseIP(prefix)...)
-	advertisement := encode(&layers.Ethernet{SrcMAC: rig.MAC(simctl.FarMAC), DstMAC: rig.MAC("33:33:00:00:00:01"), EthernetType: layers.EthernetTypeIPv6},
-		ip, icmp, &layers.ICMPv6RouterAdvertisement{Options: layers.ICMPv6Options{{Type: layers.ICMPv6OptPrefixInfo, Data: onLinkForAnHour}}})
+	// The prefix lasts for 256 s times some number.
+	advertisement := func(lifetime byte) []byte {
+		onLink := append([]byte{64, 0xc0, 0, 0, lifetime, 0, 0, 0, lifetime, 0, 0, 0, 0, 0}, net.ParseIP(prefix)...)
+		return encode(&layers.Ethernet{SrcMAC: rig.MAC(simctl.FarMAC), DstMAC: rig.MAC("33:33:00:00:00:01"), EthernetType: layers.EthernetTypeIPv6},
+			ip, icmp, &layers.ICMPv6RouterAdvertisement{Options: layers.ICMPv6Options{{Type: layers.ICMPv6OptPrefixInfo, Data: onLink}}})
+	}
 
 	onBoth(t, func(s *subject) {
 		// systemd-networkd reads advertisements itself, and gives their routes this metric.
@@ -176,10 +180,19 @@ func TestHostKeepsItsOnLinkRoute(t *testing.T) {
 			want = "dev tap0"
 		}
 		s.Eventually("an address from the prefix", func() bool {
-			s.Send(far, advertisement)
+			s.Send(far, advertisement(1))
 			return strings.Contains(s.IP(s.Host, "addr show tap0"), prefix)
 		})
 		s.Eventually("the route to be on "+want, func() bool { return strings.Contains(s.IP(s.Host, "route get "+neighbour), want) })
-		s.expect(s.IP(s.Host, "-6 route show dev tap0"), prefix+"/64")
+		routes := func() string { return s.IP(s.Host, "-6 route show "+prefix+"/64 dev tap0") }
+		s.expect(routes(), "expires 2")
+
+		// The kernel keeps the route up to date, whatever its metric.
+		s.Send(far, advertisement(3))
+		s.Eventually("the route to be renewed", func() bool { return strings.Contains(routes(), "expires 7") })
+		s.expect(routes(), "!expires 2")
+		s.expect(s.IP(s.Host, "route get "+neighbour), want)
+		s.Send(far, advertisement(0))
+		s.Eventually("the route to go", func() bool { return routes() == "" })
 	})
 }

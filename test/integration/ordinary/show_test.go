@@ -41,13 +41,3 @@ func TestFeaturesAreThoseThatEthtoolShows(t *testing.T) {
 		s.awaitFeature(step.feature, step.listed)
 	}
 }
-
-func TestForeignQueueIsAProblem(t *testing.T) {
-	s := newSubject(t)
-	d := s.Up("--queues", "2")
-	d.AwaitNoProblem("queue")
-	thief := s.openTAP(rig.TAP, unix.IFF_MULTI_QUEUE)
-	d.AwaitProblem("queue")
-	s.Must(thief.Close())
-	d.AwaitNoProblem("queue")
-}

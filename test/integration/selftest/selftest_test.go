@@ -25,7 +25,6 @@ func TestPassesBesideTheHostAndAnInstance(t *testing.T) {
 	for _, profile := range simctl.Profiles() {
 		t.Run(string(profile), func(t *testing.T) {
 			r := newRig(t, simctl.Config{Profile: profile})
-			r.SilenceParentARP()
 			daemon := r.Up()
 			host, instance := r.PingHost(), r.KeepPinging(r.Far, rig.TAPIP)
 			// Were a test frame to reach the host or the TAP, it would be for these.
