@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 )
 
@@ -61,6 +62,16 @@ type Filter struct {
 	renewed time.Time
 	// err is the error of the last writing.
 	err error
+	// lookout stays open, since opening a socket costs more than looking through it.
+	lookout *nftables.Conn
+}
+
+// Close leaves the entries to time out.
+func (f *Filter) Close() {
+	if f.lookout != nil {
+		_ = f.lookout.CloseLasting() // it has only been read from
+		f.lookout = nil
+	}
 }
 
 // Idle reports whether there is nothing for Keep to do.
@@ -94,7 +105,13 @@ func (f *Filter) Keep() (restored bool, err error) {
 	if !lost && !isDue && f.err == nil {
 		return false, nil
 	}
-	err = f.write(func(entry, detail) bool { return false })
+	none := func(entry, detail) bool { return false }
+	// The usual renewal needs no reading.
+	if !lost && f.err == nil && commit(f.entries, f.entries, none) == nil {
+		f.renewed = time.Now().Truncate(renewal)
+		return false, nil
+	}
+	err = f.write(none)
 	return lost && err == nil, err
 }
 
@@ -106,7 +123,17 @@ func (f *Filter) isLost() bool {
 			set = owned
 		}
 	}
-	present, _ := read(set) // after an error all is missing
+	if f.lookout == nil {
+		var err error
+		if f.lookout, err = nftables.New(nftables.AsLasting()); err != nil {
+			return true
+		}
+	}
+	present, err := read(f.lookout, set)
+	if err != nil {
+		f.Close() // it may hold the rest of an answer
+		return true
+	}
 	for e := range f.entries {
 		if _, found := present[e]; e.set == set && !found {
 			return true
@@ -121,6 +148,7 @@ func (f *Filter) write(remove func(entry, detail) bool) error {
 	f.err = explain(update(f.entries, remove))
 	if f.Idle() {
 		f.err = nil
+		f.Close()
 	}
 	return f.err
 }

@@ -31,10 +31,10 @@ func dial() *nftables.Conn {
 }
 
 // read returns what all processes have in some sets, less the values.
-func read(names ...setName) (Entries, error) {
+func read(conn *nftables.Conn, names ...setName) (Entries, error) {
 	present := Entries{}
 	for _, name := range names {
-		elements, err := dial().GetSetElements(name.describe())
+		elements, err := conn.GetSetElements(name.describe())
 		if err != nil {
 			return nil, err
 		}
@@ -57,7 +57,7 @@ func update(wanted Entries, remove func(entry, detail) bool) error {
 	// Another process may remove the table or an entry between the reading and the change.
 	const attempts = 3
 	for range attempts {
-		present, _ := read(setNames...) // a table that lacks a set is mended, or removed
+		present, _ := read(dial(), setNames...) // a table that lacks a set is mended, or removed
 		if err = commit(present, wanted, remove); err == nil {
 			break
 		}

@@ -118,6 +118,7 @@ func (k *Keeper) connect() error {
 }
 
 func (k *Keeper) hangUp() {
+	k.filter.Close()
 	if k.conn != nil {
 		k.events.Close()
 		k.conn.Close()

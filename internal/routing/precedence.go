@@ -86,8 +86,8 @@ func (p *precedence) demotions() (demotions []demotion) {
 		wanted := old
 		switch {
 		case old >= behind:
-		// An advertisement may bring the host the same subnet at any time.
-		case p.family == rtnl.IPv6 && isSubnet(&c.own):
+		// The kernel's 256 would beat the route that an advertisement may bring the host at any time.
+		case p.family == rtnl.IPv6 && c.own.Protocol == rtnl.ByKernel && isSubnet(&c.own):
 			wanted = behind
 		case c.rival && old <= uint64(c.worst):
 			wanted = behind + old

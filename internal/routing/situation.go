@@ -65,7 +65,11 @@ func (s *situation) sharesGateway(hop rtnl.Hop) bool {
 
 // isSubnet reports whether a route is one that comes with an address.
 func isSubnet(r *rtnl.Route) bool {
-	return r.Type == rtnl.Unicast && (r.Protocol == rtnl.ByKernel || r.Protocol == rtnl.ByAdvertisement) && !r.HasGateway()
+	if r.Type != rtnl.Unicast || len(r.Hops) == 0 || r.HasGateway() {
+		return false
+	}
+	// An advertised route loses its protocol when it is demoted.
+	return r.Protocol == rtnl.ByKernel || r.Protocol == rtnl.ByAdvertisement || r.Metric == Metric(r.Hops[0].Link) && r.Destination.Addr().Is6()
 }
 
 // isSelective reports whether a route does more than our tables can repeat.

@@ -128,7 +128,7 @@ func (t *table) except(r *rtnl.Route) {
 		t.count(r)
 		if len(hops) != 0 {
 			e.passed = e.passed || r.Metric == e.metric
-		} else if e.yieldsTo(r) {
+		} else if e.yieldsTo(r) && !t.isSiblings(r) {
 			e.hops = nil
 		}
 		return
