@@ -94,13 +94,14 @@ func (c *Conn) ChangeMetric(r Route, metric uint32) error {
 	} else {
 		addErr = c.change(unix.RTM_NEWROUTE, unix.NLM_F_CREATE, r.asRequest(metric)...)
 	}
-	if addErr != nil && !errors.Is(addErr, unix.EEXIST) {
+	existed := errors.Is(addErr, unix.EEXIST)
+	if addErr != nil && !existed {
 		return addErr
 	}
 	err := c.change(unix.RTM_DELROUTE, 0, r.asRequest(r.Metric)...)
 	if !errors.Is(err, unix.ESRCH) {
 		return err
-	} else if addErr != nil {
+	} else if existed {
 		return nil
 	}
 	// Somebody has removed the route since it was read, so the copy must go too.

@@ -157,7 +157,9 @@ func TestTCPAnswersOnTheQueueThatItHearsOn(t *testing.T) {
 			frame := gopacket.NewSerializeBuffer()
 			check(t, gopacket.SerializeLayers(frame, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true},
 				&layers.Ethernet{SrcMAC: peerMAC, DstMAC: tapMAC[:], EthernetType: layers.EthernetTypeIPv4}, ip, segment, gopacket.Payload(payload)))
-			d.Queues()[queue].Write([][]byte{make([]byte, HeaderSize), frame.Bytes()})
+			if errno := d.Queues()[queue].Write([][]byte{make([]byte, HeaderSize), frame.Bytes()}); errno != 0 {
+				t.Fatal(errno)
+			}
 			buffer, answered := make([]byte, 2048), -1
 			nstest.Eventually(t, "an answer", func() bool {
 				answered = slices.IndexFunc(d.Queues(), func(q *Queue) bool { _, errno := q.Read(buffer); return errno == 0 })
