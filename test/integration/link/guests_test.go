@@ -102,3 +102,23 @@ func TestTheHostReachesAVRRPMasterBesideABackup(t *testing.T) {
 		r.Eventually("our master to answer the host again", answers("70"))
 	})
 }
+
+func TestAVirtualMACGoesToTheMasterOfTwoInstances(t *testing.T) {
+	r := newRig(t, usual)
+	answers := func(ttl string) func() bool {
+		return func() bool {
+			answers, _ := r.Far.Run("ping", "-n", "-c", "5", "-i", "0.01", "-w", "1", virtualIP)
+			return strings.Count(answers, "ttl="+ttl) >= 5 && strings.Contains(r.IP(r.Far, "neighbour show "+virtualIP), virtualMAC)
+		}
+	}
+	first, second := r.upInContainer(), r.container()
+	r.UpNamed("second", "--netns", rig.PID(second), "--addr", "192.0.2.60/24")
+	r.Sysctl(first.at, "ipv4/ip_default_ttl", "70")
+	r.Sysctl(second, "ipv4/ip_default_ttl", "80")
+	r.keepalived(first.at, rig.TAP, 100)
+	r.Eventually("the first to answer", answers("70"))
+	master := r.keepalived(second, "second", 200)
+	r.Eventually("the second to answer", answers("80"))
+	master.Stop()
+	r.Eventually("the first to answer again", answers("70"))
+}
