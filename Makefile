@@ -60,7 +60,7 @@ lint: $(LINT)
 	GOARCH=arm64 CGO_ENABLED=0 $(GO) vet ./rings ./internal/offload
 
 # Every release's commit. What was written against any of them, or stored by it, must still work.
-RELEASES := f53220f
+RELEASES := f53220f 3fcff7e
 APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
 APIDIFF := .tools/apidiff-$(APIDIFF_VERSION)/apidiff
 
