@@ -130,6 +130,9 @@ func printInstance(out io.Writer, s instance.Status) error {
 	if s.MaxRateIn != 0 || s.MaxRateOut != 0 {
 		t.row("rate limits", fmt.Sprintf("%s in, %s out", limitInWords(s.MaxRateIn), limitInWords(s.MaxRateOut)))
 	}
+	if s.Settings.NoPolicyRouting {
+		t.row("policy routing", "off")
+	}
 	t.row("parent", s.Parent)
 	t.row("device", fmt.Sprintf("%s, port %d", s.Device, s.Port))
 	t.row("PCI address", cmp.Or(s.PCIAddress, "none"))

@@ -48,7 +48,7 @@ const maxSamples = 8
 
 // verify asks the kernel where it sends from the link's addresses. A rule of the
 // host's may come before ours, and lead to the parent.
-func (l *link) verify(conn *rtnl.Conn, s *situation, routes []rtnl.Route) error {
+func (l *link) verify(h *host, s *situation, routes []rtnl.Route) error {
 	if l.summary.Flags&unix.IFF_LOWER_UP == 0 {
 		return nil
 	}
@@ -58,16 +58,21 @@ func (l *link) verify(conn *rtnl.Conn, s *situation, routes []rtnl.Route) error 
 			destinations = append(destinations, sampleOf(r.Destination))
 		}
 	}
+	for _, r := range h.rules[s.family] {
+		if _, ours := ownerOfRule(r); !ours && r.To.IsValid() && len(destinations) < 2*maxSamples {
+			destinations = append(destinations, sampleOf(r.To))
+		}
+	}
 	for _, source := range s.addresses[:min(len(s.addresses), maxSamples)] {
 		for _, destination := range destinations {
-			found, err := conn.LookUpRoute(source.Addr(), destination)
+			found, err := h.conn.LookUpRoute(source.Addr(), destination)
 			// The main table gets its turn through our own throw routes.
 			if err != nil || found.Type != rtnl.Unicast || len(found.Hops) == 0 || !slices.Contains(s.HostLinks, found.Hops[0].Link) ||
 				found.Table == rtnl.MainTable && l.plans[s.family].table.leavesToMain(netip.PrefixFrom(destination, destination.BitLen())) {
 				continue
 			}
-			return fmt.Errorf("what %s sends leaves by the parent, since a routing rule ahead of ours leads to table %d: make that rule leave this address out (see `ip rule`)",
-				source.Addr(), found.Table)
+			return fmt.Errorf("what %s sends to %s leaves by the parent, since a routing rule ahead of ours leads to table %d: "+
+				"make that rule leave this source out (see `ip rule`)", source.Addr(), destination, found.Table)
 		}
 	}
 	return nil

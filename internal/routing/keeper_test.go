@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/net/icmp"
+
 	"github.com/rdmatap/rdmatap/internal/namespace/nstest"
 	"github.com/rdmatap/rdmatap/internal/rtnl"
 )
@@ -135,6 +137,71 @@ func TestADemotedRouteKeepsAllElse(t *testing.T) {
 	})
 }
 
+func TestTheHostCanAddItsDefaultRouteLast(t *testing.T) {
+	nstest.Run(t, func() {
+		m := keep(t)
+		shell(t, `ip address add 198.51.100.10/24 dev t0; ip address add 2001:db8:1::10/64 dev t0
+			ip route add default via 198.51.100.2 dev t0; ip route add default via 2001:db8:1::2 dev t0`)
+		settle(t, m)
+		expect(t, "ip route get 8.8.8.8 from 198.51.100.10", "dev t0")
+		shell(t, "ip route add default via 198.51.100.2 dev p0; ip route add default via 2001:db8:1::2 dev p0")
+		for _, way := range []string{"8.8.8.8", "2001:db8:ffff::1"} {
+			expect(t, "ip route get "+way, "dev p0")
+		}
+	})
+}
+
+func TestTheLinksOwnRoutesOpenNoWayThatTheHostHasClosed(t *testing.T) {
+	nstest.Run(t, func() {
+		m := keep(t)
+		shell(t, `ip tuntap add vpn0 mode tun; ip link set vpn0 up; ip address add 10.8.0.2/24 dev vpn0
+			ip route add prohibit 192.0.0.0/16; ip route add prohibit 2001:db8::/48; ip route add prohibit 172.16.0.0/16 metric 9
+			ip address add 192.0.2.1/24 dev t0; ip address add 2001:db8::1/64 dev t0
+			ip route add 172.16.0.0/16 via 192.0.2.2; ip route add default via 192.0.2.2`)
+		settle(t, m)
+		for _, way := range []string{"192.0.2.2 from 198.51.100.1", "2001:db8::2 from 2001:db8:1::1", "172.16.0.1", "172.16.0.1 from 192.0.2.1"} {
+			expect(t, "ip route get "+way+" 2>&1 || true", "Permission denied")
+		}
+		expect(t, "ip route get 192.0.2.2 from 192.0.2.1", "dev t0")
+
+		for hosts, want := range map[string]string{"via 10.8.0.1": "dev vpn0", "dev x0": "dev x0", "via 10.0.0.2": "dev t0"} {
+			shell(t, "ip route replace default metric 50 "+hosts)
+			settle(t, m)
+			expect(t, "ip route get 8.8.8.8 from 192.0.2.1", want)
+		}
+	})
+}
+
+func TestAnotherProcesssTAPIsNoRival(t *testing.T) {
+	nstest.Run(t, func() {
+		m := keep(t)
+		shell(t, "ip link set x0 alias "+TAPAlias+"; ip address add 192.0.2.1/24 dev t0; ip address add 192.0.2.2/24 dev x0")
+		settle(t, m)
+		expect(t, "ip route get 192.0.2.9", "dev t0")
+	})
+}
+
+func TestADemotedRouterCanStillWithdraw(t *testing.T) {
+	nstest.Run(t, func() {
+		m := keep(t)
+		shell(t, "ip -6 route add default via fe80::2 dev p0 metric 2000")
+		router, err := icmp.ListenPacket("ip6:ipv6-icmp", "::")
+		nstest.Check(t, err)
+		defer router.Close()
+		nstest.Check(t, router.IPv6PacketConn().SetMulticastHopLimit(255))
+		shell(t, "echo 1 >/proc/sys/net/ipv6/conf/t0/accept_ra_from_local; echo 0 >/proc/sys/net/ipv6/conf/t1/accept_ra")
+		for _, lifetime := range []byte{200, 200, 0} {
+			nstest.Eventually(t, "the advertisement to take effect", func() bool {
+				const highPreference = 8
+				_, err := router.WriteTo([]byte{134, 0, 0, 0, 64, highPreference, 0, lifetime, 15: 0}, &net.IPAddr{IP: net.IPv6linklocalallnodes, Zone: "t1"})
+				return err == nil && strings.Contains(shell(t, "ip -6 route show dev t0"), "default") == (lifetime != 0)
+			})
+			m.Settle()
+			awaitWay(t, "2001:db8:ffff::1", "dev p0")
+		}
+	})
+}
+
 func TestAChainOfRulesIsReplacedWhole(t *testing.T) {
 	nstest.Run(t, func() {
 		m := keep(t)
@@ -171,7 +238,7 @@ func TestEventsThatChangeNothingCauseNoLook(t *testing.T) {
 		conn, err := rtnl.Dial()
 		nstest.Check(t, err)
 		defer conn.Close()
-		l := &link{Link: m.wanted[0], changed: changedSettings{}}
+		l := &link{Link: m.wanted[0]}
 		h, err := readHost(conn, map[int]*link{l.Index: l})
 		nstest.Check(t, err)
 		nstest.Check(t, l.converge(h))

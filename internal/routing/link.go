@@ -41,7 +41,7 @@ type link struct {
 	// fresh has the addresses that had no rule before.
 	fresh []netip.Addr
 
-	changed changedSettings
+	changed changeSet
 }
 
 // plan is what a link is to have in one family.
@@ -54,21 +54,23 @@ type plan struct {
 // converge brings the kernel in line with what the link needs now.
 func (l *link) converge(h *host) error {
 	l.plans, l.watch, l.arp, l.problems, l.fresh = map[rtnl.Family]*plan{}, newWatch(l.Link, h.managed), arpfilter.Entries{}, nil, nil
-	l.bypass = nil
+	l.bypass, l.changed = nil, l.changed|changesIn(h.rules, idOf(l.Index))
 	situations, err := l.observe(h)
 	if err != nil {
 		return err
 	}
 	var errs []error
 	for _, family := range rtnl.Families {
-		if s := situations[family]; s != nil {
+		s := situations[family]
+		errs = append(errs, l.keepSysctls(family, s))
+		if s != nil {
 			errs = append(errs, l.route(h, s))
 		} else if h.hasRules[idOf(l.Index)] {
 			errs = append(errs, apply(h, idOf(l.Index), family, nil, nil))
 		}
 	}
 	if len(situations) == 0 {
-		errs = append(errs, l.restoreSettings(h.conn))
+		errs = append(errs, l.leaveGroup(h.conn))
 	}
 	if !l.Unmanaged {
 		errs = append(errs, l.planARP(h, situations[rtnl.IPv4]))
@@ -88,7 +90,7 @@ func (l *link) observe(h *host) (map[rtnl.Family]*situation, error) {
 		if err != nil {
 			return nil, err
 		}
-		s := &situation{Link: l.Link, family: family, ownRoutes: main.own[l.Index], managed: h.managed, counted: l.watch.links}
+		s := &situation{Link: l.Link, family: family, ownRoutes: main.own[l.Index], managed: h.managed, counted: l.watch.links, describe: h.describe}
 		if len(s.ownRoutes) > maxOwnRoutes {
 			l.problems = append(l.problems, fmt.Errorf("only %d of the link's %s routes are kept behind the host's: give the others a higher metric", maxOwnRoutes, family))
 		}
@@ -98,7 +100,7 @@ func (l *link) observe(h *host) (map[rtnl.Family]*situation, error) {
 		}
 	}
 	l.summary = rtnl.Summary{}
-	if len(situations) == 0 && l.Index == l.TAP && !h.hasRules[idOf(l.Index)] && len(l.changed) == 0 {
+	if len(situations) == 0 && l.Index == l.TAP && !h.hasRules[idOf(l.Index)] && l.changed == 0 {
 		return nil, nil
 	}
 	var err error
@@ -135,7 +137,7 @@ func (l *link) sortAddresses(h *host, s *situation) {
 		// A rule for it would take the other link's connections.
 		if own[a.Addr()] {
 			delete(own, a.Addr())
-			l.problems = append(l.problems, fmt.Errorf("%s does not use the rings, since another link has it too: remove it from one of them", a.Addr()))
+			l.problems = append(l.problems, fmt.Errorf("%s does not use the rings, since %q has it too: remove it from one of them", a.Addr(), h.describe(a.Link).Name))
 		}
 	}
 	s.addresses = slices.DeleteFunc(s.addresses, func(a rtnl.IPAddress) bool { return !own[a.Addr()] })
@@ -165,12 +167,14 @@ func (l *link) route(h *host, s *situation) error {
 		l.problems = append(l.problems, fmt.Errorf("the host has too many %s routes to repeat, so what the TAP's addresses send along some of them leaves by the parent: "+
 			"put the TAP in a namespace of its own", s.family))
 	}
-	rules := rulePlan{situation: s, name: l.summary.Name, defaultComesLast: p.table.defaultComesLast()}
+	rules := rulePlan{situation: s, name: l.summary.Name, changed: l.changed.in(s.family), defaultComesLast: p.table.defaultComesLast()}
 	if len(s.addresses) != 0 {
 		rules.detours = p.precedence.detours()
 		rules.detours.sources = rules.detours.sources[:min(len(rules.detours.sources), maxAddresses)]
 	}
-	errs = append(errs, l.applySettings(h.conn, s, len(rules.detours.routes) != 0))
+	if len(rules.detours.routes) != 0 {
+		errs = append(errs, l.joinGroup(h.conn))
+	}
 	rules.group = l.summary.Group
 	if rules.group == 0 { // setting it has failed, and no rule can pass over that group
 		rules.detours = detours{}
@@ -185,7 +189,7 @@ func (l *link) route(h *host, s *situation) error {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	l.bypass = cmp.Or(l.bypass, l.verify(h.conn, s, routes))
+	l.bypass = cmp.Or(l.bypass, l.verify(h, s, routes))
 	return nil
 }
 

@@ -120,7 +120,7 @@ func (k *Keeper) takeRequests() (waiting []chan struct{}) {
 		for _, wanted := range m.wanted {
 			l := k.links[wanted.Index]
 			if l == nil {
-				l = &link{changed: changedSettings{}}
+				l = &link{}
 				k.links[wanted.Index], k.newTAPs = l, append(k.newTAPs, wanted.TAP)
 			}
 			l.Link, l.member, l.leaving, l.due = wanted, m, false, awaited

@@ -49,7 +49,7 @@ func (p *precedence) offer(r *rtnl.Route) {
 	for i := range p.contests {
 		c := &p.contests[i]
 		switch {
-		case r.Destination == c.own.Destination && r.Type == rtnl.Unicast:
+		case r.Destination == c.own.Destination && p.isRival(r, &c.own):
 			c.rival, c.worst = true, max(c.worst, r.Metric)
 		case !covers(r.Destination, c.own.Destination):
 		case c.cover == nil || covers(c.cover.Destination, r.Destination) || c.cover.Destination == r.Destination && r.Metric < c.cover.Metric:
@@ -57,6 +57,15 @@ func (p *precedence) offer(r *rtnl.Route) {
 			c.cover = &cover
 		}
 	}
+}
+
+// isRival reports whether a route of the host's must beat the link's to the same prefix.
+// One that forbids need not if it is a last resort, or anchors a subnet for a routing daemon.
+func (p *precedence) isRival(r, own *rtnl.Route) bool {
+	if r.Type == rtnl.Unicast {
+		return !p.isOnATAP(r)
+	}
+	return own.HasGateway() && r.Metric < Metric(p.Index)
 }
 
 // dependsOn reports whether the coming or going of a route may change the plan.
@@ -89,7 +98,8 @@ func (p *precedence) demotions() (demotions []demotion) {
 		// The kernel's 256 would beat the route that an advertisement may bring the host at any time.
 		case p.family == rtnl.IPv6 && c.own.Protocol == rtnl.ByKernel && isSubnet(&c.own):
 			wanted = behind
-		case c.rival && old <= uint64(c.worst):
+		// The host may yet get a default route, and could not add it at the metric of ours.
+		case c.rival && old <= uint64(c.worst), !c.rival && c.own.Destination.Bits() == 0:
 			wanted = behind + old
 		}
 		if c.rival && wanted <= uint64(c.worst) {
@@ -100,7 +110,8 @@ func (p *precedence) demotions() (demotions []demotion) {
 		}
 		d := demotion{route: c.own, metric: uint32(wanted)}
 		for _, other := range p.ownRoutes {
-			if other.Destination == c.own.Destination && other.Metric == d.metric && other.HasGateway() && !sameWays(other.Hops, c.own.Hops) {
+			isBeside := other.Destination == c.own.Destination && other.Metric == d.metric && other.HasGateway()
+			if isBeside && !sameWays(other.Hops, c.own.Hops) && c.own.Protocol != rtnl.ByAdvertisement {
 				d.replaces = append(d.replaces, other)
 			}
 		}
@@ -122,15 +133,16 @@ type detours struct {
 func (p *precedence) detours() (d detours) {
 	for _, c := range p.contests {
 		isPlanned := func(r rtnl.Route) bool { return r.Destination == c.own.Destination }
-		if c.rival || c.cover == nil || c.cover.Type != rtnl.Unicast || slices.ContainsFunc(d.routes, isPlanned) {
+		if c.rival || c.cover == nil || c.cover.Type == rtnl.Throw || slices.ContainsFunc(d.routes, isPlanned) {
 			continue
 		}
-		hops := slices.DeleteFunc(slices.Clone(c.cover.Hops), func(h rtnl.Hop) bool { return h.Dead })
-		if len(hops) == 0 {
+		forbids := c.cover.Type != rtnl.Unicast
+		hops := slices.DeleteFunc(slices.Clone(c.cover.Hops), func(h rtnl.Hop) bool { return h.Dead || forbids })
+		if len(hops) == 0 && !forbids {
 			continue
 		}
 		d.routes = append(d.routes, rtnl.Route{
-			Table: idOf(p.Index).hostTable(), Destination: c.own.Destination, Type: rtnl.Unicast, Protocol: protocol, Metric: tableMetric,
+			Table: idOf(p.Index).hostTable(), Destination: c.own.Destination, Type: c.cover.Type, Protocol: protocol, Metric: tableMetric,
 			Hops: hops, Tuning: c.cover.Tuning, PreferredSource: c.cover.PreferredSource,
 		})
 		// A route that somebody has typed is meant for new connections.
@@ -140,7 +152,7 @@ func (p *precedence) detours() (d detours) {
 			continue
 		}
 		for _, a := range p.hostAddresses {
-			if a.Addr() == c.cover.PreferredSource || slices.ContainsFunc(hops, func(h rtnl.Hop) bool { return h.Link == a.Link }) {
+			if forbids || a.Addr() == c.cover.PreferredSource || slices.ContainsFunc(hops, func(h rtnl.Hop) bool { return h.Link == a.Link }) {
 				d.sources = append(d.sources, a.Addr())
 			}
 		}

@@ -26,6 +26,9 @@ type Link struct {
 	Unmanaged bool
 }
 
+// TAPAlias is the alias by which another process's TAP is known before it has rules.
+const TAPAlias = "rdmatap"
+
 // Metric is that of a link's routes where others must win. It is above those of
 // network managers (NetworkManager's reach 20,000 and some), and differs between
 // links, since IPv6 would balance over two equal default routes.

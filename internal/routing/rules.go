@@ -18,14 +18,29 @@ func ownerOfRule(r rtnl.Rule) (id linkID, ours bool) {
 	return id, ours && r.Protocol == protocol
 }
 
-// tapOfRule returns the TAP that a rule of ours needs. One that looks up the table of
-// a link above a TAP has that TAP as its label.
+// A rule that looks up one of our tables tells a later process in its label what to
+// clear away. The low bits have the TAP, if the link is above that. In the rule for
+// the link itself, the bits from changesAt on have the changes to its sysctls.
+const changesAt = 28
+
+// tapOfRule returns the TAP that a rule of ours needs.
 func tapOfRule(r rtnl.Rule) linkID {
-	if r.Table != rtnl.MainTable && r.Label != 0 {
-		return linkID(r.Label)
+	if tap := linkID(r.Label % (1 << changesAt)); r.Table != rtnl.MainTable && tap != 0 {
+		return tap
 	}
 	id, _ := ownerOfRule(r)
 	return id
+}
+
+func changesIn(rules map[rtnl.Family][]rtnl.Rule, id linkID) (changed changeSet) {
+	for _, family := range rtnl.Families {
+		for _, r := range rules[family] {
+			if r.Table == id.ownTable() && r.Protocol == protocol {
+				changed |= changeSet(r.Label >> changesAt)
+			}
+		}
+	}
+	return changed
 }
 
 // mainLookups returns the host's rules that lead packets of any source to the main
@@ -59,6 +74,7 @@ type rulePlan struct {
 	name string
 	// group is the link's, once it has one.
 	group            rtnl.Group
+	changed          changeSet
 	defaultComesLast bool
 	detours          detours
 }
@@ -73,7 +89,7 @@ func (p rulePlan) rules(existing []rtnl.Rule) (rules []rtnl.Rule) {
 		if table == rtnl.MainTable {
 			r.Label = uint32(id.ownTable())
 		} else if p.TAP != p.Index {
-			r.Label = uint32(idOf(p.TAP))
+			r.Label |= uint32(idOf(p.TAP))
 		}
 		rules = append(rules, r)
 	}
@@ -81,7 +97,7 @@ func (p rulePlan) rules(existing []rtnl.Rule) (rules []rtnl.Rule) {
 		before := rtnl.Rule{Family: p.family, Priority: main.Priority - 1, Protocol: protocol, To: main.To}
 		// Sockets that are bound to the link have no source yet.
 		selectors := []rtnl.Rule{before}
-		selectors[0].OutLink = p.name
+		selectors[0].OutLink, selectors[0].Label = p.name, uint32(p.changed)<<changesAt
 		for _, a := range p.addresses {
 			selectors = append(selectors, from(before, a.Addr()))
 		}

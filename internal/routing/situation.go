@@ -18,7 +18,8 @@ type situation struct {
 	// managed has the links of all NICs, also those of other processes.
 	managed map[linkID]bool
 	// counted collects the links of the routes that have had a say in the plan.
-	counted map[int]bool
+	counted  map[int]bool
+	describe func(index int) rtnl.Summary
 }
 
 func (s *situation) count(r *rtnl.Route) {
@@ -30,6 +31,20 @@ func (s *situation) count(r *rtnl.Route) {
 // isSiblings reports whether a route leads through another NIC's link.
 func (s *situation) isSiblings(r *rtnl.Route) bool {
 	return len(r.Hops) != 0 && r.Hops[0].Link != s.Index && s.managed[idOf(r.Hops[0].Link)] && r.IsOn(r.Hops[0].Link)
+}
+
+// isOnATAP knows a sibling's TAP before it has rules, at the cost of a query.
+func (s *situation) isOnATAP(r *rtnl.Route) bool {
+	return len(r.Hops) != 0 && s.describe(r.Hops[0].Link).Alias == TAPAlias
+}
+
+// isTunnelled tells a VPN's route from one through the router of another port.
+func (s *situation) isTunnelled(r *rtnl.Route) bool {
+	if len(r.Hops) == 0 || s.isOnATAP(r) {
+		return false
+	}
+	link := s.describe(r.Hops[0].Link)
+	return !r.HasGateway() || !link.Ethernet || link.Kind == "tun"
 }
 
 // ignores reports whether a route has no say on packets from the link's addresses.

@@ -42,12 +42,11 @@ func Sweep(tap int) error {
 		if !isGone(id) && !isGone(tap) {
 			continue
 		}
+		l := link{summary: present[id], changed: changesIn(h.rules, id)}
 		for _, family := range rtnl.Families {
-			errs = append(errs, apply(h, id, family, nil, nil))
+			errs = append(errs, l.keepSysctls(family, nil), apply(h, id, family, nil, nil))
 		}
-		if link := present[id]; link.Group == linkGroup {
-			errs = append(errs, conn.SetGroup(link.Index, 0))
-		}
+		errs = append(errs, l.leaveGroup(conn))
 	}
 	return errors.Join(errs...)
 }

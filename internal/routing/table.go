@@ -102,14 +102,18 @@ func (t *table) offer(r *rtnl.Route) {
 		return
 	}
 	own, e := r.IsOn(t.Index), t.entries[r.Destination]
+	metric := r.Metric
+	if own && r.HasGateway() { // it may have been demoted since it was read
+		metric = max(metric, Metric(t.Index))
+	}
 	if e == nil {
-		e = &entry{metric: r.Metric, rank: rankOf(r)}
+		e = &entry{metric: metric, rank: rankOf(r)}
 		t.entries[r.Destination], t.hasLength[r.Destination.Bits()] = e, true
 	}
-	if e.hops == nil || own && !e.own || own == e.own && r.Metric < e.metric {
+	if e.hops == nil || own && !e.own || own == e.own && metric < e.metric {
 		e.hops, e.tuning, e.own = slices.Clone(t.hopsOf(r)), slices.Clone(r.Tuning), own
 	}
-	e.metric, e.rank = min(e.metric, r.Metric), min(e.rank, rankOf(r))
+	e.metric, e.rank = min(e.metric, metric), min(e.rank, rankOf(r))
 	if len(t.entries) > t.limits.entries {
 		t.cutoff, t.cramped = 0, true
 		for _, e := range t.entries {
@@ -128,7 +132,7 @@ func (t *table) except(r *rtnl.Route) {
 		t.count(r)
 		if len(hops) != 0 {
 			e.passed = e.passed || r.Metric == e.metric
-		} else if e.yieldsTo(r) && !t.isSiblings(r) {
+		} else if !t.isSiblings(r) && t.yields(e, r) {
 			e.hops = nil
 		}
 		return
@@ -158,11 +162,12 @@ func (t *table) review(r *rtnl.Route) {
 	}
 }
 
-// yieldsTo reports whether a route to the same prefix, which the link cannot take,
-// decides in place of the entry.
-func (e *entry) yieldsTo(r *rtnl.Route) bool {
+// yields reports whether a route to an entry's prefix, which the link cannot take,
+// decides in its place. The link's own router comes before another port's, and after a VPN.
+func (t *table) yields(e *entry, r *rtnl.Route) bool {
 	better := r.Metric < e.metric || r.Metric == e.metric && !e.passed
-	return isSelective(r) || better && (!e.own || r.Type != rtnl.Unicast)
+	viaRouter := len(e.hops) != 0 && e.hops[0].Gateway.IsValid()
+	return isSelective(r) || better && (!e.own || r.Type != rtnl.Unicast || viaRouter && t.isTunnelled(r))
 }
 
 func (e *entry) leadsLike(hops []rtnl.Hop, r *rtnl.Route) bool {

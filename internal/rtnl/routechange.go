@@ -78,7 +78,7 @@ func (c *Conn) DeleteRoute(r Route) error {
 // ChangeMetric gives a route that has been read another metric, and keeps all else
 // of it. The destination is never without a route meanwhile.
 func (c *Conn) ChangeMetric(r Route, metric uint32) error {
-	advertised := false
+	advertised := r.Protocol == ByAdvertisement && r.Destination == netip.PrefixFrom(netip.IPv6Unspecified(), 0) && len(r.Hops) == 1
 	if r.Destination.Addr().Is6() && !r.HasGateway() {
 		filter := RouteFilter{Family: IPv6, Table: r.Table, Link: r.Hops[0].Link, Advertised: true}
 		err := c.Routes(filter, func(other *Route) {

@@ -49,6 +49,8 @@ type Summary struct {
 	// InfiniBand is set for IP over InfiniBand. PortName is phys_port_name.
 	InfiniBand bool
 	PortName   string
+	Ethernet   bool
+	Alias      string
 }
 
 // Below returns the index of the link that this one is stacked on, or 0 if this
@@ -115,11 +117,14 @@ func summarize(body []byte) (link Summary) {
 	}
 	link.Index = indexIn(body)
 	link.Flags = binary.NativeEndian.Uint32(body[linkFlagsOffset:])
-	link.InfiniBand = binary.NativeEndian.Uint16(body[linkTypeOffset:]) == unix.ARPHRD_INFINIBAND
+	linkType := binary.NativeEndian.Uint16(body[linkTypeOffset:])
+	link.InfiniBand, link.Ethernet = linkType == unix.ARPHRD_INFINIBAND, linkType == unix.ARPHRD_ETHER
 	for kind, value := range Attributes(soundPart(body)[unix.SizeofIfInfomsg:]) {
 		switch kind {
 		case unix.IFLA_IFNAME:
 			link.Name = text(value)
+		case unix.IFLA_IFALIAS:
+			link.Alias = text(value)
 		case unix.IFLA_PHYS_PORT_NAME:
 			link.PortName = text(value)
 		case unix.IFLA_LINK:

@@ -9,6 +9,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/internal/routing"
 )
 
 // Mark tells a TAP from all others, whatever its user does to its name, alias
@@ -27,7 +29,7 @@ const (
 
 // ownAlias is on every TAP that this package creates. It was the only sign of
 // that in the first release.
-const ownAlias = "rdmatap"
+const ownAlias = routing.TAPAlias
 
 // NewMark returns a random Mark.
 func NewMark() Mark { return MarkFrom(rand.Uint32()) }

@@ -44,7 +44,7 @@ func (n *NIC) introduce(addresses []netip.Addr) {
 }
 
 func (n *NIC) warnOfConflict(taken tap.TakenError) {
-	n.log.Failure("the TAP has an address of another machine, and does not announce it", taken)
+	n.log.Failure("the TAP has an address of another machine, and does not announce it", fmt.Errorf("%w: remove it from one of them", taken))
 }
 
 // newAddresses are the configured ones that the TAP lacks.
@@ -83,14 +83,22 @@ func (n *NIC) probeAddresses(former []netip.Prefix) (fresh newAddresses, err err
 	}
 	taken, err := n.tap.Probe(asked)
 	if len(taken) != 0 {
-		err = fmt.Errorf("%w: choose another address or, if that is a proxy which answers for any, add it afterwards with `ip address add`", taken[0])
-		return fresh, setting.Cure(err, setting.Addresses, "")
+		return fresh, setting.Cure(n.refusalOf(taken[0]), setting.Addresses, "")
 	}
 	if errors.Is(err, tap.ErrNoCarrier) {
 		return fresh, nil
 	}
 	fresh.free = asked
 	return fresh, err
+}
+
+func (n *NIC) refusalOf(taken tap.TakenError) error {
+	if n.config.Registry != nil {
+		if owner := n.config.Registry.Owner(taken.MAC); owner != "" {
+			return fmt.Errorf("%w, the rdmatap instance %q: choose another address", taken, owner)
+		}
+	}
+	return fmt.Errorf("%w: choose another address or, if that is a proxy which answers for any, add it afterwards with `ip address add`", taken)
 }
 
 // giveAddresses calls add, which adds addresses to the TAP, and announces the new ones

@@ -119,7 +119,7 @@ func (n *NIC) describeProblems(plan *policy.Plan, roundErr error) []string {
 
 func (n *NIC) routingProblems() (problems []error) {
 	for _, err := range n.routing.Problems() {
-		problems = append(problems, setting.Cure(err, setting.NoPolicyRouting, ""))
+		problems = append(problems, setting.Cure(fmt.Errorf("%w; or do the routing yourself", err), setting.NoPolicyRouting, ""))
 	}
 	return problems
 }

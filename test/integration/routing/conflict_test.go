@@ -15,7 +15,7 @@ func TestAnAddressThatIsInUseIsRefused(t *testing.T) {
 		hosts := n.connectHost()
 		for address, mac := range map[string]string{
 			ipv4.router + "/24": simctl.FarMAC, ipv6.router + "/64": simctl.FarMAC,
-			ipv4.host + "/24": simctl.HostMAC, ipv6.host + "/64": simctl.HostMAC, ipv4.shared + "/24": sibling,
+			ipv4.host + "/24": simctl.HostMAC, ipv6.host + "/64": simctl.HostMAC, ipv4.shared + "/24": sibling + `, the rdmatap instance "sibling"`,
 		} {
 			ip, _, _ := strings.Cut(address, "/")
 			for _, where := range [][]string{nil, {"--netns", rig.PID(n.Container())}} {

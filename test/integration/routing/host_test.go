@@ -89,10 +89,13 @@ func TestWhatTheHostForbidsOrSendsElsewhereStaysSo(t *testing.T) {
 	n.AwaitWay(ipv4.router+" from "+ipv4.shared, "dev tap0 ")
 	d.AwaitNoProblem()
 
-	n.IPBatch(n.Host, "route add 198.51.100.0/24 dev mlx0 table 100", "rule add from 198.51.100.0/24 lookup 100 priority 50")
-	d.AwaitProblem(ipv4.shared, "leaves by the parent", "table 100")
-	n.IP(n.Host, "rule delete priority 50")
-	d.AwaitNoProblem()
+	n.IP(n.Host, "route add 198.51.100.0/24 dev mlx0 table 100")
+	for _, selector := range []string{"from 198.51.100.0/24", "to 198.51.100.77"} {
+		n.IP(n.Host, "rule add "+selector+" lookup 100 priority 50")
+		d.AwaitProblem(ipv4.shared, "leaves by the parent", "table 100")
+		n.IP(n.Host, "rule delete priority 50")
+		d.AwaitNoProblem()
+	}
 }
 
 // The host sends for the address here, since the TAP has no carrier.
@@ -149,17 +152,20 @@ func TestATAPOfTheUsersIsLeftAsItWas(t *testing.T) {
 		return n.Shell(n.Host, "cd /proc/sys/net/ipv4/conf/tap0; cat rp_filter ignore_routes_with_linkdown /sys/class/net/tap0/netdev_group")
 	}
 	before := settings()
-	d := n.up(rig.TAP)
-	d.AssertCarries(ipv4.distant, ipv4.own, size)
-	n.MustCLI("down", rig.TAP)
-	n.AssertNoRoutingLeft()
-	if after := settings(); after != before {
-		t.Errorf("its settings went from %q to %q", before, after)
+	for name, meanwhile := range map[string]func(*rig.Daemon){
+		"a run":       func(*rig.Daemon) {},
+		"a crash":     (*rig.Daemon).Kill,
+		"a hand-over": func(*rig.Daemon) { n.MustCLI("up", "mlx0", "--name", rig.TAP, "--replace", "--detach") },
+	} {
+		d := n.up(rig.TAP)
+		d.AssertCarries(ipv4.distant, ipv4.own, size)
+		meanwhile(d)
+		n.MustCLI("down", rig.TAP)
+		n.AssertNoRoutingLeft()
+		if after := settings(); after != before {
+			t.Errorf("after %s its settings are %q, and were %q", name, after, before)
+		}
 	}
-
-	n.up(rig.TAP).Kill()
-	n.MustCLI("down", rig.TAP)
-	n.AssertNoRoutingLeft()
 }
 
 func TestNoPolicyRouting(t *testing.T) {
@@ -176,6 +182,7 @@ func TestNoPolicyRouting(t *testing.T) {
 		d.AssertCarries(ipv4.distant, ipv4.shared, size)
 		n.MustCLI("set", rig.TAP, "--no-policy-routing")
 		n.AssertNoRoutingLeft()
+		rig.AssertContains(t, n.MustCLI("show", rig.TAP), "policy routing")
 		rig.AssertContains(t, n.MustCLI("show", rig.TAP, "--json"), `"no_policy_routing": true`)
 	})
 }

@@ -131,7 +131,7 @@ func TestAnAddressThatMovesFromTheParentTakesItsPeersAlong(t *testing.T) {
 		n.IP(n.Host, "address add "+f.shared+f.bits+" dev mlx0 noprefixroute "+map[family]string{ipv6: "nodad"}[f])
 		n.Ping(n.Far, f.shared)
 		n.IP(n.Host, "address add "+f.shared+f.bits+" dev tap0")
-		d.AwaitProblem(f.shared, "another link has it too")
+		d.AwaitProblem(f.shared, `"mlx0" has it too`)
 		n.AwaitWay(f.router+" from "+f.shared, "dev mlx0 ")
 
 		n.IP(n.Host, "address delete "+f.shared+f.bits+" dev mlx0")
