@@ -91,8 +91,8 @@ func serve(socket *os.File, handler Handler, patience time.Duration) (*Server, e
 
 // Close stops accepting, ends traces, and waits for the other replies to be sent.
 func (s *Server) Close() {
-	s.listener.Close()
 	s.stop()
+	s.listener.Close()
 	s.running.Wait()
 }
 
@@ -183,8 +183,16 @@ func (s *Server) trace(closing context.Context, conn *Conn, request Request) (Re
 		_, _ = conn.Read(make([]byte, 1))
 		cancel()
 	})
-	defer context.AfterFunc(ctx, func() { _ = conn.SetWriteDeadline(time.Now()) })()
+	interrupted := make(chan struct{})
+	spare := context.AfterFunc(ctx, func() {
+		_ = conn.SetWriteDeadline(time.Now())
+		close(interrupted)
+	})
 	reply, err := s.handler(ctx, conn, request)
+	// An interruption that came late would cut off the last reply.
+	if !spare() {
+		<-interrupted
+	}
 	if err != nil && closing.Err() != nil {
 		return reply, fmt.Errorf("the daemon is ending or being replaced: %w", ErrTryAgain)
 	}

@@ -287,3 +287,22 @@ func FuzzServer(f *testing.F) {
 		}
 	})
 }
+
+func TestATraceIsToldToTryAgainWhenTheServerCloses(t *testing.T) {
+	dir := Dir(t.TempDir())
+	socket := listen(t, dir)
+	for range 1000 {
+		server, err := Serve(socket, (&instance{frames: 1}).handle)
+		must(t, err)
+		conn, err := dir.Dial(name)
+		must(t, err)
+		_, err = Exchange(t.Context(), conn, Request{Verb: VerbTrace, Name: name, Count: 2}, func(json.RawMessage) error {
+			server.Close()
+			return nil
+		})
+		must(t, conn.Close())
+		if !errors.Is(err, ErrTryAgain) {
+			t.Fatal(err)
+		}
+	}
+}
