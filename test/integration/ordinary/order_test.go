@@ -15,8 +15,8 @@ import (
 
 const flowCount = 60
 
-// sendFlows sends one datagram of each flow, and waits for all. It returns the frames
-// that each queue has sent for that.
+// sendFlows sends two datagrams of each flow, and waits for all. It returns the queue
+// that each has taken.
 func (s *subject) sendFlows(near []*net.UDPConn, far *net.UDPConn) (queueOf []int) {
 	s.t.Helper()
 	sent := func() (frames []uint64) {
