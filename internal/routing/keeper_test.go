@@ -178,6 +178,9 @@ func TestAnotherProcesssTAPIsNoRival(t *testing.T) {
 		shell(t, "ip link set x0 alias "+TAPAlias+"; ip address add 192.0.2.1/24 dev t0; ip address add 192.0.2.2/24 dev x0")
 		settle(t, m)
 		expect(t, "ip route get 192.0.2.9", "dev t0")
+		shell(t, "ip address add 203.0.113.1/25 dev t0; ip address add 203.0.113.2/24 dev x0")
+		settle(t, m)
+		expect(t, "ip rule", "!from 203.0.113.2 ")
 	})
 }
 

@@ -42,7 +42,7 @@ func (p *precedence) isHosts(r *rtnl.Route) bool {
 
 // offer takes each route of the main table.
 func (p *precedence) offer(r *rtnl.Route) {
-	if !p.dependsOn(r) {
+	if !p.dependsOn(r) || p.isOnATAP(r) {
 		return
 	}
 	p.count(r)
@@ -62,10 +62,7 @@ func (p *precedence) offer(r *rtnl.Route) {
 // isRival reports whether a route of the host's must beat the link's to the same prefix.
 // One that forbids need not if it is a last resort, or anchors a subnet for a routing daemon.
 func (p *precedence) isRival(r, own *rtnl.Route) bool {
-	if r.Type == rtnl.Unicast {
-		return !p.isOnATAP(r)
-	}
-	return own.HasGateway() && r.Metric < Metric(p.Index)
+	return r.Type == rtnl.Unicast || own.HasGateway() && r.Metric < Metric(p.Index)
 }
 
 // dependsOn reports whether the coming or going of a route may change the plan.

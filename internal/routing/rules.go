@@ -191,12 +191,18 @@ func changeRules(id linkID, existing, wanted []rtnl.Rule) (add, remove []rtnl.Ru
 	// Other links' rules that would hide the new ones move behind them. One for the same
 	// source is from when that was taken for an address of the host's.
 	added := slices.Clone(add)
-	for _, r := range existing {
+	for i, r := range existing {
+		// The other process may have added it at the same moment as we did ours.
+		standsBehind := func(own rtnl.Rule) bool {
+			return own.Table == id.ownTable() && own.Priority == r.Priority && r.From.IsValid() && own.From == r.From
+		}
 		isHidden := func(fresh rtnl.Rule) bool {
 			sameSource := r.From.IsValid() && r.From == fresh.From
 			return fresh.Priority == r.Priority && placeOf(fresh) == bySource && (sameSource || placeOf(r) == byDestination)
 		}
-		if owner, ours := ownerOfRule(r); ours && (owner != id || placeOf(r) == byDestination && isInPlace(r)) && slices.ContainsFunc(added, isHidden) {
+		owner, ours := ownerOfRule(r)
+		mayMove := ours && (owner != id || placeOf(r) == byDestination && isInPlace(r))
+		if mayMove && (slices.ContainsFunc(added, isHidden) || slices.ContainsFunc(existing[i+1:], standsBehind)) {
 			add, remove = append(add, r), append(remove, r)
 		}
 	}
