@@ -15,9 +15,10 @@ import (
 
 const (
 	// In a storm of events, looking again gets one part in costFactor of a core, after
-	// a burst of a second.
-	costFactor = 25
-	costCredit = costFactor * time.Second
+	// a burst of a second. But a new blackhole must not wait long behind a slow look.
+	costFactor   = 25
+	costCredit   = costFactor * time.Second
+	longestPause = 5 * time.Second
 	// In a storm the events are drained every drainGap, after a burst of drainBurst.
 	drainGap   = 25 * time.Millisecond
 	drainBurst = 128
@@ -215,8 +216,8 @@ func (k *Keeper) convergeDue() {
 		maps.Copy(entries, l.arp)
 	}
 	k.filterErr, k.newTAPs = k.filter.Set(entries, k.newTAPs), nil
-	if most != awaited {
-		k.paces[most].Charge(costFactor * time.Since(start))
+	if took := time.Since(start); most != awaited {
+		k.paces[most].Charge(min(costFactor*took, took+longestPause))
 	}
 }
 
