@@ -168,12 +168,17 @@ func placeOf(r rtnl.Rule) place {
 // fits. So a chain that differs, or stands too early, is replaced whole and without a gap.
 func changeRules(id linkID, existing, wanted []rtnl.Rule) (add, remove []rtnl.Rule) {
 	have, want, misplaced := map[selector][]rtnl.Rule{}, map[selector][]rtnl.Rule{}, map[selector]bool{}
+	// lastAt is where the link's last rule for each of its addresses stands.
+	lastAt := map[selector]int{}
 	var mine []rtnl.Rule
 	for i, r := range existing {
 		if owner, ours := ownerOfRule(r); !ours || owner != id {
 			continue
 		}
 		mine, have[selectorOf(r)] = append(mine, r), append(have[selectorOf(r)], r)
+		if r.Table == id.ownTable() && r.From.IsValid() {
+			lastAt[selector{priority: r.Priority, from: r.From}] = i
+		}
 		for _, later := range existing[i+1:] {
 			if later.Priority == r.Priority && placeOf(later) < placeOf(r) {
 				misplaced[selectorOf(r)] = true
@@ -193,16 +198,14 @@ func changeRules(id linkID, existing, wanted []rtnl.Rule) (add, remove []rtnl.Ru
 	added := slices.Clone(add)
 	for i, r := range existing {
 		// The other process may have added it at the same moment as we did ours.
-		standsBehind := func(own rtnl.Rule) bool {
-			return own.Table == id.ownTable() && own.Priority == r.Priority && r.From.IsValid() && own.From == r.From
-		}
+		hidesOurs := i < lastAt[selector{priority: r.Priority, from: r.From}]
 		isHidden := func(fresh rtnl.Rule) bool {
 			sameSource := r.From.IsValid() && r.From == fresh.From
 			return fresh.Priority == r.Priority && placeOf(fresh) == bySource && (sameSource || placeOf(r) == byDestination)
 		}
 		owner, ours := ownerOfRule(r)
 		mayMove := ours && (owner != id || placeOf(r) == byDestination && isInPlace(r))
-		if mayMove && (slices.ContainsFunc(added, isHidden) || slices.ContainsFunc(existing[i+1:], standsBehind)) {
+		if mayMove && (hidesOurs || slices.ContainsFunc(added, isHidden)) {
 			add, remove = append(add, r), append(remove, r)
 		}
 	}
