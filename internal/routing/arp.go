@@ -23,22 +23,19 @@ func (l *link) planARP(h *host, s *situation) error {
 	if s == nil {
 		return nil
 	}
-	names := map[int]string{}
 	for _, own := range s.addresses {
 		l.arp.Own(l.TAP, own.Addr(), l.summary.Name)
 		// The host sends for the address while the link has no carrier, and for the
 		// containers that it is forwarded to.
 		for _, speaker := range speakersFor(own, s) {
-			if names[speaker.Link] == "" {
-				link, err := h.conn.Summary(rtnl.Query{Index: speaker.Link})
-				if errors.Is(err, unix.ENODEV) {
-					continue
-				} else if err != nil {
-					return err
-				}
-				names[speaker.Link], l.watch.links[speaker.Link] = link.Name, true
+			link, err := h.links.read(speaker.Link)
+			if errors.Is(err, unix.ENODEV) {
+				continue
+			} else if err != nil {
+				return err
 			}
-			l.arp.Alias(l.TAP, own.Addr(), names[speaker.Link], speaker.Addr())
+			l.watch.links[speaker.Link] = true
+			l.arp.Alias(l.TAP, own.Addr(), link.Name, speaker.Addr())
 		}
 	}
 	return nil

@@ -21,7 +21,7 @@ type host struct {
 	managed map[linkID]bool
 	// hasRules has the links that any process has rules for.
 	hasRules map[linkID]bool
-	describe func(index int) rtnl.Summary
+	links    linkCache
 }
 
 // mainTable is a family's main table, or the way to read it if it is large.
@@ -35,7 +35,7 @@ type mainTable struct {
 }
 
 func readHost(conn *rtnl.Conn, links map[int]*link) (h *host, err error) {
-	h = &host{conn: conn, main: map[rtnl.Family]*mainTable{}, managed: map[linkID]bool{}, hasRules: map[linkID]bool{}, describe: linkCache{}.describe}
+	h = &host{conn: conn, main: map[rtnl.Family]*mainTable{}, managed: map[linkID]bool{}, hasRules: map[linkID]bool{}, links: linkCache{}}
 	if h.rules, err = readRules(conn); err != nil {
 		return nil, err
 	}
@@ -112,14 +112,25 @@ func (m *mainTable) forEach(each func(*rtnl.Route)) error {
 // linkCache has the few links whose kind or name has mattered.
 type linkCache map[int]rtnl.Summary
 
-// describe gives zero for a link that cannot be read. It needs a socket of its own,
-// since it is called while the routes are being listed.
-func (c linkCache) describe(index int) rtnl.Summary {
-	if _, known := c[index]; !known {
-		if conn, err := rtnl.Dial(); err == nil {
-			c[index], _ = conn.Summary(rtnl.Query{Index: index})
-			conn.Close()
-		}
+// read needs a socket of its own, since it is called while the routes are being listed.
+func (c linkCache) read(index int) (rtnl.Summary, error) {
+	if link, known := c[index]; known {
+		return link, nil
 	}
-	return c[index]
+	conn, err := rtnl.Dial()
+	if err != nil {
+		return rtnl.Summary{}, err
+	}
+	defer conn.Close()
+	link, err := conn.Summary(rtnl.Query{Index: index})
+	if err == nil {
+		c[index] = link
+	}
+	return link, err
+}
+
+// describe gives zero for a link that cannot be read, which then counts as a tunnel of the host's.
+func (c linkCache) describe(index int) rtnl.Summary {
+	link, _ := c.read(index)
+	return link
 }

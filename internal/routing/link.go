@@ -90,7 +90,7 @@ func (l *link) observe(h *host) (map[rtnl.Family]*situation, error) {
 		if err != nil {
 			return nil, err
 		}
-		s := &situation{Link: l.Link, family: family, ownRoutes: main.own[l.Index], managed: h.managed, counted: l.watch.links, describe: h.describe}
+		s := &situation{Link: l.Link, family: family, ownRoutes: main.own[l.Index], managed: h.managed, counted: l.watch.links, links: h.links}
 		if len(s.ownRoutes) > maxOwnRoutes {
 			l.problems = append(l.problems, fmt.Errorf("only %d of the link's %s routes are kept behind the host's: give the others a higher metric", maxOwnRoutes, family))
 		}
@@ -137,7 +137,7 @@ func (l *link) sortAddresses(h *host, s *situation) {
 		// A rule for it would take the other link's connections.
 		if own[a.Addr()] {
 			delete(own, a.Addr())
-			l.problems = append(l.problems, fmt.Errorf("%s does not use the rings, since %q has it too: remove it from one of them", a.Addr(), h.describe(a.Link).Name))
+			l.problems = append(l.problems, fmt.Errorf("%s does not use the rings, since %q has it too: remove it from one of them", a.Addr(), h.links.describe(a.Link).Name))
 		}
 	}
 	s.addresses = slices.DeleteFunc(s.addresses, func(a rtnl.IPAddress) bool { return !own[a.Addr()] })

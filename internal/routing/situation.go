@@ -18,8 +18,8 @@ type situation struct {
 	// managed has the links of all NICs, also those of other processes.
 	managed map[linkID]bool
 	// counted collects the links of the routes that have had a say in the plan.
-	counted  map[int]bool
-	describe func(index int) rtnl.Summary
+	counted map[int]bool
+	links   linkCache
 }
 
 func (s *situation) count(r *rtnl.Route) {
@@ -35,7 +35,7 @@ func (s *situation) isSiblings(r *rtnl.Route) bool {
 
 // isOnATAP knows a sibling's TAP before it has rules, at the cost of a query.
 func (s *situation) isOnATAP(r *rtnl.Route) bool {
-	return len(r.Hops) != 0 && s.describe(r.Hops[0].Link).Alias == TAPAlias
+	return len(r.Hops) != 0 && s.links.describe(r.Hops[0].Link).Alias == TAPAlias
 }
 
 // isTunnelled tells a VPN's route from one through the router of another port.
@@ -43,7 +43,7 @@ func (s *situation) isTunnelled(r *rtnl.Route) bool {
 	if len(r.Hops) == 0 || s.isOnATAP(r) {
 		return false
 	}
-	link := s.describe(r.Hops[0].Link)
+	link := s.links.describe(r.Hops[0].Link)
 	return !r.HasGateway() || !link.Ethernet || link.Kind == "tun"
 }
 
