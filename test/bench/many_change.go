@@ -13,7 +13,7 @@ import (
 func (m *manyRun) handOver(ctx context.Context) error {
 	alone, err := m.prepare()
 	if err == nil {
-		err = m.startUp(ctx, alone, "carrier on")
+		err = m.startUp(ctx, alone, upLine)
 	}
 	if err != nil {
 		return err

@@ -70,7 +70,7 @@ var directions = []string{"in", "out"}
 func (m *manyRun) busyNIC(ctx context.Context) error {
 	alone, err := m.prepare()
 	if err == nil {
-		err = m.startUp(ctx, alone, "carrier on")
+		err = m.startUp(ctx, alone, upLine)
 	}
 	if err != nil {
 		return err

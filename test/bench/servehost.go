@@ -119,6 +119,9 @@ func (h *serveHost) add(t *tenant) (time.Duration, error) {
 	return took, describe(&t.End, benchLink)
 }
 
+// upLine is logged once a NIC has its addresses. The carrier comes earlier, for the probe.
+const upLine = "\tup\t"
+
 // startUp runs a NIC like those of `serve` by itself, or replaces it.
 func (h *serveHost) startUp(ctx context.Context, t *tenant, word string, flags ...string) error {
 	up, err := h.spawn(ctx, word, slices.Concat([]string{"up"}, t.flags, []string{"--queues", "1", "--rx-queue-size", "256"}, flags)...)

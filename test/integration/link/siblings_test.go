@@ -32,6 +32,7 @@ func TestThirtyTwoInstances(t *testing.T) {
 	macs := []string{simctl.HostMAC}
 	for i, guest := range guests {
 		daemons[i].AwaitOutput("carrier on")
+		daemons[i].AwaitOutput("\tup\t") // the address comes after the carrier
 		link := strings.Fields(r.IP(guest, "-brief link show type tun"))[0]
 		r.AwaitCarrier(guest, link, true)
 		sockets = append(sockets, r.Frames(guest, link))
