@@ -53,6 +53,9 @@ func (b *Bridge) change(wanted nic.Spec, named []nic.Key, keep func() error) err
 		err = keep()
 	}
 	if err == nil {
+		if slices.ContainsFunc(before.Differences(wanted), bearsOnGuard) {
+			b.refusals.forget()
+		}
 		return nil
 	}
 	undoErr := b.call(func() error {
@@ -68,6 +71,10 @@ func (b *Bridge) change(wanted nic.Spec, named []nic.Key, keep func() error) err
 	return err
 }
 
+func bearsOnGuard(key nic.Key) bool {
+	return slices.Contains([]nic.Key{nic.KeyAllow, nic.KeyTrust, nic.KeyPrivate, nic.KeyVLAN, nic.KeyAddresses, nic.KeyKnownAddresses}, key)
+}
+
 // clearAddresses asks for the addresses of a change before the TAP is touched, since a lower
 // MTU or a pinned MAC takes from it what no undoing brings back. Only the VLAN must come first.
 func (b *Bridge) clearAddresses(before, wanted nic.Spec, named []nic.Key) error {
@@ -78,6 +85,7 @@ func (b *Bridge) clearAddresses(before, wanted nic.Spec, named []nic.Key) error 
 		if wanted.Trust == nic.TrustOff { // It must not be trusted there.
 			onNewVLAN.Trust = nic.TrustOff
 		}
+		onNewVLAN.Allow, onNewVLAN.Private = policy.LeftOut(before.Allow, policy.LeftOut(before.Allow, wanted.Allow)), before.Private || wanted.Private
 		err = b.apply(onNewVLAN, nil, nil)
 	}
 	if err == nil {
@@ -160,8 +168,8 @@ func (b *Bridge) apply(wanted nic.Spec, named []nic.Key, first func()) error {
 // want makes a Spec the one that the rounds converge on.
 func (b *Bridge) want(wanted nic.Spec, named []nic.Key) (reshaped bool, unwant func()) {
 	b.link.askedMTU = cmp.Or(askedMTU(b.spec, wanted, named), b.link.askedMTU)
-	if detail(wanted.Trust) != b.link.detail {
-		b.link.detail = detail(wanted.Trust)
+	if detail(wanted) != b.link.detail {
+		b.link.detail = detail(wanted)
 		b.link.tap.SetDetail(b.link.detail)
 	}
 	b.spec = wanted

@@ -35,15 +35,19 @@ type Bridge struct {
 	port      *port
 	link      *link
 	macs      *macs
+	tenant    *tenant
+	groups    *groups
 	queues    *nicQueues
 	addresses *addresses
 	counters  *counters
+	refusals  *refusals
 
 	// These belong to the loop.
 	job
 	spec       nic.Spec
 	phase      phase
 	roundRetry retry
+	looks      looks
 	// fate is what becomes of the TAP when the NIC ends.
 	fate endpoint.Fate
 	// maxFrame is the longest frame that is accepted.

@@ -64,6 +64,7 @@ func (b *Bridge) release(why ending) error {
 		}
 		b.decideFate(why)
 		destroyed = b.queues.close(why)
+		b.port.neighbourhood.leave(b.name)
 		b.port.leave(b)
 		return b.macs.close()
 	})

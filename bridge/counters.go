@@ -127,6 +127,7 @@ func (c *counters) read() nic.Stats {
 	stats := nic.Stats{
 		Queues:      make([]nic.QueueStats, len(c.queues)),
 		Recoveries:  c.earlier.Recoveries,
+		Filtered:    c.earlier.Filtered,
 		OutOfBuffer: c.earlier.OutOfBuffer + cardDrops - min(c.cardDropsBefore, cardDrops), OutOfBufferUnknown: !known,
 		TAPDropped: c.earlier.TAPDropped + tapDropped - min(c.tapDroppedBefore, tapDropped),
 	}
@@ -135,6 +136,7 @@ func (c *counters) read() nic.Stats {
 	for i, queue := range c.queues {
 		for _, part := range queue {
 			part.AddTo(&stats.Queues[i].Rx, &stats.Queues[i].Tx)
+			stats.Filtered += part.Filtered.Load()
 			stats.Recoveries.SendResets += part.SendResets.Load()
 			stats.Recoveries.ReceiveResets += part.ReceiveResets.Load()
 			stats.Recoveries.WatchdogResets += part.WatchdogResets.Load()

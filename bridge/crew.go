@@ -18,6 +18,27 @@ type thread struct {
 	scratch *pump.Scratch
 }
 
+func startThread(cpu int, busyPoll bool) (t *thread, err error) {
+	t = new(thread)
+	if t.scratch, err = pump.NewScratch(); err != nil {
+		return nil, err
+	}
+	if t.Worker, err = worker.Start(cpu, busyPoll); err != nil {
+		t.scratch.Spreader.Close()
+		return nil, err
+	}
+	if err := t.Add(t.scratch.Spreader); err != nil {
+		t.stop()
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *thread) stop() {
+	t.Stop()
+	t.scratch.Spreader.Close()
+}
+
 // crewShape describes the workers of a crew.
 type crewShape struct {
 	count    int
@@ -93,12 +114,12 @@ func (c *crews) hold(shape crewShape) (*crew, error) {
 	}
 	fresh := &crew{crewShape: shape, users: 1}
 	for i := range shape.count {
-		w, err := worker.Start(shape.cpuOf(i), shape.busyPoll)
+		t, err := startThread(shape.cpuOf(i), shape.busyPoll)
 		if err != nil {
 			fresh.stop()
 			return nil, err
 		}
-		fresh.threads = append(fresh.threads, &thread{w, pump.NewScratch()})
+		fresh.threads = append(fresh.threads, t)
 	}
 	c.running = append(c.running, fresh)
 	return fresh, nil
@@ -117,7 +138,7 @@ func (c *crews) release(held *crew) {
 
 func (c *crew) stop() {
 	for _, t := range c.threads {
-		t.Stop()
+		t.stop()
 	}
 }
 
@@ -135,6 +156,13 @@ func (c *crews) threads() (all []*thread) {
 func (c *crews) awaitRounds() {
 	for _, t := range c.threads() {
 		t.AwaitRound()
+	}
+}
+
+// onEachWorker runs a step between two rounds of each. Only the loop may call it.
+func (c *crews) onEachWorker(step func(*pump.Scratch)) {
+	for _, t := range c.threads() {
+		t.Do(func() { step(t.scratch) })
 	}
 }
 

@@ -42,9 +42,9 @@ type link struct {
 }
 
 // detail says how closely a TAP is followed. An untrusted TAP's address lists are
-// ignored, and so are not read.
-func detail(trust nic.Trust) netlinkwatch.Detail {
-	if trust == nic.TrustOff {
+// ignored, and so are not read, unless it is allowed a MAC.
+func detail(s nic.Spec) netlinkwatch.Detail {
+	if s.Trust == nic.TrustOff && len(s.Allowed().MACs) == 0 {
 		return netlinkwatch.Settings
 	}
 	return netlinkwatch.Everything

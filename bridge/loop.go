@@ -20,7 +20,7 @@ type loop struct {
 	stop, stopped chan struct{}
 
 	mu  sync.Mutex
-	due [stages][]*job
+	due [stages]jobList
 }
 
 // stage orders the rounds. The ports go first, because a NIC decides on what its port has observed.
@@ -37,8 +37,13 @@ type job struct {
 	loop  *loop
 	stage stage
 	round func()
-	due   bool // guarded by the loop's mutex
+	// These are guarded by the loop's mutex.
+	due  bool
+	next *job
 }
+
+// jobList is linked through its jobs, so that a worker can add one without allocating.
+type jobList struct{ first, last *job }
 
 func newLoop() *loop {
 	return &loop{requests: make(chan func()), woken: pace.NewWakeup(), stop: make(chan struct{}), stopped: make(chan struct{})}
@@ -84,8 +89,13 @@ func (j *job) wake() {
 	l := j.loop
 	l.mu.Lock()
 	if !j.due {
-		j.due = true
-		l.due[j.stage] = append(l.due[j.stage], j)
+		list := &l.due[j.stage]
+		if list.first == nil {
+			list.first = j
+		} else {
+			list.last.next = j
+		}
+		j.due, j.next, list.last = true, nil, j
 	}
 	l.mu.Unlock()
 	l.woken.Raise()
@@ -94,11 +104,11 @@ func (j *job) wake() {
 func (l *loop) runDue() {
 	for stage := range stages {
 		l.mu.Lock()
-		jobs := l.due[stage]
-		l.due[stage] = nil
-		for _, j := range jobs {
-			j.due = false
+		var jobs []*job
+		for j := l.due[stage].first; j != nil; j = j.next {
+			jobs, j.due = append(jobs, j), false
 		}
+		l.due[stage] = jobList{}
 		l.mu.Unlock()
 		for _, j := range jobs {
 			l.heart.Beat()

@@ -44,6 +44,7 @@ type macs struct {
 	name     string
 	port     *port
 	link     *link
+	tenant   *tenant
 	registry engine.Registry
 	// takesParents is set if the parent's own address is taken on purpose.
 	takesParents bool
@@ -60,6 +61,22 @@ type macs struct {
 
 func usedBy(mac mlx5.MAC, name string) error {
 	return fmt.Errorf("MAC %s is %w by another rdmatap NIC, %q", nic.MACString(mac), parent.ErrInUse, name)
+}
+
+// heldBySibling marks the refusal of an address that a sibling has chosen.
+type heldBySibling struct{ error }
+
+func (e heldBySibling) Unwrap() error { return e.error }
+
+// contested lists the addresses that are refused only because another NIC has chosen them too.
+func (m *macs) contested() (contested []mlx5.MAC) {
+	for mac, why := range m.refused {
+		if _, isSiblings := errors.AsType[heldBySibling](why); isSiblings || errors.Is(why, parent.ErrListed) {
+			contested = append(contested, mac)
+		}
+	}
+	slices.SortFunc(contested, func(a, b mlx5.MAC) int { return slices.Compare(a[:], b[:]) })
+	return contested
 }
 
 var errLostAtStart = fmt.Errorf("%w: it went during the start", mlx5.ErrGone)
@@ -86,19 +103,18 @@ func (m *macs) pin(mac mlx5.MAC, claim bool) error {
 // claim enters an address in the parent's list for this NIC.
 func (m *macs) claim(mac mlx5.MAC) error {
 	table := &m.port.macs
-	if holder := table.claims[mac]; holder == m {
+	holder := table.claims[mac]
+	if holder == m {
 		return nil
-	} else if holder != nil {
-		return usedBy(mac, holder.name)
 	}
 	if err := m.checkUnreserved(mac); err != nil {
 		return err
 	}
-	// A guest could otherwise get all that the host sends, by one forged frame.
-	if mac != m.pinned && m.link.isOnlyAGuests(mac) {
-		if err := m.port.parent.CheckNextHop(mac); err != nil {
-			return err
-		}
+	if err := m.tenant.checkNewMAC(mac); err != nil {
+		return err
+	}
+	if holder != nil {
+		return heldBySibling{usedBy(mac, holder.name)}
 	}
 	if err := m.claimOnParent(mac); err != nil {
 		return err
@@ -146,7 +162,7 @@ func (m *macs) checkUnreserved(mac mlx5.MAC) error {
 // needPolling is true while a claim may have to be made or given up without an event:
 // one that a tenant chose must go if another NIC reserves it.
 func (m *macs) needPolling() bool {
-	chosenByTenant := m.link.Foreign && slices.ContainsFunc(m.claimed, func(mac mlx5.MAC) bool { return mac != m.pinned })
+	chosenByTenant := (m.link.Foreign || m.tenant.guarded()) && slices.ContainsFunc(m.claimed, func(mac mlx5.MAC) bool { return mac != m.pinned })
 	return len(m.refused) != 0 || m.takesParents || chosenByTenant
 }
 
@@ -159,6 +175,9 @@ func (m *macs) recheck() {
 			_, err = m.port.parent.TakeOver()
 		} else if err == nil && m.link.Foreign {
 			err = m.checkUnreserved(mac)
+		}
+		if err == nil && m.tenant.guarded() {
+			err = m.tenant.checkMAC(mac)
 		}
 		if err != nil {
 			m.refused[mac] = err

@@ -144,7 +144,7 @@ func (a *assembly) openEndpoint() (err error) {
 		a.cardQueues = queues
 	}
 
-	a.link = &link{log: a.log, detail: detail(s.Trust)}
+	a.link = &link{log: a.log, detail: detail(s)}
 	a.addresses = &addresses{log: a.log, registry: a.Registry, checkHost: a.checkHostLacks}
 	wanted := endpoint.Config{
 		Name: s.Link(), Namespace: namespace.Given(s.Namespace), Queues: queues, Offload: !s.NoOffload, Small: options.SmallTAPs, Ownership: a.Ownership,
@@ -193,6 +193,10 @@ func (a *assembly) joinPort() error {
 	a.macs = &macs{name: a.name, port: p, link: l, registry: a.Registry, takesParents: a.wanted.MAC == nic.ParentMAC, yield: a.converge}
 	a.queues = newNICQueues(p.queues, a.endpoint, a.counters, a.log, a.wake)
 	a.queues.defaultQueues, a.queues.tapQueues, a.queues.paused = a.cardQueues, a.tapQueues, !l.given.SetUp
+	data := a.queues.pump
+	a.tenant = &tenant{name: a.name, port: p, link: l, macs: a.macs, said: &data.Bindings, level: nic.GuardOff}
+	a.macs.tenant, a.groups, a.refusals = a.tenant, &groups{tap: a.endpoint}, &refusals{workers: &data.Refusals, log: a.log}
+	a.looks = looks{Looks: &data.Looks, pace: pace.Pacer{Credit: lookBurst * lookGap}}
 	if a.offer != nil {
 		a.inherit(&a.offer.NIC)
 	}
@@ -224,6 +228,9 @@ func (a *assembly) claimOwnMAC() error {
 		var heldHere bool
 		err = a.loop.call(func() error {
 			err := a.macs.pin(mac, !optional)
+			if err == nil && mac != a.Applied.MAC {
+				err = a.tenant.checkOwnMAC(a.wanted)
+			}
 			heldHere = a.port.macs.claims[mac] != nil
 			return err
 		})

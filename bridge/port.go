@@ -29,12 +29,13 @@ const (
 // the NICs on it.
 type port struct {
 	job
-	card   card.Card
-	log    *eventlog.Log
-	queues *portQueues
-	macs   macTable
-	drops  cardDrops
-	nics   []portUser
+	card          card.Card
+	log           *eventlog.Log
+	queues        *portQueues
+	macs          macTable
+	neighbourhood *neighbourhood
+	drops         cardDrops
+	nics          []portUser
 	// unusedSince is when the last NIC left.
 	unusedSince time.Time
 
@@ -63,6 +64,8 @@ type portUser interface {
 	wake()
 	// needsRound reports whether a round may find something although the port has not changed.
 	needsRound() bool
+	// hostChanged says that the host has other addresses or next hops.
+	hostChanged()
 	// tick is its turn to poll. It reports whether the card's drops would be worth a warning.
 	tick(turn) (expectsNoDrops bool)
 }
@@ -72,6 +75,7 @@ func newPort(loop *loop, c card.Card, log *eventlog.Log, newQueues func(wake fun
 	p.job = job{loop: loop, stage: portStage, round: p.round}
 	p.findRetry.wake, p.roundRetry.wake, p.drops.card = p.wake, p.wake, c
 	p.queues = newQueues(p.wake)
+	p.neighbourhood = &neighbourhood{workers: &p.queues.siblings.Neighbours, ours: map[string]resident{}, host: new(parent.Presence)}
 	p.queues.open = p.openDevice
 	p.queues.deviceEvent = func() {
 		p.cableKnown.Store(false)
@@ -183,7 +187,7 @@ func (p *port) close() <-chan error {
 func (p *port) leave(n portUser) {
 	p.nics = slices.DeleteFunc(p.nics, func(other portUser) bool { return other == n })
 	p.unusedSince = time.Now()
-	if p.syncModes() != nil {
+	if errors.Join(p.syncModes(), p.refreshNeighbourhood()) != nil {
 		p.wake() // its round tries again, and reports the error
 	}
 }

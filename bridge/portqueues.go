@@ -206,5 +206,5 @@ func (q *portQueues) updateSwitch() {
 			members = append(members, user.member)
 		}
 	}
-	q.siblings.Set(members)
+	q.siblings.Set(members, q.send.crews.onEachWorker)
 }

@@ -99,7 +99,18 @@ func (p *port) observe() error {
 	if segments, err := p.parent.Segments(); err == nil { // else Conflicts has failed too
 		p.segments = segments
 	}
-	return errors.Join(conflictsErr, p.queues.repair(link.MTU), p.queryCable(), p.syncModes())
+	return errors.Join(conflictsErr, p.queues.repair(link.MTU), p.queryCable(), p.syncModes(), p.refreshNeighbourhood())
+}
+
+func (p *port) refreshNeighbourhood() error {
+	if !p.attached() {
+		return nil
+	}
+	hostChanged, err := p.neighbourhood.refresh(p.parent, p.segments)
+	for i := 0; hostChanged && i < len(p.nics); i++ {
+		p.nics[i].hostChanged()
+	}
+	return err
 }
 
 // readMTU reads the parent's MTU now, for a NIC that cannot wait for its event.

@@ -33,6 +33,9 @@ func (all *ports) at(location mlx5.Location) (*port, error) {
 	p := newPort(all.loop, all.options.Card, log, func(wake func()) *portQueues {
 		return newPortQueues(all.options.Profile, all.crews, log, wake)
 	})
+	if all.options.Census != nil {
+		p.neighbourhood.census = all.options.Census(location)
+	}
 	if err := p.attach(location); err != nil {
 		return nil, err
 	}

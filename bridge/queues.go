@@ -30,9 +30,10 @@ type nicQueues struct {
 	// defaultQueues is the card's default. tapQueues, unless 0, is all that the TAP can have.
 	defaultQueues, tapQueues int
 
-	readers []reader
-	pacers  []*pump.Pacer
-	member  *pump.Member
+	readers  []reader
+	backlogs []*pump.Backlog
+	member   *pump.Member
+	interest *pump.Interest
 
 	// installed is what the rules pass, and rulesInDoubt is set after a failed change of them.
 	installed    mlx5.Filter
@@ -48,7 +49,7 @@ type reader struct {
 }
 
 func newNICQueues(port *portQueues, tap endpoint.Frames, counters *counters, log *eventlog.Log, wake func()) *nicQueues {
-	q := &nicQueues{port: port, tap: tap, pump: pump.NewNIC(log), counters: counters}
+	q := &nicQueues{port: port, tap: tap, pump: pump.NewNIC(log, &port.siblings, wake), counters: counters}
 	q.receiveQueues = receiveQueues{slot: newSlot(port.send.crews, log, wake), send: port.send, newRings: q.newRings}
 	q.firstWorker = port.join(q)
 	return q
@@ -144,11 +145,36 @@ func (q *nicQueues) noteInstalled(filter mlx5.Filter) {
 	if q.set != nil && !policy.SameFilter(filter, q.installed) {
 		q.log.Debug("the rules changed", func() []zap.Field { return []zap.Field{zap.Strings("rules", q.set.Rules())} })
 	}
-	q.installed, q.rulesInDoubt, q.member = filter, false, nil
-	if q.set != nil && !q.paused {
-		q.member = &pump.Member{Queues: q.pumpQueues(len(q.set.rings)), Filter: filter, VLAN: q.made.VLAN, OwnMulticast: q.hasOwnMulticast(*q.made)}
+	q.installed, q.rulesInDoubt = filter, false
+	q.updateMember()
+}
+
+func (q *nicQueues) updateMember() {
+	former := q.member
+	if q.member = nil; q.set != nil && !q.paused {
+		q.member = &pump.Member{
+			Queues: q.pumpQueues(len(q.set.rings)), Filter: q.installed, VLAN: q.made.VLAN, Interest: q.interest, OwnMulticast: q.hasOwnMulticast(*q.made),
+		}
 	}
-	q.port.updateSwitch()
+	if q.member != nil || former != nil {
+		q.port.updateSwitch()
+	}
+}
+
+// configure gives the workers their settings. With a new interest the NIC gets what it has missed.
+func (q *nicQueues) configure(s pump.Settings) {
+	q.pump.Configure(s)
+	if s.Interest == q.interest {
+		return
+	}
+	q.interest = s.Interest
+	q.updateMember()
+	if q.member == nil || !q.member.OwnMulticast {
+		return
+	}
+	for i, ring := range q.set.rings {
+		q.set.thread(i).Do(ring.CatchUp)
+	}
 }
 
 // growTAP gives the TAP a queue for each of the card's, where it can have more.
@@ -174,13 +200,13 @@ func (q *nicQueues) startReaders() error {
 	}
 	queues := q.pumpQueues(len(q.set.rings))
 	for i, tapQueue := range q.tap.Queues() {
-		if i == len(q.pacers) {
-			q.pacers = append(q.pacers, new(pump.Pacer))
+		if i == len(q.backlogs) {
+			q.backlogs = append(q.backlogs, new(pump.Backlog))
 		}
 		queue, index := queues[i%len(queues)], (q.firstWorker+i%len(queues))%len(send.senders)
 		queue.TAP = tapQueue
 		t := send.thread(index)
-		r := reader{pump.NewReader(queue, q.pacers[i], send.senders[index], t.scratch, &q.port.siblings), t}
+		r := reader{pump.NewReader(queue, q.backlogs[i], send.senders[index], t.scratch), t}
 		if err := t.Add(r.Reader); err != nil {
 			return q.set.failOn(err)
 		}

@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"errors"
+	"slices"
 
 	"go.uber.org/zap"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/internal/offload"
 	"github.com/rdmatap/rdmatap/mlx5"
+	"github.com/rdmatap/rdmatap/netlinkwatch"
 )
 
 const retrying = "cannot apply a change; trying again"
@@ -19,6 +21,13 @@ const retrying = "cannot apply a change; trying again"
 func (b *Bridge) touch() {
 	b.link.touched.Store(true)
 	b.wake()
+}
+
+// hostChanged matters to a guard at home, whose TAP's addresses are among the host's.
+func (b *Bridge) hostChanged() {
+	if b.tenant.guarded() && !b.link.Foreign {
+		b.wake()
+	}
 }
 
 func (b *Bridge) needsRound() bool {
@@ -46,8 +55,18 @@ func (b *Bridge) converge() {
 // is observed. A step that fails does not hold up the others, except in a trial.
 func (b *Bridge) runRound(trial bool) (plan policy.Plan, err error) {
 	touched := b.link.touched.Swap(false)
+	askedSince, looking := b.looks.start()
+	if looking {
+		defer b.looks.Finish()
+		if b.link.detail == netlinkwatch.Everything {
+			_ = b.link.read() // if this fails, the frames that wait for it are dropped
+		}
+	}
 	if err := b.link.record(b.link.tap.Latest()); err != nil {
 		return plan, err
+	}
+	if touched || looking {
+		b.groups.read(askedSince)
 	}
 	observeErr := b.observe()
 	w, settings := world{b, trial}, b.settings(trial)
@@ -71,10 +90,16 @@ func (b *Bridge) runRound(trial bool) (plan policy.Plan, err error) {
 
 // observe reads what only this NIC's round needs.
 func (b *Bridge) observe() error {
-	b.macs.recheck()
-	if !b.port.attached() {
-		return nil
+	var err error
+	if b.port.attached() {
+		err = b.observeOnPort()
 	}
+	err = errors.Join(err, b.tenant.observe(b.spec))
+	b.macs.recheck()
+	return err
+}
+
+func (b *Bridge) observeOnPort() error {
 	// The parent may have been raised a moment before the TAP.
 	if b.link.MTU > b.port.parentLink.MTU {
 		b.port.readMTU()
@@ -89,7 +114,8 @@ func (b *Bridge) observe() error {
 
 func (b *Bridge) settings(trial bool) policy.Settings {
 	s := policy.Settings{
-		Trust: b.spec.Trust, PinnedMAC: b.macs.pinned, MaxFrame: b.spec.MaxFrame, AskedMTU: b.link.askedMTU, Offload: !b.spec.NoOffload, Trial: trial,
+		Trust: b.spec.Trust, PinnedMAC: b.macs.pinned, AllowedMACs: b.tenant.allowed.MACs,
+		MaxFrame: b.spec.MaxFrame, AskedMTU: b.link.askedMTU, Offload: !b.spec.NoOffload, Trial: trial,
 	}
 	if b.phase == joining {
 		s.HandsOff, s.PinnedMAC, s.KeepClaimed = true, b.link.given.MAC, []mlx5.MAC{b.macs.pinned}
@@ -119,7 +145,7 @@ func (w world) Decided(plan *policy.Plan) {
 	w.link.given.MTU, w.maxFrame = plan.MTU, plan.MaxFrame
 	// The workers get a new Spec's trust and rates only once the card has taken its queues.
 	if !w.trial || plan.NewQueues == 0 || w.queues.set == nil {
-		w.queues.pump.Configure(w.pumpSettings())
+		w.queues.configure(w.pumpSettings())
 	}
 }
 
@@ -130,14 +156,14 @@ func (w world) pumpSettings() pump.Settings {
 	// (netif_elide_gro), and merges UDP only on request (udp_gro_receive).
 	merge := !s.NoOffload && !s.KeepFCS && l.GRO && !l.XDP
 	settings := pump.Settings{
-		MAC: l.MAC, Untrusted: s.Trust == nic.TrustOff, Looped: l.looped, MTU: w.port.parentLink.MTU, MaxFrame: w.maxFrame,
+		MAC: l.MAC, Private: s.Private, Looped: l.looped, MTU: w.port.parentLink.MTU, MaxFrame: w.maxFrame,
 		Offload: !s.NoOffload, RateIn: pump.Rate(s.MaxRateIn), RateOut: pump.Rate(s.MaxRateOut), Speakers: l.speakers,
 		Merging: offload.Merging{TCP: merge, UDP: merge && l.UDPGROForwarding && granted.USO, MaxSize: l.GROMaxSize, MaxSizeIPv4: l.GROIPv4MaxSize},
 	}
 	if merge && granted.Tunnel {
 		settings.Tunnels = w.queues.tap
 	}
-	if settings.Untrusted {
+	if s.Trust == nic.TrustOff {
 		settings.MAC = w.settings(false).PinnedMAC
 	}
 	// Until the card has taken a new VLAN, frames leave on the one that they arrive on.
@@ -149,6 +175,8 @@ func (w world) pumpSettings() pump.Settings {
 		const fcs = 4
 		settings.MaxFrame, settings.FCSLength = settings.MaxFrame+fcs, fcs
 	}
+	settings.Guard, settings.FollowsMACs = w.tenant.rulesFor(settings.MAC, policy.MACsOf(w.queues.installed), shape.VLAN), w.tenant.level == nic.GuardOn
+	settings.Interest = w.groups.interestUnder(settings.Guard)
 	return settings
 }
 
@@ -166,6 +194,9 @@ func (w world) Claim(mac mlx5.MAC) {
 	if err := w.macs.claim(mac); err != nil {
 		w.macs.refused[mac] = err
 	}
+	// Private siblings must know a MAC before its first frame.
+	w.tenant.enter(w.spec)
+	_ = w.port.refreshNeighbourhood() // the round's observation has told of any error
 }
 
 // Steer also lets the frames into the card, so that no NIC gets carrier before it can receive ARP.
@@ -176,7 +207,14 @@ func (w world) Steer(filter mlx5.Filter) error {
 	return w.port.syncModes()
 }
 
-func (w world) Release(mac mlx5.MAC) error { return w.macs.release(mac) }
+func (w world) Release(mac mlx5.MAC) error {
+	err := w.macs.release(mac)
+	w.tenant.enter(w.spec)
+	if slices.Contains(w.link.elsewhere, mac) {
+		w.port.wake() // a sibling may be waiting for it
+	}
+	return err
+}
 
 func (w world) SetMAC(mac mlx5.MAC) error {
 	isNew := w.link.given.MAC != mac

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rdmatap/rdmatap/bridge/internal/policy"
 	"github.com/rdmatap/rdmatap/internal/nic"
+	"github.com/rdmatap/rdmatap/mlx5"
 )
 
 const (
@@ -24,9 +25,10 @@ type report struct {
 // Status returns the state as of the latest change. It never waits for the card.
 func (b *Bridge) Status() Status {
 	s := b.report.Load().status
-	for _, list := range []*[]string{&s.Features, &s.Fallbacks, &s.RSS, &s.Rules, &s.Problems} {
+	for _, list := range []*[]string{&s.Features, &s.Fallbacks, &s.RSS, &s.Rules, &s.Problems, &s.SteeredMACs, &s.Groups} {
 		*list = append([]string{}, *list...)
 	}
+	b.refusals.addTo(&s)
 	// A worker may have stopped merging since.
 	merging := b.queues.pump.Merging()
 	s.Features = slices.DeleteFunc(s.Features, func(name string) bool {
@@ -45,6 +47,8 @@ func (b *Bridge) publish(plan *policy.Plan, roundErr error) {
 	s.MAC, s.MTU, s.Up, s.Carrier, s.Persistent = nic.MACString(l.MAC), l.MTU, l.Up, l.given.Carrier, l.persistent
 	s.Parent, s.Device, s.Port, s.PCIAddress = location.Interface, location.Device, int(location.Port), location.PCIAddress
 	s.Promiscuous, s.SpeedMbps = b.queues.installed.Promiscuous, b.port.cable.Mbps
+	s.Guard, s.SteeredMACs = b.tenant.level, macStrings(b.queues.installed.Unicast)
+	s.Groups, s.AllMulticast = macStrings(b.groups.latest.Joined), b.groups.latest.All || b.groups.latest.MaybeAll
 	s.Problems = b.describeProblems(plan, roundErr)
 	if b.queues.set != nil && b.queues.send.set != nil {
 		b.describeQueues(&s)
@@ -52,6 +56,13 @@ func (b *Bridge) publish(plan *policy.Plan, roundErr error) {
 	if now := (&report{s, l.given.Applied}); !reflect.DeepEqual(now, b.report.Swap(now)) {
 		b.changed.Raise()
 	}
+}
+
+func macStrings(macs []mlx5.MAC) (texts []string) {
+	for _, mac := range macs {
+		texts = append(texts, nic.MACString(mac))
+	}
+	return texts
 }
 
 // describeProblems lists all that is asked for and not done. It also logs the

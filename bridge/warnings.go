@@ -19,13 +19,7 @@ var dropWarnings = [pump.Drops]error{
 	pump.DropTAPDown:    errors.New("dropping received frames because the TAP is down"),
 	pump.DropTAPError:   errors.New("dropping received frames that the kernel refuses"),
 	pump.DropBadOffload: errors.New("dropping frames whose offload request does not fit them"),
-	pump.DropSpoofed:    untrusted("dropping frames with another source MAC"),
-	pump.DropTagged:     untrusted("dropping VLAN-tagged frames on an access port"),
-	pump.DropLinkLocal:  untrusted("dropping frames that are meant for the switch itself"),
-}
-
-func untrusted(what string) error {
-	return nic.Cure(errors.New(what+", since the TAP is not trusted"), nic.KeyTrust, "off")
+	pump.DropShed:       errors.New("shedding broadcast and multicast, since more comes than can be copied to all who get it"),
 }
 
 // warnAboutDrops does the logging that the workers must not do for each frame.

@@ -35,7 +35,9 @@ replace those that rdmatap gave, and leave your own.`,
 	flagSet{command}.declareSettings(&wish, nic.OfNIC|nic.OfDaemon, nil)
 	// The others are known only to be refused by name.
 	for _, setting := range nic.Settings {
-		command.Flags().Lookup(setting.Key.Flag()).Hidden = !setting.Is(nic.Live)
+		if !setting.Is(nic.Live) {
+			command.Flags().Lookup(setting.Key.Flag()).Hidden = true
+		}
 	}
 	return command
 }

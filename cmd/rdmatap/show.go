@@ -128,8 +128,9 @@ func printNIC(out io.Writer, s control.Status) error {
 	t.row("state", s.State())
 	t.row("MAC", s.MAC)
 	t.row("MTU", strconv.Itoa(s.MTU))
-	t.row("flags", flagsInWords(s.Status))
+	t.row("flags", flagsInWords(s))
 	t.row("trust", string(s.Trust))
+	printGuard(&t, s)
 	if s.MaxRateIn != 0 || s.MaxRateOut != 0 {
 		t.row("rate limits", fmt.Sprintf("%s in, %s out", limitInWords(s.MaxRateIn), limitInWords(s.MaxRateOut)))
 	}
@@ -155,6 +156,11 @@ func printNIC(out io.Writer, s control.Status) error {
 		t.list("rules", s.Rules)
 	}
 	t.list("problems", s.Problems)
+	var refused []string
+	for _, r := range s.Refusals {
+		refused = append(refused, fmt.Sprintf("%s %s: %s (%s)", r.Time.Local().Format(time.DateTime), r.Reason, r.Text, r.Flag))
+	}
+	t.list("refused", refused)
 	if s.LastError == "" {
 		t.row("last error", "none")
 	} else {
@@ -171,12 +177,28 @@ func printNIC(out io.Writer, s control.Status) error {
 	return t.print(out)
 }
 
-func flagsInWords(s nic.Status) string {
+func printGuard(t *table, s control.Status) {
+	guard := string(s.Guard)
+	if allowed := strings.Join(s.Settings.Allow, ", "); allowed != "" && s.Guard == nic.GuardOff {
+		guard += "; a tenant would be allowed " + allowed
+	} else if allowed != "" {
+		guard += "; allowed: " + allowed
+	}
+	t.row("guard", cmp.Or(guard, "none in this version"))
+	if given := s.Settings.GivenAddresses(); len(given) != 0 && s.Guard != nic.GuardOff {
+		t.row("given addresses", strings.Trim(fmt.Sprint(given), "[]"))
+	}
+}
+
+func flagsInWords(s control.Status) string {
 	var names []string
 	for _, flag := range []struct {
 		name string
 		set  bool
-	}{{"up", s.Up}, {"carrier", s.Carrier}, {"promiscuous", s.Promiscuous}, {"persistent", s.Persistent}} {
+	}{
+		{"up", s.Up}, {"carrier", s.Carrier}, {"promiscuous", s.Promiscuous}, {"all-multicast", s.AllMulticast},
+		{"private", s.Settings.Private}, {"persistent", s.Persistent},
+	} {
 		if flag.set {
 			names = append(names, flag.name)
 		}

@@ -114,6 +114,7 @@ func printStats(out io.Writer, stats nic.Stats) error {
 	}
 	rest.row("out of buffer", outOfBuffer, "dropped by the card at an empty receive ring, for all verbs programs on the port")
 	rest.row("TAP dropped", count(stats.TAPDropped), "dropped by the kernel before a worker read them")
+	rest.row("filtered", count(stats.Filtered), "multicast in the NIC's own rings that did not concern it")
 	rest.row("recoveries", count(r.SendResets+r.ReceiveResets+r.WatchdogResets+r.Rebuilds+r.Reopens),
 		fmt.Sprintf("send resets %d, receive resets %d, watchdog resets %d, rebuilds %d, reopens %d",
 			r.SendResets, r.ReceiveResets, r.WatchdogResets, r.Rebuilds, r.Reopens))

@@ -66,7 +66,8 @@ type Parent interface {
 	Uppers(tap int, segment parent.Segment) ([]parent.Upper, error)
 	LoopsWith(index int) (bool, error)
 	CheckAddress(netip.Addr, parent.Segment) error
-	CheckNextHop([6]byte) error
+	Presence() (*parent.Presence, error)
+	Neighbours(links []int) ([]parent.Neighbour, error)
 
 	Claim([6]byte) error
 	Inherit([6]byte) error

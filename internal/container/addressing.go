@@ -13,12 +13,27 @@ import (
 
 	"github.com/rdmatap/rdmatap/internal/linux/rtnl"
 	"github.com/rdmatap/rdmatap/internal/linux/sysctl"
+	"github.com/rdmatap/rdmatap/internal/nic"
 )
 
 // Addressing is what a container's link needs for IP.
 type Addressing struct {
 	Addresses []netip.Prefix
 	Routes    []Route
+	// Gateways are the network's, whether or not a route uses them.
+	Gateways []netip.Addr
+}
+
+// KnownTo returns a Spec whose guard knows the addresses and all next hops.
+func (a Addressing) KnownTo(s nic.Spec) nic.Spec {
+	gateways := slices.Clone(a.Gateways)
+	for _, route := range a.Routes {
+		gateways = append(gateways, route.Gateway)
+	}
+	gateways = slices.DeleteFunc(gateways, func(ip netip.Addr) bool { return !ip.IsValid() || ip.IsUnspecified() })
+	slices.SortFunc(gateways, netip.Addr.Compare)
+	s.KnownAddresses, s.KnownGateways = a.Addresses, slices.Compact(gateways)
+	return s
 }
 
 // Route leads out of the container's link. Without a Gateway its destination is

@@ -91,6 +91,18 @@ func (d Daemon) Attach(ctx context.Context, r Request) (control.Status, error) {
 	return status, err
 }
 
+// Tell tells the daemon what a NIC from Attach is about to be given.
+func (d Daemon) Tell(ctx context.Context, attached control.Status, a Addressing) error {
+	// A daemon of the release before has no guard.
+	if len(a.Addresses) == 0 || attached.Guard == "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	defer cancel()
+	wish := control.Wish{Spec: a.KnownTo(nic.Spec{}), Named: []nic.Key{nic.KeyKnownAddresses, nic.KeyKnownGateways}}
+	return markUnavailable(d.dir.Set(ctx, attached.Name, wish))
+}
+
 // Detach removes a NIC for good. It needs neither the NIC nor a running daemon.
 func (d Daemon) Detach(ctx context.Context, a Attachment) error {
 	// A run directory that is none, by a mistake in the configuration, has no NICs.

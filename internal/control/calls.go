@@ -114,7 +114,18 @@ func (d Dir) Add(ctx context.Context, wish Wish, owner Owner) (Status, error) {
 		settings.Namespace = forOthers(settings.Namespace)
 	}
 	reply, err := d.callWithin(ctx, ChangeTimeout, request)
-	return answer(reply.Status, err)
+	status, err := answer(reply.Status, err)
+	if err != nil {
+		return status, err
+	}
+	// A daemon of the release before passes over the settings that it does not know.
+	for _, setting := range nic.Settings {
+		if setting.Is(nic.OfNIC) && setting.Format(*settings) != "" && setting.Format(status.Settings) == "" {
+			err := fmt.Errorf("the running daemon, of version %s, lacks this setting: replace it with `rdmatap serve --replace` or `systemctl reload rdmatap`", status.Version)
+			return Status{}, errors.Join(nic.Cure(err, setting.Key, ""), d.Down(ctx, status.Name, owner))
+		}
+	}
+	return status, nil
 }
 
 // forOthers rewrites the path of a namespace so that it means the same to a

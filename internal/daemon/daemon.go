@@ -24,6 +24,7 @@ import (
 	"github.com/rdmatap/rdmatap/internal/engine"
 	"github.com/rdmatap/rdmatap/internal/log/logqueue"
 	"github.com/rdmatap/rdmatap/internal/nic"
+	"github.com/rdmatap/rdmatap/mlx5"
 )
 
 // Process describes a daemon.
@@ -119,6 +120,7 @@ func newDaemon(p Process, logger *zap.Logger, lostLogLines func() uint64) (*daem
 	d := &daemon{Process: p, log: logqueue.WithLevel(logger, level)}
 	nics, err := bridge.NewEngine(engine.Options{
 		Profile: p.Role.profile, Logger: d.log, Cure: nic.FlagFor, Threads: makeRoomForWorkers, Card: p.Card, Endpoints: p.Endpoints,
+		Census: func(port mlx5.Location) engine.Census { return store.NewCensus(p.Dir, portKey(port)) },
 	})
 	if err != nil {
 		return nil, err

@@ -60,7 +60,7 @@ func (e *entry) become(state entryState) {
 }
 
 // update changes the record, and its file with it. A TAP that ends with the NIC has a file
-// only if that has confinement to tell of.
+// only if that has something to tell a later run, or the NICs of other processes.
 func (e *entry) update(change func(*store.Record)) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -69,7 +69,7 @@ func (e *entry) update(change func(*store.Record)) error {
 	if e.state == notOurs || e.state == inSync && reflect.DeepEqual(before, e.record) {
 		return nil
 	}
-	needed := !e.record.Transient || e.record.Settings.IsConfined()
+	needed := !e.record.Transient || e.record.Settings.IsConfined() || e.record.Settings.ConcernsOthers()
 	err := e.checkIntact()
 	switch {
 	case err != nil && e.record.Transient:

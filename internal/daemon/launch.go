@@ -11,6 +11,7 @@ import (
 	"github.com/rdmatap/rdmatap/internal/daemon/store"
 	"github.com/rdmatap/rdmatap/internal/engine"
 	"github.com/rdmatap/rdmatap/internal/log/logqueue"
+	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
@@ -58,6 +59,15 @@ func (p *plan) confineAs(former store.Record, log *zap.Logger) {
 	confined, kept := p.Spec.ConfinedAs(former.Settings, p.Named)
 	if p.Spec = confined; len(kept.Flags()) != 0 {
 		log.Warn("keeping the confinement of the last run, until a command names other values: "+strings.Join(kept.Flags(), " "), zap.String("name", p.Spec.Name))
+	}
+}
+
+// keepKnown takes on the known addresses and gateways of an earlier run, unless the request names its own.
+func (p *plan) keepKnown(former nic.Spec) {
+	for given, known := range map[nic.Key]nic.Key{nic.KeyAddresses: nic.KeyKnownAddresses, nic.KeyGateways: nic.KeyKnownGateways} {
+		if !p.Spec.Says(given, p.Named) {
+			p.Spec = p.Spec.With(former, []nic.Key{known})
+		}
 	}
 }
 

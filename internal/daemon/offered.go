@@ -21,6 +21,7 @@ func (l *launcher) launchOffered(offer nicOffer, failed *nic.Spec, wish control.
 		return nil, err
 	}
 	p.confineAs(record, l.log())
+	p.keepKnown(record.Settings)
 	if p.Spec.Parent == record.Settings.Parent {
 		p.origin.Parent, p.port, err = newPortFinder(l.engine.Find).portOf(record)
 	} else {

@@ -64,6 +64,9 @@ func (n *runningNIC) observe(r *store.Record) {
 	s := n.Status()
 	r.Parent, r.Link, r.MAC, r.Namespace = s.Parent, s.Link, s.MAC, namespace.ID(s.Namespace)
 	r.Transient, r.Applied = !s.Persistent, new(n.Applied())
+	if r.PrivateMACs = nil; r.Settings.Private {
+		r.PrivateMACs = s.SteeredMACs
+	}
 	if !r.Marked && s.Persistent {
 		found := n.entry.taps().LookUp(s.Link, r.Settings.Namespace)
 		r.Marked = found != nil && found.Mark == r.Mark

@@ -78,6 +78,22 @@ var effects = map[nic.Key]effect{
 		h.Send("web0", fake.Frame(fake.PeerMAC, usersMAC, 46))
 		return h.drops("spoofed_source") != 0
 	}},
+	"allow": {"router", func(h *host) bool {
+		h.must(h.set("web0", "trust=off"))
+		return h.passes("web0", h.sender("web0").RouterAdvertisement("fe80::9"))
+	}},
+	"known_addr": {"192.0.2.99/24", func(h *host) bool {
+		h.must(h.set("web0", "trust=off"))
+		return h.passes("web0", h.sender("web0").Announce("192.0.2.99"))
+	}},
+	"known_gateway": {"2001:db8::99", func(h *host) bool {
+		h.must(h.set("web0", "trust=off"))
+		return !h.passes("web0", h.sender("web0").UDP("2001:db8::99", "2001:db8::1", 1, 2, ""))
+	}},
+	"private": {"on", func(h *host) bool {
+		other := h.start("name=other private=on")
+		return !h.passes(other.Name, fake.Frame(h.TAPs()["web0"].MAC, h.TAPs()[other.Name].MAC, 46))
+	}},
 	"max_rate_in": {"1mbit", func(h *host) bool {
 		for range 20 {
 			h.Deliver(fake.Tagged(fake.Frame(h.TAPs()["web0"].MAC, fake.PeerMAC, 1400), 10))
@@ -120,7 +136,7 @@ func TestSetAppliesEveryLiveSetting(t *testing.T) {
 				h.start(web0)
 				before, change := len(h.History("web0")), fmt.Sprint(setting.Key, "=", effect.value)
 				err := h.set("web0", change)
-				if h.serves && !setting.Is(nic.OfNIC) {
+				if h.serves && setting.HasFlag() && !setting.Is(nic.OfNIC) {
 					h.refusedFor(setting.Key, err)
 					h.isWeb0()
 					return

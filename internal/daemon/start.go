@@ -72,6 +72,10 @@ func (l *launcher) resume(p plan, former store.Record, left store.Whereabouts) (
 		return nil, tapElsewhere(former, left)
 	}
 	p.confineAs(former, l.log())
+	// The TAP keeps the addresses that a command leaves out, and so does its guard.
+	known := former.Settings
+	known.KnownAddresses, known.KnownGateways = slices.Concat(known.KnownAddresses, known.Addresses), slices.Concat(known.KnownGateways, known.Gateways)
+	p.keepKnown(known)
 	p.continueFrom(former, left, p.Spec.Namespace)
 	given := &p.origin.Former
 	if !left.Is(given.Namespace) { // A move has taken all that it was given.

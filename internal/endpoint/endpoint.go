@@ -59,6 +59,7 @@ type Link interface {
 	Facts() Facts
 	OffloadsInUse() (Features, error)
 	BridgeTable(index int) ([]rtnl.ForwardingEntry, error)
+	Groups() (Groups, error)
 	NameGone() bool
 
 	SetCarrier(on bool) error
@@ -71,6 +72,14 @@ type Link interface {
 	RestoreQueueLength() error
 	Harden() error
 	Reclaim() error
+}
+
+// Groups is the multicast that a link, and all above it, ask for.
+type Groups struct {
+	// Joined is sorted. It may be cut short if All is set.
+	Joined [][6]byte
+	// MaybeAll says that the kernel does not tell whether a program has asked for all.
+	All, MaybeAll bool
 }
 
 // IP is the link's addresses and routes. The last three methods are routing.Member's.

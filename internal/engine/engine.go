@@ -35,9 +35,17 @@ type Options struct {
 	Cure func(error) string
 	// Threads, if set, is told how many workers there are about to be.
 	Threads func(int)
+	// Census, if set, makes a port's.
+	Census func(mlx5.Location) Census
 	// Card and Endpoints are the machine's own unless both are set.
 	Card      card.Card
 	Endpoints endpoint.Opener
+}
+
+// Census knows the NICs of a port that are stopped, or that other processes run.
+type Census interface {
+	// Others must not take long. changed is false if they are as at the last call.
+	Others(isOurs func(name string) bool) (others []nic.Resident, changed bool)
 }
 
 // Origin is what a NIC starts from. The zero value makes a TAP, or adopts the user's.

@@ -30,7 +30,7 @@ func FlagFor(err error) string {
 	if !ok {
 		return ""
 	}
-	if _, hasFlag := Lookup(cause.Setting); !hasFlag {
+	if setting, _ := Lookup(cause.Setting); !setting.HasFlag() {
 		return ""
 	} else if cause.Value == "" {
 		return "--" + cause.Setting.Flag()

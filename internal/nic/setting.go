@@ -35,6 +35,9 @@ type Setting struct {
 // Is reports whether the setting has one of the traits.
 func (s Setting) Is(traits Traits) bool { return s.traits&traits != 0 }
 
+// HasFlag reports whether any command takes the setting.
+func (s Setting) HasFlag() bool { return s.Is(OfNIC | OfDaemon) }
+
 // Help describes the setting in a line.
 func (s Setting) Help() string { return strings.Replace(s.help, "%s", s.allowed, 1) }
 
@@ -61,7 +64,7 @@ func (s Setting) check(spec Spec) error {
 func (s Spec) Flags() (flags []string) {
 	for _, setting := range Settings {
 		switch value := setting.Format(s); {
-		case value == "":
+		case value == "" || !setting.HasFlag():
 		case setting.IsSwitch():
 			flags = append(flags, "--"+setting.Key.Flag())
 		default:

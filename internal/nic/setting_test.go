@@ -12,10 +12,12 @@ import (
 // samples has values of each setting as people type them. The first is in the form that Format writes.
 var samples = map[Key][]string{
 	"name": {"web0"}, "ifname": {"eth0"}, "netns": {"web", "/run/netns/a b"},
-	"mac":     {"02:00:5e:10:00:01", "0200.5E10.0001", "Parent"},
-	"addr":    {"192.0.2.10/24,2001:db8::10/64", " 192.0.2.10/31 , 2001:DB8::1/128"},
-	"gateway": {"192.0.2.1,fe80::1"},
-	"mtu":     {"9000", "68"}, "vlan": {"10", "4094"}, "trust": {"off", "ON", "auto"},
+	"mac":        {"02:00:5e:10:00:01", "0200.5E10.0001", "Parent"},
+	"addr":       {"192.0.2.10/24,2001:db8::10/64", " 192.0.2.10/31 , 2001:DB8::1/128"},
+	"gateway":    {"192.0.2.1,fe80::1"},
+	"known_addr": {"192.0.2.11/24"}, "known_gateway": {"192.0.2.2,192.0.2.3"},
+	"allow": {"192.0.2.9,2001:db8::/64,00:00:5e:00:01:07,vlan:10,vlan:0-20,router,dhcp-server,switch", "Router, VLAN:7-7", "192.0.2.9/32,0000.5E00.0107"},
+	"mtu":   {"9000", "68"}, "vlan": {"10", "4094"}, "trust": {"off", "ON", "auto"},
 	"max_rate_in": {"100mbit", "1", "1.5G", "1kibit", "1000tbit"}, "max_rate_out": {"1500kbit", "3mbps"},
 	"mode": {"ibv", "auto"}, "queues": {"4"}, "rx_queue_size": {"512"}, "tx_queue_size": {"32768"},
 	"rss": {"ipv4,inner"}, "max_pktlen": {"2000"}, "cpus": {"3,1,2", "0", "0-1023"},

@@ -35,6 +35,15 @@ type Spec struct {
 	// VLAN makes the TAP an access port.
 	VLAN  int   `json:"vlan,omitempty"`
 	Trust Trust `json:"trust,omitempty"`
+	// Allow opens a tenant's guard. Each item is an address, a prefix, a MAC, "vlan:N",
+	// "vlan:N-M", "router", "dhcp-server" or "switch".
+	Allow []string `json:"allow,omitempty"`
+	// Private keeps frames from passing between this NIC and another private one of the port.
+	Private bool `json:"private,omitempty"`
+	// KnownAddresses and KnownGateways are those that someone else, such as a container
+	// plugin, has given the TAP. Only the guard uses them, as it does Addresses and Gateways.
+	KnownAddresses []netip.Prefix `json:"known_addr,omitempty"`
+	KnownGateways  []netip.Addr   `json:"known_gateway,omitempty"`
 	// MaxRateIn and MaxRateOut limit the frames to and from the TAP, in bits a
 	// second. The excess is dropped on the way in, and held back on the way out.
 	MaxRateIn  uint64 `json:"max_rate_in,omitempty"`
@@ -81,12 +90,13 @@ const ParentMAC = "parent"
 type Trust string
 
 const (
-	// TrustAuto follows everything, except promiscuity in another namespace.
+	// TrustAuto follows everything in the parent's namespace. In any other the TAP is a
+	// tenant's: its promiscuity is ignored, and the guard keeps it from posing as others.
 	TrustAuto Trust = "auto"
 	// TrustOn follows everything.
 	TrustOn Trust = "on"
-	// TrustOff pins the MAC, ignores promiscuity and extra MACs, and drops frames
-	// sent from another MAC, to the switch itself or, on an access port, with a tag.
+	// TrustOff guards the TAP wherever it is. It also holds it to its MAC, its IPv4
+	// addresses and its VLAN.
 	TrustOff Trust = "off"
 )
 
@@ -129,8 +139,17 @@ func (s Spec) Validate() error {
 // Clone returns a Spec that shares no memory with s.
 func (s Spec) Clone() Spec {
 	s.Addresses, s.Gateways = slices.Clone(s.Addresses), slices.Clone(s.Gateways)
-	s.RSS, s.CPUs = slices.Clone(s.RSS), slices.Clone(s.CPUs)
+	s.KnownAddresses, s.KnownGateways = slices.Clone(s.KnownAddresses), slices.Clone(s.KnownGateways)
+	s.Allow, s.RSS, s.CPUs = slices.Clone(s.Allow), slices.Clone(s.RSS), slices.Clone(s.CPUs)
 	return s
+}
+
+// GivenAddresses lists all that the operator has given the TAP, through rdmatap or not.
+func (s Spec) GivenAddresses() (ips []netip.Addr) {
+	for _, address := range slices.Concat(s.Addresses, s.KnownAddresses) {
+		ips = append(ips, address.Addr())
+	}
+	return ips
 }
 
 // Link is the name that a new TAP gets.

@@ -13,6 +13,8 @@ type Stats struct {
 	// TAPDropped is the frames that the kernel dropped on their way out, before
 	// a worker could read them.
 	TAPDropped uint64 `json:"tap_dropped"`
+	// Filtered is the multicast that came to the NIC's own rings and did not concern it.
+	Filtered uint64 `json:"filtered"`
 }
 
 // QueueStats is one queue's part of [Stats].
@@ -30,10 +32,8 @@ type DirectionStats struct {
 	// for LargeSegments of Frames.
 	LargeFrames   uint64 `json:"large_frames"`
 	LargeSegments uint64 `json:"large_segments"`
-	// Drops has every reason that the direction knows. Both: too_long, runt,
-	// ring_reset. Rx: own_frame, tap_down, tap_error, rate_limit. Tx: bad_offload,
-	// spoofed_source, tagged, link_local, loop. In Tx, ring_reset counts requests
-	// that are also in Frames and of which some may have left.
+	// Drops has every reason that the direction knows; docs/reference.md lists them. In
+	// Tx, ring_reset counts requests that are also in Frames and of which some may have left.
 	Drops map[string]uint64 `json:"drops"`
 }
 

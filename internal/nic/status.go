@@ -24,6 +24,13 @@ type Status struct {
 	Promiscuous bool  `json:"promiscuous"`
 	SpeedMbps   int   `json:"speed_mbps"`
 	Trust       Trust `json:"trust"`
+	Guard       Guard `json:"guard"`
+	// SteeredMACs are those whose unicast the TAP gets.
+	SteeredMACs []string `json:"steered_macs"`
+	// Groups are the MACs of the multicast groups that the TAP has joined. With
+	// AllMulticast it gets all others too.
+	Groups       []string `json:"groups"`
+	AllMulticast bool     `json:"all_multicast"`
 	// Persistent says that the TAP outlives the NIC.
 	Persistent bool `json:"persistent"`
 	// MaxRateIn and MaxRateOut are in bits per second, and 0 for no limit.
@@ -59,9 +66,34 @@ type Status struct {
 	// Problems says what is asked of the TAP and not being done, and why. With
 	// none, frames flow.
 	Problems []string `json:"problems"`
+	// Refusals has the latest kinds of frame that the guard has dropped, the newest last.
+	Refusals []Refusal `json:"refusals"`
 	// LastError is the latest fault, whether or not it has been cured.
 	LastError     string    `json:"last_error"`
 	LastErrorTime time.Time `json:"last_error_time,omitzero"`
+}
+
+// Guard says how far the frames of a TAP are checked.
+type Guard string
+
+const (
+	// GuardOff is for a TAP that is trusted.
+	GuardOff Guard = "off"
+	// GuardOn keeps a tenant from posing as others.
+	GuardOn Guard = "on"
+	// GuardStrict also holds it to what it was given, as [TrustOff] does.
+	GuardStrict Guard = "strict"
+)
+
+// Refusal is one kind of frame that the guard has dropped.
+type Refusal struct {
+	// Reason is one of [DirectionStats], and Text says the same in words, with any address.
+	Reason string `json:"reason"`
+	Text   string `json:"text"`
+	// Flag is the one of `rdmatap set` that would let the frame pass, with its value.
+	Flag string `json:"flag"`
+	// Time is about when that last happened.
+	Time time.Time `json:"time"`
 }
 
 // NewStatus returns the part of a Status that only repeats the Spec.

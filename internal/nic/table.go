@@ -21,6 +21,10 @@ const (
 	KeyPersist         Key = "persist"
 	KeyVLAN            Key = "vlan"
 	KeyTrust           Key = "trust"
+	KeyAllow           Key = "allow"
+	KeyPrivate         Key = "private"
+	KeyKnownAddresses  Key = "known_addr"
+	KeyKnownGateways   Key = "known_gateway"
 	KeyNoPolicyRouting Key = "no_policy_routing"
 	KeyMode            Key = "mode"
 	KeyQueues          Key = "queues"
@@ -34,7 +38,10 @@ const (
 	KeyCPUs            Key = "cpus"
 )
 
-var ringSizes = Limits{Least: MinQueueSize, Most: MaxQueueSize, PowerOfTwo: true}
+var (
+	ringSizes  = Limits{Least: MinQueueSize, Most: MaxQueueSize, PowerOfTwo: true}
+	vlanLimits = Limits{Most: MaxVLAN}
+)
 
 // Settings has a row for each field of a [Spec] but Parent, in the order of the help.
 var Settings = []Setting{
@@ -53,9 +60,18 @@ var Settings = []Setting{
 	{KeyNamespace, OfNIC, "the network namespace to put the TAP in", "",
 		text("NAME|PID|PATH", func(s *Spec) *string { return &s.Namespace }, asTyped, checkNamespace)},
 	{KeyVLAN, OfNIC | Live | confines, "make the TAP an access port of this VLAN, %s, where 0 is none", "",
-		number(func(s *Spec) *int { return &s.VLAN }, Limits{Most: MaxVLAN})},
+		number(func(s *Spec) *int { return &s.VLAN }, vlanLimits)},
 	{KeyTrust, OfNIC | Live | confines, "how far the TAP's user may steer the port: %s", string(TrustAuto),
 		choice(func(s *Spec) *Trust { return &s.Trust }, TrustAuto, TrustOn, TrustOff)},
+	{KeyAllow, OfNIC | Live, "let a tenant use an address, a prefix, a MAC or vlan:N, or act as router or dhcp-server, or talk to the switch; or 'none'; repeatable", "",
+		list("WHAT", func(s *Spec) *[]string { return &s.Allow }, parseAllowance, checkAllowances)},
+	{KeyPrivate, OfNIC | Live | confines, "let no frame pass between this NIC and another private one of the port", "",
+		toggle(func(s *Spec) *bool { return &s.Private })},
+	// No command has a flag for these two.
+	{KeyKnownAddresses, Live, "", "",
+		list("CIDR", func(s *Spec) *[]netip.Prefix { return &s.KnownAddresses }, parseAddress, nil)},
+	{KeyKnownGateways, Live, "", "",
+		list("IP", func(s *Spec) *[]netip.Addr { return &s.KnownGateways }, parseGateway, nil)},
 	{"max_rate_in", OfNIC | Live | confines, "drop what the TAP receives above this rate, such as 100mbit or 100M; 0 for no limit", "",
 		rate(func(s *Spec) *uint64 { return &s.MaxRateIn })},
 	{"max_rate_out", OfNIC | Live | confines, "hold what the TAP sends to this rate; 0 for no limit", "",

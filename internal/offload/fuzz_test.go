@@ -53,7 +53,6 @@ func FuzzSegment(f *testing.F) {
 		measured, measuredBytes, verdict := Measure(h, frame, int(mtu))
 		mergeAll.Admits(h, frame)
 		everyTunnel(VXLAN).Admits(h, frame)
-		LinkLocal(frame)
 		wantFrames(t, [][]byte{frame}, [][]byte{before})
 		if s.Start(h, frame, int(mtu)) != verdict || s.Segments() != measured || s.WireBytes() != measuredBytes {
 			t.Fatal("Measure and Start disagree")

@@ -82,24 +82,3 @@ func TestRemoveTagUndoesInsertVLAN(t *testing.T) {
 		}
 	}
 }
-
-func TestLinkLocal(t *testing.T) {
-	const unicast, source, tag = "\x02\x00\x00\x00\x00\x02", "\x02\x00\x00\x00\x00\x01", "\x81\x00\x00\x07"
-	for frame, want := range map[string]bool{
-		"\x01\x80\xc2\x00\x00\x00" + source + "\x00\x26":       true,
-		"\x01\x80\xc2\x00\x00\x0e" + source + "\x88\xcc":       true,
-		"\x01\x80\xc2\x00\x00\x0f" + source + tag + "\x08\x00": true,
-		unicast + source + "\x88\x08":                          true,
-		unicast + source + tag + tag + "\x88\x09":              true,
-		"\x01\x80\xc2\x00\x00\x10" + source + "\x00\x26":       false,
-		"\x01\x80\xc2\x00\x01\x00" + source + "\x08\x00":       false,
-		"\x03\x80\xc2\x00\x00\x00" + source + "\x08\x00":       false,
-		unicast + source + "\x88\xcc":                          false,
-		unicast + source + tag:                                 false,
-		"\x01\x80\xc2":                                         false,
-	} {
-		if got := LinkLocal([]byte(frame)); got != want {
-			t.Errorf("%x: %v, want %v", frame, got, want)
-		}
-	}
-}

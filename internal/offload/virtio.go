@@ -1,6 +1,9 @@
 package offload
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"math"
+)
 
 // VirtioHeaderLen is the length of the header before every frame on a TAP.
 const VirtioHeaderLen = 24
@@ -71,6 +74,14 @@ func (h *VirtioHeader) ChecksumStart() uint16 { return h.get(virtioChecksumStart
 
 // ChecksumOffset returns csum_offset, the place of the checksum counted from csum_start.
 func (h *VirtioHeader) ChecksumOffset() uint16 { return h.get(virtioChecksumOffset) }
+
+// ChecksumField returns where in the frame a checksum is to be written, or [math.MaxInt].
+func (h *VirtioHeader) ChecksumField() int {
+	if h.Flags()&NeedsChecksum == 0 {
+		return math.MaxInt
+	}
+	return int(h.ChecksumStart()) + int(h.ChecksumOffset())
+}
 
 // OuterTransportStart returns outer_th_offset, the place of a tunnel's UDP header.
 func (h *VirtioHeader) OuterTransportStart() uint16 {

@@ -64,12 +64,3 @@ func TestInsertVLANDoesNotInventOffsets(t *testing.T) {
 		t.Errorf("csum_start wrapped to %d", h.ChecksumStart())
 	}
 }
-
-func TestTagged(t *testing.T) {
-	for tags, want := range []bool{false, true, true} {
-		frame := spec{vlans: make([]uint16, tags)}.frame()
-		if Tagged(frame) != want || Tagged(frame[:13]) {
-			t.Errorf("%d tags: got %v, and %v for a runt", tags, Tagged(frame), Tagged(frame[:13]))
-		}
-	}
-}

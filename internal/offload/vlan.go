@@ -4,11 +4,6 @@ import "math"
 
 const vlanIDMask = 0x0fff
 
-// Tagged reports whether frame has an 802.1Q or 802.1ad tag.
-func Tagged(frame []byte) bool {
-	return len(frame) >= ethernetLen && isTag(get16(frame, ethernetType))
-}
-
 func isTag(etherType uint16) bool {
 	return etherType == etherTypeCTag || etherType == etherTypeSTag
 }

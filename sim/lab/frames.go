@@ -25,9 +25,18 @@ type FrameSocket struct {
 func (l *Lab) OpenWire() (*FrameSocket, error) { return l.Far.OpenFrames(simctl.FarLink) }
 
 // OpenFrames opens a FrameSocket on a link of the namespace.
-func (n *Namespace) OpenFrames(link string) (*FrameSocket, error) {
+func (n *Namespace) OpenFrames(link string) (s *FrameSocket, err error) {
+	err = n.Do(func() error {
+		s, err = OpenFrames(link)
+		return err
+	})
+	return s, err
+}
+
+// OpenFrames opens a FrameSocket on a link of the calling thread's namespace.
+func OpenFrames(link string) (*FrameSocket, error) {
 	s := &FrameSocket{buffer: make([]byte, 1<<17)}
-	if err := n.Do(func() error { return s.open(link) }); err != nil {
+	if err := s.open(link); err != nil {
 		return nil, fmt.Errorf("open a packet socket on %s: %w", link, err)
 	}
 	return s, nil

@@ -15,6 +15,7 @@ import (
 
 	"github.com/rdmatap/rdmatap/test/bench/report"
 	"github.com/rdmatap/rdmatap/test/bench/traffic"
+	"github.com/rdmatap/rdmatap/test/frames"
 )
 
 // manyOptions are those of `bench many`.
@@ -30,13 +31,16 @@ type manyOptions struct {
 type part struct {
 	name    string
 	measure func(*manyRun, context.Context) error
+	// scales is set if it is measured with the most NICs too.
+	scales bool
 }
 
 func (p part) String() string { return p.name }
 
 var parts = []part{
-	{"rest", (*manyRun).atRest}, {"busy", (*manyRun).busyNIC}, {"siblings", (*manyRun).betweenSiblings}, {"flood", (*manyRun).besideAFlood},
-	{"rates", (*manyRun).underLimits}, {"replace", (*manyRun).handOver}, {"crash", (*manyRun).afterACrash},
+	{"rest", (*manyRun).atRest, true}, {"multicast", (*manyRun).forOneNIC, true}, {"broadcast", (*manyRun).underBroadcasts, true},
+	{"busy", (*manyRun).busyNIC, false}, {"siblings", (*manyRun).betweenSiblings, false}, {"flood", (*manyRun).besideAFlood, false},
+	{"rates", (*manyRun).underLimits, false}, {"replace", (*manyRun).handOver, false}, {"crash", (*manyRun).afterACrash, false},
 }
 
 func parseManyOptions(arguments []string, help io.Writer) (o manyOptions, err error) {
@@ -47,7 +51,7 @@ func parseManyOptions(arguments []string, help io.Writer) (o manyOptions, err er
 	f := pflag.NewFlagSet("bench many", pflag.ContinueOnError)
 	f.SortFlags = false
 	f.IntVar(&o.nics, "nics", 250, "how many NICs the daemon has")
-	f.IntVar(&o.mostNICs, "most-nics", 1000, "how many it gets at the end, to measure its cost at rest again; 0 for no more")
+	f.IntVar(&o.mostNICs, "most-nics", 1000, "how many it gets at the end, for the parts rest, multicast and broadcast again; 0 for no more")
 	chosen := f.StringSliceP("parts", "p", nil, "`names` or patterns, of: "+listOf(parts)+" (default all)")
 	configs := f.StringSlice("testpmd", nil, "`names` or patterns of the configurations that testpmd tries out, of: "+listOf(relayConfigs())+" (default all)")
 	f.IntVarP(&o.rounds, "rounds", "r", 5, "how often each rate is measured")
@@ -84,21 +88,22 @@ func (o manyOptions) run(ctx context.Context, out io.Writer) (err error) {
 	}
 	defer func() { err = errors.Join(err, m.close()) }()
 	fmt.Fprint(out, "\n## Many NICs\n\n| NICs | Figure | Measured | Goal |\n|---|---|---|---|\n")
-	if err := m.growTo(o.nics); err != nil {
+	if err := m.measureWith(ctx, o.nics, o.parts); err != nil || o.mostNICs <= o.nics {
 		return err
 	}
-	for _, p := range o.parts {
+	return m.measureWith(ctx, o.mostNICs, slices.DeleteFunc(slices.Clone(o.parts), func(p part) bool { return !p.scales }))
+}
+
+func (m *manyRun) measureWith(ctx context.Context, nics int, parts []part) error {
+	if err := m.growTo(nics); err != nil {
+		return err
+	}
+	for _, p := range parts {
 		if err := p.measure(m, ctx); err != nil {
 			return fmt.Errorf("%s: %w", p.name, err)
 		}
 	}
-	if o.mostNICs <= o.nics {
-		return nil
-	}
-	if err := m.growTo(o.mostNICs); err != nil {
-		return err
-	}
-	return m.atRest(ctx)
+	return nil
 }
 
 func (m *manyRun) row(figure, goal, format string, args ...any) {
@@ -204,14 +209,7 @@ func (m *manyRun) broadcast(ctx context.Context, duration time.Duration) error {
 		return err
 	}
 	defer wire.Close()
-	request := slices.Concat(slices.Repeat([]byte{0xff}, 6), m.far.MAC, []byte{0x08, 0x06, 0, 1, 0x08, 0, 6, 4, 0, 1},
-		m.far.MAC, m.far.IP.AsSlice(), make([]byte, 6), []byte{198, 18, 255, 254}, make([]byte, 18))
-	tick := time.NewTicker(time.Second / 50)
-	defer tick.Stop()
-	for start := time.Now(); time.Since(start) < duration && ctx.Err() == nil; <-tick.C {
-		if err := wire.Send(request); err != nil {
-			return err
-		}
-	}
-	return ctx.Err()
+	limited, cancel := context.WithTimeout(ctx, duration)
+	defer cancel()
+	return errors.Join(sendAt(limited, wire, m.farSender(frames.Broadcast).Request(m.far.IP.String(), "198.18.255.254"), sparseRate), ctx.Err())
 }

@@ -96,16 +96,14 @@ func (h *serveHost) startServe(ctx context.Context, flags ...string) error {
 	return err
 }
 
-// prepare makes a namespace, and the flags for its NIC.
+// prepare makes a namespace, and the flags for a NIC as the plugins make it. IPv6 stays on, as in a pod.
 func (h *serveHost) prepare() (*tenant, error) {
 	h.named++
 	t := &tenant{name: fmt.Sprint("nic", h.named)}
 	t.Namespace, t.IP = namedNamespace{h.Host, "/run/netns/" + t.name}, benchAddress(h.named).Addr()
 	t.flags = []string{simctl.HostLink, "--name", t.name, "--ifname", benchLink, "--netns", t.name, "--addr", benchAddress(h.named).String(), "--trust", "off"}
-	if _, err := h.Host.Run("ip", "netns", "add", t.name); err != nil {
-		return nil, err
-	}
-	return t, disableIPv6(t.Namespace)
+	_, err := h.Host.Run("ip", "netns", "add", t.name)
+	return t, err
 }
 
 // add gives `serve` a NIC, and returns how long the command took.

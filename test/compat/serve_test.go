@@ -162,3 +162,19 @@ func TestPluginRemovesTheReleasesAttachment(t *testing.T) {
 		})
 	}
 }
+
+// A package's upgrade brings the commands and the plugin before the daemon is replaced.
+func TestTodaysClientsWithTheReleasesDaemon(t *testing.T) {
+	t.Parallel()
+	lastRelease(t, func(t *testing.T, release, today version) {
+		r := newRig(t)
+		pod := container(r, "pod")
+		release.serve(r, "")
+		plugin(r, simtest.Binary(t, "rdmatap-cni"), "ADD", `, "runtimeConfig": {"ips": ["192.0.2.10/24"]}`)
+		r.Ping(pod, lab.FarIP)
+		today.expect(r, "add "+parent+" --name web0 --private", 1, "lacks this setting", "--replace", "--private")
+		today.expect(r, "show web0", 1)
+		today.serve(r, "--replace")
+		r.Ping(pod, lab.FarIP)
+	})
+}

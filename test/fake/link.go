@@ -27,7 +27,7 @@ func (e *openTAP) read(kind string) (netlinkwatch.State, error) {
 	}
 	return netlinkwatch.State{
 		Namespace: uint64(m.namespaceOf(l)), Foreign: l.Namespace != "", Name: l.Name, Index: l.Index, MAC: l.MAC, MTU: l.MTU,
-		Up: l.Up, Carrier: l.Up && l.Carrier, Promiscuous: l.Promiscuous, GRO: true, AttachedQueues: len(l.queues),
+		Up: l.Up, Carrier: l.Up && l.Carrier, Promiscuous: l.Promiscuous, Unicast: slices.Clone(l.unicast), GRO: true, AttachedQueues: len(l.queues),
 	}, err
 }
 
@@ -99,6 +99,12 @@ func (e *openTAP) Announce() error           { return e.do("tap.Announce", nothi
 
 func (e *openTAP) BridgeTable(int) ([]rtnl.ForwardingEntry, error) {
 	return nil, e.do("tap.BridgeTable", nothing)
+}
+
+func (e *openTAP) Groups() (endpoint.Groups, error) {
+	return get(e, "tap.Groups", func() (endpoint.Groups, error) {
+		return endpoint.Groups{Joined: slices.Clone(e.link.groups), All: e.link.Promiscuous}, nil
+	})
 }
 
 func (e *openTAP) Check()                                            {}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/linux/namespace"
+	"github.com/rdmatap/rdmatap/internal/linux/parent"
 )
 
 // Machine is what all processes share.
@@ -36,9 +37,11 @@ type Machine struct {
 	calls     []Call
 	hooks     map[Call]func() error
 
-	port    port
-	sets    []*queueSet
-	parents []*parentLink
+	port           port
+	sets           []*queueSet
+	parents        []*parentLink
+	presence       *parent.Presence
+	hostNeighbours []parent.Neighbour
 	// arrivals counts the frames from the wire, and sent has those to it.
 	arrivals   int
 	sent       [][]byte
@@ -58,7 +61,7 @@ func New(t testing.TB) *Machine {
 	if err = errors.Join(err, os.Mkdir(string(m.Dir), 0o700)); err != nil {
 		t.Fatal(err)
 	}
-	m.home = home
+	m.home, m.presence = home, &parent.Presence{Addresses: map[parent.OnLink]bool{}, NextHops: map[parent.OnLink]bool{}}
 	m.Plug()
 	t.Cleanup(func() {
 		defer m.lock()()

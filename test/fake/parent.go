@@ -2,6 +2,7 @@ package fake
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -12,7 +13,7 @@ import (
 	"github.com/rdmatap/rdmatap/netlinkwatch"
 )
 
-// parentLink is a card.Parent. The host has no address on the parent, and no link above it.
+// parentLink is a card.Parent. The host has no link above the parent.
 type parentLink struct {
 	handle
 	index  int
@@ -88,7 +89,37 @@ func (l *parentLink) Uppers(int, parent.Segment) ([]parent.Upper, error) {
 }
 
 func (l *parentLink) LoopsWith(int) (bool, error) { return false, l.do("parent.LoopsWith", nothing) }
-func (l *parentLink) CheckNextHop([6]byte) error  { return l.do("parent.CheckNextHop", nothing) }
+
+func (l *parentLink) Presence() (*parent.Presence, error) {
+	return get(l, "parent.Presence", func() (*parent.Presence, error) { return l.p.m.presence, nil })
+}
+
+func (l *parentLink) Neighbours([]int) ([]parent.Neighbour, error) {
+	return get(l, "parent.Neighbours", func() ([]parent.Neighbour, error) { return slices.Clone(l.p.m.hostNeighbours), nil })
+}
+
+// AddHostAddress gives the parent an address.
+func (m *Machine) AddHostAddress(ip netip.Addr) {
+	m.editPresence(func(p *parent.Presence) { p.Addresses[parent.OnLink{Link: m.port.index, Address: ip}] = true })
+}
+
+// AddHostRoute has the host route through a gateway on the parent.
+func (m *Machine) AddHostRoute(gateway netip.Addr) {
+	m.editPresence(func(p *parent.Presence) { p.NextHops[parent.OnLink{Link: m.port.index, Address: gateway}] = true })
+}
+
+func (m *Machine) editPresence(change func(*parent.Presence)) {
+	defer m.lock()()
+	m.presence = &parent.Presence{Addresses: maps.Clone(m.presence.Addresses), NextHops: maps.Clone(m.presence.NextHops)}
+	change(m.presence)
+	m.tellParents()
+}
+
+// AddHostNeighbour makes an entry in the host's table, which causes no event.
+func (m *Machine) AddHostNeighbour(ip netip.Addr, mac mlx5.MAC) {
+	defer m.lock()()
+	m.hostNeighbours = append(m.hostNeighbours, parent.Neighbour{OnLink: parent.OnLink{Link: m.port.index, Address: ip}, MAC: mac})
+}
 
 func (l *parentLink) CheckAddress(netip.Addr, parent.Segment) error {
 	return l.do("parent.CheckAddress", nothing)
@@ -116,8 +147,10 @@ func (l *parentLink) claim(kind string, mac mlx5.MAC, mayShare, takesOver bool) 
 		case l.holds(mac):
 		case !isUnicast(mac):
 			return syscall.EINVAL
-		case listed && !mayShare, mac == ParentMAC && !takesOver:
-			return fmt.Errorf("MAC %s is %w by the host or another process", nic.MACString(mac), parent.ErrInUse)
+		case mac == ParentMAC && !takesOver:
+			return fmt.Errorf("MAC %s is %w by the host", nic.MACString(mac), parent.ErrInUse)
+		case listed && !mayShare:
+			return fmt.Errorf("MAC %s is %w", nic.MACString(mac), parent.ErrListed)
 		default:
 			l.claims = append(l.claims, mac)
 		}

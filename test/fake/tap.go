@@ -53,10 +53,12 @@ type link struct {
 	gone bool
 	// Each queue is a socket pair, and this has the kernel's ends. So the real kernel tells
 	// when the last descriptor has gone, also of those that are on their way to a process.
-	queues   []kernelEnd
-	sends    int
-	received [][]byte
-	history  []string
+	queues []kernelEnd
+	// These lists change without an event.
+	unicast, groups []mlx5.MAC
+	sends           int
+	received        [][]byte
+	history         []string
 }
 
 // kernelEnd is a queue's socket, and the inode of the processes' end.
@@ -167,6 +169,11 @@ func (m *Machine) AddTAP(tap TAP) {
 // EditTAP changes a TAP as its user would.
 func (m *Machine) EditTAP(name string, change func(*TAP)) {
 	m.withLink(name, func(l *link) { m.edit(l, change) })
+}
+
+// SetLists gives a TAP its extra MACs and its groups, as a macvlan and a socket do.
+func (m *Machine) SetLists(name string, unicast, groups []mlx5.MAC) {
+	m.withLink(name, func(l *link) { l.unicast, l.groups = unicast, groups })
 }
 
 // DeleteTAP is `ip link del`.

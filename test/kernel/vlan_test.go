@@ -62,6 +62,30 @@ func accessPort(h *host) {
 	h.assertNoChecksumErrors()
 }
 
+// trunkTenant follows the manual's recipe.
+func trunkTenant(h *host) {
+	const tenantIP, group = "203.0.113.10", "233.252.0.1"
+	h.farVLANs("1500", "802.1Q")
+	serve := h.Serve()
+	h.sh("ip netns add fw")
+	h.t.Cleanup(func() {
+		h.MustCLI("down", "fw")
+		serve.Stop()
+		h.sh("ip netns delete fw")
+	})
+	add, rest, _ := strings.Cut(rig.Recipe(h.t, "../../docs/tenants.md", "A VLAN trunk")[0], "\n")
+	h.MustCLI(strings.Fields(add)[1:]...)
+	h.sh("%s", rest)
+	h.Ping(h.Far, tenantIP)
+
+	// A VLAN device's groups are the TAP's too.
+	h.sh("ip -n fw address add %s/32 dev net1.10 autojoin; ip netns exec fw sysctl -q net.ipv4.icmp_echo_ignore_broadcasts=0", group)
+	h.Ping(h.Far, group, "-I", "wire0.10")
+
+	h.sh("ip -n fw link add link net1 name v30 up type vlan id 30; ip -n fw address add 10.30.0.10/24 dev v30; ! ip netns exec fw ping -c 1 -W 1 10.30.0.2")
+	h.Named("fw").AwaitProblem("--allow vlan:30")
+}
+
 // twoTags on a full-size frame are more than the kernel lets the port send.
 func twoTags(h *host) {
 	d := h.Up()

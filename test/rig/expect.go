@@ -4,6 +4,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/rdmatap/rdmatap/sim/simctl"
 )
 
 // Expect ends the test unless a command has exited with code, and fails it unless
@@ -39,4 +41,20 @@ func ReadFile(t testing.TB, path string) string {
 		t.Fatal(err)
 	}
 	return string(text)
+}
+
+// Recipe returns the blocks of code under a heading of a page of the manual, for the simulator's port.
+func Recipe(t testing.TB, page, heading string) (blocks []string) {
+	t.Helper()
+	_, section, _ := strings.Cut(ReadFile(t, page), "\n## "+heading+"\n")
+	section, _, _ = strings.Cut(section, "\n## ")
+	for i, part := range strings.Split(strings.ReplaceAll(section, " eth0 ", " "+simctl.HostLink+" "), "```") {
+		if i%2 == 1 {
+			blocks = append(blocks, strings.TrimSpace(strings.TrimPrefix(part, "sh")))
+		}
+	}
+	if len(blocks) == 0 {
+		t.Fatalf("%s has no recipe %q", page, heading)
+	}
+	return blocks
 }

@@ -12,6 +12,9 @@ import (
 // Status is what `rdmatap show NAME --json` prints.
 type Status = control.Status
 
+// Refusal is an item of its refusals.
+type Refusal = nic.Refusal
+
 // Status asks the daemon over its control socket, as `rdmatap show` does. Tests
 // poll it, and starting that command each time would cost more than all the rest.
 func (d *Daemon) Status() Status {

@@ -21,7 +21,7 @@ func (p *Plan) planRules(s Settings, o Observation) {
 	}
 
 	isRefused := func(mac mlx5.MAC) bool { return o.Refused[mac] != nil }
-	for _, mac := range macsOf(wanted) {
+	for _, mac := range MACsOf(wanted) {
 		if isRefused(mac) {
 			p.Problems = append(p.Problems, notSteered(mac, o.Refused[mac]))
 		} else if !slices.Contains(o.Claimed, mac) {
@@ -29,7 +29,7 @@ func (p *Plan) planRules(s Settings, o Observation) {
 		}
 	}
 	wanted = without(wanted, isRefused)
-	inUse := slices.Concat(macsOf(o.Installed), macsOf(wanted), s.KeepClaimed)
+	inUse := slices.Concat(MACsOf(o.Installed), MACsOf(wanted), s.KeepClaimed)
 	for _, mac := range o.Claimed {
 		if !slices.Contains(inUse, mac) {
 			p.Release = append(p.Release, mac)
@@ -63,15 +63,15 @@ func wantedFilter(s Settings, o Observation) (filter mlx5.Filter, ignored []erro
 		return mlx5.Filter{Drop: []mlx5.MAC{own}}, nil
 	}
 	filter = mlx5.Filter{Unicast: []mlx5.MAC{own}, Multicast: true}
+	extra := slices.DeleteFunc(ExtraMACs(link, o.Guests), func(mac mlx5.MAC) bool { return slices.Contains(o.Elsewhere, mac) })
 	if s.Trust == nic.TrustOff {
-		// An untrusted TAP's list is not read, and shows only as promiscuity.
-		if link.Promiscuous || len(link.Unicast) != 0 {
+		// Unless a MAC is allowed, the TAP's list is not read, and shows only as promiscuity.
+		forbidden := LeftOut(extra, s.AllowedMACs)
+		if link.Promiscuous || len(forbidden) != 0 {
 			ignored = append(ignored, errUntrusted)
 		}
-		return filter, ignored
+		extra = LeftOut(extra, append(forbidden, own))
 	}
-
-	extra := slices.DeleteFunc(ExtraMACs(link, o.Guests), func(mac mlx5.MAC) bool { return slices.Contains(o.Elsewhere, mac) })
 	tooMany := len(extra) > MaxExtraMACs
 	if tooMany { // a newcomer must not cut off an address that works
 		isSteered := func(mac mlx5.MAC) bool { return slices.Contains(o.Installed.Unicast, mac) }
@@ -81,15 +81,14 @@ func wantedFilter(s Settings, o Observation) (filter mlx5.Filter, ignored []erro
 	slices.SortFunc(extra, func(a, b mlx5.MAC) int { return slices.Compare(a[:], b[:]) })
 	filter.Unicast = append(filter.Unicast, extra...)
 
-	// A TAP that cannot be read may have been moved to a container, and is treated so.
-	if s.Trust == nic.TrustOn || !link.Foreign && o.TAPErr == nil {
+	if GuardFor(s.Trust, link, o.TAPErr) == nic.GuardOff {
 		filter.Promiscuous = link.Promiscuous || tooMany
 		if tooMany {
 			ignored = append(ignored, errOnlyFromTheWire)
 		}
 		return filter, ignored
 	}
-	if link.Promiscuous {
+	if link.Promiscuous && s.Trust != nic.TrustOff {
 		ignored = append(ignored, errPromiscuousElsewhere)
 	}
 	if tooMany {
@@ -116,8 +115,8 @@ func without(filter mlx5.Filter, leftOut func(mlx5.MAC) bool) mlx5.Filter {
 	return filter
 }
 
-// macsOf lists the addresses whose frames a filter takes from the host.
-func macsOf(filter mlx5.Filter) []mlx5.MAC { return slices.Concat(filter.Unicast, filter.Drop) }
+// MACsOf lists the addresses whose frames a filter takes from the host.
+func MACsOf(filter mlx5.Filter) []mlx5.MAC { return slices.Concat(filter.Unicast, filter.Drop) }
 
 // SameFilter compares two filters.
 func SameFilter(a, b mlx5.Filter) bool {

@@ -14,6 +14,8 @@ type Settings struct {
 	Trust nic.Trust
 	// PinnedMAC is the NIC's own address. An untrusted TAP is held to it.
 	PinnedMAC mlx5.MAC
+	// AllowedMACs are the only extra ones that an untrusted TAP may ask for.
+	AllowedMACs []mlx5.MAC
 	// KeepClaimed are addresses to hold although no rule uses them yet.
 	KeepClaimed []mlx5.MAC
 	// MaxFrame is the longest frame to accept, or 0 for the parent's longest.

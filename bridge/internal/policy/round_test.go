@@ -109,7 +109,7 @@ func (m *model) SetQueueLength() error {
 
 // check fails for a filter that would take or show what is not the TAP's.
 func (m *model) check(filter mlx5.Filter) {
-	for _, mac := range macsOf(filter) {
+	for _, mac := range MACsOf(filter) {
 		if m.hosts[mac] || !slices.Contains(m.o.Claimed, mac) {
 			m.t.Fatalf("%x is steered; the host has it: %t; claimed: %x", mac, m.hosts[mac], m.o.Claimed)
 		}
@@ -157,7 +157,7 @@ func (m *model) Steer(filter mlx5.Filter) error {
 }
 
 func (m *model) Release(mac mlx5.MAC) error {
-	if slices.Contains(macsOf(m.o.Installed), mac) {
+	if slices.Contains(MACsOf(m.o.Installed), mac) {
 		m.t.Fatalf("%x is released while it is steered", mac)
 	}
 	if m.fails() {
@@ -266,7 +266,7 @@ func TestAQuietWorldEndsInTheWantedState(t *testing.T) {
 		o := m.o
 		passes := o.TAP.Up && !o.Looped
 		switch want := m.wanted(); {
-		case !slices.Equal(sorted(macsOf(m.rules)), want) || !slices.Equal(sorted(o.Claimed), want):
+		case !slices.Equal(sorted(MACsOf(m.rules)), want) || !slices.Equal(sorted(o.Claimed), want):
 			t.Fatalf("the rules are %+v and the claims %x, want %x", m.rules, o.Claimed, want)
 		case m.rules.Multicast != passes || passes && len(m.rules.Drop) != 0 || !passes && len(m.rules.Unicast) != 0:
 			t.Fatalf("the rules are %+v for %+v", m.rules, o)

@@ -28,6 +28,12 @@ const (
 	DropTagged
 	DropLinkLocal
 	DropLoop
+	DropSpoofedAddress
+	DropRouter
+	DropDHCPServer
+	DropMalformed
+	DropPrivate
+	DropShed
 	// Drops is the number of reasons.
 	Drops
 )
@@ -46,9 +52,16 @@ var reasons = [Drops]struct {
 	DropRateLimit:  {"rate_limit", true, false},
 	DropBadOffload: {"bad_offload", false, true},
 	DropSpoofed:    {"spoofed_source", false, true},
-	DropTagged:     {"tagged", false, true},
+	DropTagged:     {"tagged", true, true},
 	DropLinkLocal:  {"link_local", false, true},
 	DropLoop:       {"loop", false, true},
+
+	DropSpoofedAddress: {"spoofed_address", false, true},
+	DropRouter:         {"router", false, true},
+	DropDHCPServer:     {"dhcp_server", false, true},
+	DropMalformed:      {"malformed", false, true},
+	DropPrivate:        {"private", true, true},
+	DropShed:           {"shed", true, false},
 }
 
 // String is empty for a frame that was not dropped.
@@ -110,7 +123,9 @@ func (c *directionCounters) take(t *tally) {
 type Counters struct {
 	rx, tx                                    directionCounters
 	SendResets, ReceiveResets, WatchdogResets atomic.Uint64
-	_                                         cpu.CacheLinePad
+	// Filtered counts the multicast that did not concern the NIC.
+	Filtered atomic.Uint64
+	_        cpu.CacheLinePad
 }
 
 // AddTo adds the counters to a reading.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rdmatap/rdmatap/bridge/internal/eventlog"
 	"github.com/rdmatap/rdmatap/bridge/internal/heartbeat"
+	"github.com/rdmatap/rdmatap/internal/guard"
 	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/internal/offload"
 	"github.com/rdmatap/rdmatap/mlx5"
@@ -98,8 +99,13 @@ type fakePort struct {
 	failure  error
 }
 
-func newFakePort() *fakePort {
-	p := &fakePort{card: &fakeCard{room: 256}, scratch: NewScratch()}
+func newFakePort(t *testing.T) *fakePort {
+	scratch, err := NewScratch()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(scratch.Spreader.Close)
+	p := &fakePort{card: &fakeCard{room: 256}, scratch: scratch}
 	p.hardware = &Hardware{
 		Card: p.card, Features: mlx5.Features{RxQueueSize: 256, TxQueueSize: 256},
 		Log: eventlog.New(zap.NewNop(), nil), Heart: new(heartbeat.Heart), Failed: func(err error) { p.failure = err },
@@ -113,21 +119,34 @@ type fakeNIC struct {
 	mac    mlx5.MAC
 	tap    *fakeTAP
 	reader *Reader
+	// ring is nil unless it has multicast of its own.
+	ring *Ring
+	// wakes counts the calls for the control loop.
+	wakes int
 }
 
 // add makes a NIC that is up, with the usual settings as change leaves them.
 func (p *fakePort) add(change func(*Settings)) *fakeNIC {
-	n := &fakeNIC{mac: mlx5.MAC{2, 0, 0, 0, 0, byte(1 + len(p.members))}, tap: new(fakeTAP)}
+	n := &fakeNIC{mac: mlx5.MAC{2, 0, 0, 0, byte((1 + len(p.members)) >> 8), byte(1 + len(p.members))}, tap: new(fakeTAP)}
 	s := Settings{MAC: n.mac, MTU: 1500, MaxFrame: 1522, Offload: true, Merging: offload.Merging{TCP: true}}
 	if change != nil {
 		change(&s)
 	}
-	n.Queue = Queue{NIC: NewNIC(p.hardware.Log), TAP: n.tap, Counters: new(Counters)}
+	n.Queue = Queue{NIC: NewNIC(p.hardware.Log, &p.siblings, func() { n.wakes++ }), TAP: n.tap, Counters: new(Counters)}
 	n.NIC.Configure(s)
-	n.reader = NewReader(n.Queue, new(Pacer), p.sender, p.scratch, &p.siblings)
-	p.members = append(p.members, &Member{Queues: []Queue{n.Queue}, Filter: mlx5.Filter{Unicast: []mlx5.MAC{n.mac}, Multicast: true}, VLAN: s.VLAN})
-	p.siblings.Set(p.members)
+	n.reader = NewReader(n.Queue, new(Backlog), p.sender, p.scratch)
+	p.members = append(p.members, &Member{Queues: []Queue{n.Queue}, Filter: mlx5.Filter{Unicast: []mlx5.MAC{n.mac}, Multicast: true}, VLAN: s.VLAN, Interest: s.Interest})
+	p.updateSwitch()
 	return n
+}
+
+func (p *fakePort) updateSwitch() {
+	p.siblings.Set(p.members, func(step func(*Scratch)) { step(p.scratch) })
+}
+
+// untrusted is a change for [fakePort.add].
+func untrusted(s *Settings) {
+	s.Guard = guard.New(guard.Config{MACs: []mlx5.MAC{s.MAC}, VLAN: guard.VLAN(s.VLAN), Strict: true})
 }
 
 // send has the NIC's kernel send, and its reader take one step.

@@ -23,13 +23,16 @@ type inbound struct {
 	settings *Settings
 	tracer   *tracer
 	tally    tally
+	// interest is the latest for which the withheld frames were gone through.
+	interest *Interest
 }
 
 func (in *inbound) batch() int { return maxReceiveBatch }
 
 // deliver merges what it can of a batch. Nothing is held back for a later one.
-func (in *inbound) deliver(frames []mlx5.Frame) int {
-	in.settings, in.tracer = in.NIC.settings.Load(), in.NIC.tracer.Load()
+func (in *inbound) deliver(frames []mlx5.Frame) (bytes, writes int) {
+	in.catchUp()
+	writes = len(frames)
 	coalescer := in.scratch.coalescer
 	coalescer.Reset(in.NIC.merging(in.settings))
 	frames = in.admit(frames)
@@ -44,14 +47,44 @@ func (in *inbound) deliver(frames []mlx5.Frame) int {
 			in.account(frames, packet.Frames, errno)
 		}
 	}
-	bytes := in.tally.bytes
+	bytes = in.tally.bytes
 	in.Counters.rx.take(&in.tally)
-	return bytes
+	return bytes, writes
+}
+
+// catchUp reads the settings. If the NIC has joined a group, it gets what it has missed of that.
+func (in *inbound) catchUp() {
+	in.settings, in.tracer = in.NIC.settings.Load(), in.NIC.tracer.Load()
+	interest := in.settings.Interest
+	if interest == in.interest || interest == nil {
+		return
+	}
+	in.interest = interest
+	for k := range in.scratch.recent.oldestFirst() {
+		if k.withheldBy == in && k.came >= interest.since && interest.wants(&k.topic, k.tags != 0) {
+			k.withheldBy = nil
+			in.scratch.pass(&in.Queue, 0, &k.passing)
+		}
+	}
+}
+
+// withholds reports whether a multicast frame is of no interest to the NIC.
+func (in *inbound) withholds(frame []byte) bool {
+	t := topicOf(frame)
+	in.NIC.port.noteTopic(&t)
+	if in.settings.Interest.wants(&t, t.tags != 0) {
+		return false
+	}
+	in.Counters.Filtered.Add(1)
+	if t.reach != toHolders {
+		in.scratch.recent.keep(&letter{passing: passing{frame: frame, segments: 1, wireBytes: len(frame)}, topic: t}, nil, in)
+	}
+	return true
 }
 
 // admit gives the frames that go up to the coalescer, and returns them. It counts the others.
 func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
-	rate := in.settings.RateIn
+	rate, routers := in.settings.RateIn, in.NIC.port.routers.Load()
 	var now time.Duration
 	if rate != 0 {
 		now = clock()
@@ -66,11 +99,17 @@ func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
 		}
 		frame := &frames[i]
 		drop := in.settings.refuses(frame.Data)
+		if drop == notDropped && (in.settings.Guard != nil || in.settings.Private || routers != nil) {
+			routers.hear(frame.Data, in.settings.VLAN)
+			drop = in.NIC.bars(in.settings, frame.Data, etherTypeAt)
+		}
 		switch {
 		case frame.Flags&rings.TooLong != 0:
 			in.drop(frame, DropTooLong)
 		case drop != notDropped:
 			in.drop(frame, drop)
+		case isMulticast(frame.Data) && in.withholds(frame.Data):
+			in.settings.noteReceived(frame.Data)
 		case rate != 0 && !in.NIC.in.admit(now, rate.timeFor(len(frame.Data))):
 			in.drop(frame, DropRateLimit)
 		default:

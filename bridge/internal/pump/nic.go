@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/eventlog"
+	"github.com/rdmatap/rdmatap/internal/guard"
 	"github.com/rdmatap/rdmatap/internal/offload"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
@@ -12,8 +13,13 @@ import (
 // Settings is what the data path needs to know of a NIC. The control loop
 // replaces it whole, and a task reads it once for each batch.
 type Settings struct {
-	MAC       mlx5.MAC
-	Untrusted bool
+	MAC mlx5.MAC
+	// Guard is nil unless the TAP is a tenant's. With FollowsMACs, a frame from a MAC that
+	// it does not know waits until the loop has looked at the TAP.
+	Guard       *guard.Rules
+	FollowsMACs bool
+	Private     bool
+	Interest    *Interest
 	// Looped is set while the TAP is in one bridge with its parent.
 	Looped bool
 	VLAN   uint16
@@ -56,7 +62,13 @@ type Queue struct {
 
 // NIC is the data path's state of one virtual NIC. It outlives every set of rings.
 type NIC struct {
+	Looks    Looks
+	Refusals Refusals
+	Bindings Bindings
+
 	log      *eventlog.Log
+	serial   serial
+	port     *Switch
 	settings atomic.Pointer[Settings]
 	tracer   atomic.Pointer[tracer]
 	in, out  limiter
@@ -64,8 +76,15 @@ type NIC struct {
 	noMergedTCP, noMergedUDP, noMergedTunnels atomic.Bool
 }
 
-// NewNIC returns a NIC that must be configured before a task uses it.
-func NewNIC(log *eventlog.Log) *NIC { return &NIC{log: log} }
+// serial orders NICs by their age, from 1 on.
+type serial uint64
+
+var lastSerial atomic.Uint64
+
+// NewNIC returns a NIC of a port. It must be configured before a task uses it. wake is [Looks.Wake].
+func NewNIC(log *eventlog.Log, port *Switch, wake func()) *NIC {
+	return &NIC{Looks: Looks{Wake: wake}, log: log, serial: serial(lastSerial.Add(1)), port: port}
+}
 
 // Configure replaces the settings.
 func (n *NIC) Configure(s Settings) {
@@ -112,23 +131,6 @@ func (n *NIC) stopMerging(kind offload.GSOType) {
 	if !stopped.Swap(true) {
 		n.log.Failure("no longer merging "+protocol, errMergedRejected)
 	}
-}
-
-// forbids says why a frame of at least an Ethernet header may not be sent.
-func (s *Settings) forbids(frame []byte) Drop {
-	switch {
-	case s.Looped: // the kernel takes up to a second to act on a lost carrier
-		return DropLoop
-	case !s.Untrusted:
-		return notDropped
-	case sourceOf(frame) != s.MAC:
-		return DropSpoofed
-	case s.VLAN != 0 && offload.Tagged(frame):
-		return DropTagged
-	case offload.LinkLocal(frame):
-		return DropLinkLocal
-	}
-	return notDropped
 }
 
 // refuses says why a received frame does not go up, whatever the rate.

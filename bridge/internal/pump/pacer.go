@@ -17,20 +17,20 @@ const (
 	maxSegments = 128
 )
 
-// Pacer reads one queue of a TAP. It gives out a frame one segment at a time if
+// pacer reads one queue of a TAP. It gives out a frame one segment at a time if
 // that is too long for the NIC's rate, or too much work for one step of a shared
 // worker. The zero value is ready for use.
-type Pacer struct {
+type pacer struct {
 	// These are made at the first such frame. The send ring's memory is shared,
 	// so the frame cannot wait there.
 	frame  []byte
 	cutter *offload.Segmenter
 }
 
-func (p *Pacer) pending() bool { return p.cutter != nil && p.cutter.Pending() }
+func (p *pacer) pending() bool { return p.cutter != nil && p.cutter.Pending() }
 
 // read is [TAP.Read].
-func (p *Pacer) read(from TAP, buffer []byte, settings *Settings, shared bool) (int, syscall.Errno) {
+func (p *pacer) read(from TAP, buffer []byte, settings *Settings, shared bool) (int, syscall.Errno) {
 	if !p.pending() {
 		n, errno := from.Read(buffer)
 		if settings.RateOut == 0 && !shared || errno != 0 || !p.hold(buffer[:n], settings, shared) {
@@ -46,7 +46,7 @@ func (p *Pacer) read(from TAP, buffer []byte, settings *Settings, shared bool) (
 }
 
 // hold keeps what was read, and returns true, if that is to be given out in segments.
-func (p *Pacer) hold(read []byte, settings *Settings, shared bool) bool {
+func (p *pacer) hold(read []byte, settings *Settings, shared bool) bool {
 	if len(read) < offload.VirtioHeaderLen+ethernetHeader || len(read) == readSize {
 		return false
 	}
@@ -68,7 +68,7 @@ func (p *Pacer) hold(read []byte, settings *Settings, shared bool) bool {
 }
 
 // abandon forgets the rest of the frame, and returns how many segments that was.
-func (p *Pacer) abandon() (segments int) {
+func (p *pacer) abandon() (segments int) {
 	for ; p.pending(); segments++ {
 		p.cutter.Next()
 	}

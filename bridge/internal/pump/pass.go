@@ -15,6 +15,8 @@ type passing struct {
 	segments, wireBytes int
 	// mtu is the one under which the frame was measured.
 	mtu int
+	// private is set if its sender is.
+	private bool
 }
 
 // segmentLengths returns the lengths of the first and the last segment. All but the
@@ -68,6 +70,15 @@ func (s *Scratch) pass(to *Queue, vlan uint16, p *passing) (writes int) {
 	drop := DropTooLong
 	if !settings.tooLongToPass(shortest, vlan) {
 		drop = settings.refuses(p.frame[:min(shortest, ethernetHeader)])
+	}
+	switch {
+	case drop != notDropped:
+	case p.private && settings.Private:
+		drop = DropPrivate
+	case vlan != 0:
+		drop = to.NIC.bars(settings, p.frame, etherTypeAt+vlanTag)
+	default:
+		drop = to.NIC.bars(settings, p.frame, etherTypeAt)
 	}
 	if drop != notDropped {
 		p.drop(to, vlan, drop)

@@ -34,7 +34,7 @@ func TestASiblingGetsTheSegmentsThatTheWireWouldHaveBrought(t *testing.T) {
 			short:     {Frames: 1, Bytes: short, Drops: map[string]uint64{"too_long": 2}},
 			short - 1: {Drops: map[string]uint64{"too_long": 3}},
 		} {
-			p := newFakePort()
+			p := newFakePort(t)
 			a, b := p.add(change), p.add(func(s *Settings) { s.MaxFrame = limit; change(s) })
 			a.send(largeWithTail(t, b, a, tail))
 			rx, _ := b.totals()

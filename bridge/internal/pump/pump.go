@@ -35,14 +35,22 @@ type Scratch struct {
 	// cutter cuts the frames that go from TAP to TAP and may not stay whole.
 	cutter *offload.Segmenter
 
+	// Spreader must be one of the worker's tasks, and be closed after it.
+	Spreader *Spreader
+	recent   recent
+	// letter is the multicast frame in hand.
+	letter letter
+
 	// These describe one frame that is written by itself.
 	header offload.VirtioHeader
 	pieces [4][]byte
 }
 
 // NewScratch returns the memory for one worker.
-func NewScratch() *Scratch {
-	return &Scratch{coalescer: offload.NewCoalescer(maxReceiveBatch), cutter: offload.NewSegmenter(offload.Card{})}
+func NewScratch() (s *Scratch, err error) {
+	s = &Scratch{coalescer: offload.NewCoalescer(maxReceiveBatch), cutter: offload.NewSegmenter(offload.Card{}), recent: newRecent()}
+	s.Spreader, err = newSpreader(s)
+	return s, err
 }
 
 func destinationOf(frame []byte) mlx5.MAC { return mlx5.MAC(frame) }

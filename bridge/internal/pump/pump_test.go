@@ -16,7 +16,7 @@ import (
 func onVLAN(id uint16) func(*Settings) { return func(s *Settings) { s.VLAN = id } }
 
 func TestARingMergesAndCountsWhatItDrops(t *testing.T) {
-	p := newFakePort()
+	p := newFakePort(t)
 	n := p.add(nil)
 	p.card.arrived = append(segmentsOf(t, n.mac, farMAC, 0, 3), make([]byte, 13), make([]byte, 1523), tcpFrame(t, broadcast, n.mac, 0, 0, 10))
 	ring := NewRing(p.hardware, p.scratch, n.Queue)
@@ -31,7 +31,7 @@ func TestARingMergesAndCountsWhatItDrops(t *testing.T) {
 }
 
 func TestShortFramesComeInShortBatches(t *testing.T) {
-	p := newFakePort()
+	p := newFakePort(t)
 	n := p.add(nil)
 	ring := NewRing(p.hardware, p.scratch, n.Queue)
 	for _, c := range []struct{ payload, want int }{{10, shortFrameBatch}, {1400, ring.maxBatch}} {
@@ -44,7 +44,7 @@ func TestShortFramesComeInShortBatches(t *testing.T) {
 }
 
 func TestAFullRingHoldsFramesBackInOrder(t *testing.T) {
-	p := newFakePort()
+	p := newFakePort(t)
 	a, b := p.add(nil), p.add(nil)
 	p.card.room, p.card.stalled = 2, true
 	a.send(large(t, farMAC, a.mac, 5))
@@ -61,7 +61,7 @@ func TestAFullRingHoldsFramesBackInOrder(t *testing.T) {
 }
 
 func TestAFloodLeavesRoomInASharedRing(t *testing.T) {
-	p := newFakePort()
+	p := newFakePort(t)
 	flooder, other := p.add(nil), p.add(nil)
 	other.send(plain(tcpFrame(t, farMAC, other.mac, 0, 0, 10)))
 	p.card.stalled = true
@@ -75,7 +75,7 @@ func TestAFloodLeavesRoomInASharedRing(t *testing.T) {
 }
 
 func TestAResetCountsEachNICsOwnLoss(t *testing.T) {
-	p := newFakePort()
+	p := newFakePort(t)
 	a, b := p.add(nil), p.add(nil)
 	b.send(large(t, farMAC, b.mac, 7)) // these complete
 	a.send()
@@ -99,7 +99,7 @@ func TestAResetCountsEachNICsOwnLoss(t *testing.T) {
 
 func TestTheWatchdogOutlastsAPeersPause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := newFakePort()
+		p := newFakePort(t)
 		n := p.add(nil)
 		p.card.stalled = true
 		n.send(plain(tcpFrame(t, farMAC, n.mac, 0, 0, 10)))
@@ -117,7 +117,7 @@ func TestTheWatchdogOutlastsAPeersPause(t *testing.T) {
 }
 
 func TestSiblingsGetAFrameWholeOnlyIfTheyMerge(t *testing.T) {
-	p := newFakePort()
+	p := newFakePort(t)
 	a, merging, xdp := p.add(onVLAN(7)), p.add(onVLAN(7)), p.add(func(s *Settings) { s.VLAN, s.Merging = 7, offload.Merging{} })
 	trunk, elsewhere := p.add(func(s *Settings) { s.Merging = offload.Merging{} }), p.add(onVLAN(8))
 	whole := large(t, merging.mac, a.mac, 4)
@@ -138,7 +138,7 @@ func TestSiblingsGetAFrameWholeOnlyIfTheyMerge(t *testing.T) {
 }
 
 func TestABroadcastIsHeardOnceOnItsVLANAndNotByItsSender(t *testing.T) {
-	p := newFakePort()
+	p := newFakePort(t)
 	a, same, other, trunk := p.add(onVLAN(7)), p.add(onVLAN(7)), p.add(onVLAN(8)), p.add(nil)
 	own, ownTagged := tcpFrame(t, broadcast, a.mac, 0, 0, 10), tcpFrame(t, broadcast, a.mac, 7, 0, 10)
 	a.send(plain(own))
@@ -155,8 +155,8 @@ func TestABroadcastIsHeardOnceOnItsVLANAndNotByItsSender(t *testing.T) {
 
 func TestNoFrameMakesOneStepLong(t *testing.T) {
 	for name, to := range map[string]mlx5.MAC{"the wire": farMAC, "a sibling": {2, 0, 0, 0, 0, 2}, "all": broadcast} {
-		p := newFakePort()
-		a, b := p.add(func(s *Settings) { s.Untrusted = true }), p.add(nil)
+		p := newFakePort(t)
+		a, b := p.add(untrusted), p.add(nil)
 		read := large(t, to, a.mac, 5)
 		(*offload.VirtioHeader)(read).SetGSOSize(1)
 		a.tap.waiting = [][]byte{read}
@@ -172,8 +172,8 @@ func TestNoFrameMakesOneStepLong(t *testing.T) {
 }
 
 func TestAnUntrustedNICsFramesReachNoSiblingThatTheWireWouldNotGet(t *testing.T) {
-	p := newFakePort()
-	a, b := p.add(func(s *Settings) { s.Untrusted, s.VLAN = true, 7 }), p.add(nil)
+	p := newFakePort(t)
+	a, b := p.add(func(s *Settings) { s.VLAN = 7; untrusted(s) }), p.add(nil)
 	a.send(plain(tcpFrame(t, b.mac, farMAC, 0, 0, 10)), plain(tcpFrame(t, b.mac, a.mac, 8, 0, 10)),
 		plain(tcpFrame(t, mlx5.MAC{0x01, 0x80, 0xc2, 0, 0, 1}, a.mac, 0, 0, 10)), plain(tcpFrame(t, b.mac, a.mac, 0, 0, 1461)))
 	_, tx := a.totals()
@@ -189,11 +189,7 @@ func TestAnUntrustedNICsFramesReachNoSiblingThatTheWireWouldNotGet(t *testing.T)
 func atRates(t *testing.T, test func(t *testing.T, rate Rate)) {
 	for _, rate := range []Rate{1e6, 30e6} {
 		t.Run(fmt.Sprint(rate), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				defer func(real time.Time) { epoch = real }(epoch)
-				epoch = time.Now().Add(-time.Minute)
-				test(t, rate)
-			})
+			onFakeClock(t, func(t *testing.T) { test(t, rate) })
 		})
 	}
 }
@@ -209,7 +205,7 @@ func checkRate(t *testing.T, bytes uint64, rate Rate) {
 
 func TestTheRateOutHoldsTheSenderBackAndDropsNothing(t *testing.T) {
 	atRates(t, func(t *testing.T, rate Rate) {
-		p := newFakePort()
+		p := newFakePort(t)
 		n := p.add(func(s *Settings) { s.RateOut = rate })
 		n.tap.waiting = slices.Repeat([][]byte{large(t, farMAC, n.mac, 60)}, 200)
 		for start := time.Now(); time.Since(start) < floodTime; {
@@ -228,7 +224,7 @@ func TestTheRateOutHoldsTheSenderBackAndDropsNothing(t *testing.T) {
 
 func TestTheRateInDropsTheExcessBeforeAWrite(t *testing.T) {
 	atRates(t, func(t *testing.T, rate Rate) {
-		p := newFakePort()
+		p := newFakePort(t)
 		n := p.add(func(s *Settings) { s.RateIn = rate })
 		ring := NewRing(p.hardware, p.scratch, n.Queue)
 		frame, offered := tcpFrame(t, n.mac, farMAC, 0, 0, mss), uint64(0)
@@ -253,7 +249,7 @@ func TestTheRateInDropsTheExcessBeforeAWrite(t *testing.T) {
 
 func TestTheRateInHoldsBetweenSiblings(t *testing.T) {
 	atRates(t, func(t *testing.T, rate Rate) {
-		p := newFakePort()
+		p := newFakePort(t)
 		a, b := p.add(nil), p.add(func(s *Settings) { s.RateIn = rate })
 		read := large(t, b.mac, a.mac, 60)
 		for start := time.Now(); time.Since(start) < floodTime; time.Sleep(5 * time.Millisecond) {
@@ -268,8 +264,8 @@ func TestTheRateInHoldsBetweenSiblings(t *testing.T) {
 }
 
 func TestATraceOfDropsLeavesOutWhatPasses(t *testing.T) {
-	p := newFakePort()
-	n := p.add(func(s *Settings) { s.Untrusted = true })
+	p := newFakePort(t)
+	n := p.add(untrusted)
 	frames, stop, _ := n.NIC.Trace(1, true, 100)
 	defer stop()
 	spoofed := tcpFrame(t, farMAC, farMAC, 0, 0, 200)

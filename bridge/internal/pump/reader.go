@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/worker"
+	"github.com/rdmatap/rdmatap/internal/guard"
 	"github.com/rdmatap/rdmatap/internal/offload"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
@@ -32,6 +33,7 @@ const (
 	tapEmpty
 	ringFull
 	rateReached
+	lobbyFull
 	tapGone
 )
 
@@ -39,12 +41,11 @@ const (
 // the sender's registered memory. While that is full, or the NIC is ahead of
 // its rate, frames wait in the TAP.
 type Reader struct {
-	queue    Queue
-	sender   *Sender
-	scratch  *Scratch
-	siblings *Switch
-	pacer    *Pacer
-	stopped  stop
+	queue   Queue
+	sender  *Sender
+	scratch *Scratch
+	*Backlog
+	stopped stop
 	// pending counts its packets in the send ring.
 	pending int
 
@@ -52,20 +53,28 @@ type Reader struct {
 	settings *Settings
 	tracer   *tracer
 	table    *table
+	taken    *guard.Port
+	looked   Look
 	tally    tally
 	passing  passing
 }
 
-// NewReader returns the reader of a queue. Each queue of a TAP keeps one pacer
-// from reader to reader.
-func NewReader(queue Queue, pacer *Pacer, sender *Sender, scratch *Scratch, siblings *Switch) *Reader {
-	return &Reader{queue: queue, pacer: pacer, sender: sender, scratch: scratch, siblings: siblings}
+// Backlog is what has been read from one queue of a TAP, and has not left yet. The queue
+// keeps it from reader to reader. The zero value is empty.
+type Backlog struct {
+	pacer pacer
+	lobby lobby
+}
+
+// NewReader returns the reader of a queue.
+func NewReader(queue Queue, backlog *Backlog, sender *Sender, scratch *Scratch) *Reader {
+	return &Reader{queue: queue, Backlog: backlog, sender: sender, scratch: scratch}
 }
 
 // Signal implements [worker.Task]. While the reader waits for room or for its
 // rate, each further frame in the TAP would wake the worker in vain.
 func (r *Reader) Signal() worker.Signal {
-	waiting := !r.sender.hardware.broken && (r.stopped == ringFull || r.stopped == rateReached)
+	waiting := !r.sender.hardware.broken && (r.stopped == ringFull || r.stopped == rateReached || r.stopped == lobbyFull)
 	return worker.Signal{FD: r.queue.TAP.FD(), Edge: true, Muted: waiting}
 }
 
@@ -85,7 +94,7 @@ func (r *Reader) Flush() {
 			time.Sleep(100 * time.Microsecond)
 		}
 	}
-	r.queue.Counters.tx.drops[DropRingReset].Add(uint64(r.pacer.abandon()))
+	r.queue.Counters.tx.drops[DropRingReset].Add(uint64(r.pacer.abandon() + r.lobby.abandon()))
 }
 
 func (r *Reader) step(flushing bool) (moved worker.Load) {
@@ -93,7 +102,8 @@ func (r *Reader) step(flushing bool) (moved worker.Load) {
 		return moved
 	}
 	nic := r.queue.NIC
-	r.settings, r.tracer, r.table = nic.settings.Load(), nic.tracer.Load(), r.siblings.table.Load()
+	r.looked = Look(nic.Looks.finished.Load()) // the settings are then at least as new
+	r.settings, r.tracer, r.table, r.taken = nic.settings.Load(), nic.tracer.Load(), nic.port.table.Load(), nic.port.taken.Load()
 	err := r.sender.reclaim()
 	if err == nil {
 		moved, err = r.fillRing(flushing)
@@ -136,6 +146,15 @@ func (r *Reader) fillRing(flushing bool) (moved worker.Load, err error) {
 		if buffer == nil {
 			return moved, mlx5.ErrFull
 		}
+		if len(r.lobby.waiting) != 0 {
+			if n := r.lobby.release(buffer, r.settings.Guard, r.looked, r.isFromUnknownMAC); n != 0 {
+				moved = moved.Plus(worker.Load{Frames: max(1, r.takeUp(buffer[:n], false)), Bytes: n})
+				continue
+			} else if r.lobby.blocks() {
+				r.stopped = lobbyFull
+				return moved, nil
+			}
+		}
 		var n int
 		var errno syscall.Errno
 		if paced {
@@ -146,7 +165,7 @@ func (r *Reader) fillRing(flushing bool) (moved worker.Load, err error) {
 		switch errno {
 		case 0:
 			// Copies to siblings count toward the batch, or broadcasts would make it long.
-			moved = moved.Plus(worker.Load{Frames: max(1, r.takeUp(buffer[:n])), Bytes: n})
+			moved = moved.Plus(worker.Load{Frames: max(1, r.takeUp(buffer[:n], r.settings.FollowsMACs)), Bytes: n})
 		case syscall.EAGAIN:
 			r.stopped = tapEmpty
 			return moved, nil
@@ -165,25 +184,56 @@ func (r *Reader) fillRing(flushing bool) (moved worker.Load, err error) {
 	}
 }
 
-// takeUp gives what was read to the siblings that get it and to the sender, or
-// counts why not. It returns the number of writes to siblings.
-func (r *Reader) takeUp(read []byte) (writes int) {
-	if len(read) < offload.VirtioHeaderLen+ethernetHeader {
-		r.drop(read[min(len(read), offload.VirtioHeaderLen):], DropRunt)
+func (r *Reader) isFromUnknownMAC(read []byte) bool {
+	return r.settings.judgeSent(r.taken, (*offload.VirtioHeader)(read), read[offload.VirtioHeaderLen:]).Reason == guard.ForeignMAC
+}
+
+// admits reports whether what was read may be sent now, and otherwise counts why not or,
+// with mayWait, may keep it in the lobby.
+func (r *Reader) admits(read []byte, mayWait bool) bool {
+	nic, s, frame := r.queue.NIC, r.settings, read[min(len(read), offload.VirtioHeaderLen):]
+	switch {
+	case len(frame) < ethernetHeader:
+		r.drop(frame, DropRunt)
+		return false
+	case len(read) == readSize:
+		r.drop(frame, DropTooLong)
+		return false
+	case s.Looped: // the kernel takes up to a second to act on a lost carrier
+		r.drop(frame, DropLoop)
+		return false
+	}
+	verdict := s.judgeSent(r.taken, (*offload.VirtioHeader)(read), frame)
+	// The loop needs to know these things before it steers a MAC to the TAP.
+	if !verdict.Refused() || verdict.Reason == guard.ForeignMAC {
+		if s.Speakers != nil {
+			s.Speakers.sent(frame)
+		}
+		if s.FollowsMACs {
+			nic.Bindings.hear(frame)
+		}
+	}
+	switch {
+	case !verdict.Refused():
+		if isMulticast(frame) && mayReportGroups(frame) {
+			nic.Looks.ask()
+		}
+		return true
+	case mayWait && verdict.Reason == guard.ForeignMAC && r.lobby.admit(read, nic.Looks.ask()):
+	default:
+		nic.Refusals.note(verdict.Refusal(frame), true)
+		r.drop(frame, dropOfReason[verdict.Reason])
+	}
+	return false
+}
+
+// takeUp gives what was read to the siblings that get it and to the sender, if it is
+// admitted. It returns the number of writes to siblings.
+func (r *Reader) takeUp(read []byte, mayWait bool) (writes int) {
+	if !r.admits(read, mayWait) {
 		return 0
 	}
 	header, frame := offload.VirtioHeader(read), read[offload.VirtioHeaderLen:]
-	drop := r.settings.forbids(frame)
-	if len(read) == readSize {
-		drop = DropTooLong
-	}
-	if drop != notDropped {
-		r.drop(frame, drop)
-		return 0
-	}
-	if r.settings.Speakers != nil {
-		r.settings.Speakers.sent(frame)
-	}
 	if r.settings.VLAN != 0 {
 		// The tag takes the end of the virtio header's place.
 		frame = read[offload.VirtioHeaderLen-vlanTag:]
@@ -192,7 +242,7 @@ func (r *Reader) takeUp(read []byte) (writes int) {
 
 	if r.table != nil && r.table.concerns(frame) {
 		p := &r.passing
-		*p = passing{header: header, frame: frame, mtu: r.settings.MTU}
+		*p = passing{header: header, frame: frame, mtu: r.settings.MTU, private: r.settings.Private}
 		var verdict offload.Verdict
 		p.segments, p.wireBytes, verdict = offload.Measure(header, frame, p.mtu)
 		if verdict != offload.Accepted {
@@ -252,6 +302,8 @@ func (r *Reader) Park() time.Duration {
 			return 0
 		}
 		return pendingSleepLimit
+	case len(r.lobby.waiting) != 0:
+		return r.lobby.rest()
 	case r.pending != 0:
 		return pendingSleepLimit
 	}

@@ -11,8 +11,10 @@ import (
 type destination interface {
 	// batch is how many frames it takes at once.
 	batch() int
-	// deliver hands frames on, and returns the bytes that went up.
-	deliver(frames []mlx5.Frame) int
+	// deliver hands frames on. It returns the bytes that went up, and about how many writes that took.
+	deliver(frames []mlx5.Frame) (bytes, writes int)
+	// catchUp delivers what was withheld, as far as it is wanted now.
+	catchUp()
 	// rest is how long the ring should be left alone for the sake of a rate limit.
 	rest() time.Duration
 	// lost counts frames that the ring lost, and whether it was reset.
@@ -50,8 +52,7 @@ func NewRing(hardware *Hardware, scratch *Scratch, queue Queue) *Ring {
 	return newRing(hardware, scratch, &inbound{Queue: queue, scratch: scratch})
 }
 
-// NewMulticastRing returns a ring whose frames are copied to all the NICs of a
-// switch that may hear them.
+// NewMulticastRing returns a ring whose frames are copied to the NICs of a switch that want them.
 func NewMulticastRing(hardware *Hardware, scratch *Scratch, to *Switch) *Ring {
 	return newRing(hardware, scratch, &fanOut{to: to, scratch: scratch, index: hardware.Index})
 }
@@ -93,20 +94,29 @@ func (r *Ring) Step() worker.Load {
 	return moved
 }
 
+// receive takes one batch, and further ones for as long as they have cost next to no writes.
 func (r *Ring) receive(batch int) (moved worker.Load) {
-	card := r.hardware.Card
-	n, err := card.Receive(r.scratch.frames[:batch])
-	if n != 0 {
-		moved = worker.Load{Frames: n, Bytes: r.to.deliver(r.scratch.frames[:n])}
+	card, writes := r.hardware.Card, 0
+	for {
+		n, err := card.Receive(r.scratch.frames[:batch])
+		if n != 0 {
+			bytes, written := r.to.deliver(r.scratch.frames[:n])
+			moved, writes = moved.Plus(worker.Load{Frames: n, Bytes: bytes}), writes+written
+		}
+		if err == nil {
+			err = card.Release()
+		}
+		if err != nil {
+			r.reset(err)
+		}
+		if err != nil || n < batch || writes >= batch || moved.Frames >= maxReceiveBatch {
+			return moved
+		}
 	}
-	if err == nil {
-		err = card.Release()
-	}
-	if err != nil {
-		r.reset(err)
-	}
-	return moved
 }
+
+// CatchUp is for when the NIC has a new [Interest]. It runs on the ring's worker.
+func (r *Ring) CatchUp() { r.to.catchUp() }
 
 func (r *Ring) reset(cause error) {
 	r.hardware.recover("resetting a receive ring", cause, r.hardware.Log, func() error {

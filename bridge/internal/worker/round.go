@@ -9,7 +9,7 @@ import (
 const (
 	// With no more tasks than this, stepping all costs less than asking the
 	// kernel which have work, and they belong to one NIC or two.
-	fewTasks = 4
+	fewTasks = 5
 	// idleRoundsToPark is how many busy rounds a task may find nothing before it is parked.
 	idleRoundsToPark = 32
 

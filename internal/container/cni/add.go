@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 
@@ -58,7 +57,10 @@ func add(args *skel.CmdArgs) error {
 
 	lease, err := c.lease(ctx, addresses)
 	if err == nil {
-		err = sandbox.Configure(args.IfName, addressingOf(lease.IPs, lease.Routes))
+		addressing := addressingOf(lease.IPs, lease.Routes)
+		if err = daemon.Tell(ctx, nic, addressing); err == nil {
+			err = sandbox.Configure(args.IfName, addressing)
+		}
 	}
 	if err == nil {
 		link := &types100.Interface{Name: args.IfName, Mac: nic.MAC, Sandbox: args.Netns}
@@ -130,10 +132,9 @@ func (c *config) result(link *types100.Interface, lease *types100.Result) *types
 // addressingOf converts a result. A route that names no gateway and no narrower
 // scope goes through the gateway of the first address of its family that has one.
 func addressingOf(ips []*types100.IPConfig, routes []*types.Route) (a container.Addressing) {
-	var gateways []net.IP
 	for _, ip := range ips {
 		a.Addresses = append(a.Addresses, container.Prefix(&ip.Address))
-		gateways = append(gateways, ip.Gateway)
+		a.Gateways = append(a.Gateways, container.Addr(ip.Gateway))
 	}
 	for _, r := range routes {
 		route := container.Route{
@@ -146,7 +147,7 @@ func addressingOf(ips []*types100.IPConfig, routes []*types.Route) (a container.
 			route.Scope = netlink.Scope(*r.Scope)
 		}
 		if !route.Gateway.IsValid() && route.Scope < netlink.SCOPE_LINK {
-			route.Gateway = gatewayFor(route.Destination, gateways)
+			route.Gateway = gatewayFor(route.Destination, a.Gateways)
 		}
 		// DHCP writes a route on the link as one through 0.0.0.0 (RFC 3442).
 		if route.Gateway.IsUnspecified() {
@@ -157,9 +158,9 @@ func addressingOf(ips []*types100.IPConfig, routes []*types.Route) (a container.
 	return a
 }
 
-func gatewayFor(destination netip.Prefix, gateways []net.IP) netip.Addr {
-	for _, ip := range gateways {
-		if gateway := container.Addr(ip); gateway.BitLen() == destination.Addr().BitLen() {
+func gatewayFor(destination netip.Prefix, gateways []netip.Addr) netip.Addr {
+	for _, gateway := range gateways {
+		if gateway.BitLen() == destination.Addr().BitLen() {
 			return gateway
 		}
 	}

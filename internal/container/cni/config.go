@@ -34,13 +34,15 @@ type cleanupConfig struct {
 // nicConfig is the part of the configuration that describes the NIC and its
 // addresses.
 type nicConfig struct {
-	Master string    `json:"master"`
-	VLAN   int       `json:"vlan"`
-	MTU    int       `json:"mtu"`
-	Queues int       `json:"queues"`
-	Trust  nic.Trust `json:"trust"`
-	MAC    string    `json:"mac"`
-	DNS    types.DNS `json:"dns"`
+	Master  string    `json:"master"`
+	VLAN    int       `json:"vlan"`
+	MTU     int       `json:"mtu"`
+	Queues  int       `json:"queues"`
+	Trust   nic.Trust `json:"trust"`
+	Allow   []string  `json:"allow"`
+	Private bool      `json:"private"`
+	MAC     string    `json:"mac"`
+	DNS     types.DNS `json:"dns"`
 
 	IPAM map[string]json.RawMessage `json:"ipam"`
 
@@ -94,10 +96,16 @@ func parseConfig(args *skel.CmdArgs) (*config, error) {
 	pairs := parseArgs(args.Args)
 	c := &config{cleanupConfig: common, dns: given.DNS, pod: pairs["K8S_POD_NAME"], podNamespace: pairs["K8S_POD_NAMESPACE"]}
 	c.settings = nic.Spec{
-		Parent: given.Master, VLAN: given.VLAN, MTU: given.MTU, Queues: given.Queues, Trust: given.Trust,
+		Parent: given.Master, VLAN: given.VLAN, MTU: given.MTU, Queues: given.Queues, Trust: given.Trust, Private: given.Private,
 		MaxRateIn: given.RuntimeConfig.Bandwidth.IngressRate, MaxRateOut: given.RuntimeConfig.Bandwidth.EgressRate,
 	}
 	c.settings.MAC, c.macField = given.chooseMAC(pairs["MAC"])
+	allow, _ := nic.Lookup(nic.KeyAllow)
+	for _, item := range given.Allow {
+		if err := allow.Parse(&c.settings, item); err != nil {
+			return nil, badField("allow", err)
+		}
+	}
 	err = container.CheckSpec(c.settings)
 	if err != nil {
 		return nil, c.explain(err)
@@ -237,6 +245,7 @@ func (c *config) explain(err error) error {
 	}
 	field, known := map[nic.Key]string{
 		nic.KeyParent: "master", nic.KeyVLAN: "vlan", nic.KeyMTU: "mtu", nic.KeyQueues: "queues", nic.KeyTrust: "trust", nic.KeyMAC: c.macField,
+		nic.KeyAllow: "allow", nic.KeyPrivate: "private",
 	}[cause.Setting]
 	if !known {
 		return coded(err)

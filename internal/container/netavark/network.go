@@ -72,6 +72,9 @@ func (o *options) set(name, value string) (err error) {
 		if setting, _ := nic.Lookup(nic.Key(name)); value != "0" || name == "trust" {
 			err = setting.Parse(&o.Spec, value)
 		}
+	case "allow", "private":
+		setting, _ := nic.Lookup(nic.Key(name))
+		err = setting.Parse(&o.Spec, value)
 	case "metric":
 		o.metric, err = parseNumber(value)
 	case "no_default_route":
@@ -85,7 +88,7 @@ func (o *options) set(name, value string) (err error) {
 			return errors.New("it must be an absolute path")
 		}
 	default:
-		return errors.New("there is no such option: use parent, vlan, mtu, queues, trust, metric, no_default_route or " + runDirOption)
+		return errors.New("there is no such option: use parent, vlan, mtu, queues, trust, allow, private, metric, no_default_route or " + runDirOption)
 	}
 	return err
 }
@@ -107,7 +110,7 @@ func explain(err error) error {
 	switch cause.Setting {
 	case nic.KeyMAC:
 		return fmt.Errorf("--mac-address: %w", err)
-	case nic.KeyParent, nic.KeyVLAN, nic.KeyMTU, nic.KeyQueues, nic.KeyTrust:
+	case nic.KeyParent, nic.KeyVLAN, nic.KeyMTU, nic.KeyQueues, nic.KeyTrust, nic.KeyAllow, nic.KeyPrivate:
 		return fmt.Errorf("option %q: %w", cause.Setting, err)
 	default:
 		return err
@@ -118,7 +121,7 @@ func explain(err error) error {
 // adds the network's own routes.
 func (n network) addressing(leases []lease, o options) (a container.Addressing) {
 	for _, l := range leases {
-		a.Addresses = append(a.Addresses, l.Address)
+		a.Addresses, a.Gateways = append(a.Addresses, l.Address), append(a.Gateways, l.Gateway)
 		everywhere := netip.PrefixFrom(l.Gateway, 0).Masked()
 		routed := slices.ContainsFunc(a.Routes, func(r container.Route) bool { return r.Destination == everywhere })
 		if l.Gateway.IsValid() && !routed && !n.Internal && !o.noDefaultRoute {

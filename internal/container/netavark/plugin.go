@@ -124,12 +124,12 @@ func setup(input []byte, path string, output *json.Encoder) error {
 	if err != nil {
 		return err
 	}
-	daemon := container.DaemonAt(o.runDir)
-	nic, err := daemon.Attach(ctx, container.Request{Attachment: r.attachment(), Spec: o.Spec, Sandbox: sandbox, Pod: r.ContainerName})
+	daemon, addressing := container.DaemonAt(o.runDir), r.Network.addressing(leases, o)
+	nic, err := daemon.Attach(ctx, container.Request{Attachment: r.attachment(), Spec: addressing.KnownTo(o.Spec), Sandbox: sandbox, Pod: r.ContainerName})
 	if err != nil {
 		return explain(err)
 	}
-	err = sandbox.Configure(r.Options.Interface, r.Network.addressing(leases, o))
+	err = sandbox.Configure(r.Options.Interface, addressing)
 	if err == nil {
 		err = output.Encode(statusBlock{
 			SearchDomains: []string{}, NameServers: []netip.Addr{},

@@ -45,6 +45,7 @@ var (
 	recoveries  = describe("recoveries_total", "Faults that were cured.", "kind")
 	outOfBuffer = describe("out_of_buffer_frames_total", "Frames that the card dropped at an empty receive ring, of all verbs programs on the port.")
 	tapDropped  = describe("tap_dropped_frames_total", "Frames that the kernel dropped before a worker could read them.")
+	filtered    = describe("filtered_frames_total", "Multicast in the NIC's own rings that did not concern it.")
 
 	lostLogLines = prometheus.NewDesc("rdmatap_lost_log_lines_total", "Log lines that were lost because the log was not being read.", nil, nil)
 
@@ -103,6 +104,7 @@ func (s scrape) nic(n NIC, version string) {
 		s.count(outOfBuffer, stats.OutOfBuffer)
 	}
 	s.count(tapDropped, stats.TAPDropped)
+	s.count(filtered, stats.Filtered)
 	for i, queue := range stats.Queues {
 		s.direction(receive, queue.Rx, strconv.Itoa(i))
 		s.direction(transmit, queue.Tx, strconv.Itoa(i))

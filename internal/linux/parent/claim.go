@@ -14,6 +14,8 @@ import (
 var (
 	// ErrInUse means that the host, one of its guests or another NIC has the MAC.
 	ErrInUse = errors.New("in use")
+	// ErrListed is the kind of ErrInUse for a MAC that is only in a unicast list, as another process's NIC's is.
+	ErrListed = fmt.Errorf("%w by another rdmatap, a macvlan or some other entry in the unicast list", ErrInUse)
 	// ErrHostDepends means that the host needs the parent's own MAC.
 	ErrHostDepends = errors.New("the host depends on the parent's MAC")
 )
@@ -108,7 +110,7 @@ func (p *Parent) checkUnlisted(s *stack, mac [6]byte) error {
 			return err
 		}
 		if listed {
-			return inUse(mac, fmt.Sprintf("another rdmatap, a macvlan or some other entry in the unicast list of %q (see `bridge fdb show`)", link.Name))
+			return fmt.Errorf("MAC %s is %w of %q (see `bridge fdb show`)", net.HardwareAddr(mac[:]), ErrListed, link.Name)
 		}
 	}
 	return nil

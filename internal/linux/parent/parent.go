@@ -29,6 +29,8 @@ type Parent struct {
 	mu     sync.Mutex
 	closed bool
 	conn   *rtnl.Conn
+	// presence is nil until it is first asked for.
+	presence *presence
 	// socket holds the memberships. It is opened on first use.
 	socket                    int
 	claims                    map[[6]byte]claimKind
@@ -86,6 +88,9 @@ func (p *Parent) Close() error {
 	p.closed = true
 	p.stopListening()
 	p.host.close()
+	if p.presence != nil {
+		p.presence.close()
+	}
 	p.link.Close()
 	p.conn.Close()
 	if p.socket < 0 {

@@ -5,6 +5,8 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/rdmatap/rdmatap/internal/linux/rtnl"
 )
@@ -19,6 +21,12 @@ func (s Segment) Within(vlan uint16) Segment {
 		return s
 	}
 	return s + Segment(fmt.Sprint(".", vlan))
+}
+
+// VLAN is the innermost, or 0 for the untagged segment.
+func (s Segment) VLAN() uint16 {
+	id, _ := strconv.ParseUint(string(s[strings.LastIndexByte(string(s), '.')+1:]), 10, 16)
+	return uint16(id)
 }
 
 // passesFrames is false for a link that wraps or routes them, such as a tunnel, MACsec or a VRF.
@@ -105,38 +113,6 @@ func (p *Parent) CheckAddress(ip netip.Addr, segment Segment) error {
 		}
 		if link := s.byIndex[index]; slices.ContainsFunc(addresses, func(a netip.Prefix) bool { return a.Addr() == ip }) {
 			return fmt.Errorf("%s is %w by %s, the host's %q", ip, ErrInUse, net.HardwareAddr(link.MAC[:]), link.Name)
-		}
-	}
-	return nil
-}
-
-// CheckNextHop fails with ErrInUse if a MAC is that of a router which the host uses.
-func (p *Parent) CheckNextHop(mac [6]byte) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	s, err := p.currentStack()
-	if err != nil {
-		return err
-	}
-	for _, link := range s.links {
-		neighbours, err := p.conn.Neighbours(link.Index)
-		if err != nil {
-			return err
-		}
-		for _, neighbour := range neighbours {
-			if !slices.Equal(neighbour.HardwareAddr, mac[:]) {
-				continue
-			}
-			ip, _ := netip.AddrFromSlice(neighbour.IP)
-			isRouter := false
-			err := p.conn.Routes(rtnl.RouteFilter{Family: rtnl.FamilyOf(ip), Link: link.Index}, func(r *rtnl.Route) {
-				isRouter = isRouter || slices.ContainsFunc(r.Hops, func(h rtnl.Hop) bool { return h.Gateway == ip })
-			})
-			if err != nil {
-				return err
-			} else if isRouter {
-				return inUse(mac, fmt.Sprintf("the host's router %s", ip))
-			}
 		}
 	}
 	return nil

@@ -38,7 +38,10 @@ type Summary struct {
 	MTU               int
 	TxQueueLength     int
 	Promiscuity       int
-	XDP               bool
+	// AllMulticast counts those who ask for every group. It is -1 before Linux 6.0, where
+	// Flags shows only the administrator's request.
+	AllMulticast int
+	XDP          bool
 	// GROMaxSize and GROIPv4MaxSize are 0 on kernels that lack them. A size set
 	// to 0, which allows no merging, is given as 1.
 	GROMaxSize, GROIPv4MaxSize int
@@ -135,7 +138,7 @@ func summarize(body []byte) (link Summary) {
 	if len(body) < unix.SizeofIfInfomsg {
 		return link
 	}
-	link.Index = indexIn(body)
+	link.Index, link.AllMulticast = indexIn(body), -1
 	link.Flags = binary.NativeEndian.Uint32(body[linkFlagsOffset:])
 	linkType := binary.NativeEndian.Uint16(body[linkTypeOffset:])
 	link.InfiniBand, link.Ethernet = linkType == unix.ARPHRD_INFINIBAND, linkType == unix.ARPHRD_ETHER
@@ -167,6 +170,8 @@ func summarize(body []byte) (link Summary) {
 			link.Group = Group(number(value))
 		case unix.IFLA_PROMISCUITY:
 			link.Promiscuity = number(value)
+		case unix.IFLA_ALLMULTI:
+			link.AllMulticast = number(value)
 		case unix.IFLA_GRO_MAX_SIZE:
 			link.GROMaxSize = max(number(value), 1)
 		case unix.IFLA_GRO_IPV4_MAX_SIZE:

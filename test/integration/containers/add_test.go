@@ -11,6 +11,7 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/rdmatap/rdmatap/sim/lab"
+	"github.com/rdmatap/rdmatap/test/frames"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -247,4 +248,30 @@ func TestAddAndDelDuringReplacements(t *testing.T) {
 		}
 	}
 	n.assertClean()
+}
+
+func TestAPodIsHeldToWhatIPAMGaveItAlsoAfterARestart(t *testing.T) {
+	n := servingNode(t)
+	network := n.network("1.1.0", n.hostLocal()+`, "allow": ["192.0.2.100"], "private": true`)
+	a, b := n.pod("a"), n.pod("b")
+	n.add(network, a)
+	n.add(network, b)
+	n.daemon.Kill()
+	n.serve()
+	n.AwaitCarrier(a.Namespace, "net1", true)
+	// These are the gateway's, the sibling's, and nobody's.
+	sender, socket := frames.Sender{From: frames.MAC(rig.MAC(n.status(a).MAC)), To: frames.Broadcast}, n.Frames(a.Namespace, "net1")
+	forged := [][]byte{sender.UDP("2001:db8::2", "ff02::1", 1, 2, ""), sender.UDP("2001:db8::11", "ff02::1", 1, 2, ""), sender.Announce("192.0.2.99")}
+	wire, allowed := n.Wire(), sender.Announce("192.0.2.100")
+	n.Send(socket, append(forged, allowed)...)
+	n.ReceiveUntil(wire, allowed)
+	if drops := n.Named(nicName(a)).Stats().Tx().Drops; drops["spoofed_address"] != uint64(len(forged)) {
+		t.Errorf("the drops are %v", drops)
+	}
+	rig.AssertContains(t, n.MustCLI("show", nicName(a)), "2001:db8::2, which is a router's", "2001:db8::11, which is another NIC's", "--allow 192.0.2.99", "private")
+	n.pingOnce(a.Namespace, lab.FarIP)
+	if _, err := a.Run("ping", "-n", "-c", "1", "-W", "0.3", "192.0.2.11"); err == nil {
+		t.Error("a private pod has reached another")
+	}
+	assertFails(t, n.tryAdd(n.network("1.1.0", `"allow": ["vlan:5000"]`), n.pod("c")), types.ErrInvalidNetworkConfig, `field "allow"`, "vlan:10")
 }

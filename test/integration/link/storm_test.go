@@ -71,9 +71,10 @@ func TestConvergesAfterLosingEvents(t *testing.T) {
 
 		n.fdb("del", extraMAC)
 		r.Await("the card to hold what it did before", func(c simctl.Counters) bool { return c.Objects == objects })
-		r.Eventually("no more goroutines than before", func() bool { return n.Status().Goroutines <= goroutines })
-		// Before Linux 6.10 the daemon keeps a weak reference to a container's namespace.
-		r.Eventually("at most one descriptor more than before", func() bool { return n.Descriptors() <= descriptors+1 })
+		// For a tenant's guard the daemon follows the host's routes, with a goroutine and two descriptors.
+		// Before Linux 6.10 it also keeps a weak reference to a container's namespace.
+		r.Eventually("one goroutine more than before", func() bool { return n.Status().Goroutines <= goroutines+1 })
+		r.Eventually("at most three descriptors more than before", func() bool { return n.Descriptors() <= descriptors+3 })
 		if filter := r.parentFilter(); strings.Count(filter, "\n") != 1 || !strings.Contains(filter, newMAC) {
 			t.Errorf("want only %s in the parent's unicast list, got\n%s", newMAC, filter)
 		}

@@ -85,8 +85,9 @@ func TestTrustDecidesWhatMayBeSent(t *testing.T) {
 			vlan            uint16
 			spoofed, tagged int
 		}{
-			"auto":            {},
-			"off":             {flags: []string{"--trust", "off"}, spoofed: len(spoofed)},
+			"on":              {flags: []string{"--trust", "on"}},
+			"auto":            {spoofed: len(spoofed)},
+			"off":             {flags: []string{"--trust", "off"}, spoofed: len(spoofed), tagged: len(withTags)},
 			"off with a VLAN": {flags: []string{"--trust", "off", "--vlan", "7"}, vlan: 7, spoofed: len(spoofed), tagged: len(withTags)},
 		} {
 			t.Run(name, func(t *testing.T) {
@@ -104,9 +105,10 @@ func TestTrustDecidesWhatMayBeSent(t *testing.T) {
 				if !slices.EqualFunc(got, want, slices.Equal) {
 					t.Errorf("the wire got\n%x\nwant\n%x", got, want)
 				}
-				if drops := n.Stats().Tx().Drops; drops["spoofed_source"] != uint64(c.spoofed) || drops["tagged"] != uint64(c.tagged) {
-					t.Errorf("the drops are %v, want %d spoofed and %d tagged", drops, c.spoofed, c.tagged)
-				}
+				r.Eventually("the drops to be counted", func() bool {
+					drops := n.Stats().Tx().Drops
+					return drops["spoofed_source"] == uint64(c.spoofed) && drops["tagged"] == uint64(c.tagged)
+				})
 			})
 		}
 	})

@@ -1,6 +1,7 @@
 package link_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,6 +29,8 @@ func TestTrustedVF(t *testing.T) {
 		before := r.parentFilter()
 		n := r.up()
 		n.expect(rig.TAPMAC, toTAP)
+		r.IP(r.Host, "address add 233.252.0.1/32 dev tap0 autojoin")
+		r.Eventually("the group to be joined", func() bool { return slices.Contains(n.Status().Groups, group) })
 		n.expect(group, toBoth)
 		n.expect(extraMAC, toNobody)
 		n.crossing(3, func() { r.Ping(r.Far, rig.TAPIPv6) })

@@ -29,7 +29,7 @@ func withoutLength(prefix string) string {
 func TestMovedAddressAndDownLinkStay(t *testing.T) {
 	eachRestart(t, allRestarts, rig.Options{}, func(h *host, how restart) {
 		const flags = "--addr " + first
-		from, to := h.persistent("web0", flags), h.persistent("web1", "")
+		from, to := h.persistent("web0", flags), h.persistent("web1", "--allow "+strings.TrimSuffix(first, "/24"))
 		from.ip("address delete "+first+" dev web0", "link set web0 down")
 		to.ip("address add " + first + " dev web1")
 

@@ -1,0 +1,248 @@
+package pump
+
+import (
+	"cmp"
+	"fmt"
+	"hash/maphash"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/bridge/internal/worker"
+	"github.com/rdmatap/rdmatap/mlx5"
+)
+
+const (
+	// maxWaiting frames wait, each for at most maxWait, after which its sender asks again anyway.
+	maxWaiting = 2048
+	maxWait    = time.Second
+	// The frames wait in lanes, which take turns. ARP has the first few.
+	lanes, arpLanes = 32, 8
+	// A step ends at either limit.
+	writesPerStep, membersPerStep = 8, 256
+	// What is shed is counted against its listeners at these intervals, or when so many kinds have gathered.
+	settleInterval = 100 * time.Millisecond
+	maxShedKinds   = 256
+)
+
+// Spreader is the task that writes a multicast frame to many TAPs, a few in each step. So
+// a flood takes no more of a worker than any busy NIC does, and the rings are still
+// emptied. When too many frames wait, the longest lane sheds them.
+type Spreader struct {
+	scratch *Scratch
+	eventFD int
+	// parked is set while it waits for its descriptor.
+	parked bool
+
+	lanes   [lanes]lane
+	waiting int
+	// turn is the lane whose first frame is being written.
+	turn int
+	free *queued
+
+	shed      map[shedKind]uint64
+	settledAt time.Duration
+}
+
+// lane is a list of frames, the oldest first.
+type lane struct {
+	first, last *queued
+	length      int
+}
+
+type queued struct {
+	letter
+	meant parts
+	// next is the first NIC that has not had its turn, and 0 before the first.
+	next   serial
+	behind *queued
+}
+
+// shedKind is frames that had the same listeners.
+type shedKind struct {
+	of *Switch
+	topic
+	from  *NIC
+	meant parts
+}
+
+func newSpreader(scratch *Scratch) (*Spreader, error) {
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, fmt.Errorf("make a worker's eventfd: %w", err)
+	}
+	return &Spreader{scratch: scratch, eventFD: fd, shed: map[shedKind]uint64{}}, nil
+}
+
+// Close is for when its worker has stopped.
+func (s *Spreader) Close() { _ = unix.Close(s.eventFD) }
+
+// Signal implements [worker.Task].
+func (s *Spreader) Signal() worker.Signal { return worker.Signal{FD: s.eventFD, Edge: true} }
+
+// Wake implements [worker.Task].
+func (s *Spreader) Wake() bool { return true }
+
+// Park implements [worker.Task].
+func (s *Spreader) Park() time.Duration {
+	if s.parked = s.waiting == 0; s.parked {
+		return worker.UntilSignal
+	}
+	return 0
+}
+
+var laneSeed = maphash.MakeSeed()
+
+// flow is the frames that keep their order. Its hash is another in each process, so that
+// nobody can aim at a lane.
+type flow struct {
+	source  mlx5.MAC
+	subject subject
+}
+
+func (f flow) hash() uint64 { return maphash.Comparable(laneSeed, f) }
+
+func (s *Spreader) laneOf(l *letter) *lane {
+	if l.isARP { // a scan of many addresses stays in one lane
+		return &s.lanes[flow{source: sourceOf(l.frame)}.hash()%arpLanes]
+	}
+	return &s.lanes[arpLanes+flow{sourceOf(l.frame), l.subject}.hash()%(lanes-arpLanes)]
+}
+
+// add takes a copy of a frame.
+func (s *Spreader) add(l *letter, t *table, meant parts) {
+	own := s.laneOf(l)
+	if s.waiting == maxWaiting {
+		longest := own
+		for i := range s.lanes {
+			if s.lanes[i].length > longest.length+1 {
+				longest = &s.lanes[i]
+			}
+		}
+		if longest == own {
+			s.noteShed(l, t.of, meant)
+			return
+		}
+		// Its first frame may be half written.
+		victim := longest.first.behind
+		s.noteShed(&victim.letter, victim.of, victim.meant)
+		s.remove(longest, &longest.first.behind)
+	}
+	q := s.free
+	if q == nil {
+		q = new(queued)
+	}
+	s.free = q.behind
+	q.keep(l, t, q.frame)
+	q.meant, q.next, q.behind = meant, 0, nil
+	if own.length == 0 {
+		own.first = q
+	} else {
+		own.last.behind = q
+	}
+	own.last, own.length, s.waiting = q, own.length+1, s.waiting+1
+	if s.parked {
+		s.parked = false
+		_, _ = unix.Write(s.eventFD, oneEvent[:]) // 2^64 writes would fill it
+	}
+}
+
+var oneEvent = [8]byte{1}
+
+// remove takes the first or the second frame out of a lane.
+func (s *Spreader) remove(from *lane, link **queued) {
+	q := *link
+	if *link = q.behind; from.last == q {
+		from.last = from.first
+	}
+	from.length--
+	s.waiting--
+	q.of, q.from, q.behind, s.free = nil, nil, s.free, q
+}
+
+// Step implements [worker.Task].
+func (s *Spreader) Step() worker.Load {
+	if s.waiting == 0 {
+		return worker.Load{}
+	}
+	for s.lanes[s.turn].length == 0 {
+		s.turn = (s.turn + 1) % lanes
+	}
+	l, now := &s.lanes[s.turn], clock()
+	for l.length != 0 && l.first.next == 0 && now-l.first.came > maxWait {
+		s.noteShed(&l.first.letter, l.first.of, l.first.meant)
+		s.remove(l, &l.first)
+	}
+	moved := worker.Load{Frames: 1}
+	if l.length != 0 {
+		writes, done := s.writeSome(l.first)
+		moved = worker.Load{Frames: max(writes, 1), Bytes: writes * len(l.first.frame)}
+		if done {
+			s.remove(l, &l.first)
+			s.turn = (s.turn + 1) % lanes
+		}
+	}
+	if len(s.shed) != 0 && (s.waiting == 0 || now-s.settledAt > settleInterval) {
+		s.settle()
+	}
+	return moved
+}
+
+// writeSome goes on with a frame. It asks the switch anew, since a TAP may have been closed.
+func (s *Spreader) writeSome(q *queued) (writes int, done bool) {
+	t := q.of.table.Load()
+	if t == nil {
+		return 0, true
+	}
+	t.catchUp(s.scratch)
+	from, _ := slices.BinarySearchFunc(t.all, q.next, func(m *Member, next serial) int { return cmp.Compare(m.nic().serial, next) })
+	for i, m := range t.all[from:] {
+		if writes >= writesPerStep || i == membersPerStep {
+			q.next = m.nic().serial
+			return writes, false
+		}
+		if m.gets(m.Interest.asOf(q.table), &q.topic, q.from, q.meant) {
+			writes += s.scratch.pass(m.queue(q.index), m.VLAN, &q.passing)
+		}
+	}
+	return writes, true
+}
+
+// noteShed leaves the counting for later, since that takes a look at every member.
+func (s *Spreader) noteShed(l *letter, of *Switch, meant parts) {
+	kind := shedKind{of, l.topic, l.from, meant}
+	if meant == others && l.isARP { // each of a scan has another subject
+		kind.subject = 0
+	}
+	if s.shed[kind]++; len(s.shed) == maxShedKinds {
+		s.settle()
+	}
+}
+
+func (s *Spreader) settle() {
+	for kind, frames := range s.shed {
+		t := kind.of.table.Load()
+		if t == nil {
+			continue
+		}
+		listeners := t.all
+		if kind.meant == concerned {
+			listeners = t.bySubject[kind.subject]
+		}
+		for _, m := range listeners {
+			if m.gets(m.Interest, &kind.topic, kind.from, kind.meant) {
+				m.queue(0).shed(frames)
+			}
+		}
+	}
+	clear(s.shed)
+	s.settledAt = clock()
+}
+
+func (q *Queue) shed(frames uint64) {
+	q.Counters.rx.drops[DropShed].Add(frames)
+	if tracer := q.NIC.tracer.Load(); tracer != nil {
+		tracer.received(q, &mlx5.Frame{}, 0, 1, DropShed)
+	}
+}

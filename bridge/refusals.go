@@ -1,0 +1,94 @@
+package bridge
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/rdmatap/rdmatap/bridge/internal/eventlog"
+	"github.com/rdmatap/rdmatap/bridge/internal/pump"
+	"github.com/rdmatap/rdmatap/internal/guard"
+	"github.com/rdmatap/rdmatap/internal/nic"
+)
+
+// refusalLasts is for how long after a tenant's frame was refused that counts as a problem.
+const refusalLasts = 5 * time.Second
+
+// refusals remembers what a NIC's guard has dropped. It is safe for concurrent use.
+type refusals struct {
+	workers *pump.Refusals
+	log     *eventlog.Log
+
+	mu sync.Mutex
+	// latest has the newest last.
+	latest []refusal
+}
+
+type refusal struct {
+	guard.Refusal
+	sent bool
+	time time.Time
+}
+
+func (r refusal) describe() nic.Refusal {
+	frames, key, value := r.Describe()
+	flag := "--" + key.Flag() + " " + value
+	if key == nic.KeyPrivate { // a switch takes its value in the same word
+		flag = "--" + key.Flag() + "=" + value
+	}
+	return nic.Refusal{Reason: pump.DropOf(r.Refusal).String(), Text: frames, Flag: flag, Time: r.time}
+}
+
+// collect takes the workers' news, and does the logging that they must not do.
+func (r *refusals) collect() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.workers.Take(func(refused guard.Refusal, sent bool) {
+		fresh := refusal{refused, sent, time.Now()}
+		r.latest = slices.DeleteFunc(r.latest, func(old refusal) bool { return old.Refusal == refused })
+		alike := 0
+		for i, old := range slices.Backward(r.latest) {
+			if old.Reason != refused.Reason {
+				continue
+			}
+			if alike++; alike == pump.RefusalsPerReason {
+				r.latest = slices.Delete(r.latest, i, i+1)
+				break
+			}
+		}
+		r.latest = append(r.latest, fresh)
+		// The tenant chooses the text, so that is no part of the message, whose repeats are limited.
+		told := fresh.describe()
+		r.log.Warn("the guard is dropping frames as "+told.Reason, zap.String("frames", told.Text), zap.String("to_permit", told.Flag))
+	})
+}
+
+// forget is for a change of the settings. What is still refused returns.
+func (r *refusals) forget() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.workers.Take(func(guard.Refusal, bool) {})
+	r.latest = nil
+}
+
+// addTo lists the refusals in a status, and gives that a problem while the TAP goes on sending such frames.
+func (r *refusals) addTo(s *nic.Status) {
+	r.collect()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s.Refusals = []nic.Refusal{}
+	var flags []string
+	for _, refused := range r.latest {
+		told := refused.describe()
+		s.Refusals = append(s.Refusals, told)
+		if refused.sent && refused.Reason != guard.Private && time.Since(refused.time) < refusalLasts {
+			flags = append(flags, told.Flag)
+		}
+	}
+	if slices.Sort(flags); len(flags) != 0 {
+		s.Problems = append(s.Problems, "the guard is dropping frames that the TAP sends ("+strings.Join(slices.Compact(flags), ", ")+")")
+	}
+}
