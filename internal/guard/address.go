@@ -1,8 +1,8 @@
 package guard
 
 import (
-	"cmp"
 	"encoding/binary"
+	"math/bits"
 	"net/netip"
 	"slices"
 )
@@ -33,8 +33,6 @@ func addressOf(ip netip.Addr) address {
 
 func (a address) is4() bool { return a.high == 0 && a.low>>32 == mapped>>32 }
 
-func (a address) below(b address) bool { return a.high < b.high || a.high == b.high && a.low < b.low }
-
 func (a address) addr() netip.Addr {
 	var bytes [16]byte
 	binary.BigEndian.PutUint64(bytes[:], a.high)
@@ -42,46 +40,38 @@ func (a address) addr() netip.Addr {
 	return netip.AddrFrom16(bytes).Unmap()
 }
 
-// addressSet is sorted ranges that do not overlap.
-type addressSet []addressRange
+func mix(a address, more uint64) uint64 {
+	const odd = 0x9e3779b97f4a7c15 // 2^64 over the golden ratio
+	high, low := bits.Mul64((a.high*odd+more)*odd+a.low, odd)
+	return (high ^ low) * odd
+}
 
-type addressRange struct{ first, last address }
+// prefixSet is sorted ranges of IPv4 that do not overlap.
+type prefixSet []struct{ first, last uint32 }
 
-// setOf leaves out the prefixes of IPv6, which is never held to a list.
-func setOf(addresses []netip.Addr, prefixes []netip.Prefix) (set addressSet) {
-	var ranges []addressRange
-	for _, ip := range addresses {
-		ranges = append(ranges, addressRange{addressOf(ip), addressOf(ip)})
-	}
-	for _, prefix := range prefixes {
-		if first := addressOf(prefix.Addr()); first.is4() {
-			ranges = append(ranges, addressRange{first, address{0, first.low | (1<<(32-prefix.Bits()) - 1)}})
-		}
-	}
-	slices.SortFunc(ranges, func(a, b addressRange) int {
-		return cmp.Or(cmp.Compare(a.first.high, b.first.high), cmp.Compare(a.first.low, b.first.low))
-	})
-	for _, r := range ranges {
-		if len(set) == 0 || set[len(set)-1].last.below(r.first) {
-			set = append(set, r)
-		} else if top := &set[len(set)-1]; top.last.below(r.last) {
-			top.last = r.last
+// setOf leaves out IPv6, which is never held to a list.
+func setOf(prefixes []netip.Prefix) (set prefixSet) {
+	// Of two that overlap, the one that holds the other comes first.
+	for _, p := range slices.SortedFunc(slices.Values(prefixes), netip.Prefix.Compare) {
+		first := uint32(addressOf(p.Addr()).low)
+		if p.Addr().Is4() && (len(set) == 0 || set[len(set)-1].last < first) {
+			set = append(set, prefixSet{{first, first | (1<<(32-p.Bits()) - 1)}}...)
 		}
 	}
 	return set
 }
 
 // contains searches by hand, since a call for each comparison would triple its time.
-func (s addressSet) contains(a address) bool {
+func (s prefixSet) contains(a address) bool {
 	from, to := 0, len(s)
 	for from < to {
-		if middle := int(uint(from+to) / 2); s[middle].last.below(a) {
+		if middle := int(uint(from+to) / 2); s[middle].last < uint32(a.low) {
 			from = middle + 1
 		} else {
 			to = middle
 		}
 	}
-	return from < len(s) && !a.below(s[from].first)
+	return from < len(s) && s[from].first <= uint32(a.low)
 }
 
 // LinkLocal returns the IPv6 address that Linux derives from a MAC (RFC 4291, appendix A).

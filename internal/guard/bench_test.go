@@ -41,6 +41,7 @@ var usualFrames = []struct {
 	{"tagged UDP", frames.Tag(datagram4, frames.CustomerTag, 7)},
 	{"IPv6 UDP", datagram6},
 	{"IPv6 from a privacy address", tenant.UDP("2001:db8::1234:5678", host6, 1, 2, "")},
+	{"from an allowed prefix", tenant.UDP("172.16.2.9", host4, 1, 2, "")},
 	{"ARP", tenant.Request(own4, host4)},
 	{"advertisement", neighbourly},
 	{"forged source", tenant.UDP(host4, router4, 1, 2, "")},

@@ -11,7 +11,9 @@ func (r *Rules) Check(port *Port, frame []byte, checksumAt int) Verdict {
 	if !r.hasMAC(frame[sourceMAC:]) {
 		return Verdict{Reason: ForeignMAC, at: sourceMAC}
 	}
-	c := check{Rules: r, port: port, frame: frame, checksumAt: checksumAt, Tags: ReadTags(frame)}
+	var c check // it is filled in where it lies, since copying fields that were just written stalls the processor
+	c.Rules, c.port, c.frame, c.checksumAt = r, port, frame, checksumAt
+	c.read(frame)
 	for at := etherTypeAt; at < c.Start-2; at += tagLen {
 		if !r.MayTag(tagAt(frame, at)) {
 			return Verdict{Reason: Tagged, at: int32(at)}
@@ -67,9 +69,12 @@ func (c *check) passAfter(judged int) Verdict {
 // A tagged frame is also held to the tenant's untagged network, which a switch takes its
 // native VLAN for. Only a router carries that network's addresses into others.
 func (c *check) mayUse(a address, at int) Verdict {
-	holder := Nobody
+	rights, holder := c.rights.get(0, a), Nobody
+	if rights&named != 0 {
+		return Verdict{}
+	}
 	if c.Count == 0 || !c.router {
-		if holder = c.port.holder(c.vlan, a); holder != Nobody && holder != Host && c.own.contains(a) {
+		if holder = c.port.holder(c.vlan, a); holder != Host && rights&owned != 0 {
 			holder = Nobody
 		}
 	}
@@ -78,8 +83,8 @@ func (c *check) mayUse(a address, at int) Verdict {
 			holder = c.port.holder(id, a)
 		}
 	}
-	unlisted := c.bound && c.Count == 0 && a.is4() && !c.permitted.contains(a)
-	if holder == Nobody && !unlisted || c.named.contains(a) {
+	unlisted := c.bound && c.Count == 0 && rights&given == 0 && a.is4() && !c.prefixes.contains(a)
+	if holder == Nobody && !unlisted {
 		return Verdict{}
 	}
 	return Verdict{Reason: ForeignAddress, holder: holder, at: int32(at), ipv6: c.EtherType == etherTypeIPv6}
@@ -143,7 +148,7 @@ func (c *check) ipv4() Verdict {
 		if v := c.mayUse(source, c.Start+ipv4Source); v.Refused() {
 			return v
 		}
-	case !mayLackSource && !c.named.contains(source):
+	case !mayLackSource && c.rights.get(0, source)&named == 0:
 		return Verdict{Reason: ForeignAddress, at: int32(c.Start + ipv4Source)}
 	}
 	return c.passAfter(judged)
@@ -227,7 +232,8 @@ func (c *check) icmpv6(at, end int, fragmented bool) Verdict {
 			return Verdict{Reason: ForeignMAC, at: int32(option + optionMAC)}
 		}
 	}
-	if kind == ndAdvertisement {
+	// The source is judged next, and mostly is the target too.
+	if kind == ndAdvertisement && ipv6At(c.frame[at+ndTarget:]) != ipv6At(c.frame[c.Start+ipv6Source:]) {
 		if v := c.mayUse(ipv6At(c.frame[at+ndTarget:]), at+ndTarget); v.Refused() {
 			return v
 		}

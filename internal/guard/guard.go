@@ -42,12 +42,12 @@ type Rules struct {
 	macs      []number // sorted
 	vlan      VLAN
 	strict    bool
-	// bound is set if IPv4 is held to the addresses in permitted.
-	bound bool
-	// named may be anybody's. own may be a sibling's or a next hop.
-	named, own, permitted addressSet
-	tags                  [vlans / 64]uint64
-	anyTag                bool
+	// bound is set if IPv4 is held to the listed addresses and the prefixes.
+	bound    bool
+	rights   table[right]
+	prefixes prefixSet
+	tags     [vlans / 64]uint64
+	anyTag   bool
 	// listed is all of IPv4 that the tenant may have, unless open is set.
 	listed []netip.Addr
 	open   bool
@@ -55,12 +55,27 @@ type Rules struct {
 	router, dhcpServer, toSwitch bool
 }
 
+// right is a set of reasons for which a tenant may use an address.
+type right uint8
+
+const (
+	// An address that is its own may also be a sibling's or a next hop. One that it was
+	// given is its own, and on the list. One that is allowed by name may be anybody's.
+	owned right = 1 << iota
+	given
+	named
+)
+
 // New makes the rules of a tenant.
 func New(c Config) *Rules {
 	r := &Rules{
-		vlan: c.VLAN, strict: c.Strict, bound: c.Strict && slices.ContainsFunc(c.Given, netip.Addr.Is4),
-		named: setOf(c.Addresses, nil), own: setOf(slices.Concat(c.Given, c.Own), nil), permitted: setOf(c.Given, c.Prefixes),
+		vlan: c.VLAN, strict: c.Strict, bound: c.Strict && slices.ContainsFunc(c.Given, netip.Addr.Is4), prefixes: setOf(c.Prefixes),
 		anyTag: !c.Strict || len(c.VLANs) != 0, router: c.Router, dhcpServer: c.DHCPServer, toSwitch: c.Switch,
+	}
+	for rights, addresses := range map[right][]netip.Addr{owned: c.Own, owned | given: c.Given, named: c.Addresses} {
+		for _, ip := range addresses {
+			r.rights.set(0, addressOf(ip), rights|r.rights.get(0, addressOf(ip)))
+		}
 	}
 	r.likeliest = ^number(0) // no MAC is so large
 	for _, mac := range slices.Backward(slices.Concat(c.MACs, c.Allowed.MACs)) {
@@ -74,16 +89,16 @@ func New(c Config) *Rules {
 		}
 	}
 	r.listed = slices.DeleteFunc(slices.Concat(c.Given, c.Addresses), netip.Addr.Is6)
-	r.open = !r.bound || r.anyTag || slices.ContainsFunc(c.Prefixes, func(p netip.Prefix) bool { return p.Addr().Is4() })
+	r.open = !r.bound || r.anyTag || len(r.prefixes) != 0
 	return r
 }
 
 func (r *Rules) hasMAC(at []byte) bool {
-	mac := numberOf(at)
-	if mac == r.likeliest {
-		return true
-	}
-	_, found := slices.BinarySearch(r.macs, mac)
+	return numberOf(at) == r.likeliest || r.hasOtherMAC(at)
+}
+
+func (r *Rules) hasOtherMAC(at []byte) bool {
+	_, found := slices.BinarySearch(r.macs, numberOf(at))
 	return found
 }
 
@@ -99,5 +114,5 @@ func (r *Rules) IPv4Addresses() (listed []netip.Addr, others bool) { return r.li
 // MayHave reports whether an IPv4 address may be the tenant's, within tags of its own or without.
 func (r *Rules) MayHave(ip [4]byte, tagged bool) bool {
 	a := ipv4At(ip[:])
-	return !r.bound || tagged || r.permitted.contains(a) || r.named.contains(a)
+	return !r.bound || tagged || r.rights.get(0, a)&(given|named) != 0 || r.prefixes.contains(a)
 }

@@ -119,8 +119,13 @@ type Tags struct {
 
 // ReadTags reads a frame of at least an Ethernet header. If the tags are cut short or too
 // many, EtherType is still that of a tag.
-func ReadTags(frame []byte) Tags {
-	t := Tags{EtherType: get16(frame, etherTypeAt), Start: ethernetLen}
+func ReadTags(frame []byte) (t Tags) {
+	t.read(frame)
+	return t
+}
+
+func (t *Tags) read(frame []byte) {
+	t.EtherType, t.Start = get16(frame, etherTypeAt), ethernetLen
 	for isTag(t.EtherType) && t.Start+tagLen <= min(len(frame), ethernetLen+maxTags*tagLen) {
 		if id := tagAt(frame, t.Start-2); id != 0 {
 			if t.Count++; t.Count == 1 {
@@ -129,7 +134,6 @@ func ReadTags(frame []byte) Tags {
 		}
 		t.EtherType, t.Start = get16(frame, t.Start+2), t.Start+tagLen
 	}
-	return t
 }
 
 // isForSwitch reports whether a frame speaks to the switch's port rather than through it.

@@ -70,11 +70,6 @@ func (v Verdict) Refusal(frame []byte) Refusal {
 // Hash is never 0, and seldom the same for two refusals.
 func (r Refusal) Hash() uint64 { return mix(r.subject, uint64(r.Reason)) | 1 }
 
-func mix(a address, more uint64) uint64 {
-	const odd = 0x9e3779b97f4a7c15 // 2^64 over the golden ratio
-	return ((a.high*odd+a.low)*odd + more) * odd
-}
-
 // MAC is the one of [ForeignMAC].
 func (r Refusal) MAC() (mac MAC) {
 	bytes := address{0, r.subject.low}.addr().As16()

@@ -20,7 +20,7 @@ import (
 const (
 	benchGroup, tenantIPv6 = "233.252.0.1", "2001:db8::10"
 	// These are in frames a second.
-	sparseRate, denseRate, floodRate = 50, 5_000, 100_000
+	sparseRate, denseRate, floodRate = 50, 5_000, 25_000
 	burstFrames                      = 10_000
 )
 

@@ -21,6 +21,9 @@ const (
 	lanes, arpLanes = 32, 8
 	// A step ends at either limit.
 	writesPerStep, membersPerStep = 8, 256
+	// The lanes that overflow get one part in stormShare of the worker's time, all together.
+	// Whether that is still so is judged after each stormWindow.
+	stormShare, stormWindow = 10, 500 * time.Millisecond
 	// What is shed is counted against its listeners at these intervals, or when so many kinds have gathered.
 	settleInterval = 100 * time.Millisecond
 	maxShedKinds   = 256
@@ -28,7 +31,8 @@ const (
 
 // Spreader is the task that writes a multicast frame to many TAPs, a few in each step. So
 // a flood takes no more of a worker than any busy NIC does, and the rings are still
-// emptied. When too many frames wait, the longest lane sheds them.
+// emptied. When too many frames wait, the longest lane sheds them. Writing what is left of
+// such a storm is worth little, so that lane is then served slowly.
 type Spreader struct {
 	scratch *Scratch
 	eventFD int
@@ -40,6 +44,9 @@ type Spreader struct {
 	// turn is the lane whose first frame is being written.
 	turn int
 	free *queued
+	// storms paces the lanes that overflow. judgedAt is when their window began.
+	storms   limiter
+	judgedAt time.Duration
 
 	shed      map[shedKind]uint64
 	settledAt time.Duration
@@ -49,6 +56,9 @@ type Spreader struct {
 type lane struct {
 	first, last *queued
 	length      int
+	// storm is set while more comes than a whole worker could write. The counts are of this window.
+	storm         bool
+	written, shed int
 }
 
 type queued struct {
@@ -89,6 +99,9 @@ func (s *Spreader) Park() time.Duration {
 	if s.parked = s.waiting == 0; s.parked {
 		return worker.UntilSignal
 	}
+	if now := clock(); s.nextLane(now) == nil {
+		return s.storms.lead(now)
+	}
 	return 0
 }
 
@@ -121,12 +134,12 @@ func (s *Spreader) add(l *letter, t *table, meant parts) {
 			}
 		}
 		if longest == own {
-			s.noteShed(l, t.of, meant)
+			s.noteShed(own, l, t.of, meant)
 			return
 		}
 		// Its first frame may be half written.
 		victim := longest.first.behind
-		s.noteShed(&victim.letter, victim.of, victim.meant)
+		s.noteShed(longest, &victim.letter, victim.of, victim.meant)
 		s.remove(longest, &longest.first.behind)
 	}
 	q := s.free
@@ -161,30 +174,56 @@ func (s *Spreader) remove(from *lane, link **queued) {
 	q.of, q.from, q.behind, s.free = nil, nil, s.free, q
 }
 
-// Step implements [worker.Task].
-func (s *Spreader) Step() worker.Load {
-	if s.waiting == 0 {
-		return worker.Load{}
+// nextLane returns the one whose turn it is, or nil if all that have frames must rest.
+func (s *Spreader) nextLane(now time.Duration) *lane {
+	if now-s.judgedAt > stormWindow {
+		s.judgedAt = now
+		for i := range s.lanes {
+			l := &s.lanes[i]
+			l.storm, l.written, l.shed = l.storm && l.shed > (stormShare-1)*l.written, 0, 0
+		}
 	}
-	for s.lanes[s.turn].length == 0 {
+	resting := s.storms.lead(now) > 0
+	for range lanes {
+		if l := &s.lanes[s.turn]; l.length != 0 && (!l.storm || !resting) {
+			return l
+		}
 		s.turn = (s.turn + 1) % lanes
 	}
-	l, now := &s.lanes[s.turn], clock()
-	for l.length != 0 && l.first.next == 0 && now-l.first.came > maxWait {
-		s.noteShed(&l.first.letter, l.first.of, l.first.meant)
-		s.remove(l, &l.first)
+	return nil
+}
+
+// Step implements [worker.Task].
+func (s *Spreader) Step() (moved worker.Load) {
+	if s.waiting == 0 {
+		return moved
 	}
-	moved := worker.Load{Frames: 1}
-	if l.length != 0 {
-		writes, done := s.writeSome(l.first)
-		moved = worker.Load{Frames: max(writes, 1), Bytes: writes * len(l.first.frame)}
-		if done {
-			s.remove(l, &l.first)
-			s.turn = (s.turn + 1) % lanes
-		}
+	now := clock()
+	if l := s.nextLane(now); l != nil {
+		moved = s.serve(l, now)
 	}
 	if len(s.shed) != 0 && (s.waiting == 0 || now-s.settledAt > settleInterval) {
 		s.settle()
+	}
+	return moved
+}
+
+func (s *Spreader) serve(l *lane, now time.Duration) worker.Load {
+	for l.length != 0 && l.first.next == 0 && now-l.first.came > maxWait {
+		s.noteShed(l, &l.first.letter, l.first.of, l.first.meant)
+		s.remove(l, &l.first)
+	}
+	if l.length == 0 {
+		return worker.Load{Frames: 1}
+	}
+	writes, done := s.writeSome(l.first)
+	moved := worker.Load{Frames: max(writes, 1), Bytes: writes * len(l.first.frame)}
+	if l.storm {
+		s.storms.charge(now, stormShare*(clock()-now))
+	}
+	if done {
+		s.remove(l, &l.first)
+		l.written, s.turn = l.written+1, (s.turn+1)%lanes
 	}
 	return moved
 }
@@ -210,7 +249,9 @@ func (s *Spreader) writeSome(q *queued) (writes int, done bool) {
 }
 
 // noteShed leaves the counting for later, since that takes a look at every member.
-func (s *Spreader) noteShed(l *letter, of *Switch, meant parts) {
+func (s *Spreader) noteShed(from *lane, l *letter, of *Switch, meant parts) {
+	// A stream that its members have joined is no storm, and keeps a fair share.
+	from.shed, from.storm = from.shed+1, from.storm || l.reach != toMembers || meant&concerned == 0
 	kind := shedKind{of, l.topic, l.from, meant}
 	if meant == others && l.isARP { // each of a scan has another subject
 		kind.subject = 0
