@@ -6,6 +6,7 @@ import (
 	"slices"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
@@ -70,7 +71,11 @@ func (c *fakeCard) Arm(bool) (bool, error)     { return false, nil }
 func (c *fakeCard) Wake() error                { return nil }
 
 // fakeTAP holds what is to be read and what was written, each with its virtio header.
-type fakeTAP struct{ waiting, written [][]byte }
+type fakeTAP struct {
+	waiting, written [][]byte
+	// writeTime is for a test on a fake clock.
+	writeTime time.Duration
+}
 
 func (f *fakeTAP) Read(buffer []byte) (int, syscall.Errno) {
 	if len(f.waiting) == 0 {
@@ -83,6 +88,7 @@ func (f *fakeTAP) Read(buffer []byte) (int, syscall.Errno) {
 
 func (f *fakeTAP) Write(pieces [][]byte) syscall.Errno {
 	f.written = append(f.written, slices.Concat(pieces...))
+	time.Sleep(f.writeTime)
 	return 0
 }
 

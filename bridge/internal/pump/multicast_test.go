@@ -302,6 +302,55 @@ func TestABurstOfBroadcastsDelaysNobodyElseAndWhatIsShedIsCounted(t *testing.T) 
 	}
 }
 
+func TestAStormGetsATenthOfAWorkerAndAJoinedStreamAllOfIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		frame []byte
+		share float64
+	}{
+		"broadcasts":     {far.UDP(farIP, "255.255.255.255", 1, 2, ""), 1.0 / stormShare},
+		"a joined group": {toGroup(someGroup, ""), 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onFakeClock(t, func(t *testing.T) {
+				const writeTime, gap = 10 * time.Microsecond, 20 * time.Microsecond
+				p := newFakePort(t)
+				pods, ring, spreader := p.addPods(100, joined(someGroup)), p.multicastRing(), p.scratch.Spreader
+				for _, n := range pods {
+					n.tap.writeTime = writeTime
+				}
+				// busyShare plays the worker while a frame comes after each gap.
+				busyShare := func(length, gap time.Duration) float64 {
+					start, arrived, rested := time.Now(), 0, time.Duration(0)
+					for time.Since(start) < length {
+						due := int(time.Since(start)/gap) - arrived
+						p.arrive(ring, slices.Repeat([][]byte{c.frame}, due)...)
+						if arrived += due; spreader.Step().Frames == 0 {
+							if spreader.waiting != 0 && spreader.Park() <= 0 {
+								t.Fatal("the worker would spin, or sleep for good")
+							}
+							time.Sleep(gap)
+							rested += gap
+						}
+					}
+					return 1 - rested.Seconds()/time.Since(start).Seconds()
+				}
+				busyShare(stormWindow/2, gap)
+				if got := busyShare(2*stormWindow, gap); got < 0.9*c.share || got > 1.1*c.share {
+					t.Errorf("the frames took %.2f of the worker, want %.2f", got, c.share)
+				}
+
+				// Afterwards a rate that takes half of the worker passes whole.
+				calm := 2 * writeTime * time.Duration(len(pods))
+				busyShare(maxWait+3*stormWindow, calm)
+				before := pods[0].shed()
+				if got := busyShare(maxWait+stormWindow, calm); got < 0.3 || pods[0].shed() != before {
+					t.Errorf("after the storm, frames got %.2f of the worker, and %d were shed", got, pods[0].shed()-before)
+				}
+			})
+		})
+	}
+}
+
 func TestAFloodForOneNICDoesNotHoldUpTheRing(t *testing.T) {
 	onFakeClock(t, func(t *testing.T) {
 		p := newFakePort(t)
