@@ -54,7 +54,13 @@ func (l *link) observeAbove(netdev card.Parent, s nic.Spec) error {
 	}
 	trusted := s.Trust == nic.TrustOn || s.Trust != nic.TrustOff && !l.Foreign
 	l.mayHaveGuests = trusted && !l.looped && (l.Master != 0 || len(l.uppers) != 0)
-	return errors.Join(loopErr, l.observeGuests())
+	err := errors.Join(loopErr, l.observeGuests())
+	if !trusted && !l.looped && l.Master != 0 { // A tenant's bridge has those that the operator has named.
+		for _, mac := range s.Allowed().MACs {
+			l.guests = append(l.guests, policy.Guest{MAC: mac})
+		}
+	}
+	return err
 }
 
 // mayLoop is true if the TAP has a master, or a device above it may have one:

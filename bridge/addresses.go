@@ -29,6 +29,8 @@ type addresses struct {
 	registry engine.Registry
 	// checkHost fails if the host has an address. It hears a probe only where the port loops frames back.
 	checkHost func(netip.Addr) error
+	// changed is called when given has, so that the port's guards learn of it.
+	changed func()
 
 	// given is the Spec whose addresses the TAP was last given.
 	given atomic.Pointer[nic.Spec]
@@ -106,6 +108,7 @@ func (a *addresses) give(c addressChange) error {
 	defer a.giving.Store(nil)
 	// After a failure, too, the way back starts from here.
 	a.given.Store(&c.to)
+	a.changed()
 	a.found = c.found
 	err := errors.Join(each(c.RemoveFirst, a.tap.RemoveAddress), each(c.Add, a.tap.AddAddress), each(c.RemoveGateways, a.tap.RemoveGateway))
 	if err == nil {

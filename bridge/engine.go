@@ -37,6 +37,8 @@ func (h host) StuckFor() time.Duration { return h.crews.stuckFor() }
 
 func (h hosted) Applied() nic.Applied { return h.report.Load().applied }
 
+func (h hosted) Standing() nic.Standing { return h.report.Load().standing }
+
 func (h hosted) Change(spec nic.Spec, named []nic.Key, keep func() error) error {
 	return h.change(spec, named, keep)
 }

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// reportDelay is the longest that Linux takes to tell of a join: three ticks at 100 Hz
-	// (igmp_ifc_event, mld_ifc_event), and some slack.
-	reportDelay = 40 * time.Millisecond
+	// reportDelay is the longest from a join until a worker has read its report. Linux takes
+	// 30 ms at most (igmp_ifc_event, mld_ifc_event), and the rest is for a busy machine.
+	reportDelay = 250 * time.Millisecond
 	// A TAP is looked at for its frames' sake every lookGap, after a burst of lookBurst.
 	lookGap   = 250 * time.Millisecond
 	lookBurst = 40
@@ -24,6 +24,7 @@ const (
 type groups struct {
 	tap    endpoint.Link
 	latest endpoint.Groups
+	readAt time.Time
 	// changedAt, unless zero, is from when on the TAP may have had what interest lacks.
 	changedAt time.Time
 	// interest was made for the rules beside it.
@@ -40,9 +41,9 @@ func (g *groups) read(age time.Duration) (changed bool) {
 		now = endpoint.Groups{All: true}
 	}
 	if changed = !reflect.DeepEqual(now, g.latest); changed && g.changedAt.IsZero() {
-		g.changedAt = started.Add(-age - reportDelay)
+		g.changedAt = started.Add(-min(age+reportDelay, started.Sub(g.readAt)))
 	}
-	g.latest = now
+	g.latest, g.readAt = now, started
 	return changed
 }
 

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"net/netip"
@@ -18,8 +19,11 @@ import (
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
+// probeGap is how long after the host was made to check a neighbour that may happen again.
+const probeGap = 30 * time.Second
+
 // neighbourhood knows whose the addresses on a port are: the host's, its routers', and
-// those of the NICs of any process. It costs nothing until a NIC needs it.
+// those of the NICs of any process. It costs nothing while no NIC needs it.
 type neighbourhood struct {
 	workers *pump.Neighbours
 	// census may be nil.
@@ -32,20 +36,30 @@ type neighbourhood struct {
 	host     *parent.Presence
 	hosts    policy.Links
 	outdated bool
+	// privateElsewhere is set if one of the others is private, and links has the TAPs at home.
+	privateElsewhere bool
+	links            policy.Links
 
 	routers pump.Routers
-	// neighbours has the addresses of each MAC in the host's tables, as of neighboursRead.
-	neighbours     map[mlx5.MAC][]netip.Addr
+	// recalled are from the earlier runs of NICs that are starting.
+	recalled []nic.Router
+	// neighbours has the entries for each MAC in the host's tables, as of neighboursRead.
+	neighbours     map[mlx5.MAC][]parent.Neighbour
 	neighboursRead time.Time
+	probed         map[parent.OnLink]time.Time
 }
 
-// resident is a NIC of this process.
+// resident is a NIC of this process. Its Standing has no routers, since those come from here.
 type resident struct {
 	nic.Resident
-	// links is empty unless the TAP is at home.
-	links policy.Links
+	// needs is set if the neighbourhood must be followed for its sake.
+	needs bool
 	// choosesMACs is set for a tenant whose MACs may turn out to be another machine's.
 	choosesMACs bool
+}
+
+func newNeighbourhood(workers *pump.Neighbours) *neighbourhood {
+	return &neighbourhood{workers: workers, ours: map[string]resident{}, host: new(parent.Presence), probed: map[parent.OnLink]time.Time{}}
 }
 
 func (n *neighbourhood) enter(name string, r resident) {
@@ -59,9 +73,9 @@ func (n *neighbourhood) leave(name string) {
 	n.outdated = true
 }
 
-// refresh gives the workers a new table if anything has changed. It reports whether the host has.
-// After an error the rest is done with what was last known.
-func (n *neighbourhood) refresh(netdev card.Parent, segments map[int]parent.Segment) (hostChanged bool, err error) {
+// refresh gives the workers a new table if anything has changed. It reports whether the
+// host has, or privateElsewhere. After an error the rest is done with what was last known.
+func (n *neighbourhood) refresh(netdev card.Parent, segments map[int]parent.Segment) (changed bool, err error) {
 	if !n.needed {
 		return false, nil
 	}
@@ -73,14 +87,14 @@ func (n *neighbourhood) refresh(netdev card.Parent, segments map[int]parent.Segm
 	for index, segment := range segments {
 		hosts[index] = guard.VLAN(segment.VLAN())
 	}
-	hostChanged = host != n.host || !maps.Equal(hosts, n.hosts)
+	hostChanged, wasPrivateElsewhere := host != n.host || !maps.Equal(hosts, n.hosts), n.privateElsewhere
 	if n.host, n.hosts = host, hosts; hostChanged || n.outdated {
 		n.rebuild()
 	}
 	if hostChanged {
 		err = errors.Join(err, n.readNeighbours(netdev, 0))
 	}
-	return hostChanged, err
+	return hostChanged || wasPrivateElsewhere != n.privateElsewhere, err
 }
 
 func (n *neighbourhood) takeCensus() {
@@ -96,28 +110,32 @@ func (n *neighbourhood) takeCensus() {
 	}
 }
 
-func (n *neighbourhood) nicLinks() policy.Links {
-	links := policy.Links{}
-	for _, r := range n.ours {
-		maps.Copy(links, r.links)
-	}
-	return links
-}
-
 func (n *neighbourhood) rebuild() {
 	residents := append(make([]nic.Resident, 0, len(n.others)+len(n.ours)), n.others...)
+	n.privateElsewhere = slices.ContainsFunc(residents, func(r nic.Resident) bool { return r.Private })
 	for _, r := range n.ours {
 		residents = append(residents, r.Resident)
 	}
-	taken, hops := policy.Taken(n.host, n.hosts, n.nicLinks(), residents)
+	taken, hops := policy.Taken(n.host, n.hosts, residents)
 	routers := pump.Routers{}
 	for _, hop := range hops {
 		if routers[hop] = n.routers[hop]; routers[hop] == nil {
 			routers[hop] = new(pump.RouterMAC)
 		}
 	}
-	n.routers, n.outdated = routers, false
+	n.recalled = slices.DeleteFunc(n.recalled, routers.Recall)
+	for _, other := range n.others {
+		for _, router := range other.Routers {
+			routers.Recall(router)
+		}
+	}
+	n.routers, n.links, n.outdated = routers, policy.LinksOf(residents), false
 	n.workers.Know(taken, routers)
+}
+
+// recall takes on what a NIC's last run knew.
+func (n *neighbourhood) recall(routers []nic.Router) {
+	n.recalled, n.outdated = append(n.recalled, policy.LeftOut(routers, n.recalled)...), true
 }
 
 // readNeighbours reads the host's tables, unless the last reading is recent enough.
@@ -125,20 +143,35 @@ func (n *neighbourhood) readNeighbours(netdev card.Parent, maxAge time.Duration)
 	if time.Since(n.neighboursRead) < maxAge {
 		return nil
 	}
-	links := n.nicLinks()
-	maps.Copy(links, n.hosts)
-	entries, err := netdev.Neighbours(slices.Collect(maps.Keys(links)))
+	entries, err := netdev.Neighbours()
 	if err != nil {
 		return err
 	}
-	n.neighbours, n.neighboursRead = map[mlx5.MAC][]netip.Addr{}, time.Now()
+	n.neighbours, n.neighboursRead = map[mlx5.MAC][]parent.Neighbour{}, time.Now()
 	for _, entry := range entries {
-		n.neighbours[entry.MAC] = append(n.neighbours[entry.MAC], entry.Address)
-		if router := n.routers[guard.NextHop{VLAN: links[entry.Link], Address: entry.Address}]; router != nil {
+		vlan, onPort := n.hosts[entry.Link]
+		if !onPort {
+			vlan, onPort = n.links[entry.Link]
+		}
+		if !onPort {
+			continue
+		}
+		n.neighbours[entry.MAC] = append(n.neighbours[entry.MAC], entry)
+		if router := n.routers[guard.OnVLAN{VLAN: vlan, Address: entry.Address}]; router != nil {
 			router.Store(entry.MAC)
 		}
 	}
 	return nil
+}
+
+// doubt has the host check an entry. Linux keeps that of a machine that has gone, and its
+// MAC may be a tenant's now.
+func (n *neighbourhood) doubt(netdev card.Parent, entry parent.Neighbour) {
+	maps.DeleteFunc(n.probed, func(_ parent.OnLink, when time.Time) bool { return time.Since(when) > probeGap })
+	if _, lately := n.probed[entry.OnLink]; entry.Learned && !lately {
+		n.probed[entry.OnLink] = time.Now()
+		_ = netdev.ProbeNeighbour(entry.OnLink) // it may have gone meanwhile
+	}
 }
 
 // routersAt returns the addresses of the next hops that have a MAC.
@@ -152,31 +185,51 @@ func (n *neighbourhood) routersAt(mac mlx5.MAC) (addresses []netip.Addr) {
 	return addresses
 }
 
+// routersOf returns those of a NIC's gateways whose MACs are known.
+func (n *neighbourhood) routersOf(name string) (known []nic.Router) {
+	r := n.ours[name]
+	for _, gateway := range r.Gateways {
+		if router := n.routers[guard.OnVLAN{VLAN: guard.VLAN(r.VLAN), Address: gateway}]; router != nil && router.Load() != (mlx5.MAC{}) {
+			known = append(known, nic.Router{VLAN: r.VLAN, Address: gateway, MAC: router.Load()})
+		}
+	}
+	return known
+}
+
 // poll looks for what causes no event. It returns the MACs of the routers, which no tenant may keep.
 func (n *neighbourhood) poll(netdev card.Parent) (routers []mlx5.MAC) {
-	n.takeCensus()
+	if !n.needed {
+		return nil
+	}
+	var needed, choosesMACs bool
 	for _, r := range n.ours {
-		if r.choosesMACs {
-			_ = n.readNeighbours(netdev, 0) // the last reading serves until the next tick
-			for _, router := range n.routers {
-				routers = append(routers, router.Load())
-			}
-			break
-		}
+		needed, choosesMACs = needed || r.needs, choosesMACs || r.choosesMACs
+	}
+	if !needed {
+		netdev.EndPresence()
+		n.needed, n.outdated, n.routers = false, true, nil
+		n.workers.Know(nil, nil)
+	}
+	if n.takeCensus(); !choosesMACs {
+		return nil
+	}
+	_ = n.readNeighbours(netdev, 0) // the last reading serves until the next tick
+	for _, router := range n.routers {
+		routers = append(routers, router.Load())
 	}
 	return routers
 }
 
 // hostAddressesOn lists those that some links of the host's namespace have.
-func (n *neighbourhood) hostAddressesOn(links policy.Links) (addresses []netip.Addr) {
+func (n *neighbourhood) hostAddressesOn(links map[int]int) (addresses []guard.OnVLAN) {
 	if len(links) == 0 {
 		return nil
 	}
 	for address := range n.host.Addresses {
-		if _, isOurs := links[address.Link]; isOurs {
-			addresses = append(addresses, address.Address)
+		if vlan, isOurs := links[address.Link]; isOurs {
+			addresses = append(addresses, guard.OnVLAN{VLAN: guard.VLAN(vlan), Address: address.Address})
 		}
 	}
-	slices.SortFunc(addresses, netip.Addr.Compare)
+	slices.SortFunc(addresses, func(a, b guard.OnVLAN) int { return cmp.Or(cmp.Compare(a.VLAN, b.VLAN), a.Address.Compare(b.Address)) })
 	return addresses
 }

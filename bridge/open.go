@@ -145,7 +145,7 @@ func (a *assembly) openEndpoint() (err error) {
 	}
 
 	a.link = &link{log: a.log, detail: detail(s)}
-	a.addresses = &addresses{log: a.log, registry: a.Registry, checkHost: a.checkHostLacks}
+	a.addresses = &addresses{log: a.log, registry: a.Registry, checkHost: a.checkHostLacks, changed: a.wake}
 	wanted := endpoint.Config{
 		Name: s.Link(), Namespace: namespace.Given(s.Namespace), Queues: queues, Offload: !s.NoOffload, Small: options.SmallTAPs, Ownership: a.Ownership,
 		Detail: a.link.detail, Changed: a.touch, Routing: routing.Hooks{Changed: a.wake, Exposed: a.addresses.introduce},
@@ -194,7 +194,8 @@ func (a *assembly) joinPort() error {
 	a.queues = newNICQueues(p.queues, a.endpoint, a.counters, a.log, a.wake)
 	a.queues.defaultQueues, a.queues.tapQueues, a.queues.paused = a.cardQueues, a.tapQueues, !l.given.SetUp
 	data := a.queues.pump
-	a.tenant = &tenant{name: a.name, port: p, link: l, macs: a.macs, said: &data.Bindings, level: nic.GuardOff}
+	a.tenant = &tenant{name: a.name, port: p, link: l, macs: a.macs, addresses: a.addresses, said: &data.Bindings, level: nic.GuardOff}
+	p.neighbourhood.recall(a.Routers)
 	a.macs.tenant, a.groups, a.refusals = a.tenant, &groups{tap: a.endpoint}, &refusals{workers: &data.Refusals, log: a.log}
 	a.looks = looks{Looks: &data.Looks, pace: pace.Pacer{Credit: lookBurst * lookGap}}
 	if a.offer != nil {

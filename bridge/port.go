@@ -64,8 +64,8 @@ type portUser interface {
 	wake()
 	// needsRound reports whether a round may find something although the port has not changed.
 	needsRound() bool
-	// hostChanged says that the host has other addresses or next hops.
-	hostChanged()
+	// neighbourhoodChanged is for other addresses of the host, and for private NICs of other processes.
+	neighbourhoodChanged()
 	// tick is its turn to poll. It reports whether the card's drops would be worth a warning.
 	tick(turn) (expectsNoDrops bool)
 }
@@ -75,7 +75,7 @@ func newPort(loop *loop, c card.Card, log *eventlog.Log, newQueues func(wake fun
 	p.job = job{loop: loop, stage: portStage, round: p.round}
 	p.findRetry.wake, p.roundRetry.wake, p.drops.card = p.wake, p.wake, c
 	p.queues = newQueues(p.wake)
-	p.neighbourhood = &neighbourhood{workers: &p.queues.siblings.Neighbours, ours: map[string]resident{}, host: new(parent.Presence)}
+	p.neighbourhood = newNeighbourhood(&p.queues.siblings.Neighbours)
 	p.queues.open = p.openDevice
 	p.queues.deviceEvent = func() {
 		p.cableKnown.Store(false)

@@ -106,9 +106,9 @@ func (p *port) refreshNeighbourhood() error {
 	if !p.attached() {
 		return nil
 	}
-	hostChanged, err := p.neighbourhood.refresh(p.parent, p.segments)
-	for i := 0; hostChanged && i < len(p.nics); i++ {
-		p.nics[i].hostChanged()
+	changed, err := p.neighbourhood.refresh(p.parent, p.segments)
+	for i := 0; changed && i < len(p.nics); i++ {
+		p.nics[i].neighbourhoodChanged()
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -9,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/eventlog"
+	"github.com/rdmatap/rdmatap/bridge/internal/policy"
 	"github.com/rdmatap/rdmatap/bridge/internal/pump"
 	"github.com/rdmatap/rdmatap/internal/guard"
 	"github.com/rdmatap/rdmatap/internal/nic"
@@ -33,14 +35,19 @@ type refusal struct {
 	time time.Time
 }
 
-func (r refusal) describe() nic.Refusal {
-	frames, key, value := r.Describe()
-	flag := "--" + key.Flag() + " " + value
-	if key == nic.KeyPrivate { // a switch takes its value in the same word
-		flag = "--" + key.Flag() + "=" + value
+// flagFor is the flag that gives a setting some values beside what a Spec allows, since
+// `set --allow` replaces the whole list.
+func flagFor(s nic.Spec, key nic.Key, values ...string) string {
+	switch key {
+	case nic.KeyAllow:
+		return "--" + key.Flag() + " " + s.AllowAlso(values...)
+	case nic.KeyPrivate: // a switch takes its value in the same word
+		return "--" + key.Flag() + "=" + values[0]
 	}
-	return nic.Refusal{Reason: pump.DropOf(r.Refusal).String(), Text: frames, Flag: flag, Time: r.time}
+	return "--" + key.Flag() + " " + values[0]
 }
+
+func (r refusal) reason() string { return pump.DropOf(r.Refusal).String() }
 
 // collect takes the workers' news, and does the logging that they must not do.
 func (r *refusals) collect() {
@@ -61,8 +68,8 @@ func (r *refusals) collect() {
 		}
 		r.latest = append(r.latest, fresh)
 		// The tenant chooses the text, so that is no part of the message, whose repeats are limited.
-		told := fresh.describe()
-		r.log.Warn("the guard is dropping frames as "+told.Reason, zap.String("frames", told.Text), zap.String("to_permit", told.Flag))
+		frames, key, value := fresh.Describe()
+		r.log.Warn("the guard is dropping frames as "+fresh.reason(), zap.String("frames", frames), zap.String("lacks", flagFor(nic.Spec{}, key, value)))
 	})
 }
 
@@ -75,20 +82,48 @@ func (r *refusals) forget() {
 }
 
 // addTo lists the refusals in a status, and gives that a problem while the TAP goes on sending such frames.
-func (r *refusals) addTo(s *nic.Status) {
+func (r *refusals) addTo(s *nic.Status, spec nic.Spec) {
 	r.collect()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s.Refusals = []nic.Refusal{}
-	var flags []string
+	var flags, lacking []string
 	for _, refused := range r.latest {
-		told := refused.describe()
-		s.Refusals = append(s.Refusals, told)
-		if refused.sent && refused.Reason != guard.Private && time.Since(refused.time) < refusalLasts {
-			flags = append(flags, told.Flag)
+		frames, key, value := refused.Describe()
+		flag := flagFor(spec, key, value)
+		s.Refusals = append(s.Refusals, nic.Refusal{Reason: refused.reason(), Text: frames, Flag: flag, Time: refused.time})
+		switch {
+		case !refused.sent || key == nic.KeyPrivate || time.Since(refused.time) > refusalLasts:
+		case key == nic.KeyAllow:
+			lacking = append(lacking, value)
+		default:
+			flags = append(flags, flag)
 		}
+	}
+	if slices.Sort(lacking); len(lacking) != 0 {
+		flags = append(flags, flagFor(spec, nic.KeyAllow, lacking...))
 	}
 	if slices.Sort(flags); len(flags) != 0 {
 		s.Problems = append(s.Problems, "the guard is dropping frames that the TAP sends ("+strings.Join(slices.Compact(flags), ", ")+")")
 	}
+}
+
+// Examine implements [engine.NIC]. An address that only listens causes no refusal, since
+// the TAP does not even get the ARP requests for it.
+func (h hosted) Examine() (problems []string) {
+	latest := h.report.Load()
+	if latest.status.Guard != nic.GuardStrict || latest.rules == nil {
+		return nil
+	}
+	addresses, _ := h.endpoint.Addresses() // the status tells of a TAP that cannot be read
+	var unlisted []string
+	for _, ip := range policy.IPs(addresses) {
+		if ip.Is4() && !latest.rules.MayHave(ip.As4(), false) && len(unlisted) < pump.RefusalsPerReason {
+			unlisted = append(unlisted, ip.String())
+		}
+	}
+	if len(unlisted) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("the TAP was not given %s, and cannot use that (%s)", strings.Join(unlisted, ", "), flagFor(latest.spec, nic.KeyAllow, unlisted...))}
 }

@@ -23,9 +23,10 @@ func (b *Bridge) touch() {
 	b.wake()
 }
 
-// hostChanged matters to a guard at home, whose TAP's addresses are among the host's.
-func (b *Bridge) hostChanged() {
-	if b.tenant.guarded() && !b.link.Foreign {
+// neighbourhoodChanged matters to a guard at home, whose TAP's addresses are among the
+// host's, and to a private one.
+func (b *Bridge) neighbourhoodChanged() {
+	if b.tenant.guarded() && (!b.link.Foreign || b.spec.Private) {
 		b.wake()
 	}
 }
@@ -56,11 +57,8 @@ func (b *Bridge) converge() {
 func (b *Bridge) runRound(trial bool) (plan policy.Plan, err error) {
 	touched := b.link.touched.Swap(false)
 	askedSince, looking := b.looks.start()
-	if looking {
-		defer b.looks.Finish()
-		if b.link.detail == netlinkwatch.Everything {
-			_ = b.link.read() // if this fails, the frames that wait for it are dropped
-		}
+	if looking && b.link.detail == netlinkwatch.Everything {
+		_ = b.link.read() // if this fails, the frames that wait for it are dropped
 	}
 	if err := b.link.record(b.link.tap.Latest()); err != nil {
 		return plan, err
@@ -83,6 +81,9 @@ func (b *Bridge) runRound(trial bool) (plan policy.Plan, err error) {
 	if errors.Is(err, mlx5.ErrGone) {
 		b.port.lose(err)
 		plan = policy.Decide(settings, w.Observe())
+	}
+	if !b.tenant.waits {
+		b.looks.Finish()
 	}
 	b.publish(&plan, err)
 	return plan, err
@@ -175,7 +176,8 @@ func (w world) pumpSettings() pump.Settings {
 		const fcs = 4
 		settings.MaxFrame, settings.FCSLength = settings.MaxFrame+fcs, fcs
 	}
-	settings.Guard, settings.FollowsMACs = w.tenant.rulesFor(settings.MAC, policy.MACsOf(w.queues.installed), shape.VLAN), w.tenant.level == nic.GuardOn
+	settings.Guard = w.tenant.rulesFor(settings.MAC, policy.MACsOf(w.queues.installed), shape.VLAN)
+	settings.FollowsMACs = w.tenant.level == nic.GuardOn || w.tenant.keptApartByMAC() && len(w.tenant.allowed.MACs) != 0
 	settings.Interest = w.groups.interestUnder(settings.Guard)
 	return settings
 }
@@ -195,7 +197,7 @@ func (w world) Claim(mac mlx5.MAC) {
 		w.macs.refused[mac] = err
 	}
 	// Private siblings must know a MAC before its first frame.
-	w.tenant.enter(w.spec)
+	w.tenant.enter()
 	_ = w.port.refreshNeighbourhood() // the round's observation has told of any error
 }
 
@@ -209,7 +211,7 @@ func (w world) Steer(filter mlx5.Filter) error {
 
 func (w world) Release(mac mlx5.MAC) error {
 	err := w.macs.release(mac)
-	w.tenant.enter(w.spec)
+	w.tenant.enter()
 	if slices.Contains(w.link.elsewhere, mac) {
 		w.port.wake() // a sibling may be waiting for it
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/policy"
+	"github.com/rdmatap/rdmatap/internal/guard"
 	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
@@ -18,17 +19,22 @@ const (
 
 // report is the outcome of a round, for other goroutines.
 type report struct {
-	status  nic.Status
-	applied nic.Applied
+	status   nic.Status
+	applied  nic.Applied
+	standing nic.Standing
+	// spec and rules are the guard's. rules is nil without one.
+	spec  nic.Spec
+	rules *guard.Rules
 }
 
 // Status returns the state as of the latest change. It never waits for the card.
 func (b *Bridge) Status() Status {
-	s := b.report.Load().status
+	latest := b.report.Load()
+	s := latest.status
 	for _, list := range []*[]string{&s.Features, &s.Fallbacks, &s.RSS, &s.Rules, &s.Problems, &s.SteeredMACs, &s.Groups} {
 		*list = append([]string{}, *list...)
 	}
-	b.refusals.addTo(&s)
+	b.refusals.addTo(&s, latest.spec)
 	// A worker may have stopped merging since.
 	merging := b.queues.pump.Merging()
 	s.Features = slices.DeleteFunc(s.Features, func(name string) bool {
@@ -53,7 +59,7 @@ func (b *Bridge) publish(plan *policy.Plan, roundErr error) {
 	if b.queues.set != nil && b.queues.send.set != nil {
 		b.describeQueues(&s)
 	}
-	if now := (&report{s, l.given.Applied}); !reflect.DeepEqual(now, b.report.Swap(now)) {
+	if now := (&report{s, l.given.Applied, b.tenant.standing(), b.spec, b.tenant.rules}); !reflect.DeepEqual(now, b.report.Swap(now)) {
 		b.changed.Raise()
 	}
 }

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -11,55 +12,78 @@ import (
 	"github.com/rdmatap/rdmatap/bridge/internal/policy"
 	"github.com/rdmatap/rdmatap/bridge/internal/pump"
 	"github.com/rdmatap/rdmatap/internal/guard"
+	"github.com/rdmatap/rdmatap/internal/linux/neighbour"
 	"github.com/rdmatap/rdmatap/internal/linux/parent"
 	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/mlx5"
+	"github.com/rdmatap/rdmatap/netlinkwatch"
 )
 
-// freshNeighbours is the age up to which a reading of the host's tables serves for a claim.
-const freshNeighbours = 5 * time.Millisecond
+const (
+	// freshNeighbours is the age up to which a reading of the host's tables serves for a claim.
+	freshNeighbours = 5 * time.Millisecond
+	// censusTime is how long other processes may take to learn of a change in a record.
+	censusTime = 2 * netlinkwatch.PollInterval
+)
 
 // tenant owns a NIC's guard: what the TAP's user may send, and which MACs it may choose.
 type tenant struct {
-	name string
-	port *port
-	link *link
-	macs *macs
+	name      string
+	port      *port
+	link      *link
+	macs      *macs
+	addresses *addresses
 	// said are the addresses that it has given as those of its MACs.
 	said *pump.Bindings
 
 	// These are as of the latest round.
+	spec    nic.Spec
 	level   nic.Guard
 	allowed nic.Allowed
-	given   []netip.Addr
-	// home has the TAP and the links above it, while those are in the host's namespace.
-	home policy.Links
-	// namedMAC is set if the operator has chosen the NIC's own MAC.
-	namedMAC bool
+	// known is its Standing, without the routers.
+	known nic.Standing
+	// knownAt says from when on other processes know each of its private MACs.
+	knownAt map[mlx5.MAC]time.Time
 
-	// rules were made from config.
+	// rules were made from config. waits is set if they lack a MAC only until others know it.
 	rules  *guard.Rules
 	config guard.Config
+	waits  bool
 }
 
 func (t *tenant) guarded() bool { return t.level != nic.GuardOff }
 
+func (t *tenant) namesMAC() bool {
+	_, named := t.spec.OwnMAC()
+	return named
+}
+
+// keptApartByMAC is true if a private NIC of another process must tell this one's frames
+// from the wire's, which it can only by their source.
+func (t *tenant) keptApartByMAC() bool {
+	return t.spec.Private && t.guarded() && t.port.neighbourhood.privateElsewhere
+}
+
+func (t *tenant) standing() nic.Standing {
+	standing := t.known
+	standing.Routers = t.port.neighbourhood.routersOf(t.name)
+	return standing
+}
+
 // observe tells the port's other NICs of this one, and learns of them.
 func (t *tenant) observe(s nic.Spec) error {
 	former, hood := t.level, t.port.neighbourhood
-	t.level, t.allowed, t.given = policy.GuardFor(s.Trust, t.link.State, t.link.staleErr), s.Allowed(), s.GivenAddresses()
-	_, t.namedMAC = s.OwnMAC()
-	t.home = nil
+	t.spec, t.level, t.allowed = s, policy.GuardFor(s.Trust, t.link.State, t.link.staleErr), s.Allowed()
+	t.known.Links = nil
 	if !t.link.Foreign {
-		t.home = policy.Links{t.link.Index: guard.VLAN(s.VLAN)}
+		t.known.Links = map[int]int{t.link.Index: s.VLAN}
 		for _, upper := range t.link.uppers {
 			if !upper.Hosts {
-				t.home[upper.Index] = guard.VLAN(upper.Segment.VLAN())
+				t.known.Links[upper.Index] = int(upper.Segment.VLAN())
 			}
 		}
 	}
-	t.enter(s)
-	if (t.guarded() || s.Private) && (former != t.level || !hood.needed) {
+	if t.enter().needs && (former != t.level || !hood.needed) {
 		hood.needed = true
 		hood.takeCensus()
 	}
@@ -70,9 +94,24 @@ func (t *tenant) observe(s nic.Spec) error {
 	return err
 }
 
-func (t *tenant) enter(s nic.Spec) {
+func (t *tenant) enter() resident {
 	chosen := policy.LeftOut(t.macs.claimed, []mlx5.MAC{t.macs.pinned})
-	t.port.neighbourhood.enter(t.name, resident{s.Resident(t.macs.pinned, chosen), t.home, t.guarded() && (t.namedMAC || len(chosen) != 0)})
+	if t.known.PrivateMACs = nil; t.spec.Private {
+		t.known.PrivateMACs = chosen
+	}
+	former := t.knownAt
+	t.knownAt = map[mlx5.MAC]time.Time{}
+	for _, mac := range policy.LeftOut(t.known.PrivateMACs, t.macs.inherited) {
+		t.knownAt[mac] = cmp.Or(former[mac], time.Now().Add(censusTime))
+	}
+	for _, mac := range t.macs.inherited {
+		t.knownAt[mac] = time.Now()
+	}
+	r := resident{Resident: t.spec.Resident(*t.addresses.given.Load(), t.macs.pinned, t.known), choosesMACs: t.guarded() && (t.namesMAC() || len(chosen) != 0)}
+	// Only its own rings show the routers of a TAP in another namespace.
+	r.needs = t.guarded() || r.Private || len(t.link.guests) != 0 || t.link.Foreign && len(r.Gateways) != 0
+	t.port.neighbourhood.enter(t.name, r)
+	return r
 }
 
 // adoptEntries takes the host's entries for the MACs that the TAP has had so far to be its own.
@@ -88,8 +127,8 @@ func (t *tenant) adoptEntries() error {
 	hood := t.port.neighbourhood
 	err := hood.readNeighbours(t.port.parent, freshNeighbours)
 	for _, mac := range held {
-		for _, ip := range hood.neighbours[mac] {
-			t.said.Add(guard.Binding{Address: ip, MAC: mac})
+		for _, entry := range hood.neighbours[mac] {
+			t.said.Add(guard.Binding{Address: entry.Address, MAC: mac})
 		}
 	}
 	return err
@@ -119,7 +158,7 @@ func (t *tenant) checkNewMAC(mac mlx5.MAC) error {
 
 func (t *tenant) mayBeAnothers(mac mlx5.MAC) bool {
 	if mac == t.macs.pinned {
-		return t.guarded() && t.namedMAC
+		return t.guarded() && t.namesMAC()
 	}
 	return t.guarded() || t.link.isOnlyAGuests(mac)
 }
@@ -130,30 +169,35 @@ func (t *tenant) checkMAC(mac mlx5.MAC) error {
 		return nil
 	}
 	refusal := func(whose string, ip netip.Addr) error {
-		return nic.Cure(fmt.Errorf("MAC %s is %w by %s %s", nic.MACString(mac), parent.ErrInUse, whose, ip), nic.KeyAllow, nic.MACString(mac))
+		return nic.Cure(fmt.Errorf("MAC %s is %w by %s %s", nic.MACString(mac), parent.ErrInUse, whose, ip), nic.KeyAllow, t.spec.AllowAlso(nic.MACString(mac)))
 	}
-	hood, granted := t.port.neighbourhood, slices.Concat(t.given, t.allowed.Addresses)
+	hood, granted := t.port.neighbourhood, slices.Concat(t.spec.GivenAddresses(), t.allowed.Addresses)
 	if routers := policy.LeftOut(hood.routersAt(mac), granted); len(routers) != 0 {
 		return refusal("the router", routers[0])
 	}
-	for _, ip := range policy.LeftOut(hood.neighbours[mac], granted) {
-		if t.level == nic.GuardOn && mac != t.macs.pinned && !t.said.Has(guard.Binding{Address: ip, MAC: mac}) {
-			return refusal("the host's neighbour", ip)
+	if t.level != nic.GuardOn || mac == t.macs.pinned {
+		return nil
+	}
+	var err error
+	for _, entry := range hood.neighbours[mac] {
+		if !slices.Contains(granted, entry.Address) && !t.said.Has(guard.Binding{Address: entry.Address, MAC: mac}) {
+			hood.doubt(t.port.parent, entry)
+			err = cmp.Or(err, refusal("the host's neighbour", entry.Address))
 		}
 	}
-	return nil
+	return err
 }
 
 // rulesFor returns the guard's rules, which stay the same pointer while nothing changes. own
 // is the MAC that the TAP is to have, and steered are those that the card's rules name.
 func (t *tenant) rulesFor(own mlx5.MAC, steered []mlx5.MAC, vlan uint16) *guard.Rules {
-	if !t.guarded() {
+	if t.waits = false; !t.guarded() {
 		t.rules = nil
 		return nil
 	}
 	config := guard.Config{
-		VLAN: guard.VLAN(vlan), Strict: t.level == nic.GuardStrict, Given: t.given, Allowed: t.allowed,
-		Own: append(t.port.neighbourhood.hostAddressesOn(t.home), guard.LinkLocal(t.macs.pinned)),
+		VLAN: guard.VLAN(vlan), Strict: t.level == nic.GuardStrict, Given: t.spec.GivenAddresses(), Allowed: t.allowed,
+		Own: append(t.port.neighbourhood.hostAddressesOn(t.known.Links), guard.OnVLAN{VLAN: guard.VLAN(vlan), Address: neighbour.LinkLocal(t.macs.pinned)}),
 	}
 	candidates := slices.Concat(steered, t.macs.inherited)
 	if config.Strict || slices.Contains(candidates, own) {
@@ -164,8 +208,12 @@ func (t *tenant) rulesFor(own mlx5.MAC, steered []mlx5.MAC, vlan uint16) *guard.
 			config.MACs = append(config.MACs, mac)
 		}
 	}
-	// VRRP's routers share a MAC, which goes to the one that sends from it. So each must be heard.
-	config.MACs = append(config.MACs, slices.DeleteFunc(t.macs.contested(), func(mac mlx5.MAC) bool { return !isVirtualRouter(mac) })...)
+	if t.keptApartByMAC() {
+		known := slices.DeleteFunc(slices.Clone(config.MACs), func(mac mlx5.MAC) bool { return t.knownAt[mac].After(time.Now()) })
+		config.MACs, config.Allowed.MACs, t.waits = known, nil, len(known) != len(config.MACs)
+	} else { // VRRP's routers share a MAC, which goes to the one that sends from it. So each must be heard.
+		config.MACs = append(config.MACs, slices.DeleteFunc(t.macs.contested(), func(mac mlx5.MAC) bool { return !isVirtualRouter(mac) })...)
+	}
 	if t.rules == nil || !reflect.DeepEqual(config, t.config) {
 		t.rules, t.config = guard.New(config), config
 	}

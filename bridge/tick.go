@@ -1,6 +1,10 @@
 package bridge
 
-import "github.com/rdmatap/rdmatap/internal/nic"
+import (
+	"slices"
+
+	"github.com/rdmatap/rdmatap/internal/nic"
+)
 
 const (
 	// Each tick checks every trusted TAP, and this many untrusted ones. Those take
@@ -75,7 +79,8 @@ func (b *Bridge) tick(due turn) (expectsNoDrops bool) {
 	// A reading for the counters may have been the first to see a change.
 	latest, stale := b.link.tap.Latest()
 	changed := b.addresses.recheck() || stale != nil || !latest.Same(b.link.State)
-	if changed || joined || !hardened || b.needsRound() || b.spec.KeepFCS && due.slow {
+	sawRouter := due.untrusted && !slices.Equal(b.tenant.standing().Routers, b.report.Load().standing.Routers)
+	if changed || joined || sawRouter || !hardened || b.needsRound() || b.spec.KeepFCS && due.slow {
 		b.wake()
 	}
 	return busy && !b.queues.pump.LimitsReceiving()

@@ -19,7 +19,7 @@ func setCommand() *cobra.Command {
 others stay. If any is refused, nothing changes.
 
 A switch is turned off again with =no, as in --no-offload=no. --addr and --gateway
-replace those that rdmatap gave, and leave your own.`,
+replace those that rdmatap gave, and leave your own. --allow replaces the whole list.`,
 		Example: `  rdmatap set rdmatap0 --queues 4 --rx-queue-size 4096
   rdmatap set web0 --vlan 20 --max-rate-out 1gbit`,
 		Args:              nicArgument(1),

@@ -67,7 +67,9 @@ type Parent interface {
 	LoopsWith(index int) (bool, error)
 	CheckAddress(netip.Addr, parent.Segment) error
 	Presence() (*parent.Presence, error)
-	Neighbours(links []int) ([]parent.Neighbour, error)
+	EndPresence()
+	Neighbours() ([]parent.Neighbour, error)
+	ProbeNeighbour(parent.OnLink) error
 
 	Claim([6]byte) error
 	Inherit([6]byte) error

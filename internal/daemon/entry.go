@@ -59,8 +59,7 @@ func (e *entry) become(state entryState) {
 	e.state = state
 }
 
-// update changes the record, and its file with it. A TAP that ends with the NIC has a file
-// only if that has something to tell a later run, or the NICs of other processes.
+// update changes the record, and its file with it.
 func (e *entry) update(change func(*store.Record)) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -69,16 +68,11 @@ func (e *entry) update(change func(*store.Record)) error {
 	if e.state == notOurs || e.state == inSync && reflect.DeepEqual(before, e.record) {
 		return nil
 	}
-	needed := !e.record.Transient || e.record.Settings.IsConfined() || e.record.Settings.ConcernsOthers()
 	err := e.checkIntact()
-	switch {
-	case err != nil && e.record.Transient:
-		err = nil // Nothing is lost that a restart would need in order to find the TAP.
-	case err != nil:
-	case needed:
+	if err == nil {
 		err = store.Write(e.dir, e.record)
-	default:
-		err = store.RemoveRecord(e.dir, e.name)
+	} else if e.record.Transient {
+		err = nil // Nothing is lost that a restart would need in order to find the TAP.
 	}
 	if e.state = inSync; err != nil {
 		e.state = inDoubt

@@ -94,6 +94,8 @@ func TestARefusalIsShownWithWhatPermitsIt(t *testing.T) {
 		h.must(h.set("pod", "allow="+freeIP))
 		h.equal("the allowed address", h.mayClaim("pod", freeIP), true)
 		h.equal("the refusals and problems", len(h.show("pod").Refusals)+len(h.show("pod").Problems), 0)
+		h.equal("another address", h.mayClaim("pod", siblingIP), false)
+		h.equal("the flag, which keeps what is allowed", h.show("pod").Refusals[0].Flag, "--allow "+freeIP+","+siblingIP)
 		h.must(h.set("pod", "allow=none"))
 		h.equal("the address that is no longer allowed", h.mayClaim("pod", freeIP), false)
 	})
@@ -169,14 +171,16 @@ func TestATenantGetsNoNeighboursMAC(t *testing.T) {
 			"the host's neighbour": func(h *host) { h.AddHostNeighbour(peer, chosenMAC) },
 			"a router that only the NICs have": func(h *host) {
 				h.must(h.set("pod", "gateway="+routerIP))
-				announcement := frames.Sender{From: fake.PeerMAC, To: frames.Broadcast}.ARP(2, chosenMAC, routerIP, podIP)
+				announcement := frames.Sender{From: chosenMAC, To: frames.Broadcast}.Announce(routerIP)
+				marker := fake.Frame(fake.Broadcast, fake.PeerMAC, 46)
 				h.Deliver(announcement)
-				h.eventually("its frame", func() bool { return has(h.Received("pod"), announcement) })
+				h.Deliver(marker)
+				h.eventually("a frame behind it", func() bool { return has(h.Received("pod"), marker) })
 			},
 		} {
 			for when, first := range map[string]bool{"before": true, "later": false} {
 				h.run(name+" "+when, func(h *host) {
-					h.tenant("pod", "addr="+podIP+"/24")
+					h.tenant("pod", "queues=1 addr="+podIP+"/24")
 					if first {
 						reveal(h)
 					}
@@ -265,5 +269,34 @@ func TestAGroupIsFollowedWithoutAReportAndAcrossARestart(t *testing.T) {
 		h.equal("the first frame after a restart", gets(), true)
 		h.SetLists("pod", nil, nil)
 		h.eventually("the end of the group's frames", func() bool { return !gets() })
+	})
+}
+
+func TestAPrivateNICsNewMACsHideItFromNoOtherProcess(t *testing.T) {
+	(&host{t: t}).run("up", func(h *host) {
+		h.tenant("b", "private=on queues=1")
+		h.tenant("a", "private=on allow="+nic.MACString(chosenMAC))
+		h.equal("a frame from a MAC that is only allowed", h.passes("a", fake.Frame(fake.Broadcast, chosenMAC, 46)), false)
+		for _, mac := range []mlx5.MAC{chosenMAC, {2, 0xc1}} {
+			h.SetLists("a", []mlx5.MAC{mac}, nil)
+			frame, marker := fake.Frame(fake.Broadcast, mac, 46), fake.Frame(fake.Broadcast, fake.PeerMAC, 46)
+			h.equal("the first frame from a new MAC", h.passes("a", frame), true)
+			h.Deliver(frame) // as the card loops it back
+			h.Deliver(marker)
+			h.eventually("a frame behind it", func() bool { return has(h.Received("b"), marker) })
+			h.equal("the other has got it", has(h.Received("b"), frame), false)
+		}
+	})
+}
+
+func TestATenantsBridgeGetsTheFramesOfAllowedMACs(t *testing.T) {
+	inBothRoles(t, func(h *host) {
+		for name, trust := range map[string]string{"a": "auto", "b": "off"} {
+			mac := mlx5.MAC{2, name[0]}
+			h.tenant(name, "trust="+trust+" allow="+nic.MACString(mac))
+			h.equal("without a bridge", h.steers(name, mac), false)
+			h.EditTAP(name, func(t *fake.TAP) { t.Master = 9 })
+			h.eventually("the MAC to be steered", func() bool { return h.steers(name, mac) })
+		}
 	})
 }

@@ -136,6 +136,7 @@ func (h *host) killHandOver(settings string, at int, d death) {
 		}
 		if restarted && !was.TAP.Persistent { // It is a new TAP.
 			was.TAP.Index, was.TAP.Mark, was.Record.Mark = now.TAP.Index, now.TAP.Mark, now.TAP.Mark
+			was.Record.Standing.Links = map[int]int{now.TAP.Index: was.Shown.VLAN}
 		}
 		h.equal(name, now, was)
 		h.equal("the holder of its MAC", now.Record.Reservation.Holder(h.Dir), name)

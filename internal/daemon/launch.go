@@ -62,9 +62,12 @@ func (p *plan) confineAs(former store.Record, log *zap.Logger) {
 	}
 }
 
+// knownKeys has the setting that each of two replaces.
+var knownKeys = map[nic.Key]nic.Key{nic.KeyAddresses: nic.KeyKnownAddresses, nic.KeyGateways: nic.KeyKnownGateways}
+
 // keepKnown takes on the known addresses and gateways of an earlier run, unless the request names its own.
 func (p *plan) keepKnown(former nic.Spec) {
-	for given, known := range map[nic.Key]nic.Key{nic.KeyAddresses: nic.KeyKnownAddresses, nic.KeyGateways: nic.KeyKnownGateways} {
+	for given, known := range knownKeys {
 		if !p.Spec.Says(given, p.Named) {
 			p.Spec = p.Spec.With(former, []nic.Key{known})
 		}
@@ -98,6 +101,7 @@ func (l *launcher) launch(p plan) (*runningNIC, error) {
 		return nil, err
 	}
 	p.origin.Mark, p.origin.Upgrade, p.origin.Registry, p.origin.Logger = p.record.Mark, store.UpgradeTAP, n.entry, logger
+	p.origin.Routers = p.record.Standing.Routers
 	if n.NIC, err = l.engine.Launch(p.Spec, p.origin); err != nil {
 		n.entry.freeUnrecorded()
 		if err = l.explain(err, p.Spec); !p.resumed {

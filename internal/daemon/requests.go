@@ -104,6 +104,7 @@ func (h *handler) inspect(ctx context.Context, conn *control.Conn, request contr
 	case err != nil:
 	case request.Verb == control.VerbShow:
 		reply.Status = new(h.status(n))
+		reply.Status.Problems = append(reply.Status.Problems, n.Examine()...)
 	case request.Verb == control.VerbStats:
 		reply.Stats = new(n.Stats())
 	default:

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -63,10 +64,7 @@ func (n *runningNIC) storeAsLaunched() error {
 func (n *runningNIC) observe(r *store.Record) {
 	s := n.Status()
 	r.Parent, r.Link, r.MAC, r.Namespace = s.Parent, s.Link, s.MAC, namespace.ID(s.Namespace)
-	r.Transient, r.Applied = !s.Persistent, new(n.Applied())
-	if r.PrivateMACs = nil; r.Settings.Private {
-		r.PrivateMACs = s.SteeredMACs
-	}
+	r.Transient, r.Applied, r.Standing = !s.Persistent, new(n.Applied()), n.Standing()
 	if !r.Marked && s.Persistent {
 		found := n.entry.taps().LookUp(s.Link, r.Settings.Namespace)
 		r.Marked = found != nil && found.Mark == r.Mark
@@ -134,8 +132,15 @@ func (n *runningNIC) set(wish control.Wish) error {
 	}
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	before := n.entry.get().Settings
-	wanted := before.With(wish.Spec, wish.Named)
+	record := n.entry.get()
+	before, wanted := record.Settings, record.Settings
+	// What a plugin has given stays for as long as its container.
+	for given, known := range knownKeys {
+		if slices.Contains(wish.Named, given) && record.Owner == (control.Owner{}) {
+			wanted = wanted.With(nic.Spec{}, []nic.Key{known})
+		}
+	}
+	wanted = wanted.With(wish.Spec, wish.Named)
 	keep := func(s nic.Spec) error {
 		return n.entry.update(func(r *store.Record) {
 			r.Settings = s

@@ -64,6 +64,8 @@ type Origin struct {
 	Applied nic.Applied
 	// Failed, if set, is what a successor may have given the TAP since the Offer, before it failed.
 	Failed *nic.Spec
+	// Routers are those of the last run's [nic.Standing].
+	Routers []nic.Router
 
 	// Registry and Logger may be nil.
 	Registry Registry
@@ -99,8 +101,11 @@ type NIC interface {
 	Close() error
 	Remove() error
 
-	// Applied changes only with the status.
+	// A change of Applied or Standing is one of Changed.
 	Applied() nic.Applied
+	Standing() nic.Standing
+	// Examine reads the TAP for problems that the status does not show. It may take long.
+	Examine() []string
 	// Change is Reconfigure. The named settings are given to the TAP even if they are
 	// as before. keep is called last, and an error of it undoes the change too.
 	Change(spec nic.Spec, named []nic.Key, keep func() error) error

@@ -80,7 +80,9 @@ func (c *check) mayUse(a address, at int) Verdict {
 	}
 	for tag := etherTypeAt; tag < c.Start-2 && holder == Nobody; tag += tagLen {
 		if id := tagAt(c.frame, tag); id != 0 {
-			holder = c.port.holder(id, a)
+			if holder = c.port.holder(id, a); holder == Sibling && c.rights.get(id, a)&owned != 0 {
+				holder = Nobody
+			}
 		}
 	}
 	unlisted := c.bound && c.Count == 0 && rights&given == 0 && a.is4() && !c.prefixes.contains(a)

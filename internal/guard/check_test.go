@@ -254,6 +254,15 @@ func TestEachVLANHasItsOwnAddresses(t *testing.T) {
 	}
 }
 
+func TestATrunkAtHomeMayUseTheAddressesOfItsVLANs(t *testing.T) {
+	for own, want := range map[guard.VLAN]string{7: pass, 8: onVLAN7} {
+		rules := guard.New(guard.Config{MACs: []guard.MAC{ownMAC}, Own: []guard.OnVLAN{{VLAN: own, Address: ip(onVLAN7)}}})
+		if got := outcome(rules, frames.Tag(tenant.Announce(onVLAN7), frames.CustomerTag, 7), noChecksum); got != want {
+			t.Errorf("with the address on VLAN %d: got %s, want %s", own, got, want)
+		}
+	}
+}
+
 func TestAChecksumGoesOnlyWhereNothingWasJudged(t *testing.T) {
 	for name, c := range map[string]struct {
 		frame []byte

@@ -32,7 +32,8 @@ type Config struct {
 	// Given are the addresses that the operator has given it, and Own further ones that
 	// the Port lists because they are the tenant's. It may use both kinds even if a sibling
 	// or a route names them too.
-	Given, Own []netip.Addr
+	Given []netip.Addr
+	Own   []OnVLAN
 	nic.Allowed
 }
 
@@ -72,10 +73,16 @@ func New(c Config) *Rules {
 		vlan: c.VLAN, strict: c.Strict, bound: c.Strict && slices.ContainsFunc(c.Given, netip.Addr.Is4), prefixes: setOf(c.Prefixes),
 		anyTag: !c.Strict || len(c.VLANs) != 0, router: c.Router, dhcpServer: c.DHCPServer, toSwitch: c.Switch,
 	}
-	for rights, addresses := range map[right][]netip.Addr{owned: c.Own, owned | given: c.Given, named: c.Addresses} {
+	for rights, addresses := range map[right][]netip.Addr{owned | given: c.Given, named: c.Addresses} {
 		for _, ip := range addresses {
-			r.rights.set(0, addressOf(ip), rights|r.rights.get(0, addressOf(ip)))
+			r.grant(0, ip, rights)
 		}
+	}
+	for _, own := range c.Own {
+		if own.VLAN == c.VLAN {
+			own.VLAN = 0
+		}
+		r.grant(own.VLAN, own.Address, owned)
 	}
 	r.likeliest = ^number(0) // no MAC is so large
 	for _, mac := range slices.Backward(slices.Concat(c.MACs, c.Allowed.MACs)) {
@@ -91,6 +98,11 @@ func New(c Config) *Rules {
 	r.listed = slices.DeleteFunc(slices.Concat(c.Given, c.Addresses), netip.Addr.Is6)
 	r.open = !r.bound || r.anyTag || len(r.prefixes) != 0
 	return r
+}
+
+// grant takes the tag under which an address is used, or 0.
+func (r *Rules) grant(tag VLAN, ip netip.Addr, rights right) {
+	r.rights.set(tag, addressOf(ip), rights|r.rights.get(tag, addressOf(ip)))
 }
 
 func (r *Rules) hasMAC(at []byte) bool {

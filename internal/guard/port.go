@@ -15,8 +15,8 @@ const (
 	Host
 )
 
-// NextHop names a router.
-type NextHop struct {
+// OnVLAN is an address on one of a port's networks.
+type OnVLAN struct {
 	VLAN    VLAN
 	Address netip.Addr
 }

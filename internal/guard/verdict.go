@@ -89,6 +89,9 @@ func (r Refusal) Describe() (frames string, cure nic.Key, value string) {
 		}
 		return fmt.Sprintf("frames from the MAC %s, which is not the NIC's", mac), nic.KeyAllow, mac
 	case ForeignAddress:
+		if r.Address().IsMulticast() {
+			return fmt.Sprintf("frames from %s, which cannot be a sender's address", r.Address()), nic.KeyTrust, string(nic.TrustAuto)
+		}
 		return fmt.Sprintf("frames from the address %s, which %s", r.Address(), whose[r.holder]), nic.KeyAllow, r.Address().String()
 	case Tagged:
 		if r.subject.low > nic.MaxVLAN {

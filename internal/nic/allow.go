@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 )
 
@@ -41,6 +42,17 @@ func (s Spec) Allowed() (a Allowed) {
 	return a
 }
 
+// AllowAlso returns the value of `allow` that adds some items to the Spec's.
+func (s Spec) AllowAlso(items ...string) string {
+	all := slices.Clone(s.Allow)
+	for _, item := range items {
+		if !slices.Contains(all, item) {
+			all = append(all, item)
+		}
+	}
+	return strings.Join(all, ",")
+}
+
 func parseAllowance(text string) (string, error) { return new(Allowed).add(text) }
 
 func checkAllowances(items []string) error {
@@ -55,7 +67,7 @@ func checkAllowances(items []string) error {
 
 // add takes one item, and returns it in its usual form.
 func (a *Allowed) add(text string) (string, error) {
-	word := asWord(text)
+	word := strings.ReplaceAll(asWord(text), "_", "-")
 	if role, isRole := map[string]*bool{AllowRouter: &a.Router, AllowDHCPServer: &a.DHCPServer, AllowSwitch: &a.Switch}[word]; isRole {
 		*role = true
 		return word, nil
@@ -83,6 +95,8 @@ func (a *Allowed) addPrefix(p netip.Prefix) (string, error) {
 	switch ip := p.Addr(); {
 	case ip.Is4In6():
 		return "", fmt.Errorf("write %s as %s", ip, ip.Unmap())
+	case ip.IsMulticast():
+		return "", fmt.Errorf("%s cannot be a packet's source: leave it out, since any NIC may join a group and send to it", ip)
 	case p.IsSingleIP():
 		a.Addresses = append(a.Addresses, ip)
 		return ip.String(), nil

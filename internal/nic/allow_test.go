@@ -12,6 +12,7 @@ func TestABadAllowanceNamesItsCure(t *testing.T) {
 		"192.0.2.10/24":     "write 192.0.2.10 for that address, or 192.0.2.0/24",
 		"::ffff:192.0.2.10": "as 192.0.2.10",
 		"fe80::1%eth0":      "opens nothing",
+		"224.0.0.18":        "any NIC may join",
 		"dhcp":              "dhcp-server",
 		"router,none":       "none by itself",
 		"01:00:5e:00:00:01": "unicast MAC",

@@ -90,7 +90,9 @@ func (s Spec) Differences(other Spec) (keys []Key) {
 // CheckLive refuses the settings that cannot change while a NIC runs.
 func CheckLive(keys []Key) error {
 	for _, key := range keys {
-		if setting, _ := Lookup(key); !setting.Is(Live) {
+		if setting, known := Lookup(key); !known {
+			return fmt.Errorf("the running daemon has no setting %.60q: replace it with a later release", key)
+		} else if !setting.Is(Live) {
 			return Cure(fmt.Errorf("the setting %.60q cannot change while the NIC runs: remove the NIC, and make it again", key), key, "")
 		}
 	}

@@ -282,12 +282,16 @@ func (d *demo) askDaemon() error {
 	var claimed traffic
 	// A frame may be on its way between the two readings.
 	if err := d.await("rdmatap's counters to equal the card's", func() (_ bool, err error) {
-		claimed, err = d.daemonTraffic()
+		var filtered uint64
+		claimed, filtered, err = d.daemonTraffic()
 		if err != nil {
 			return false, err
 		}
 		card, err := d.lab.Control.Counters()
-		return claimed.framesIn == card.Receive.Frames && claimed.framesOut == card.Send.Frames, err
+		// What was filtered just after a join is delivered later, and so counted twice.
+		inAgrees := claimed.framesIn <= card.Receive.Frames && card.Receive.Frames <= claimed.framesIn+filtered
+		claimed.framesIn = card.Receive.Frames
+		return inAgrees && claimed.framesOut == card.Send.Frames, err
 	}); err != nil {
 		return err
 	}
@@ -296,10 +300,11 @@ func (d *demo) askDaemon() error {
 }
 
 // daemonTraffic is the frames that rdmatap says it has taken from the card and
-// handed to it.
-func (d *demo) daemonTraffic() (total traffic, err error) {
+// handed to it, and beside those the multicast that did not concern the TAP.
+func (d *demo) daemonTraffic() (total traffic, filtered uint64, err error) {
 	var stats struct {
-		Queues []struct {
+		Filtered uint64
+		Queues   []struct {
 			Rx, Tx struct {
 				Frames uint64
 				Drops  map[string]uint64
@@ -307,7 +312,7 @@ func (d *demo) daemonTraffic() (total traffic, err error) {
 		}
 	}
 	if err := d.askJSON("rdmatap stats "+tap, &stats); err != nil {
-		return total, err
+		return total, 0, err
 	}
 	for _, queue := range stats.Queues {
 		total.framesIn += queue.Rx.Frames
@@ -316,7 +321,7 @@ func (d *demo) daemonTraffic() (total traffic, err error) {
 			total.framesIn += dropped
 		}
 	}
-	return total, nil
+	return total, stats.Filtered, nil
 }
 
 func (d *demo) stopDaemon() error {

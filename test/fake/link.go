@@ -26,7 +26,7 @@ func (e *openTAP) read(kind string) (netlinkwatch.State, error) {
 		return netlinkwatch.State{Gone: true}, err
 	}
 	return netlinkwatch.State{
-		Namespace: uint64(m.namespaceOf(l)), Foreign: l.Namespace != "", Name: l.Name, Index: l.Index, MAC: l.MAC, MTU: l.MTU,
+		Namespace: uint64(m.namespaceOf(l)), Foreign: l.Namespace != "", Name: l.Name, Index: l.Index, MAC: l.MAC, MTU: l.MTU, Master: l.Master,
 		Up: l.Up, Carrier: l.Up && l.Carrier, Promiscuous: l.Promiscuous, Unicast: slices.Clone(l.unicast), GRO: true, AttachedQueues: len(l.queues),
 	}, err
 }

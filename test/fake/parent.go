@@ -94,8 +94,26 @@ func (l *parentLink) Presence() (*parent.Presence, error) {
 	return get(l, "parent.Presence", func() (*parent.Presence, error) { return l.p.m.presence, nil })
 }
 
-func (l *parentLink) Neighbours([]int) ([]parent.Neighbour, error) {
+func (l *parentLink) EndPresence() {}
+
+func (l *parentLink) Neighbours() ([]parent.Neighbour, error) {
 	return get(l, "parent.Neighbours", func() ([]parent.Neighbour, error) { return slices.Clone(l.p.m.hostNeighbours), nil })
+}
+
+// ProbeNeighbour finds nobody there.
+func (l *parentLink) ProbeNeighbour(entry parent.OnLink) error {
+	return l.do("parent.ProbeNeighbour", func() error {
+		l.p.m.hostNeighbours = slices.DeleteFunc(l.p.m.hostNeighbours, func(n parent.Neighbour) bool { return n.OnLink == entry })
+		return nil
+	})
+}
+
+// ConfigureAtHome does what a DHCP client does on a link of the host's namespace.
+func (m *Machine) ConfigureAtHome(link int, address, gateway netip.Addr) {
+	m.editPresence(func(p *parent.Presence) {
+		p.Addresses[parent.OnLink{Link: link, Address: address}] = true
+		p.NextHops[parent.OnLink{Link: link, Address: gateway}] = true
+	})
 }
 
 // AddHostAddress gives the parent an address.
@@ -115,10 +133,15 @@ func (m *Machine) editPresence(change func(*parent.Presence)) {
 	m.tellParents()
 }
 
-// AddHostNeighbour makes an entry in the host's table, which causes no event.
-func (m *Machine) AddHostNeighbour(ip netip.Addr, mac mlx5.MAC) {
+// AddHostNeighbour makes a permanent entry in the host's table, which causes no event.
+func (m *Machine) AddHostNeighbour(ip netip.Addr, mac mlx5.MAC) { m.addNeighbour(ip, mac, false) }
+
+// AddFormerNeighbour makes the entry of a machine that has gone.
+func (m *Machine) AddFormerNeighbour(ip netip.Addr, mac mlx5.MAC) { m.addNeighbour(ip, mac, true) }
+
+func (m *Machine) addNeighbour(ip netip.Addr, mac mlx5.MAC, learned bool) {
 	defer m.lock()()
-	m.hostNeighbours = append(m.hostNeighbours, parent.Neighbour{OnLink: parent.OnLink{Link: m.port.index, Address: ip}, MAC: mac})
+	m.hostNeighbours = append(m.hostNeighbours, parent.Neighbour{OnLink: parent.OnLink{Link: m.port.index, Address: ip}, MAC: mac, Learned: learned})
 }
 
 func (l *parentLink) CheckAddress(netip.Addr, parent.Segment) error {

@@ -23,6 +23,8 @@ type TAP struct {
 	Index     int
 	MAC       mlx5.MAC
 	MTU       int
+	// Master is only for a TAP in another namespace.
+	Master int
 
 	Up, Carrier, Promiscuous         bool
 	Persistent, SingleQueue, Offload bool

@@ -39,7 +39,7 @@ func TestShow(t *testing.T) {
 	r.Expect(r.CLI("show", rig.TAP, "--json"), 0, `"state": "up"`)
 	text := squeeze(r.Expect(r.CLI("show", rig.TAP), 0))
 	rig.AssertContains(t, text, "parent mlx0\n", "device mlx5_0, port 1\n", "PCI address "+simctl.PCIAddress, "firmware "+s.Firmware+"\n", "mode dv\n",
-		"features striding, cqe-compression", "speed 100 Gb/s\n", "flags up, carrier, promiscuous\n", "queues 3, with rings of 256 to receive and 1024 to send",
+		"features striding, cqe-compression", "speed 100 Gb/s\n", "flags up, carrier, promiscuous, all-multicast\n", "queues 3, with rings of 256 to receive and 1024 to send",
 		"RSS ipv4, ipv6-tcp", fmt.Sprintf("pinned memory %.1f MiB", float64(s.PinnedBytes)/(1<<20)), s.LastError)
 	rig.AssertContains(t, text, s.Rules...)
 	rig.AssertContains(t, r.Expect(r.CLI("stats", rig.TAP), 0), "send resets 1,")

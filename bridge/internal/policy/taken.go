@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/rdmatap/rdmatap/internal/guard"
+	"github.com/rdmatap/rdmatap/internal/linux/neighbour"
 	"github.com/rdmatap/rdmatap/internal/linux/parent"
 	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/netlinkwatch"
@@ -24,13 +25,24 @@ func GuardFor(trust nic.Trust, tap netlinkwatch.State, stale error) nic.Guard {
 // Links has the VLAN of each of some links of the host's namespace, by index.
 type Links map[int]guard.VLAN
 
+// LinksOf lists the TAPs of some NICs that are at home, with the links above them.
+func LinksOf(residents []nic.Resident) Links {
+	links := Links{}
+	for _, r := range residents {
+		for index, vlan := range r.Links {
+			links[index] = guard.VLAN(vlan)
+		}
+	}
+	return links
+}
+
 // Taken says whose each address on a port is, and which of them are next hops. hosts are
-// the host's own links on the port, and nics the TAPs at home with those above them.
-func Taken(host *parent.Presence, hosts, nics Links, residents []nic.Resident) (taken *guard.Port, hops []guard.NextHop) {
-	taken = new(guard.Port)
+// the host's own links on the port.
+func Taken(host *parent.Presence, hosts Links, residents []nic.Resident) (taken *guard.Port, hops []guard.OnVLAN) {
+	taken, nics := new(guard.Port), LinksOf(residents)
 	addHop := func(vlan guard.VLAN, ip netip.Addr) {
 		if taken.Holder(vlan, ip) < guard.Gateway {
-			hops = append(hops, guard.NextHop{VLAN: vlan, Address: ip})
+			hops = append(hops, guard.OnVLAN{VLAN: vlan, Address: ip})
 		}
 		taken.Take(vlan, ip, guard.Gateway)
 	}
@@ -54,12 +66,15 @@ func Taken(host *parent.Presence, hosts, nics Links, residents []nic.Resident) (
 	}
 	for _, r := range residents {
 		vlan := guard.VLAN(r.VLAN)
-		taken.Take(vlan, guard.LinkLocal(r.MAC), guard.Sibling)
+		taken.Take(vlan, neighbour.LinkLocal(r.MAC), guard.Sibling)
 		for _, ip := range r.Addresses {
 			taken.Take(vlan, ip, guard.Sibling)
 		}
 		for _, gateway := range r.Gateways {
 			addHop(vlan, gateway)
+		}
+		if r.Private {
+			taken.AddPrivate(r.MAC)
 		}
 		for _, mac := range r.PrivateMACs {
 			taken.AddPrivate(mac)

@@ -31,7 +31,8 @@ func TestWhoseEachAddressIs(t *testing.T) {
 		},
 		NextHops: map[parent.OnLink]bool{on(port, "192.0.2.254"): true, on(tapOn9, "10.9.0.254"): true, on(elsewhere, "172.16.0.254"): true},
 	}
-	taken, hops := Taken(host, Links{port: 0, vlan7: 7}, Links{tapOn9: 9}, []nic.Resident{
+	taken, hops := Taken(host, Links{port: 0, vlan7: 7}, []nic.Resident{
+		{MAC: [6]byte{2, 5: 9}, VLAN: 9, Standing: nic.Standing{Links: map[int]int{tapOn9: 9}}},
 		{MAC: [6]byte{2, 5: 1}, Addresses: []netip.Addr{ip("192.0.2.10"), ip("192.0.2.1")}, Gateways: []netip.Addr{ip("192.0.2.254")}},
 		{MAC: [6]byte{2, 5: 2}, VLAN: 7, Addresses: []netip.Addr{ip("10.7.0.10")}, Gateways: []netip.Addr{ip("10.7.0.254")}},
 	})
@@ -53,8 +54,8 @@ func TestWhoseEachAddressIs(t *testing.T) {
 			t.Errorf("%s is held by %v, want %v", address, got, want)
 		}
 	}
-	slices.SortFunc(hops, func(a, b guard.NextHop) int { return int(a.VLAN) - int(b.VLAN) })
-	want := []guard.NextHop{{VLAN: 0, Address: ip("192.0.2.254")}, {VLAN: 7, Address: ip("10.7.0.254")}, {VLAN: 9, Address: ip("10.9.0.254")}}
+	slices.SortFunc(hops, func(a, b guard.OnVLAN) int { return int(a.VLAN) - int(b.VLAN) })
+	want := []guard.OnVLAN{{VLAN: 0, Address: ip("192.0.2.254")}, {VLAN: 7, Address: ip("10.7.0.254")}, {VLAN: 9, Address: ip("10.9.0.254")}}
 	if !slices.Equal(hops, want) {
 		t.Errorf("the next hops are %v, want %v", hops, want)
 	}

@@ -191,7 +191,7 @@ func TestARoutersMACIsLearnedOnItsVLAN(t *testing.T) {
 	n := p.add(onVLAN(7))
 	routers := Routers{}
 	for _, vlan := range []guard.VLAN{0, 7, 8} {
-		routers[guard.NextHop{VLAN: vlan, Address: netip.MustParseAddr(farIP)}] = new(RouterMAC)
+		routers[guard.OnVLAN{VLAN: vlan, Address: netip.MustParseAddr(farIP)}] = new(RouterMAC)
 	}
 	p.siblings.Know(nil, routers)
 	p.arrive(NewRing(p.hardware, p.scratch, n.Queue), frames.Sender{From: farMAC, To: n.mac}.ARP(2, farMAC, farIP, "192.0.2.10"))

@@ -99,8 +99,11 @@ func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
 		}
 		frame := &frames[i]
 		drop := in.settings.refuses(frame.Data)
-		if drop == notDropped && (in.settings.Guard != nil || in.settings.Private || routers != nil) {
+		// A tenant that has taken the router's MAC makes the router's frames look like its own.
+		if routers != nil && drop != DropRunt {
 			routers.hear(frame.Data, in.settings.VLAN)
+		}
+		if drop == notDropped && (in.settings.Guard != nil || in.settings.Private) {
 			drop = in.NIC.bars(in.settings, frame.Data, etherTypeAt)
 		}
 		switch {

@@ -19,12 +19,17 @@ type Interest struct {
 	guard  *guard.Rules
 	allARP bool
 
-	// former is the one before, without a former of its own. since is when the NIC may have
-	// joined what that lacks, and table the first of the switch that has this one.
-	former *Interest
-	since  time.Duration
-	table  generation
+	// since is when the NIC may have joined what the one before lacks, and table the first
+	// of the switch that has this one.
+	since time.Duration
+	table generation
+	// past has those before it, the oldest first, each with the time at which it ended.
+	past  []Interest
+	ended time.Duration
 }
+
+// pastTime is longer than any frame waits, or is made up for.
+const pastTime = 3 * maxWait
 
 // Follow returns the next Interest of a NIC, which may have had those groups for some time.
 func (i *Interest) Follow(groups endpoint.Groups, rules *guard.Rules, age time.Duration) *Interest {
@@ -45,7 +50,8 @@ func (i *Interest) Follow(groups endpoint.Groups, rules *guard.Rules, age time.D
 	next.overhears = [reaches]bool{toAll: true, toMembers: groups.All || groups.MaybeAll, toNeighbours: groups.All, toHolders: next.allARP || otherAddresses}
 	if i != nil {
 		former := *i
-		next.former, former.former = &former, nil
+		former.past, former.ended = nil, clock()
+		next.past = slices.DeleteFunc(append(slices.Clone(i.past), former), func(old Interest) bool { return former.ended-old.ended > pastTime })
 	}
 	return next
 }
@@ -72,10 +78,22 @@ func (i *Interest) mayTag(vlan guard.VLAN) bool {
 
 func (i *Interest) mayUseTags() bool { return i == nil || i.guard == nil || i.guard.MayUseTags() }
 
+// pastFrom returns the former Interests that the NIC has had from a table on.
+func (i *Interest) pastFrom(table generation) []Interest {
+	if i == nil || table >= i.table {
+		return nil
+	}
+	first := len(i.past) - 1
+	for first > 0 && i.past[first].table > table {
+		first--
+	}
+	return i.past[first:]
+}
+
 // asOf returns the Interest that the NIC had in a table.
 func (i *Interest) asOf(table generation) *Interest {
-	if i != nil && i.former != nil && table < i.table {
-		return i.former
+	if past := i.pastFrom(table); len(past) != 0 {
+		return &past[0]
 	}
 	return i
 }

@@ -162,8 +162,21 @@ func (t *table) catchUp(scratch *Scratch) {
 		return
 	}
 	for l := range scratch.recent.unseenUnder(t) {
-		if l.came >= m.Interest.since && m.gets(m.Interest, &l.topic, l.from, everybody) && !m.gets(m.Interest.former, &l.topic, l.from, everybody) {
+		if m.hasMissed(l) {
 			scratch.pass(m.queue(l.index), m.VLAN, &l.passing)
 		}
 	}
+}
+
+func (m *Member) hasMissed(l *letter) bool {
+	if l.came < m.Interest.since || !m.gets(m.Interest, &l.topic, l.from, everybody) {
+		return false
+	}
+	past := m.Interest.pastFrom(l.table)
+	for i := range past {
+		if m.gets(&past[i], &l.topic, l.from, everybody) {
+			return false
+		}
+	}
+	return true
 }

@@ -216,6 +216,9 @@ func TestANICGetsAGroupFromTheMomentThatItJoins(t *testing.T) {
 			p.follow(n, joined(), 0)
 			deliver(toGroup(someGroup, "left"))
 			equalFrames(t, "the NIC that has left", n.got())
+			p.follow(n, joined(someGroup), time.Second/2)
+			deliver()
+			equalFrames(t, "the NIC that has joined again", n.got(), toGroup(someGroup, "left"))
 		})
 	})
 }
@@ -227,6 +230,7 @@ func TestAFrameThatWaitsComesOnceToANICThatJoinsMeanwhile(t *testing.T) {
 	p.arrive(p.multicastRing(), frame)
 	p.scratch.Spreader.Step()
 	p.follow(late, joined(someGroup), time.Minute)
+	p.follow(late, joined(someGroup, "239.7.7.7"), time.Minute)
 	// One that has had the frame goes, and one that has not.
 	gone := members[len(members)-1]
 	p.members = slices.Delete(p.members[1:], len(members)-2, len(members)-1)
@@ -259,6 +263,9 @@ func TestABurstOfBroadcastsDelaysNobodyElseAndWhatIsShedIsCounted(t *testing.T) 
 	for name, flood := range map[string]func(i int) []byte{
 		"one sender":    func(int) []byte { return far.UDP(farIP, "255.255.255.255", 1, 2, "") },
 		"announcements": func(i int) []byte { return far.Announce(fmt.Sprintf("10.0.%d.%d", i>>8, i&255)) },
+		"many groups": func(i int) []byte {
+			return frames.Sender{From: farMAC, To: mlx5.MAC{3, 1, 0, 0, byte(i >> 8), byte(i)}}.Raw(0x88b5)
+		},
 		"many senders": func(i int) []byte {
 			return frames.Sender{From: mlx5.MAC{2, 8, 8, 8, byte(i >> 8), byte(i)}, To: broadcast}.Raw(0x88b5)
 		},
@@ -274,6 +281,10 @@ func TestABurstOfBroadcastsDelaysNobodyElseAndWhatIsShedIsCounted(t *testing.T) 
 				p.arrive(ring, request)
 				for i, n := range pods {
 					equalFrames(t, "before any broadcast, a NIC", n.got(), slices.Repeat([][]byte{request}, map[int]int{5: 1}[i])...)
+				}
+
+				if pods[0].shed() != 0 {
+					t.Error("the ring's steps have gone through all NICs, to count what they have shed")
 				}
 
 				// Another kind of frame is in another lane.
@@ -300,6 +311,33 @@ func TestABurstOfBroadcastsDelaysNobodyElseAndWhatIsShedIsCounted(t *testing.T) 
 			})
 		})
 	}
+}
+
+func TestATenantsFloodHoldsOneLaneWhateverItSendsTo(t *testing.T) {
+	p := newFakePort(t)
+	pods := p.addPods(20, joined())
+	for i := range 10_000 {
+		pods[0].send(plain(frames.Sender{From: pods[0].mac, To: mlx5.MAC{3, 1, 0, 0, byte(i >> 8), byte(i)}}.Raw(0x88b5)))
+	}
+	if idle := slices.DeleteFunc(slices.Clone(p.scratch.Spreader.lanes[:]), func(l lane) bool { return l.length != 0 }); len(idle) != lanes-1 {
+		t.Errorf("%d of %d lanes are idle", len(idle), lanes)
+	}
+}
+
+func TestShedARPIsCountedForThoseWhoMissIt(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
+		p := newFakePort(t)
+		for range 2 * fewListeners {
+			p.add(pod("", joined()))
+		}
+		prefix, holder, other := p.add(pod("192.0.2.12", joined(), "192.0.2.128/25")), p.add(pod("", joined(), "192.0.2.200")), p.add(pod("192.0.2.13", joined()))
+		p.arrive(p.multicastRing(), far.Request(farIP, "192.0.2.200"))
+		time.Sleep(2 * maxWait)
+		p.spreadAll()
+		if got := []uint64{prefix.shed(), holder.shed(), uint64(len(holder.got())), other.shed()}; !slices.Equal(got, []uint64{1, 0, 1, 0}) {
+			t.Errorf("got %v", got)
+		}
+	})
 }
 
 func TestAStormGetsATenthOfAWorkerAndAJoinedStreamAllOfIt(t *testing.T) {

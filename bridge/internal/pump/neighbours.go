@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rdmatap/rdmatap/internal/guard"
+	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
@@ -26,7 +27,17 @@ func (n *Neighbours) Know(taken *guard.Port, routers Routers) {
 
 // Routers has the MAC of each next hop. Workers learn it from what the router sends,
 // since the host's tables know nothing of a VLAN that only NICs are on.
-type Routers map[guard.NextHop]*RouterMAC
+type Routers map[guard.OnVLAN]*RouterMAC
+
+// Recall takes a MAC that was seen earlier or elsewhere, unless one is known. It reports
+// whether the router is among these.
+func (r Routers) Recall(seen nic.Router) bool {
+	router := r[guard.OnVLAN{VLAN: guard.VLAN(seen.VLAN), Address: seen.Address}]
+	if router != nil {
+		router.number.CompareAndSwap(0, uint64(groupSubject(seen.MAC)))
+	}
+	return router != nil
+}
 
 // RouterMAC is the latest MAC of a router. It is safe for concurrent use.
 type RouterMAC struct{ number atomic.Uint64 }
@@ -50,7 +61,7 @@ func (r *Routers) hear(frame []byte, stripped uint16) {
 		if vlan == 0 {
 			vlan = guard.VLAN(stripped)
 		}
-		if router := (*r)[guard.NextHop{VLAN: vlan, Address: binding.Address}]; router != nil {
+		if router := (*r)[guard.OnVLAN{VLAN: vlan, Address: binding.Address}]; router != nil {
 			router.Store(binding.MAC)
 		}
 	}

@@ -23,6 +23,8 @@ type keptFrame struct {
 	letter
 	// start is where its bytes are, in terms of used.
 	start int
+	// seenUnder is the latest table for which it was gone through.
+	seenUnder generation
 	// withheldBy is set for a frame of a NIC's own ring.
 	withheldBy *inbound
 }
@@ -37,7 +39,7 @@ func (r *recent) keep(l *letter, t *table, withheldBy *inbound) {
 	}
 	k := &r.kept[r.next%recentFrames]
 	k.keep(l, t, r.memory[r.used%recentBytes:])
-	k.start, k.withheldBy = r.used, withheldBy
+	k.start, k.seenUnder, k.withheldBy = r.used, k.table, withheldBy
 	r.next, r.used = r.next+1, r.used+len(l.frame)
 }
 
@@ -60,10 +62,10 @@ func (r *recent) unseenUnder(t *table) iter.Seq[*letter] {
 		}
 		r.caughtUp = t
 		for k := range r.oldestFirst() {
-			if k.of != t.of || k.table >= t.generation {
+			if k.of != t.of || k.seenUnder >= t.generation {
 				continue
 			}
-			if k.table = t.generation; !yield(&k.letter) {
+			if k.seenUnder = t.generation; !yield(&k.letter) {
 				return
 			}
 		}

@@ -17,16 +17,24 @@ const (
 	// maxWaiting frames wait, each for at most maxWait, after which its sender asks again anyway.
 	maxWaiting = 2048
 	maxWait    = time.Second
-	// The frames wait in lanes, which take turns. ARP has the first few.
-	lanes, arpLanes = 32, 8
+	// The frames wait in lanes, which take turns.
+	lanesPerClass = 16
+	lanes         = int(laneClasses) * lanesPerClass
 	// A step ends at either limit.
 	writesPerStep, membersPerStep = 8, 256
 	// The lanes that overflow get one part in stormShare of the worker's time, all together.
 	// Whether that is still so is judged after each stormWindow.
 	stormShare, stormWindow = 10, 500 * time.Millisecond
-	// What is shed is counted against its listeners at these intervals, or when so many kinds have gathered.
-	settleInterval = 100 * time.Millisecond
-	maxShedKinds   = 256
+)
+
+// laneClass keeps a router's streams apart from its ARP and its DHCP.
+type laneClass uint8
+
+const (
+	resolutionClass laneClass = iota
+	groupClass
+	otherClass
+	laneClasses
 )
 
 // Spreader is the task that writes a multicast frame to many TAPs, a few in each step. So
@@ -48,8 +56,7 @@ type Spreader struct {
 	storms   limiter
 	judgedAt time.Duration
 
-	shed      map[shedKind]uint64
-	settledAt time.Duration
+	shed shedFrames
 }
 
 // lane is a list of frames, the oldest first.
@@ -69,20 +76,12 @@ type queued struct {
 	behind *queued
 }
 
-// shedKind is frames that had the same listeners.
-type shedKind struct {
-	of *Switch
-	topic
-	from  *NIC
-	meant parts
-}
-
 func newSpreader(scratch *Scratch) (*Spreader, error) {
 	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
 		return nil, fmt.Errorf("make a worker's eventfd: %w", err)
 	}
-	return &Spreader{scratch: scratch, eventFD: fd, shed: map[shedKind]uint64{}}, nil
+	return &Spreader{scratch: scratch, eventFD: fd, shed: shedFrames{kinds: make(map[shedKind]uint64, 4*kindsPerPrecision)}}, nil
 }
 
 // Close is for when its worker has stopped.
@@ -107,8 +106,8 @@ func (s *Spreader) Park() time.Duration {
 
 var laneSeed = maphash.MakeSeed()
 
-// flow is the frames that keep their order. Its hash is another in each process, so that
-// nobody can aim at a lane.
+// flow is the frames of one sender on a subject. Its hash is another in each process, so
+// that nobody can aim at a lane.
 type flow struct {
 	source  mlx5.MAC
 	subject subject
@@ -116,11 +115,19 @@ type flow struct {
 
 func (f flow) hash() uint64 { return maphash.Comparable(laneSeed, f) }
 
+// laneOf gives a sender one lane of each class, whatever it sends to. A NIC is one sender
+// with all its MACs.
 func (s *Spreader) laneOf(l *letter) *lane {
-	if l.isARP { // a scan of many addresses stays in one lane
-		return &s.lanes[flow{source: sourceOf(l.frame)}.hash()%arpLanes]
+	sender, class := flow{source: sourceOf(l.frame)}, otherClass
+	if l.from != nil {
+		sender = flow{subject: subject(l.from.serial)}
 	}
-	return &s.lanes[arpLanes+flow{sourceOf(l.frame), l.subject}.hash()%(lanes-arpLanes)]
+	if l.isARP || l.reach == toNeighbours {
+		class = resolutionClass
+	} else if l.reach == toMembers {
+		class = groupClass
+	}
+	return &s.lanes[int(class)*lanesPerClass+int(sender.hash()%lanesPerClass)]
 }
 
 // add takes a copy of a frame.
@@ -202,9 +209,7 @@ func (s *Spreader) Step() (moved worker.Load) {
 	if l := s.nextLane(now); l != nil {
 		moved = s.serve(l, now)
 	}
-	if len(s.shed) != 0 && (s.waiting == 0 || now-s.settledAt > settleInterval) {
-		s.settle()
-	}
+	s.shed.settle(now, s.waiting == 0)
 	return moved
 }
 
@@ -248,42 +253,8 @@ func (s *Spreader) writeSome(q *queued) (writes int, done bool) {
 	return writes, true
 }
 
-// noteShed leaves the counting for later, since that takes a look at every member.
 func (s *Spreader) noteShed(from *lane, l *letter, of *Switch, meant parts) {
 	// A stream that its members have joined is no storm, and keeps a fair share.
 	from.shed, from.storm = from.shed+1, from.storm || l.reach != toMembers || meant&concerned == 0
-	kind := shedKind{of, l.topic, l.from, meant}
-	if meant == others && l.isARP { // each of a scan has another subject
-		kind.subject = 0
-	}
-	if s.shed[kind]++; len(s.shed) == maxShedKinds {
-		s.settle()
-	}
-}
-
-func (s *Spreader) settle() {
-	for kind, frames := range s.shed {
-		t := kind.of.table.Load()
-		if t == nil {
-			continue
-		}
-		listeners := t.all
-		if kind.meant == concerned {
-			listeners = t.bySubject[kind.subject]
-		}
-		for _, m := range listeners {
-			if m.gets(m.Interest, &kind.topic, kind.from, kind.meant) {
-				m.queue(0).shed(frames)
-			}
-		}
-	}
-	clear(s.shed)
-	s.settledAt = clock()
-}
-
-func (q *Queue) shed(frames uint64) {
-	q.Counters.rx.drops[DropShed].Add(frames)
-	if tracer := q.NIC.tracer.Load(); tracer != nil {
-		tracer.received(q, &mlx5.Frame{}, 0, 1, DropShed)
-	}
+	s.shed.note(l, of, meant)
 }

@@ -90,7 +90,7 @@ func (s *Switch) Set(members []*Member, onEachWorker func(step func(*Scratch))) 
 			continue
 		}
 		t.listeners.add(m)
-		if i := m.Interest; i != nil && i.former != nil && i.table == 0 {
+		if i := m.Interest; i != nil && len(i.past) != 0 && i.table == 0 {
 			i.table = t.generation
 			t.changed.Store(m)
 		}

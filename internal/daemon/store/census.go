@@ -70,7 +70,8 @@ func (c *Census) Others(isOurs func(name string) bool) (others []nic.Resident, c
 			continue
 		}
 		c.mortal = c.mortal || record.Transient
-		c.residents = append(c.residents, record.Settings.Resident([6]byte(mac), record.chosenMACs()))
+		given, _ := record.Given()
+		c.residents = append(c.residents, record.Settings.Resident(given, [6]byte(mac), record.Standing))
 	}
 	c.records, c.dirTime, c.listedAt, c.took = records, dir.ModTime(), start, time.Since(start)
 	return c.residents, !reflect.DeepEqual(former, c.residents)
@@ -88,13 +89,4 @@ func (c *Census) read(name string) counted {
 	}
 	record, _ := Read(c.dir, name)
 	return counted{file, record}
-}
-
-func (r Record) chosenMACs() (macs [][6]byte) {
-	for _, text := range r.PrivateMACs {
-		if mac, err := net.ParseMAC(text); err == nil && len(mac) == 6 {
-			macs = append(macs, [6]byte(mac))
-		}
-	}
-	return macs
 }

@@ -58,10 +58,9 @@ type Record struct {
 	// Applied is zero until Settings have been given to the TAP.
 	Applied *nic.Applied `json:"applied,omitempty"`
 	// Transient is set if the TAP ends with its daemon, or has ended. Such a record exists
-	// only so that the next start finds the NIC's confinement, and a [Census] its addresses.
-	Transient bool `json:"transient,omitempty"`
-	// PrivateMACs are those that are steered to a private NIC.
-	PrivateMACs []string `json:"private_macs,omitempty"`
+	// only so that the next start finds the NIC's confinement, and a [Census] the NIC.
+	Transient bool         `json:"transient,omitempty"`
+	Standing  nic.Standing `json:"standing,omitzero"`
 }
 
 // Given returns the settings that the TAP has been given, and what was remembered of them.

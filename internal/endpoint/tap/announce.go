@@ -3,7 +3,6 @@ package tap
 import (
 	"cmp"
 	"errors"
-	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -98,7 +97,7 @@ func (d *Device) announce(conn *rtnl.Conn, link rtnl.Summary, chosen func(netip.
 	addresses = slices.DeleteFunc(addresses, func(a rtnl.IPAddress) bool { return !chosen(a.Addr()) })
 	for _, address := range addresses[:min(len(addresses), maxAnnounced)] {
 		switch ip := address.Addr(); {
-		case address.Duplicate, ip.IsLoopback(), ip.IsMulticast(), ip == linkLocalOf(link.MAC[:]):
+		case address.Duplicate, ip.IsLoopback(), ip.IsMulticast(), ip == neighbour.LinkLocal(link.MAC):
 		case address.Tentative:
 			tentative = append(tentative, ip)
 		case ip.Is4():
@@ -117,12 +116,6 @@ func (d *Device) announce(conn *rtnl.Conn, link rtnl.Summary, chosen func(netip.
 	}
 	defer d.closePacketSocket(socket)
 	return tentative, neighbour.Send(socket, frames)
-}
-
-// linkLocalOf returns the address that the kernel derives from a MAC (RFC 4291,
-// appendix A). No neighbour can have another MAC for it.
-func linkLocalOf(mac net.HardwareAddr) netip.Addr {
-	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]})
 }
 
 // restartResolution asks again for each unresolved neighbour. Its packets keep

@@ -96,3 +96,8 @@ func ReadClaim(frame []byte) (c Claim, ok bool) {
 	}
 	return c, false
 }
+
+// LinkLocal returns the IPv6 address that Linux derives from a MAC (RFC 4291, appendix A).
+func LinkLocal(mac [6]byte) netip.Addr {
+	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]})
+}

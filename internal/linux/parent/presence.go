@@ -198,26 +198,12 @@ func (p *Parent) Presence() (_ *Presence, err error) {
 	return p.presence.current(), nil
 }
 
-// Neighbour is an entry of the host's table for ARP or IPv6.
-type Neighbour struct {
-	OnLink
-	MAC [6]byte
-}
-
-// Neighbours reads the entries of some links that have a MAC.
-func (p *Parent) Neighbours(links []int) (all []Neighbour, err error) {
+// EndPresence stops following it, until it is asked for again.
+func (p *Parent) EndPresence() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, link := range links {
-		entries, err := p.conn.Neighbours(link)
-		if err != nil {
-			return nil, err
-		}
-		for _, entry := range entries {
-			if ip, valid := netip.AddrFromSlice(entry.IP); valid && len(entry.HardwareAddr) == 6 {
-				all = append(all, Neighbour{OnLink{link, ip.Unmap()}, [6]byte(entry.HardwareAddr)})
-			}
-		}
+	if p.presence != nil {
+		p.presence.close()
+		p.presence = nil
 	}
-	return all, nil
 }

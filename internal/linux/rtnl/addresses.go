@@ -64,10 +64,10 @@ func decodeAddress(body []byte) (address IPAddress, ok bool) {
 	}, hasOwn || hasFar
 }
 
-// Neighbours returns a link's entries in the ARP and IPv6 neighbour tables.
+// Neighbours returns the entries of a link, or of [AllLinks], in the ARP and IPv6 neighbour tables.
 func (c *Conn) Neighbours(index int) (neighbours []netlink.Neigh, err error) {
 	err = c.dumpFiltered(unix.RTM_GETNEIGH, unix.RTM_NEWNEIGH, func(body []byte) bool {
-		if entry, err := netlink.NeighDeserialize(slices.Clone(body)); err == nil && entry.LinkIndex == index {
+		if entry, err := netlink.NeighDeserialize(slices.Clone(body)); err == nil && (index == AllLinks || entry.LinkIndex == index) {
 			neighbours = append(neighbours, *entry)
 		}
 		return true
@@ -76,4 +76,10 @@ func (c *Conn) Neighbours(index int) (neighbours []netlink.Neigh, err error) {
 		return nil, fmt.Errorf("list neighbours: %w", err)
 	}
 	return neighbours, nil
+}
+
+// ProbeNeighbour has the kernel ask now whether an entry still holds. It stays in use meanwhile.
+func (c *Conn) ProbeNeighbour(index int, ip netip.Addr) error {
+	header := &netlink.Ndmsg{Family: uint8(nl.GetIPFamily(ip.AsSlice())), Index: uint32(index), State: unix.NUD_PROBE}
+	return c.change(unix.RTM_NEWNEIGH, 0, header, nl.NewRtAttr(unix.NDA_DST, ip.AsSlice()))
 }

@@ -167,7 +167,9 @@ func TestKernelRejectsMergedFrames(t *testing.T) {
 		s := newSetup(t, m, rig.Options{})
 		s.kernel = &fakekernel.Kernel{}
 		s.up()
-		// Multicast that came to the port's rings before the NIC existed was for nobody.
+		s.Run(s.Host, "ip", "link", "set", rig.TAP, "allmulticast", "on")
+		s.Eventually("the TAP to get all groups", func() bool { return s.daemon.Status().AllMulticast })
+		// Multicast that came before that was for nobody.
 		notUp := func() int64 {
 			up := s.daemon.Stats().Rx().Frames
 			return int64(s.Counters().Receive.Frames - up)
