@@ -112,7 +112,7 @@ func (l *launcher) formerDefaults(p plan) (stopped, confined []string, err error
 	var elsewhere []string
 	finder := l.taps()
 	for _, record := range records {
-		if record.Served || record.Parent != p.port.Interface || !nic.IsDefaultName(record.Name) {
+		if record.Served || record.EndsWithDaemon() || record.Parent != p.port.Interface || !nic.IsDefaultName(record.Name) {
 			continue
 		}
 		if p.isForTenantOf(record) {

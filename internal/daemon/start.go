@@ -57,6 +57,8 @@ func (l *launcher) findFormer(s nic.Spec) (*store.Record, *store.Whereabouts, er
 	case err != nil:
 		l.log().Warn("ignoring a record", zap.String("name", s.Name), zap.Error(err))
 		return nil, nil, store.Forget(l.dir, s.Name)
+	case record.EndsWithDaemon():
+		return nil, nil, store.Forget(l.dir, s.Name)
 	}
 	left, err := l.taps().Locate(record)
 	return &record, left, err

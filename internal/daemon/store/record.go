@@ -71,6 +71,9 @@ func (r Record) Given() (nic.Spec, nic.Applied) {
 	return r.Settings, *r.Applied
 }
 
+// EndsWithDaemon reports whether the record tells a later run or command nothing.
+func (r Record) EndsWithDaemon() bool { return r.Transient && !r.Settings.IsConfined() }
+
 // LeavesConfinement reports whether the record's confinement is to outlast its TAP. It is
 // not if only the host can have removed that.
 func (r Record) LeavesConfinement() bool {

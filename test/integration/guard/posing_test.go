@@ -50,6 +50,9 @@ func TestATenantPosesAsNobodyTowardsAnybody(t *testing.T) {
 				var cures []string
 				for _, to := range []frames.MAC{farMAC, hostMAC, peer.mac, frames.Broadcast} {
 					for cure, plain := range forbidden(frames.Sender{From: p.mac, To: to}, peer.mac) {
+						if flags != "" {
+							cure = strings.Replace(cure, "--allow ", "--allow vlan:0-7,", 1)
+						}
 						cures = append(cures, cure)
 						for _, frame := range plain {
 							sent = append(sent, frame, frames.Tag(frame, frames.CustomerTag, 0), frames.Tag(frames.Tag(frame, frames.CustomerTag, 7), frames.ServiceTag, 0))

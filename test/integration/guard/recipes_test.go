@@ -86,7 +86,7 @@ func TestATrunk(t *testing.T) {
 	if l.Send(socket, other, allowed); rig.Count(l.ReceiveUntil(wire, allowed), other) != 0 {
 		t.Errorf("it has sent %x", other)
 	}
-	l.refused(p, "--allow vlan:30", "--allow vlan:31")
+	l.refused(p, "--allow vlan:10,vlan:20-29,vlan:30", "--allow vlan:10,vlan:20-29,vlan:31")
 }
 
 func TestADHCPServer(t *testing.T) {
