@@ -268,7 +268,7 @@ func TestAPodIsHeldToWhatIPAMGaveItAlsoAfterARestart(t *testing.T) {
 	if drops := n.Named(nicName(a)).Stats().Tx().Drops; drops["spoofed_address"] != uint64(len(forged)) {
 		t.Errorf("the drops are %v", drops)
 	}
-	rig.AssertContains(t, n.MustCLI("show", nicName(a)), "2001:db8::2, which is a router's", "2001:db8::11, which is another NIC's", "--allow 192.0.2.99", "private")
+	rig.AssertContains(t, n.MustCLI("show", nicName(a)), "2001:db8::2, which is a router's", "2001:db8::11, which is another NIC's", "--allow 192.0.2.100,192.0.2.99", "private")
 	n.pingOnce(a.Namespace, lab.FarIP)
 	if _, err := a.Run("ping", "-n", "-c", "1", "-W", "0.3", "192.0.2.11"); err == nil {
 		t.Error("a private pod has reached another")
