@@ -89,7 +89,7 @@ func (s *Switch) Set(members []*Member, onEachWorker func(step func(*Scratch))) 
 		if !m.Filter.Multicast {
 			continue
 		}
-		t.listeners.add(m)
+		t.add(m)
 		if i := m.Interest; i != nil && len(i.past) != 0 && i.table == 0 {
 			i.table = t.generation
 			t.changed.Store(m)
