@@ -150,6 +150,8 @@ var untagged = map[string]struct {
 	"a small header length":    {edited(datagram4, 14, 0x44), onlyTrust},
 	"a short IPv6 packet":      {datagram6[:56], onlyTrust},
 	"IPv6 called IPv4":         {edited(datagram6, 12, 8, 0), onlyTrust},
+	"LLDP in SNAP":             {tenant.Raw(10, 0xaa, 0xaa, 3, 0, 0, 0, 0x88, 0xcc, 0, 0), onlyTrust},
+	"an RA in shifted SNAP":    {tenant.Raw(100, slices.Concat([]byte{0xaa, 0xaa, 0, 0, 0, 0, 0}, advertisement[12:])...), onlyTrust},
 	"an RA in SNAP":            {tenant.Raw(100, slices.Concat([]byte{0xaa, 0xaa, 3, 0, 0, 0}, advertisement[12:])...), onlyTrust},
 }
 

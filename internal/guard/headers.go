@@ -136,33 +136,37 @@ func (t *Tags) read(frame []byte) {
 	}
 }
 
+// isSwitchProtocol is true of those that a port obeys also when they are sent to its own address.
+func isSwitchProtocol(etherType uint16) bool {
+	const macControl, slowProtocols, portAccess, lldp, mvrp = 0x8808, 0x8809, 0x888e, 0x88cc, 0x88f5
+	switch etherType {
+	case macControl, slowProtocols, portAccess, lldp, mvrp:
+		return true
+	}
+	return false
+}
+
 // isForSwitch reports whether a frame speaks to the switch's port rather than through it.
-// A port also obeys some protocols when they are sent to its own address.
 func isForSwitch(frame []byte, etherType uint16) bool {
 	const (
-		macControl, slowProtocols, portAccess, lldp, mvrp = 0x8808, 0x8809, 0x888e, 0x88cc, 0x88f5
 		// IEEE 802.1Q, tables 8-1 and 10-1: STP, PAUSE, LACP, 802.1X and LLDP, then the registration of VLANs.
 		reserved, registration = 0x0180c200000, 0x0180c200002
 		// Cisco's block has CDP, PVST+, VTP, and DTP, by which a port becomes a trunk.
 		cisco = 0x01000c
 	)
-	switch etherType {
-	case macControl, slowProtocols, portAccess, lldp, mvrp:
-		return true
-	}
 	to := numberOf(frame)
-	return to>>4 == reserved || to>>4 == registration || to>>24 == cisco
+	return isSwitchProtocol(etherType) || to>>4 == reserved || to>>4 == registration || to>>24 == cisco
 }
 
 // hidesInSNAP reports whether an LLC packet wraps one that the guard would check. Some
 // stacks and switches unwrap those (CVE-2021-27853), and nothing sends them on Ethernet.
 func hidesInSNAP(llc []byte) bool {
-	const snap, responseBit = 0xaa, 1
+	const snap, responseBit, control, unnumbered = 0xaa, 1, 2, 3
 	if len(llc) == 0 || llc[0]&^responseBit != snap {
 		return false
-	} else if len(llc) < snapLen {
+	} else if len(llc) < snapLen || llc[control] != unnumbered { // another control field may be longer
 		return true
 	}
 	inner := get16(llc, snapType)
-	return inner == etherTypeIPv4 || inner == etherTypeARP || inner == etherTypeIPv6 || isTag(inner)
+	return inner == etherTypeIPv4 || inner == etherTypeARP || inner == etherTypeIPv6 || isTag(inner) || isSwitchProtocol(inner)
 }

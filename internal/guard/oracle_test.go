@@ -15,6 +15,11 @@ import (
 	"github.com/rdmatap/rdmatap/test/frames"
 )
 
+// gopacket has made up an EtherType for bare IP. IEEE reserves that value, and Linux drops it.
+func init() {
+	layers.EthernetTypeMetadata[layers.EthernetTypeRaw] = layers.EnumMetadata{DecodeWith: gopacket.DecodePayload, LayerType: gopacket.LayerTypePayload}
+}
+
 // offence is the rules again, for the usual tenant, on gopacket's reading of a frame. It
 // names the first that is broken. whole says that gopacket has understood all of the frame.
 func offence(frame []byte, strict bool) (offence string, whole bool) {
@@ -70,6 +75,7 @@ func (j *judge) layer(layer gopacket.Layer) bool {
 		j.sawEthernet = true
 		j.mac(l.SrcMAC)
 		j.forbid(slices.Equal(l.DstMAC[:5], []byte{1, 0x80, 0xc2, 0, 0}) && l.DstMAC[5] < 16, "a reserved group")
+		j.forbid(slices.Equal(l.DstMAC[:3], []byte{1, 0, 0x0c}), "a group of Cisco's")
 	case *layers.Dot1Q:
 		j.forbid(j.strict, "a tag")
 		j.vlans = append(j.vlans, l.VLANIdentifier)
@@ -114,7 +120,7 @@ func (j *judge) layer(layer gopacket.Layer) bool {
 	case *layers.ICMPv6NeighborAdvertisement:
 		j.options(l.Options)
 		j.address(l.TargetAddress)
-	case *layers.LinkLayerDiscovery, *layers.EAPOL, *layers.CiscoDiscovery:
+	case *layers.LinkLayerDiscovery, *layers.EAPOL:
 		j.forbid(!j.sawIP, "a frame for the switch")
 	case *layers.LLC, *layers.SNAP, *layers.IPv6HopByHop, *layers.IPv6Destination, *layers.IPv6Routing, *layers.IPSecAH:
 	default:
