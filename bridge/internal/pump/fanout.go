@@ -23,11 +23,14 @@ type fanOut struct {
 
 	// behindSince is 0 if the latest batch has emptied the ring.
 	behindSince time.Duration
-	// flooded lasts until the Spreader is empty. flows counts frames by their flow's hash, since countedSince.
+	// flooded lasts until the Spreader is empty. flows has the latest of each slot, since countedSince.
 	flooded      bool
-	flows        [2048]uint8
+	flows        [1024]flowCount
 	countedSince time.Duration
 }
+
+// flowCount has the rest of a flow's hash, so that no other flow is taken for a heavy one.
+type flowCount struct{ hash, frames uint32 }
 
 func (f *fanOut) listeners() []*Member {
 	if t := f.to.table.Load(); t != nil {
@@ -71,17 +74,18 @@ func (f *fanOut) noteBatch(full bool) {
 	}
 	f.flooded = full && now-f.behindSince > floodOnset || f.flooded && f.scratch.Spreader.waiting != 0
 	if f.flooded && now-f.countedSince > floodOnset {
-		f.flows, f.countedSince = [len(f.flows)]uint8{}, now
+		f.flows, f.countedSince = [len(f.flows)]flowCount{}, now
 	}
 }
 
 func (f *fanOut) exceedsAllowance(l *letter) bool {
-	count := &f.flows[flow{sourceOf(l.frame), l.subject}.hash()%uint64(len(f.flows))]
-	if *count == floodAllowance {
-		return true
+	hash := flow{sourceOf(l.frame), l.subject}.hash()
+	count := &f.flows[hash%uint64(len(f.flows))]
+	if count.hash != uint32(hash>>32) {
+		*count = flowCount{hash: uint32(hash >> 32)}
 	}
-	*count++
-	return false
+	count.frames++
+	return count.frames > floodAllowance
 }
 
 // dropUnread counts a frame whose listeners cannot be told against all.

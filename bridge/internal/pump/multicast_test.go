@@ -412,6 +412,24 @@ func TestAFloodForOneNICDoesNotHoldUpTheRing(t *testing.T) {
 	})
 }
 
+func TestNoRequestIsTakenForPartOfAFlood(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
+		const askers = 20_000
+		p := newFakePort(t)
+		pods, ring, flood := p.addPods(2*fewListeners, joined()), p.multicastRing(), far.Announce(farIP)
+		p.card.arrived = slices.Repeat([][]byte{flood}, 4*shortFrameBatch)
+		for i := range askers {
+			request := frames.Sender{From: mlx5.MAC{2, 9, 0, 0, byte(i >> 8), byte(i)}, To: broadcast}.Request(farIP, podAddress(0))
+			p.card.arrived = append(p.card.arrived, flood, request)
+		}
+		ring.Step()
+		time.Sleep(2 * floodOnset)
+		if p.arrive(ring); len(pods[0].got()) != askers {
+			t.Error("some requests wait behind the flood")
+		}
+	})
+}
+
 func TestOnlyReportsOfGroupsAskForALook(t *testing.T) {
 	p := newFakePort(t)
 	n := p.add(nil)
