@@ -2,6 +2,7 @@ package daemon_test
 
 import (
 	"net/netip"
+	"sync/atomic"
 	"testing"
 
 	"github.com/rdmatap/rdmatap/internal/daemon/store"
@@ -65,15 +66,15 @@ func TestATenantMayAnswerTheProbeForItsAddress(t *testing.T) {
 	inBothRoles(t, func(h *host) {
 		h.tenant("pod", "")
 		h.ResetCalls()
-		answered := false
+		var answered atomic.Bool
 		h.Before(fake.Call{Kind: "tap.Probe", N: 1}, func() error {
 			// A change of its trust has it take a census.
 			h.must(h.set("pod", "trust=off"))
-			answered = h.passes("pod", h.sender("pod").ARP(2, h.sender("pod").From, podIP, "0.0.0.0"))
+			answered.Store(h.passes("pod", h.sender("pod").ARP(2, h.sender("pod").From, podIP, "0.0.0.0")))
 			return nil
 		})
 		h.start("name=new addr=" + podIP + "/24")
-		h.equal("its answer", answered, true)
+		h.equal("its answer", answered.Load(), true)
 	})
 }
 
