@@ -83,7 +83,7 @@ func trunkTenant(h *host) {
 	h.Ping(h.Far, group, "-I", "wire0.10")
 
 	h.sh("ip -n fw link add link net1 name v30 up type vlan id 30; ip -n fw address add 10.30.0.10/24 dev v30; ! ip netns exec fw ping -c 1 -W 1 10.30.0.2")
-	h.Named("fw").AwaitProblem("--allow vlan:30")
+	h.Named("fw").AwaitProblem("--allow vlan:10,vlan:20-29,vlan:30")
 }
 
 // twoTags on a full-size frame are more than the kernel lets the port send.
