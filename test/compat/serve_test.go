@@ -165,7 +165,6 @@ func TestPluginRemovesTheReleasesAttachment(t *testing.T) {
 
 // A package's upgrade brings the commands and the plugin before the daemon is replaced.
 func TestTodaysClientsWithTheReleasesDaemon(t *testing.T) {
-	t.Parallel()
 	lastRelease(t, func(t *testing.T, release, today version) {
 		r := newRig(t)
 		pod := container(r, "pod")
