@@ -280,9 +280,9 @@ func (d *demo) askDaemon() error {
 		return err
 	}
 	var claimed traffic
+	var filtered uint64
 	// A frame may be on its way between the two readings.
 	if err := d.await("rdmatap's counters to equal the card's", func() (_ bool, err error) {
-		var filtered uint64
 		claimed, filtered, err = d.daemonTraffic()
 		if err != nil {
 			return false, err
@@ -290,12 +290,11 @@ func (d *demo) askDaemon() error {
 		card, err := d.lab.Control.Counters()
 		// What was filtered just after a join is delivered later, and so counted twice.
 		inAgrees := claimed.framesIn <= card.Receive.Frames && card.Receive.Frames <= claimed.framesIn+filtered
-		claimed.framesIn = card.Receive.Frames
 		return inAgrees && claimed.framesOut == card.Send.Frames, err
 	}); err != nil {
 		return err
 	}
-	d.conclude("rdmatap and the card agree on %d frames in and %d out", claimed.framesIn, claimed.framesOut)
+	d.conclude("rdmatap and the card agree on %d frames in and %d out, beside %d filtered", claimed.framesIn, claimed.framesOut, filtered)
 	return nil
 }
 
