@@ -116,7 +116,8 @@ func (n *neighbourhood) rebuild() {
 	for _, r := range n.ours {
 		residents = append(residents, r.Resident)
 	}
-	taken, hops := policy.Taken(n.host, n.hosts, residents)
+	n.links = policy.LinksOf(residents)
+	taken, hops := policy.Taken(n.host, n.hosts, n.links, residents)
 	routers := pump.Routers{}
 	for _, hop := range hops {
 		if routers[hop] = n.routers[hop]; routers[hop] == nil {
@@ -129,7 +130,7 @@ func (n *neighbourhood) rebuild() {
 			routers.Recall(router)
 		}
 	}
-	n.routers, n.links, n.outdated = routers, policy.LinksOf(residents), false
+	n.routers, n.outdated = routers, false
 	n.workers.Know(taken, routers)
 }
 
@@ -210,7 +211,8 @@ func (n *neighbourhood) poll(netdev card.Parent) (routers []mlx5.MAC) {
 		n.needed, n.outdated, n.routers = false, true, nil
 		n.workers.Know(nil, nil)
 	}
-	if n.takeCensus(); !choosesMACs {
+	n.takeCensus()
+	if !choosesMACs {
 		return nil
 	}
 	_ = n.readNeighbours(netdev, 0) // the last reading serves until the next tick

@@ -151,7 +151,8 @@ func (q *nicQueues) noteInstalled(filter mlx5.Filter) {
 
 func (q *nicQueues) updateMember() {
 	former := q.member
-	if q.member = nil; q.set != nil && !q.paused {
+	q.member = nil
+	if q.set != nil && !q.paused {
 		q.member = &pump.Member{
 			Queues: q.pumpQueues(len(q.set.rings)), Filter: q.installed, VLAN: q.made.VLAN, Interest: q.interest, OwnMulticast: q.hasOwnMulticast(*q.made),
 		}

@@ -96,7 +96,8 @@ func (t *tenant) observe(s nic.Spec) error {
 
 func (t *tenant) enter() resident {
 	chosen := policy.LeftOut(t.macs.claimed, []mlx5.MAC{t.macs.pinned})
-	if t.known.PrivateMACs = nil; t.spec.Private {
+	t.known.PrivateMACs = nil
+	if t.spec.Private {
 		t.known.PrivateMACs = chosen
 	}
 	former := t.knownAt
@@ -191,7 +192,8 @@ func (t *tenant) checkMAC(mac mlx5.MAC) error {
 // rulesFor returns the guard's rules, which stay the same pointer while nothing changes. own
 // is the MAC that the TAP is to have, and steered are those that the card's rules name.
 func (t *tenant) rulesFor(own mlx5.MAC, steered []mlx5.MAC, vlan uint16) *guard.Rules {
-	if t.waits = false; !t.guarded() {
+	t.waits = false
+	if !t.guarded() {
 		t.rules = nil
 		return nil
 	}

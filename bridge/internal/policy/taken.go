@@ -37,9 +37,9 @@ func LinksOf(residents []nic.Resident) Links {
 }
 
 // Taken says whose each address on a port is, and which of them are next hops. hosts are
-// the host's own links on the port.
-func Taken(host *parent.Presence, hosts Links, residents []nic.Resident) (taken *guard.Port, hops []guard.OnVLAN) {
-	taken, nics := new(guard.Port), LinksOf(residents)
+// the host's own links on the port, and nics the [LinksOf] the residents.
+func Taken(host *parent.Presence, hosts, nics Links, residents []nic.Resident) (taken *guard.Port, hops []guard.OnVLAN) {
+	taken = new(guard.Port)
 	addHop := func(vlan guard.VLAN, ip netip.Addr) {
 		if taken.Holder(vlan, ip) < guard.Gateway {
 			hops = append(hops, guard.OnVLAN{VLAN: vlan, Address: ip})

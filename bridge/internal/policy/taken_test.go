@@ -31,11 +31,12 @@ func TestWhoseEachAddressIs(t *testing.T) {
 		},
 		NextHops: map[parent.OnLink]bool{on(port, "192.0.2.254"): true, on(tapOn9, "10.9.0.254"): true, on(elsewhere, "172.16.0.254"): true},
 	}
-	taken, hops := Taken(host, Links{port: 0, vlan7: 7}, []nic.Resident{
+	residents := []nic.Resident{
 		{MAC: [6]byte{2, 5: 9}, VLAN: 9, Standing: nic.Standing{Links: map[int]int{tapOn9: 9}}},
 		{MAC: [6]byte{2, 5: 1}, Addresses: []netip.Addr{ip("192.0.2.10"), ip("192.0.2.1")}, Gateways: []netip.Addr{ip("192.0.2.254")}},
 		{MAC: [6]byte{2, 5: 2}, VLAN: 7, Addresses: []netip.Addr{ip("10.7.0.10")}, Gateways: []netip.Addr{ip("10.7.0.254")}},
-	})
+	}
+	taken, hops := Taken(host, Links{port: 0, vlan7: 7}, LinksOf(residents), residents)
 	for address, want := range map[string][3]guard.Holder{ // on VLANs 0, 7 and 9
 		"192.0.2.1":       {guard.Host},
 		"fe80::1":         {guard.Host},

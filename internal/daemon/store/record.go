@@ -185,8 +185,7 @@ func Write(dir control.Dir, record Record) error {
 	return nil
 }
 
-// RemoveRecord removes a NIC's record, if it has one.
-func RemoveRecord(dir control.Dir, name string) error {
+func removeRecord(dir control.Dir, name string) error {
 	stem, err := dir.Path(name, "")
 	if err != nil {
 		return err
@@ -194,10 +193,10 @@ func RemoveRecord(dir control.Dir, name string) error {
 	return dir.Explain(errors.Join(removeIfThere(stem+recordSuffix), removeIfThere(stem+draftSuffix)))
 }
 
-// Forget is [RemoveRecord], and frees the MAC that the record holds.
+// Forget removes a NIC's record, if it has one, and frees the MAC that this holds.
 func Forget(dir control.Dir, name string) error {
 	record, readErr := Read(dir, name)
-	if err := RemoveRecord(dir, name); err != nil {
+	if err := removeRecord(dir, name); err != nil {
 		return err
 	}
 	if readErr != nil && !errors.Is(readErr, fs.ErrNotExist) {

@@ -129,7 +129,7 @@ func TestReservationLastsWhileItsNICExists(t *testing.T) {
 	if r.Holder(dir) != name {
 		t.Error("a stopped NIC has lost it")
 	}
-	must(t, RemoveRecord(dir, name))
+	must(t, removeRecord(dir, name))
 	if r.Holder(dir) != "" {
 		t.Error("a dead NIC has kept it")
 	}

@@ -96,6 +96,7 @@ func (d *Device) announce(conn *rtnl.Conn, link rtnl.Summary, chosen func(netip.
 	var frames [][]byte
 	addresses = slices.DeleteFunc(addresses, func(a rtnl.IPAddress) bool { return !chosen(a.Addr()) })
 	for _, address := range addresses[:min(len(addresses), maxAnnounced)] {
+		// No neighbour can have another MAC for the link-local address that follows from ours.
 		switch ip := address.Addr(); {
 		case address.Duplicate, ip.IsLoopback(), ip.IsMulticast(), ip == neighbour.LinkLocal(link.MAC):
 		case address.Tentative:
