@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -136,7 +137,12 @@ func TestAMacvlanOnTheTAPGetsItsGroups(t *testing.T) {
 		l := newLAN(t)
 		p, wire := l.pod("pod", ""), l.Wire()
 		l.IPBatch(p.at, "link add mv0 link net1 up type macvlan", "address add "+podIP+"/24 dev mv0", "address add "+podIPv6+"/64 dev mv0 nodad")
-		l.reaches(wire, l.join(p.at, "mv0", group), group)
+		member, mac := l.join(p.at, "mv0", group), frames.GroupMAC(group)
+		// Linux 7.3 defers macvlan_set_mac_lists. Until that has run, a macvlan on any NIC drops the group's frames.
+		l.Eventually("the kernel to pass the group down", func() bool {
+			return strings.Contains(l.Run(p.at, "ip", "maddress", "show", link), net.HardwareAddr(mac[:]).String())
+		})
+		l.reaches(wire, member, group)
 		l.Ping(l.Far, podIPv6)
 		l.Ping(l.Far, podIP)
 	})
