@@ -14,6 +14,9 @@ const (
 	// reportDelay is the longest from a join until a worker has read its report. Linux takes
 	// 30 ms at most (igmp_ifc_event, mld_ifc_event), and the rest is for a busy machine.
 	reportDelay = 250 * time.Millisecond
+	// syncDelay is the wait for a group whose report has come first. Linux 7.3 passes the groups of a
+	// VLAN device down in a work item (netif_rx_mode_queue), which may run after the report has left.
+	syncDelay = 100 * time.Millisecond
 	// A TAP is looked at for its frames' sake every lookGap, after a burst of lookBurst.
 	lookGap   = 250 * time.Millisecond
 	lookBurst = 40

@@ -3,6 +3,7 @@ package bridge
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -64,7 +65,9 @@ func (b *Bridge) runRound(trial bool) (plan policy.Plan, err error) {
 		return plan, err
 	}
 	if touched || looking {
-		b.groups.read(askedSince)
+		if changed := b.groups.read(askedSince); looking && !changed {
+			time.AfterFunc(syncDelay, b.readGroupsAgain)
+		}
 	}
 	observeErr := b.observe()
 	w, settings := world{b, trial}, b.settings(trial)
@@ -87,6 +90,15 @@ func (b *Bridge) runRound(trial bool) (plan policy.Plan, err error) {
 	}
 	b.publish(&plan, err)
 	return plan, err
+}
+
+func (b *Bridge) readGroupsAgain() {
+	_ = b.call(func() error { // it fails only for a NIC that has ended
+		if b.groups.read(0) {
+			b.wake()
+		}
+		return nil
+	})
 }
 
 // observe reads what only this NIC's round needs.

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/mlx5"
 	"github.com/rdmatap/rdmatap/test/fake"
@@ -269,6 +271,19 @@ func TestAGroupIsFollowedWithoutAReportAndAcrossARestart(t *testing.T) {
 		h.equal("the first frame after a restart", gets(), true)
 		h.SetLists("pod", nil, nil)
 		h.eventually("the end of the group's frames", func() bool { return !gets() })
+	})
+}
+
+func TestAJoinIsFollowedWhoseReportComesBeforeItsGroup(t *testing.T) {
+	inBothRoles(t, func(h *host) {
+		// Frames to all hosts do not count as a group's traffic, so no tick reads the list.
+		const allHosts = "224.0.0.1"
+		h.start("name=pod queues=1")
+		for _, group := range []mlx5.MAC{frames.GroupMAC("239.1.2.3"), frames.GroupMAC("239.1.2.4")} {
+			h.JoinLate("pod", group)
+			h.Send("pod", frames.Sender{From: h.TAPs()["pod"].MAC, To: frames.GroupMAC(allHosts)}.IP(podIP, allHosts, unix.IPPROTO_IGMP))
+			h.eventually("the group", func() bool { return slices.Contains(h.show("pod").Groups, nic.MACString(group)) })
+		}
 	})
 }
 

@@ -103,7 +103,9 @@ func (e *openTAP) BridgeTable(int) ([]rtnl.ForwardingEntry, error) {
 
 func (e *openTAP) Groups() (endpoint.Groups, error) {
 	return get(e, "tap.Groups", func() (endpoint.Groups, error) {
-		return endpoint.Groups{Joined: slices.Clone(e.link.groups), All: e.link.Promiscuous}, nil
+		groups := endpoint.Groups{Joined: slices.Clone(e.link.groups), All: e.link.Promiscuous}
+		e.link.groups, e.link.lateGroups = slices.Concat(e.link.groups, e.link.lateGroups), nil
+		return groups, nil
 	})
 }
 

@@ -58,9 +58,11 @@ type link struct {
 	queues []kernelEnd
 	// These lists change without an event.
 	unicast, groups []mlx5.MAC
-	sends           int
-	received        [][]byte
-	history         []string
+	// lateGroups get into groups after the next reading.
+	lateGroups []mlx5.MAC
+	sends      int
+	received   [][]byte
+	history    []string
 }
 
 // kernelEnd is a queue's socket, and the inode of the processes' end.
@@ -176,6 +178,11 @@ func (m *Machine) EditTAP(name string, change func(*TAP)) {
 // SetLists gives a TAP its extra MACs and its groups, as a macvlan and a socket do.
 func (m *Machine) SetLists(name string, unicast, groups []mlx5.MAC) {
 	m.withLink(name, func(l *link) { l.unicast, l.groups = unicast, groups })
+}
+
+// JoinLate is a join on a link above the TAP, which Linux 7.3 passes down only after a while.
+func (m *Machine) JoinLate(name string, group mlx5.MAC) {
+	m.withLink(name, func(l *link) { l.lateGroups = append(l.lateGroups, group) })
 }
 
 // DeleteTAP is `ip link del`.
