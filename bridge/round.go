@@ -33,7 +33,7 @@ func (b *Bridge) neighbourhoodChanged() {
 }
 
 func (b *Bridge) needsRound() bool {
-	return b.macs.needPolling() || b.link.needsPolling() || b.queues.set != nil && b.queues.set.err() != nil
+	return b.macs.needPolling() || b.tenant.former.Any() || b.link.needsPolling() || b.queues.set != nil && b.queues.set.err() != nil
 }
 
 // converge runs a round, and schedules another if it fails.

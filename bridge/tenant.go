@@ -49,6 +49,7 @@ type tenant struct {
 	rules  *guard.Rules
 	config guard.Config
 	waits  bool
+	former policy.FormerMACs
 }
 
 func (t *tenant) guarded() bool { return t.level != nic.GuardOff }
@@ -194,7 +195,7 @@ func (t *tenant) checkMAC(mac mlx5.MAC) error {
 func (t *tenant) rulesFor(own mlx5.MAC, steered []mlx5.MAC, vlan uint16) *guard.Rules {
 	t.waits = false
 	if !t.guarded() {
-		t.rules = nil
+		t.rules, t.former = nil, policy.FormerMACs{}
 		return nil
 	}
 	config := guard.Config{
@@ -216,10 +217,20 @@ func (t *tenant) rulesFor(own mlx5.MAC, steered []mlx5.MAC, vlan uint16) *guard.
 	} else { // VRRP's routers share a MAC, which goes to the one that sends from it. So each must be heard.
 		config.MACs = append(config.MACs, slices.DeleteFunc(t.macs.contested(), func(mac mlx5.MAC) bool { return !isVirtualRouter(mac) })...)
 	}
+	held := slices.DeleteFunc(slices.Clone(config.MACs), func(mac mlx5.MAC) bool { return mac != own && !slices.Contains(t.link.Unicast, mac) })
+	config.MACs = append(config.MACs, policy.LeftOut(t.former.Follow(held, time.Now(), t.hasLost), config.MACs)...)
 	if t.rules == nil || !reflect.DeepEqual(config, t.config) {
 		t.rules, t.config = guard.New(config), config
 	}
 	return t.rules
+}
+
+// hasLost reports whether a MAC that the tenant no longer holds must end at once: it was taken
+// away, or is now another's, or would hide a private NIC from other processes.
+func (t *tenant) hasLost(mac mlx5.MAC) bool {
+	holder := t.port.macs.claims[mac]
+	return t.level != nic.GuardOn || t.macs.refused[mac] != nil || holder != nil && holder != t.macs ||
+		t.checkMAC(mac) != nil || t.keptApartByMAC() && mac != t.macs.pinned
 }
 
 // isVirtualRouter is true of the MACs of VRRP, for IPv4 and IPv6 (RFC 9568, 7.3).

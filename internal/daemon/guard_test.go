@@ -165,6 +165,54 @@ func TestTheFirstFrameFromANewMACIsNotLost(t *testing.T) {
 	})
 }
 
+// The tenant's rate keeps them in the TAP until its MAC has changed.
+func TestTheLastFramesFromAFormerMACAreNotLost(t *testing.T) {
+	inBothRoles(t, func(h *host) {
+		h.tenant("pod", "queues=1 max_rate_out=1mbit")
+		former := h.TAPs()["pod"].MAC
+		var last []byte
+		for range 10 {
+			last = fake.Frame(fake.PeerMAC, former, 1400)
+			h.Send("pod", last)
+		}
+		h.EditTAP("pod", func(t *fake.TAP) { t.MAC = chosenMAC })
+		h.eventually("the last frame", func() bool { return has(h.Sent(), last) })
+		h.equal("the refusals", len(h.show("pod").Refusals), 0)
+		h.eventually("the former MAC to be refused", func() bool { return !h.passes("pod", fake.Frame(fake.PeerMAC, former, 46)) })
+	})
+}
+
+func TestAMACThatIsTakenFromATenantEndsAtOnce(t *testing.T) {
+	inBothRoles(t, func(h *host) {
+		sends := func() bool { return h.passes("pod", fake.Frame(fake.PeerMAC, chosenMAC, 46)) }
+		h.tenant("pod", "queues=1 allow="+nic.MACString(chosenMAC))
+		h.EditTAP("pod", func(t *fake.TAP) { t.Master = 9 })
+		h.eventually("the MAC to be steered", func() bool { return h.steers("pod", chosenMAC) })
+		h.must(h.set("pod", "allow="+freeIP))
+		h.equal("a frame once it is no longer allowed", sends(), false)
+
+		h.SetLists("pod", []mlx5.MAC{chosenMAC}, nil)
+		h.equal("a frame once it is a macvlan's", sends(), true)
+		h.must(h.set("pod", "trust=off"))
+		h.equal("a frame under trust off", sends(), false)
+	})
+}
+
+func TestAFormerMACEndsWhenASiblingTakesIt(t *testing.T) {
+	(&host{t: t, serves: true}).run("serve", func(h *host) {
+		h.tenant("pod", "queues=1")
+		h.tenant("sibling", "queues=1")
+		for _, change := range []struct {
+			name string
+			mac  mlx5.MAC
+		}{{"pod", chosenMAC}, {"pod", mlx5.MAC{2, 0xc1}}, {"sibling", chosenMAC}, {"pod", mlx5.MAC{2, 0xc2}}} {
+			h.EditTAP(change.name, func(t *fake.TAP) { t.MAC = change.mac })
+			h.eventually("the MAC to be steered", func() bool { return h.steers(change.name, change.mac) })
+		}
+		h.equal("a frame from it", h.passes("pod", fake.Frame(fake.PeerMAC, chosenMAC, 46)), false)
+	})
+}
+
 func TestATenantGetsNoNeighboursMAC(t *testing.T) {
 	peer := netip.MustParseAddr(routerIP)
 	inBothRoles(t, func(h *host) {
@@ -300,6 +348,10 @@ func TestAPrivateNICsNewMACsHideItFromNoOtherProcess(t *testing.T) {
 			h.Deliver(marker)
 			h.eventually("a frame behind it", func() bool { return has(h.Received("b"), marker) })
 			h.equal("the other has got it", has(h.Received("b"), frame), false)
+
+			h.SetLists("a", nil, nil)
+			h.eventually("the MAC to be let go", func() bool { return !h.steers("a", mac) })
+			h.equal("a frame from a former MAC", h.passes("a", frame), false)
 		}
 	})
 }

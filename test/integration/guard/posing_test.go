@@ -154,12 +154,15 @@ func TestTheFirstFrameFromANewMACArrives(t *testing.T) {
 		// Nobody hears of an entry or a macvlan while the daemon is stopped, so its frame is there first.
 		for i, command := range []string{"link set net1 address %s", "link add mv0 link net1 address %s up type macvlan", "link add mv1 link net1 address %s up type macvlan"} {
 			mac := fmt.Sprint("02:00:00:00:03:0", i)
-			first := l.Marker(simctl.FarMAC, mac)
+			first, last := l.Marker(simctl.FarMAC, mac), l.Marker(simctl.FarMAC, p.Status().MAC)
 			p.WhileStopped(func() {
+				l.Send(socket, last)
 				l.IP(p.at, fmt.Sprintf(command, mac))
 				l.Send(socket, first)
 			})
-			l.ReceiveUntil(wire, first)
+			if rig.Count(l.ReceiveUntil(wire, first), last) != 1 {
+				t.Errorf("the last frame before %q is lost", command)
+			}
 		}
 		// The host's entries for it are no reason to take a MAC away.
 		inner := l.namespace("inner")
