@@ -121,6 +121,9 @@ func (m *macs) claim(mac mlx5.MAC) error {
 	}
 	table.claims[mac] = m
 	m.claimed = append(m.claimed, mac)
+	for _, n := range m.port.nics {
+		n.macClaimed()
+	}
 	return nil
 }
 

@@ -66,6 +66,8 @@ type portUser interface {
 	needsRound() bool
 	// neighbourhoodChanged is for other addresses of the host, and for private NICs of other processes.
 	neighbourhoodChanged()
+	// macClaimed is for a MAC that a NIC of this process has just taken.
+	macClaimed()
 	// tick is its turn to poll. It reports whether the card's drops would be worth a warning.
 	tick(turn) (expectsNoDrops bool)
 }

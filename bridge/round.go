@@ -32,6 +32,12 @@ func (b *Bridge) neighbourhoodChanged() {
 	}
 }
 
+func (b *Bridge) macClaimed() {
+	if b.tenant.former.Any() {
+		b.wake()
+	}
+}
+
 func (b *Bridge) needsRound() bool {
 	return b.macs.needPolling() || b.tenant.former.Any() || b.link.needsPolling() || b.queues.set != nil && b.queues.set.err() != nil
 }
@@ -65,9 +71,10 @@ func (b *Bridge) runRound(trial bool) (plan policy.Plan, err error) {
 		return plan, err
 	}
 	if touched || looking {
-		if changed := b.groups.read(askedSince); looking && !changed {
-			time.AfterFunc(syncDelay, b.readGroupsAgain)
-		}
+		b.groups.read(askedSince)
+	}
+	if looking {
+		time.AfterFunc(syncDelay, b.readGroupsAgain)
 	}
 	observeErr := b.observe()
 	w, settings := world{b, trial}, b.settings(trial)

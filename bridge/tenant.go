@@ -88,6 +88,7 @@ func (t *tenant) observe(s nic.Spec) error {
 		hood.needed = true
 		hood.takeCensus()
 	}
+	t.former.End(time.Now(), t.isTakenSince)
 	err := t.port.refreshNeighbourhood()
 	if t.level == nic.GuardOn && former != nic.GuardOn {
 		err = errors.Join(err, t.adoptEntries())
@@ -226,11 +227,14 @@ func (t *tenant) rulesFor(own mlx5.MAC, steered []mlx5.MAC, vlan uint16) *guard.
 }
 
 // hasLost reports whether a MAC that the tenant no longer holds must end at once: it was taken
-// away, or is now another's, or would hide a private NIC from other processes.
+// away, or would hide a private NIC from other processes.
 func (t *tenant) hasLost(mac mlx5.MAC) bool {
-	holder := t.port.macs.claims[mac]
-	return t.level != nic.GuardOn || t.macs.refused[mac] != nil || holder != nil && holder != t.macs ||
-		t.checkMAC(mac) != nil || t.keptApartByMAC() && mac != t.macs.pinned
+	return t.level != nic.GuardOn || t.macs.refused[mac] != nil || t.checkMAC(mac) != nil || t.keptApartByMAC() && mac != t.macs.pinned
+}
+
+// isTakenSince reports whether the host or another NIC has a MAC that the tenant has given up.
+func (t *tenant) isTakenSince(mac mlx5.MAC) bool {
+	return t.port.macs.claims[mac] != t.macs && (!t.port.attached() || t.port.parent.CheckFree(mac) != nil)
 }
 
 // isVirtualRouter is true of the MACs of VRRP, for IPv4 and IPv6 (RFC 9568, 7.3).

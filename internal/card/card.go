@@ -71,6 +71,7 @@ type Parent interface {
 	Neighbours() ([]parent.Neighbour, error)
 	ProbeNeighbour(parent.OnLink) error
 
+	CheckFree([6]byte) error
 	Claim([6]byte) error
 	Inherit([6]byte) error
 	TakeOver() ([6]byte, error)

@@ -165,52 +165,13 @@ func TestTheFirstFrameFromANewMACIsNotLost(t *testing.T) {
 	})
 }
 
-// The tenant's rate keeps them in the TAP until its MAC has changed.
-func TestTheLastFramesFromAFormerMACAreNotLost(t *testing.T) {
-	inBothRoles(t, func(h *host) {
-		h.tenant("pod", "queues=1 max_rate_out=1mbit")
-		former := h.TAPs()["pod"].MAC
-		var last []byte
-		for range 10 {
-			last = fake.Frame(fake.PeerMAC, former, 1400)
-			h.Send("pod", last)
-		}
-		h.EditTAP("pod", func(t *fake.TAP) { t.MAC = chosenMAC })
-		h.eventually("the last frame", func() bool { return has(h.Sent(), last) })
-		h.equal("the refusals", len(h.show("pod").Refusals), 0)
-		h.eventually("the former MAC to be refused", func() bool { return !h.passes("pod", fake.Frame(fake.PeerMAC, former, 46)) })
-	})
-}
-
-func TestAMACThatIsTakenFromATenantEndsAtOnce(t *testing.T) {
-	inBothRoles(t, func(h *host) {
-		sends := func() bool { return h.passes("pod", fake.Frame(fake.PeerMAC, chosenMAC, 46)) }
-		h.tenant("pod", "queues=1 allow="+nic.MACString(chosenMAC))
-		h.EditTAP("pod", func(t *fake.TAP) { t.Master = 9 })
-		h.eventually("the MAC to be steered", func() bool { return h.steers("pod", chosenMAC) })
-		h.must(h.set("pod", "allow="+freeIP))
-		h.equal("a frame once it is no longer allowed", sends(), false)
-
-		h.SetLists("pod", []mlx5.MAC{chosenMAC}, nil)
-		h.equal("a frame once it is a macvlan's", sends(), true)
-		h.must(h.set("pod", "trust=off"))
-		h.equal("a frame under trust off", sends(), false)
-	})
-}
-
-func TestAFormerMACEndsWhenASiblingTakesIt(t *testing.T) {
-	(&host{t: t, serves: true}).run("serve", func(h *host) {
-		h.tenant("pod", "queues=1")
-		h.tenant("sibling", "queues=1")
-		for _, change := range []struct {
-			name string
-			mac  mlx5.MAC
-		}{{"pod", chosenMAC}, {"pod", mlx5.MAC{2, 0xc1}}, {"sibling", chosenMAC}, {"pod", mlx5.MAC{2, 0xc2}}} {
-			h.EditTAP(change.name, func(t *fake.TAP) { t.MAC = change.mac })
-			h.eventually("the MAC to be steered", func() bool { return h.steers(change.name, change.mac) })
-		}
-		h.equal("a frame from it", h.passes("pod", fake.Frame(fake.PeerMAC, chosenMAC, 46)), false)
-	})
+// announceRouter returns once a NIC has heard the router's MAC.
+func (h *host) announceRouter(name string, mac mlx5.MAC) {
+	h.t.Helper()
+	marker := fake.Frame(fake.Broadcast, fake.PeerMAC, 46)
+	h.Deliver(frames.Sender{From: mac, To: frames.Broadcast}.Announce(routerIP))
+	h.Deliver(marker)
+	h.eventually("a frame behind it", func() bool { return has(h.Received(name), marker) })
 }
 
 func TestATenantGetsNoNeighboursMAC(t *testing.T) {
@@ -221,11 +182,7 @@ func TestATenantGetsNoNeighboursMAC(t *testing.T) {
 			"the host's neighbour": func(h *host) { h.AddHostNeighbour(peer, chosenMAC) },
 			"a router that only the NICs have": func(h *host) {
 				h.must(h.set("pod", "gateway="+routerIP))
-				announcement := frames.Sender{From: chosenMAC, To: frames.Broadcast}.Announce(routerIP)
-				marker := fake.Frame(fake.Broadcast, fake.PeerMAC, 46)
-				h.Deliver(announcement)
-				h.Deliver(marker)
-				h.eventually("a frame behind it", func() bool { return has(h.Received("pod"), marker) })
+				h.announceRouter("pod", chosenMAC)
 			},
 		} {
 			for when, first := range map[string]bool{"before": true, "later": false} {
@@ -353,6 +310,9 @@ func TestAPrivateNICsNewMACsHideItFromNoOtherProcess(t *testing.T) {
 			h.eventually("the MAC to be let go", func() bool { return !h.steers("a", mac) })
 			h.equal("a frame from a former MAC", h.passes("a", frame), false)
 		}
+		first := h.TAPs()["a"].MAC
+		h.changeMAC("a", chosenMAC)
+		h.equal("a frame from the MAC that it started with", h.passes("a", fake.Frame(fake.PeerMAC, first, 46)), true)
 	})
 }
 

@@ -165,20 +165,31 @@ func (l *parentLink) InheritTakeOver() ([6]byte, error) {
 
 func (l *parentLink) claim(kind string, mac mlx5.MAC, mayShare, takesOver bool) error {
 	return l.do(kind, func() error {
-		listed := slices.ContainsFunc(l.p.m.parents, func(other *parentLink) bool { return other.holds(mac) })
+		listErr := l.checkUnlisted(mac)
 		switch {
 		case l.holds(mac):
 		case !isUnicast(mac):
 			return syscall.EINVAL
 		case mac == ParentMAC && !takesOver:
 			return fmt.Errorf("MAC %s is %w by the host", nic.MACString(mac), parent.ErrInUse)
-		case listed && !mayShare:
-			return fmt.Errorf("MAC %s is %w", nic.MACString(mac), parent.ErrListed)
+		case listErr != nil && !mayShare:
+			return listErr
 		default:
 			l.claims = append(l.claims, mac)
 		}
 		return nil
 	})
+}
+
+func (l *parentLink) CheckFree(mac [6]byte) error {
+	return l.do("parent.CheckFree", func() error { return l.checkUnlisted(mac) })
+}
+
+func (l *parentLink) checkUnlisted(mac mlx5.MAC) error {
+	if slices.ContainsFunc(l.p.m.parents, func(other *parentLink) bool { return other.holds(mac) }) {
+		return fmt.Errorf("MAC %s is %w", nic.MACString(mac), parent.ErrListed)
+	}
+	return nil
 }
 
 func isUnicast(mac mlx5.MAC) bool { return mac[0]&1 == 0 && mac != mlx5.MAC{} }

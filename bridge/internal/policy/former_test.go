@@ -19,12 +19,12 @@ func TestAFormerMACStaysValidForAMoment(t *testing.T) {
 	}{
 		{"the start", 0, macs{a}, nil, nil},
 		{"a change", 0, macs{b}, nil, macs{a}},
-		{"another", formerLasts, macs{c}, nil, macs{a, b}},
-		{"the first one's time is over", formerLasts + 1, macs{c}, nil, macs{b}},
-		{"a change back", formerLasts + 2, macs{b}, nil, macs{c}},
-		{"another NIC takes it", formerLasts + 3, macs{b}, macs{c}, nil},
-		{"and lets it go", formerLasts + 4, macs{b}, nil, nil},
-		{"one that is taken away", formerLasts + 5, macs{a}, macs{b}, nil},
+		{"another", time.Second, macs{c}, nil, macs{a, b}},
+		{"the first one's time is over", time.Second + 1, macs{c}, nil, macs{b}},
+		{"a change back", time.Second + 2, macs{b}, nil, macs{c}},
+		{"another NIC takes it", time.Second + 3, macs{b}, macs{c}, nil},
+		{"and lets it go", time.Second + 4, macs{b}, nil, nil},
+		{"one that is taken away", time.Second + 5, macs{a}, macs{b}, nil},
 	} {
 		got := former.Follow(step.held, start.Add(step.at), func(mac mlx5.MAC) bool { return slices.Contains(step.barred, mac) })
 		if !slices.Equal(got, step.want) || former.Any() != (len(got) != 0) {
@@ -39,7 +39,7 @@ func TestATenantCannotPileUpFormerMACs(t *testing.T) {
 	for i := range 200 {
 		valid = former.Follow([]mlx5.MAC{{2, byte(i)}}, now, func(mlx5.MAC) bool { return false })
 	}
-	if len(valid) != MaxExtraMACs+1 {
-		t.Errorf("it has %d", len(valid))
+	if len(valid) != MaxExtraMACs+1 || !slices.Contains(valid, mlx5.MAC{2, 198}) {
+		t.Errorf("it has %x", valid)
 	}
 }

@@ -58,16 +58,36 @@ func (p *Parent) claim(mac [6]byte, listed ifListed) error {
 	if mac[0]&1 != 0 || mac == [6]byte{} {
 		return fmt.Errorf("MAC %s is not a unicast address: %w", net.HardwareAddr(mac[:]), unix.EINVAL)
 	}
-	s, err := p.currentStack()
+	s, err := p.stackWithout(mac)
 	if err != nil {
 		return err
 	}
-	if user, err := p.hostUser(s, mac); err != nil {
-		return err
-	} else if user != "" {
-		return inUse(mac, user)
-	}
 	return p.register(s, mac, claimed, listed)
+}
+
+// CheckFree fails as the [Parent.Claim] of a MAC that this Parent does not hold would, and claims nothing.
+func (p *Parent) CheckFree(mac [6]byte) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s, err := p.stackWithout(mac)
+	if err != nil {
+		return err
+	}
+	return p.checkUnlisted(s, mac)
+}
+
+// stackWithout returns the current stack, unless the host uses a MAC.
+func (p *Parent) stackWithout(mac [6]byte) (*stack, error) {
+	s, err := p.currentStack()
+	if err != nil {
+		return nil, err
+	}
+	if user, err := p.hostUser(s, mac); err != nil {
+		return nil, err
+	} else if user != "" {
+		return nil, inUse(mac, user)
+	}
+	return s, nil
 }
 
 // hostUser says which of the host's links or guests has a MAC, or returns "".

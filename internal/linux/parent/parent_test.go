@@ -106,8 +106,9 @@ func TestTheHostsMACsAreRefused(t *testing.T) {
 		check(t, sibling.Claim(mac(7)))
 		for last, user := range map[byte]string{1: "itself", 2: `"down0", a macvlan`, 3: `list of "p0"`, 4: `"br1", a bridge`, 5: `"top0"`, 6: `list of "br1"`, 7: "another rdmatap"} {
 			wantError(t, p.Claim(mac(last)), ErrInUse, user)
+			wantError(t, p.CheckFree(mac(last)), ErrInUse, user)
 		}
-		check(t, errors.Join(p.Claim(mac(8)), p.Claim(mac(0x99)), sibling.Close(), p.Claim(mac(7))))
+		check(t, errors.Join(sibling.CheckFree(mac(8)), p.Claim(mac(8)), p.Claim(mac(0x99)), sibling.Close(), p.Claim(mac(7))))
 	})
 }
 
