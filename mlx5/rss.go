@@ -19,7 +19,7 @@ var toeplitzKey = [40]byte{
 // share to within 4%.
 const unevenTableSize = 2048
 
-// target names the queue pair that a rule points at.
+// target names the queue pair that a rule points at. The zero value leads to the first queue.
 type target struct {
 	hash verbs.Hash
 	drop bool
@@ -41,6 +41,20 @@ func (p *Port) buildTargets(receivers []receiveQueue) error {
 		p.targets[target{}] = receivers[0].(*verbs.QP)
 		return nil
 	}
+	var targets []target
+	for _, r := range p.plan.steering().unicast(MAC{}, netip.Addr{}) {
+		targets = append(targets, r.target)
+	}
+	if err := p.buildTable(receivers, targets); err != nil || p.targets[target{}] != nil {
+		return err
+	}
+	// Without a hash the table must have one entry (create_rss_raw_qp_tir in Linux).
+	return p.buildTable(receivers[:1], []target{{}})
+}
+
+// buildTable makes the targets that spread frames over some receive queues.
+func (p *Port) buildTable(receivers []receiveQueue, targets []target) error {
+	d := p.device
 	entries := make([]*verbs.WQ, tableSize(len(receivers), p.plan.caps.MaxTableSize))
 	for i := range entries {
 		entries[i] = receivers[i%len(receivers)].(*verbs.WQ)
@@ -49,15 +63,12 @@ func (p *Port) buildTargets(receivers []receiveQueue) error {
 	if _, err := own(&p.objects, table, err); err != nil {
 		return err
 	}
-	for _, r := range p.plan.steering().unicast(MAC{}, netip.Addr{}) {
-		if p.targets[r.target] != nil {
+	for _, t := range targets {
+		if p.targets[t] != nil {
 			continue
 		}
-		qp, err := d.pd.NewHashQP(verbs.HashQPConfig{
-			Port: d.location.Port, Table: table, Hash: r.target.hash, Key: toeplitzKey, SelfLoopback: p.plan.config.HearSelf,
-		})
-		p.targets[r.target], err = own(&p.objects, qp, err)
-		if err != nil {
+		qp, err := d.pd.NewHashQP(verbs.HashQPConfig{Port: d.location.Port, Table: table, Hash: t.hash, Key: toeplitzKey, SelfLoopback: p.plan.config.HearSelf})
+		if p.targets[t], err = own(&p.objects, qp, err); err != nil {
 			return err
 		}
 	}

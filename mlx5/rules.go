@@ -25,6 +25,9 @@ type Filter struct {
 	Multicast bool
 	// Promiscuous adds a copy of the unicast frames for everyone else.
 	Promiscuous bool
+	// Standby puts Unicast and Drop behind all other rules that take frames, in any process.
+	// The port then gets a frame only once no such rule is left for it, and on its first queue.
+	Standby bool
 }
 
 // rule is one entry of the card's steering table.
@@ -48,17 +51,22 @@ const (
 	priorityPorts = iota
 	priorityIPv6
 	priorityDefault
-	// Copying rules come behind all that take, or a frame would arrive twice.
-	priorityCopy
-	// Those for one VLAN overlap those of a sibling that takes any.
-	priorityCopyVLAN
+	takingPriorities
 )
 
-// The rules for VXLAN go in front, and move all others back.
+// The rules for VXLAN go in front, and move those back.
 const (
 	priorityInner = iota
 	priorityVXLAN
 	tunnelPriorities
+)
+
+const (
+	priorityStandby = tunnelPriorities + takingPriorities + iota
+	// Copying rules come behind all that take, or a frame would arrive twice.
+	priorityCopy
+	// Those for one VLAN overlap those of a sibling that takes any.
+	priorityCopyVLAN
 )
 
 const vxlanPort = 4789
@@ -99,16 +107,26 @@ func (s steering) defaultTarget() target {
 // rules is the whole table for a filter.
 func (s steering) rules(f Filter) []rule {
 	var rules []rule
+	last := s.priority(priorityDefault)
+	if f.Standby {
+		last = priorityStandby
+	}
 	for _, mac := range f.Unicast {
-		rules = append(rules, s.unicast(mac, f.OnlyTo)...)
+		if !f.Standby {
+			rules = append(rules, s.unicast(mac, f.OnlyTo)...)
+			continue
+		}
+		r := steering{vlan: s.vlan}.unicast(mac, f.OnlyTo)[0]
+		r.Priority = last
+		rules = append(rules, r)
 	}
 	for _, mac := range f.Drop {
-		rules = append(rules, rule{verbs.Rule{Priority: s.priority(priorityDefault), Destination: mac, DestinationMask: wholeMAC, VLAN: s.vlan}, dropTarget})
+		rules = append(rules, rule{verbs.Rule{Priority: last, Destination: mac, DestinationMask: wholeMAC, VLAN: s.vlan}, dropTarget})
 	}
 	// The host must lose no frame to these two, which between them match all.
-	copying := verbs.Rule{Priority: s.priority(priorityCopy), Copy: true, DestinationMask: groupBit, VLAN: s.vlan}
+	copying := verbs.Rule{Priority: priorityCopy, Copy: true, DestinationMask: groupBit, VLAN: s.vlan}
 	if s.vlan != 0 {
-		copying.Priority = s.priority(priorityCopyVLAN)
+		copying.Priority = priorityCopyVLAN
 	}
 	if f.Promiscuous {
 		rules = append(rules, rule{copying, s.defaultTarget()})

@@ -195,6 +195,36 @@ func TestRulesDeliverEachFrameOnceAndSpareTheHost(t *testing.T) {
 	})
 }
 
+// The old port's rules go one by one, as Steer removes them.
+func TestAStandbyRuleGetsEachFlowOnceItsLastRuleHasGone(t *testing.T) {
+	packets := allPackets()
+	rapid.Check(t, func(t *rapid.T) {
+		old, fresh, sibling := drawTenant(t, 0), drawTenant(t, 0), drawTenant(t, 1)
+		old.filter = Filter{Unicast: []MAC{ourMAC}}
+		fresh.vlan, fresh.filter = old.vlan, Filter{Unicast: []MAC{ourMAC}, Standby: true}
+		var rules []ownedRule
+		flows := map[rule]*verbs.Flow{}
+		for i, n := range []tenant{old, fresh, sibling} {
+			for _, r := range n.rules(n.filter) {
+				if rules = append(rules, ownedRule{r, i}); i == 0 {
+					flows[r] = nil
+				}
+			}
+		}
+		new(device).destroyRules(flows, func(gone rule, _ *verbs.Flow) {
+			rules = slices.DeleteFunc(rules, func(r ownedRule) bool { return r == ownedRule{gone, 0} })
+			for _, p := range packets {
+				p.destination, p.vlan = ourMAC, old.vlan
+				hits, _ := search(t, rules, p)
+				stays := len(hits) == 1 && hits[0].owner == 0 && hits[0].target == target{hash: old.wantHash(p)}
+				if moved := len(hits) == 1 && hits[0].owner == 1 && hits[0].target == (target{}); !stays && !moved {
+					t.Fatalf("without %q, %+v hits %q", gone, p, hits)
+				}
+			}
+		})
+	})
+}
+
 func TestRulesInWords(t *testing.T) {
 	s := steering{rss: RSSIPv4UDP | RSSIPv6, vlan: 5}
 	var got []string
@@ -206,8 +236,8 @@ func TestRulesInWords(t *testing.T) {
 		"priority 1: take IPv6 for 02:00:00:00:00:10 on VLAN 5, spread by IPv6 addresses",
 		"priority 2: take frames for 02:00:00:00:00:10 on VLAN 5, spread by IPv4 addresses",
 		"priority 2: drop frames for 02:00:00:00:00:02 on VLAN 5",
-		"priority 4: copy all other unicast on VLAN 5, spread by IPv4 addresses",
-		"priority 4: copy multicast and broadcast on VLAN 5, spread by IPv4 addresses",
+		"priority 7: copy all other unicast on VLAN 5, spread by IPv4 addresses",
+		"priority 7: copy multicast and broadcast on VLAN 5, spread by IPv4 addresses",
 	}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}

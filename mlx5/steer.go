@@ -1,6 +1,7 @@
 package mlx5
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -114,15 +115,18 @@ func (p *Port) forgetRemoved() {
 }
 
 // destroyRules calls destroy for the rules that take frames from the host, and
-// then for those that copy. A copying rule points at the Ethernet driver's first
-// table. While that driver is bound or unbound, the kernel walks all such rules
-// without the lock that their destruction takes (connect_fwd_rules in Linux), and
-// crashes if one goes meanwhile. So they wait until the driver is done.
+// then for those that copy. The former go from last to first, so that no flow falls
+// to another of them and changes queues.
+//
+// A copying rule points at the Ethernet driver's first table. While that driver is
+// bound or unbound, the kernel walks all such rules without the lock that their
+// destruction takes (connect_fwd_rules in Linux), and crashes if one goes meanwhile.
+// So they wait until the driver is done.
 func (d *device) destroyRules(flows map[rule]*verbs.Flow, destroy func(rule, *verbs.Flow)) {
 	const pause, patience = 10 * time.Millisecond, 20 * time.Second
-	for r, flow := range flows {
+	for _, r := range slices.SortedFunc(maps.Keys(flows), func(a, b rule) int { return cmp.Compare(b.Priority, a.Priority) }) {
 		if !r.Copy {
-			destroy(r, flow)
+			destroy(r, flows[r])
 		}
 	}
 	deadline := time.Now().Add(patience)
