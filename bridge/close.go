@@ -8,6 +8,15 @@ import (
 	"github.com/rdmatap/rdmatap/internal/endpoint"
 )
 
+// ending is why a NIC ends.
+type ending uint8
+
+const (
+	closed ending = iota
+	// replaced: another process has it by now.
+	replaced
+)
+
 // life is what serves a NIC's opening and its end.
 type life struct {
 	opened, done chan struct{}

@@ -39,6 +39,15 @@ func (t *thread) stop() {
 	t.scratch.Spreader.Close()
 }
 
+// await asks a question between the worker's rounds until it is true, and reports whether that was in time.
+func (t *thread) await(limit time.Duration, done func() bool) (inTime bool) {
+	for start := time.Now(); ; time.Sleep(100 * time.Microsecond) {
+		if t.Do(func() { inTime = done() }); inTime || time.Since(start) >= limit {
+			return inTime
+		}
+	}
+}
+
 // crewShape describes the workers of a crew.
 type crewShape struct {
 	count    int
@@ -163,6 +172,16 @@ func (c *crews) awaitRounds() {
 func (c *crews) onEachWorker(step func(*pump.Scratch)) {
 	for _, t := range c.threads() {
 		t.Do(func() { step(t.scratch) })
+	}
+}
+
+// spreadingPause is how long a hand-over holds frames up for the sake of the order of multicast.
+const spreadingPause = 20 * time.Millisecond
+
+func (c *crews) awaitSpreaders(limit time.Duration, done func(*pump.Spreader) bool) {
+	deadline := time.Now().Add(limit)
+	for _, t := range c.threads() {
+		t.await(time.Until(deadline), func() bool { return done(t.scratch.Spreader) })
 	}
 }
 

@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/policy"
-	"github.com/rdmatap/rdmatap/bridge/internal/pump"
 	"github.com/rdmatap/rdmatap/internal/endpoint"
 	"github.com/rdmatap/rdmatap/internal/engine"
 	"github.com/rdmatap/rdmatap/internal/nic"
@@ -71,9 +69,10 @@ func (h hosted) Offer() (*endpoint.Exported, error) {
 	return exported, nil
 }
 
-// inherit takes on the predecessor's state.
+// inherit takes on the predecessor's state, and leaves it the frames.
 func (a *assembly) inherit(from *offeredNIC) {
-	l := a.link
+	l, shared := a.link, &a.port.queues.multicast
+	a.queues.aside, shared.aside = true, shared.aside || shared.set == nil
 	l.given.Carrier, l.given.Offload, l.guests, l.elsewhere = from.Carrier, a.endpoint.Facts().Checksum, from.Guests, from.Elsewhere
 	if failed := a.Failed; failed != nil { // What that has set is not the user's choice.
 		if mac, _ := failed.OwnMAC(); mac == l.MAC {
@@ -96,8 +95,7 @@ func (a *assembly) join() error {
 	case a.Failed != nil: // These were the NIC's addresses a moment ago.
 		a.cleared, err = change, nil
 	case err == nil && a.wanted.VLAN == a.Former.VLAN:
-		// The predecessor moves the frames of the probe, so none arrives twice meanwhile.
-		// On another VLAN the probe has to wait for the commit.
+		// The predecessor moves the frames of the probe. On another VLAN that has to wait for the commit.
 		a.cleared, err = change, a.addresses.probe(change)
 	}
 	if err != nil {
@@ -107,32 +105,7 @@ func (a *assembly) join() error {
 		return err
 	}
 	a.counters.carry(a.offer.Stats)
-	a.awaitEarlierSends()
 	return nil
-}
-
-// awaitEarlierSends waits until the card has sent what the NIC's siblings queued before
-// it joined their switch. Their frames for it reach only its predecessor, since the card
-// gives a device context none of its own frames. So the predecessor's rules must stay
-// until then.
-func (a *assembly) awaitEarlierSends() {
-	const pause, limit = 200 * time.Microsecond, 3 * time.Second
-	var send *queueSet
-	var marks []pump.Mark
-	passed := false
-	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(pause) {
-		err := a.call(func() error {
-			if send == nil && a.queues.send.set != nil && len(a.port.nics) > 1 {
-				send = a.queues.send.set
-				marks = send.markSends()
-			}
-			passed = send == nil || a.queues.send.set != send || send.sendsPassed(marks)
-			return nil
-		})
-		if passed || err != nil {
-			return
-		}
-	}
 }
 
 // Retire implements [engine.NIC].

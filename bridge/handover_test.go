@@ -36,12 +36,13 @@ func newProcess(t *testing.T, profile engine.Profile) engine.Engine {
 type running struct {
 	engine.NIC
 	spec bridge.Config
+	in   engine.Engine
 }
 
 func launch(r *rig.Rig, in engine.Engine, spec bridge.Config) running {
 	n, err := in.Launch(spec, engine.Origin{})
 	r.Must(err)
-	return running{n, spec}
+	return running{n, spec, in}
 }
 
 func (old running) join(in engine.Engine, spec bridge.Config) (running, error) {
@@ -53,7 +54,11 @@ func (old running) join(in engine.Engine, spec bridge.Config) (running, error) {
 	for _, file := range offer.Files {
 		err = errors.Join(err, file.Close())
 	}
-	return running{next, spec}, err
+	return running{next, spec, in}, err
+}
+
+func pass(from, to engine.Share) error {
+	return to.Take(func() error { return from.Give(func() error { return nil }) })
 }
 
 func (old running) handOver(to engine.Engine, spec bridge.Config) (running, error) {
@@ -61,8 +66,9 @@ func (old running) handOver(to engine.Engine, spec bridge.Config) (running, erro
 	if err != nil {
 		return old, err
 	}
-	final, err := old.Retire()
-	err = errors.Join(err, next.Commit(&final))
+	err = errors.Join(pass(old.Frames(), next.Frames()), pass(old.in.Multicast(), to.Multicast()))
+	final, retireErr := old.Retire()
+	err = errors.Join(err, retireErr, next.Commit(&final))
 	if before, now := (rig.Stats{Stats: final.Stats}).Tx(), (rig.Stats{Stats: next.Stats()}).Tx(); now.Frames < before.Frames {
 		err = errors.Join(err, fmt.Errorf("%d frames have become %d", before.Frames, now.Frames))
 	}
@@ -117,26 +123,28 @@ func TestHandoverLosesNoFrameAndNoCount(t *testing.T) {
 	}
 }
 
-// A NIC that has moved to the new group reaches one that has not through the card.
-func TestHandoverWaitsForFramesOnTheirWayToThePredecessor(t *testing.T) {
+func TestTheSuccessorSendsNothingBeforeTheCardHasSentThePredecessors(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(8))
 	r := rig.Around(t, simtest.Current(t))
-	old, next := newProcess(t, engine.ForMany(2, nil, false)), newProcess(t, engine.ForMany(2, nil, false))
-	first, second := newTenant(r, 0), newTenant(r, 1)
-	receiver := launch(r, old, second.config)
-	sender, err := launch(r, old, first.config).handOver(next, first.config)
+	n := newTenant(r, 0)
+	old := launch(r, newProcess(t, engine.ForMany(2, nil, false)), n.config)
+	next, err := old.join(newProcess(t, engine.ForMany(2, nil, false)), n.config)
 	r.Must(err)
-	out, in := r.Frames(first.Namespace, "net1"), r.Frames(second.Namespace, "net1")
-	frame := rig.Probe(receiver.Status().MAC, sender.Status().MAC, 0, 60)
+	out, wire := r.Frames(n.Namespace, "net1"), r.Wire()
+	frame := rig.Probe(simctl.FarMAC, old.Status().MAC, 0, 60)
 
-	sent := func() uint64 { return rig.Stats{Stats: sender.Stats()}.Tx().Frames }
+	sent := func() uint64 { return rig.Stats{Stats: old.Stats()}.Tx().Frames }
 	before := sent()
-	r.Must(r.Control.Pause(500 * time.Millisecond))
+	const pause = 300 * time.Millisecond
+	start := time.Now()
+	r.Must(r.Control.Pause(pause))
 	r.Send(out, frame)
 	r.Eventually("the frame in the send ring", func() bool { return sent() > before })
-	_, err = receiver.handOver(next, second.config)
-	r.Must(err)
-	r.ReceiveUntil(in, frame)
+	r.Must(pass(old.Frames(), next.Frames()))
+	if took := time.Since(start); took < pause {
+		t.Errorf("the frames have passed after %v, while the link was paused", took)
+	}
+	r.ReceiveUntil(wire, frame)
 }
 
 func TestAnOfferOfAnotherVersionIsRefused(t *testing.T) {

@@ -84,6 +84,13 @@ func (l *loop) call(work func() error) error {
 	}
 }
 
+// waitFor runs a step in which the loop waits for another process, and so is not stuck.
+func (l *loop) waitFor(step func() error) error {
+	l.heart.Rest()
+	defer l.heart.Beat()
+	return step()
+}
+
 // wake asks for a round. Any goroutine may call it.
 func (j *job) wake() {
 	l := j.loop

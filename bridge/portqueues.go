@@ -102,6 +102,7 @@ func (q *portQueues) repair(parentMTU int) error {
 	}
 	old := q.multicast.set
 	err := q.multicast.renew(maxFrame, mlx5.Filter{Multicast: q.hasMulticastRule}, q.dropMulticast)
+	q.updateEchoes()
 	if err == nil && old != nil && old.failed && old.context == q.send.set {
 		for _, user := range q.users {
 			user.counters.rebuilds.Add(1)
@@ -115,7 +116,7 @@ func (q *portQueues) steerMulticast(on bool) error {
 	if q.multicast.set == nil || q.hasMulticastRule == on {
 		return nil
 	}
-	err := q.multicast.set.Steer(mlx5.Filter{Multicast: on})
+	err := q.multicast.steer(mlx5.Filter{Multicast: on})
 	if err == nil {
 		q.hasMulticastRule = on
 	}
@@ -123,7 +124,7 @@ func (q *portQueues) steerMulticast(on bool) error {
 }
 
 func (q *portQueues) dropMulticast() {
-	q.multicast.empty(closed)
+	q.multicast.empty()
 	q.hasMulticastRule = false
 }
 
@@ -150,12 +151,13 @@ func (q *portQueues) replaceSend() error {
 	}
 	go fresh.forwardEvents(q.deviceEvent)
 	q.send.set, q.made = fresh, q.wanted
+	q.updateEchoes()
 	err = fresh.run()
 	for _, user := range q.users {
 		err = errors.Join(err, user.startReaders())
 		user.wake()
 	}
-	q.send.retire(old, replaced)
+	q.send.retire(old)
 	return err
 }
 
@@ -172,10 +174,10 @@ func (q *portQueues) replaceAll() error {
 // drop ends all queues on the port. The result is ready once the last are destroyed.
 func (q *portQueues) drop() <-chan error {
 	for _, user := range q.users {
-		user.drop(closed)
+		user.drop()
 	}
 	q.dropMulticast()
-	return q.send.empty(closed)
+	return q.send.empty()
 }
 
 // loseDevice is drop, after which new queues come at once and count as a reopening.
@@ -207,4 +209,11 @@ func (q *portQueues) updateSwitch() {
 		}
 	}
 	q.siblings.Set(members, q.send.crews.onEachWorker)
+	q.updateEchoes()
+}
+
+// updateEchoes tells the workers whether the card may bring them the frames of siblings.
+func (q *portQueues) updateEchoes() {
+	hearsUs := func(set *queueSet) bool { return set != nil && set.context != q.send.set }
+	q.siblings.Echoes.Store(hearsUs(q.multicast.set) || slices.ContainsFunc(q.users, func(user *nicQueues) bool { return user.aside || hearsUs(user.set) }))
 }

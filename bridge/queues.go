@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -30,8 +31,7 @@ type nicQueues struct {
 	// defaultQueues is the card's default. tapQueues, unless 0, is all that the TAP can have.
 	defaultQueues, tapQueues int
 
-	readers  []reader
-	backlogs []*pump.Backlog
+	readers  readers
 	member   *pump.Member
 	interest *pump.Interest
 
@@ -40,12 +40,6 @@ type nicQueues struct {
 	rulesInDoubt bool
 	// lostDevice is set from the loss of the device until there are queues again.
 	lostDevice bool
-}
-
-// reader is the task that empties one queue of the TAP, and its worker.
-type reader struct {
-	*pump.Reader
-	thread *thread
 }
 
 func newNICQueues(port *portQueues, tap endpoint.Frames, counters *counters, log *eventlog.Log, wake func()) *nicQueues {
@@ -113,12 +107,13 @@ func (q *nicQueues) ownPart(filter mlx5.Filter, shape mlx5.Config) mlx5.Filter {
 // renew makes new queues if it can now, and reports whether it has.
 func (q *nicQueues) renew(maxFrame int, filter mlx5.Filter) (renewed bool, err error) {
 	old := q.set
-	err = q.receiveQueues.renew(maxFrame, q.ownPart(filter, q.wanted), func() { q.drop(closed) })
+	err = q.receiveQueues.renew(maxFrame, q.ownPart(filter, q.wanted), func() { q.drop() })
 	if q.set == old || q.set == nil {
 		return false, err
 	}
 	q.noteInstalled(filter)
-	return true, q.startReaders()
+	q.rulesInDoubt = err != nil
+	return true, errors.Join(err, q.startReaders())
 }
 
 // resume lets the frames in that have waited for the TAP to be set up.
@@ -132,7 +127,7 @@ func (q *nicQueues) resume() error {
 }
 
 func (q *nicQueues) steer(filter mlx5.Filter) error {
-	if err := q.set.Steer(q.ownPart(filter, *q.made)); err != nil {
+	if err := q.receiveQueues.steer(q.ownPart(filter, *q.made)); err != nil {
 		q.rulesInDoubt = true
 		return err
 	}
@@ -184,60 +179,81 @@ func (q *nicQueues) growTAP() error {
 	if q.set == nil || len(q.set.rings) <= len(q.tap.Queues()) {
 		return nil
 	}
+	// Both ways of steering scale a hash, so a flow can only move to a later queue.
+	q.readers.stopFrom(1)
 	err := q.tap.AddQueues(len(q.set.rings))
 	if errors.Is(err, endpoint.ErrFixedQueues) {
-		return nil
+		return q.readers.resume()
 	}
-	return errors.Join(err, q.startReaders())
+	q.readers.stopFrom(0)
+	return errors.Join(err, q.set.failOn(q.readers.start(q.newReaders(), true)))
 }
 
 // startReaders has every queue of the TAP read into a send ring of the port, in place
 // of any earlier readers.
 func (q *nicQueues) startReaders() error {
-	q.stopReaders(func(*pump.Reader) {})
+	q.readers.stopFrom(0)
+	if q.set == nil {
+		return nil
+	}
+	return q.set.failOn(q.readers.start(q.newReaders(), false))
+}
+
+func (q *nicQueues) newReaders() (all []reader) {
 	send := q.send.set
-	if q.set == nil || send == nil {
+	if send == nil || q.aside {
 		return nil
 	}
 	queues := q.pumpQueues(len(q.set.rings))
 	for i, tapQueue := range q.tap.Queues() {
-		if i == len(q.backlogs) {
-			q.backlogs = append(q.backlogs, new(pump.Backlog))
-		}
 		queue, index := queues[i%len(queues)], (q.firstWorker+i%len(queues))%len(send.senders)
 		queue.TAP = tapQueue
-		t := send.thread(index)
-		r := reader{pump.NewReader(queue, q.backlogs[i], send.senders[index], t.scratch), t}
-		if err := t.Add(r.Reader); err != nil {
-			return q.set.failOn(err)
-		}
-		q.readers = append(q.readers, r)
+		all = append(all, reader{pump.NewReader(queue, q.readers.backlog(i), send.senders[index], send.thread(index).scratch), send, index})
 	}
-	return nil
+	return all
 }
 
-// stopReaders calls last for each, on its worker.
-func (q *nicQueues) stopReaders(last func(*pump.Reader)) {
-	for _, r := range q.readers {
-		r.thread.Remove(r.Reader, func() { last(r.Reader) })
-	}
-	q.readers = nil
+// yield leaves the NIC's frames to another process, once all that this one has are delivered or sent.
+func (q *nicQueues) yield() {
+	q.readers.stopFrom(0)
+	q.receiveQueues.yield()
+	q.readers.flush(finishLimit)
+	q.readers.forget()
+	q.crews.awaitSpreaders(spreadingPause, func(s *pump.Spreader) bool { return !s.Holds(q.pump) })
+	q.port.updateEchoes()
+}
+
+// take is the reverse of yield.
+func (q *nicQueues) take() error {
+	q.aside = false
+	readersErr, rulesErr := q.startReaders(), q.receiveQueues.take()
+	q.rulesInDoubt = q.rulesInDoubt || rulesErr != nil
+	q.port.updateEchoes()
+	return errors.Join(readersErr, rulesErr)
 }
 
 // drop leaves the NIC without queues or rules. The result says how their destruction has ended.
-func (q *nicQueues) drop(why ending) <-chan error {
-	q.stopReaders(func(*pump.Reader) {})
+func (q *nicQueues) drop() <-chan error {
+	q.readers.stopFrom(0)
+	q.readers.all = nil
 	old := q.set
 	q.set = nil
 	q.noteInstalled(mlx5.Filter{})
-	return q.retire(old, why)
+	return q.retire(old)
 }
 
 // close is drop for good. It first sends what has been read from the TAP.
 func (q *nicQueues) close(why ending) <-chan error {
-	q.stopReaders((*pump.Reader).Flush)
+	const flushLimit = 20 * time.Millisecond // the loop's other NICs wait
+	if why == replaced && !q.aside {
+		q.yield()
+	} else if why == replaced && q.port.multicast.aside { // no more is coming
+		q.crews.awaitSpreaders(time.Second, (*pump.Spreader).Idle)
+	}
+	q.readers.stopFrom(0)
+	q.readers.flush(flushLimit)
 	q.forgetFailures()
-	destroyed := q.drop(why)
+	destroyed := q.drop()
 	q.port.leave(q)
 	// A worker may be in the middle of a round in which it writes to this TAP.
 	q.crews.awaitRounds()

@@ -29,6 +29,10 @@ type queueSet struct {
 	// running is set once the workers have its tasks, and failed once the loop has seen
 	// an error of theirs or of the card.
 	running, failed bool
+	// holds is set while its rings keep their frames back.
+	holds bool
+	// stalledAt is when a wait for its senders was last in vain.
+	stalledAt time.Time
 	// retired is closed when the set goes out of use.
 	retired chan struct{}
 }
@@ -83,24 +87,6 @@ func (s *queueSet) err() error {
 		return *workerErr
 	}
 	return cardErr
-}
-
-// markSends marks what each sender has taken, once its worker has ended its round.
-func (s *queueSet) markSends() []pump.Mark {
-	marks := make([]pump.Mark, len(s.senders))
-	for i, sender := range s.senders {
-		s.thread(i).Do(func() { marks[i] = sender.Mark() })
-	}
-	return marks
-}
-
-// sendsPassed reports whether the card is done with all that markSends has marked.
-func (s *queueSet) sendsPassed(marks []pump.Mark) bool {
-	passed := true
-	for i, sender := range s.senders {
-		s.thread(i).Do(func() { passed = passed && sender.Passed(marks[i]) })
-	}
-	return passed
 }
 
 // forwardEvents calls changed for each event of the device, until the set is retired.

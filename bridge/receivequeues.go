@@ -23,6 +23,9 @@ type receiveQueues struct {
 	newRings func(*queueSet) (adopt func())
 	// paused keeps new queues from their workers, so that frames wait in the rings.
 	paused bool
+	// filter is what their rules pass. With aside they have none, since another process has the frames.
+	filter mlx5.Filter
+	aside  bool
 
 	// fits is the latest frame size whose buffers could be made. tooLarge is one whose
 	// buffers exceed the memlock limit, and tooLargeErr the error that showed it.
@@ -70,9 +73,8 @@ func (r *receiveQueues) renew(maxFrame int, filter mlx5.Filter, drop func()) err
 	})
 }
 
-// replace makes new queues with a filter. The old ones keep their rules until the new
-// ones have theirs, and are then drained, so no frame is lost. While both have the same
-// rules, each gets a copy of every frame. After an error the old ones are as they were.
+// replace makes new queues with a filter, and moves the frames to them. After an error the
+// old ones are as they were, unless the new ones have taken their place all the same.
 func (r *receiveQueues) replace(maxFrame int, filter mlx5.Filter) error {
 	context, config := r.send.set, r.wanted
 	config.MaxFrame, config.CPUs = maxFrame, context.crew.cpusFrom(r.firstWorker, context.crew.count)
@@ -87,18 +89,80 @@ func (r *receiveQueues) replace(maxFrame int, filter mlx5.Filter) error {
 	if !r.paused {
 		err = fresh.run()
 	}
+	moved := false
 	if err == nil {
-		err = fresh.Steer(filter)
+		moved, err = r.moveTo(fresh, filter)
 	}
+	unused := fresh
+	if moved {
+		unused = r.set
+		r.set, r.made, r.filter, r.fits, r.tooLarge = fresh, new(r.wanted), filter, maxFrame, 0
+		adopt()
+	}
+	r.retire(unused)
 	if err != nil {
-		r.retire(fresh, closed)
 		return fmt.Errorf("steer to new queues: %w", err)
 	}
-	old := r.set
-	r.set, r.made, r.fits, r.tooLarge = fresh, new(r.wanted), maxFrame, 0
-	adopt()
-	r.retire(old, replaced)
 	return nil
+}
+
+// moveTo reports whether the fresh queues have the frames.
+func (r *receiveQueues) moveTo(fresh *queueSet, filter mlx5.Filter) (moved bool, err error) {
+	old := r.set
+	switch {
+	case r.aside:
+		return true, nil
+	case old == nil || r.paused:
+		err = fresh.Steer(filter)
+		return err == nil, err
+	}
+	if err := fresh.standBy(filter); err != nil {
+		return false, err
+	}
+	_ = old.yield() // if a rule stays, closing tries again and tells of it
+	if err = fresh.take(filter); err == nil {
+		return true, nil
+	}
+	old.hold()
+	defer old.open()
+	if old.Steer(r.filter) != nil {
+		return true, err // the standby rules are the only ones left
+	}
+	_ = fresh.yield()
+	return false, err
+}
+
+func (r *receiveQueues) steer(filter mlx5.Filter) (err error) {
+	if !r.aside {
+		err = r.set.Steer(filter)
+	}
+	if err == nil {
+		r.filter = filter
+	}
+	return err
+}
+
+func (r *receiveQueues) isAside() bool { return r.aside }
+
+// standBy, yield and take are the steps of a queueSet, for a hand-over.
+func (r *receiveQueues) standBy() error {
+	if r.set == nil {
+		return nil
+	}
+	return r.set.standBy(r.filter)
+}
+
+func (r *receiveQueues) yield() {
+	if r.aside = true; r.set != nil {
+		_ = r.set.yield() // if a rule stays, closing tries again and tells of it
+	}
+}
+
+func (r *receiveQueues) take() error {
+	if r.aside = false; r.set == nil {
+		return nil
+	}
+	return r.set.take(r.filter)
 }
 
 // addRings gives a set its tasks.

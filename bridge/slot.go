@@ -14,9 +14,6 @@ import (
 )
 
 const (
-	// inFlightTime is how long after its rules are gone a ring may still get a
-	// frame that the card had already steered to it.
-	inFlightTime = time.Millisecond
 	// finishLimit is how long old send rings get to send what they hold.
 	finishLimit = 500 * time.Millisecond
 	// destroyPatience is how long the loop waits for queues to be destroyed. That
@@ -84,26 +81,16 @@ func (s *slot) forgetFailures() {
 	s.lastErr = nil
 }
 
-// ending is why queues, or a whole NIC, go out of use.
-type ending uint8
-
-const (
-	closed ending = iota
-	// replaced: other queues have the same rules by now, here or in another process.
-	// The frames that are still on their way to the old ones are waited for.
-	replaced
-)
-
 // empty retires the slot's queues. The result says how their destruction has ended.
-func (s *slot) empty(why ending) <-chan error {
+func (s *slot) empty() <-chan error {
 	old := s.set
 	s.set = nil
-	return s.retire(old, why)
+	return s.retire(old)
 }
 
 // retire removes the rules of a set, delivers what its rings hold, and destroys it. No
 // reader may be sending through it. The channel gets the outcome, perhaps later.
-func (s *slot) retire(old *queueSet, why ending) <-chan error {
+func (s *slot) retire(old *queueSet) <-chan error {
 	result := make(chan error, 1)
 	if old == nil {
 		result <- nil
@@ -113,9 +100,6 @@ func (s *slot) retire(old *queueSet, why ending) <-chan error {
 	close(old.retired)
 	if len(old.rings) != 0 {
 		_ = old.Steer(mlx5.Filter{}) // if a rule stays, closing tries again and tells of it
-		if why == replaced {
-			time.Sleep(inFlightTime)
-		}
 	}
 	for i, ring := range old.rings {
 		old.thread(i).Remove(ring, ring.Drain)

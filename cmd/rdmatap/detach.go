@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,46 +16,82 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// detachedVariable marks the process that --detach starts: Go cannot fork.
-const detachedVariable = "RDMATAP_DETACHED"
+// stage says which process of --detach this is: Go cannot fork. The one in the middle ends
+// at once, so the daemon is a child of init from the start. systemd waits for a unit's main
+// process only if that was its child when it became so (main_pid_alien in systemd 252).
+type stage string
 
-// readyMark comes before the detached process's output, which may be empty.
-const readyMark = "ready\n"
+const (
+	stageVariable       = "RDMATAP_DETACHED"
+	middleStage   stage = "middle"
+	daemonStage   stage = "daemon"
+)
 
-// detach runs the same command again, in a session of its own. That process
-// logs to our standard error while it starts, and then writes its output to a pipe.
-func detach(ctx context.Context, out io.Writer) error {
+// The daemon's output begins with a mark. After failedMark it has told of its error.
+const readyMark, failedMark = "ready\n", "failed\n"
+
+// The caller writes these to the daemon's standard input, in this order.
+const orphanedMark, interruptedMark = "o", "i"
+
+// runAgain starts the same command, in a session of its own.
+func runAgain(as stage, in, out *os.File) (*exec.Cmd, error) {
 	executable, err := os.Executable()
-	if err != nil {
-		return fmt.Errorf("detach: %w", err)
-	}
 	child := exec.Command(executable, os.Args[1:]...)
-	child.Env = append(os.Environ(), detachedVariable+"=1")
-	child.Stderr = os.Stderr
+	child.Env = append(os.Environ(), stageVariable+"="+string(as))
+	child.Stdin, child.Stdout, child.Stderr = in, out, os.Stderr
 	child.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	pipe, err := child.StdoutPipe()
 	if err == nil {
 		err = child.Start()
 	}
+	return child, err
+}
+
+func startOrphan() error {
+	_, err := runAgain(daemonStage, os.Stdin, os.Stdout)
+	return err
+}
+
+// detach starts the daemon, which logs to our standard error until it is ready.
+func detach(ctx context.Context, out io.Writer) error {
+	itsInput, orders, inputErr := os.Pipe()
+	answers, itsOutput, outputErr := os.Pipe()
+	err := cmp.Or(inputErr, outputErr)
+	if err == nil {
+		var middle *exec.Cmd
+		if middle, err = runAgain(middleStage, itsInput, itsOutput); err == nil {
+			err = middle.Wait()
+		}
+	}
 	if err != nil {
 		return fmt.Errorf("detach: %w", err)
 	}
-	stopForwarding := context.AfterFunc(ctx, func() { _ = child.Process.Signal(syscall.SIGTERM) })
-	said, _ := io.ReadAll(pipe) // Whatever went wrong, the exit status tells more.
-	if output, ready := bytes.CutPrefix(said, []byte(readyMark)); ready && stopForwarding() {
+	itsInput.Close()
+	itsOutput.Close()
+	_, _ = orders.WriteString(orphanedMark) // If it has ended, its answer says so.
+	context.AfterFunc(ctx, func() { _, _ = orders.WriteString(interruptedMark) })
+	said, _ := io.ReadAll(answers)
+	switch output, ready := bytes.CutPrefix(said, []byte(readyMark)); {
+	case ready:
 		_, err := out.Write(output)
 		return err
-	}
-	err = child.Wait()
-	switch code := child.ProcessState.ExitCode(); {
+	case string(said) == failedMark:
+		return exitStatus(exitFailure)
 	case ctx.Err() != nil:
 		return errors.New("interrupted before the daemon was ready")
-	case code > 0:
-		return exitStatus(exitFailure)
-	case err != nil:
-		return fmt.Errorf("the daemon ended before it was ready: %w", err)
 	}
-	return errors.New("the daemon was stopped before it was ready")
+	return errors.New("the daemon was stopped or killed before it was ready")
+}
+
+// hearCaller waits until the daemon is an orphan. The result is closed if the caller is interrupted.
+func hearCaller() <-chan struct{} {
+	mark, interrupted := make([]byte, 1), make(chan struct{})
+	_, _ = os.Stdin.Read(mark) // The caller may have been killed.
+	go func() {
+		if n, _ := os.Stdin.Read(mark); n != 0 {
+			close(interrupted)
+		}
+	}()
+	return interrupted
 }
 
 // leaveCaller returns what the detached process does once it is ready. Until
@@ -70,7 +107,7 @@ func leaveCaller() func(output string) error {
 		for _, fd := range inherited {
 			unix.Close(fd)
 		}
-		err = os.Chdir("/")
+		err = errors.Join(os.Chdir("/"), unix.Dup3(null, unix.Stdin, 0))
 		if err == nil && !keepsLog() {
 			err = unix.Dup3(null, unix.Stderr, 0)
 		}

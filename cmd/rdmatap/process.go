@@ -40,18 +40,25 @@ func (o processOptions) run(command *cobra.Command, logFormat string, role func(
 		}
 		return nil
 	}
-	if o.detach && os.Getenv(detachedVariable) == "" {
+	p := daemon.Process{Dir: control.DefaultDir(), Version: buildVersion(), Replace: o.replace}
+	switch stage := stage(os.Getenv(stageVariable)); {
+	case !o.detach:
+	case stage == daemonStage:
+		deliver, p.Unwanted = leaveCaller(), hearCaller()
+	case stage == middleStage:
+		return startOrphan()
+	default:
 		return detach(ctx, command.OutOrStdout())
-	} else if o.detach {
-		deliver = leaveCaller()
 	}
 	signal.Ignore(syscall.SIGPIPE) // Losing the log's reader must not cut the network.
 	// A panic, or the watchdog's SIGABRT, would otherwise exit with 2. That stands
 	// for bad usage, after which a unit is not restarted.
 	debug.SetTraceback("crash")
 
-	logger := newLogger(command.ErrOrStderr(), logFormat == "json")
-	p := daemon.Process{Dir: control.DefaultDir(), Version: buildVersion(), Logger: logger, Replace: o.replace}
+	p.NewLogger = func(format string) *zap.Logger {
+		logFormat = format // It may be the running daemon's.
+		return newLogger(command.ErrOrStderr(), format == "json")
+	}
 	p.Ready = func(own []control.Status) error {
 		var output strings.Builder
 		for _, status := range own {
@@ -70,11 +77,14 @@ func (o processOptions) run(command *cobra.Command, logFormat string, role func(
 	}
 	unlessStalled(func() {
 		if logFormat == "json" {
-			logger.Error("failed", zap.String("error", withCures(err)))
+			p.NewLogger(logFormat).Error("failed", zap.String("error", withCures(err)))
 		} else {
 			printError(command.ErrOrStderr(), err)
 		}
 	})
+	if o.detach {
+		_, _ = os.Stdout.WriteString(failedMark) // The caller may have been killed.
+	}
 	return exitStatus(exitFailure)
 }
 

@@ -23,7 +23,8 @@ receive rings and rules, and a few worker threads serve them all.
 Their settings are stored. SIGINT, SIGTERM or SIGHUP ends the daemon and leaves
 the TAPs without carrier. The next 'serve' brings them back, also after a crash.
 
-With --replace it takes over from the running daemon, which exits with 0.`,
+With --replace it takes over from the running daemon, which exits with 0. Flags
+that are left out stay as that one has them, except in a reload by systemd.`,
 		Example: `  rdmatap serve --detach
   rdmatap serve --workers 4 --cpus 4-7 --metrics 127.0.0.1:9477
   rdmatap serve --replace --detach`,
@@ -31,7 +32,7 @@ With --replace it takes over from the running daemon, which exits with 0.`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(command *cobra.Command, _ []string) error {
 			role := func(_ context.Context, dir control.Dir) (daemon.Role, error) {
-				return daemon.Serve(dir, wish.Spec, workers), nil
+				return daemon.Serve(dir, wish, workers), nil
 			}
 			return process.run(command, wish.Spec.LogFormat, role, nil)
 		},

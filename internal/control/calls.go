@@ -169,15 +169,20 @@ func (d Dir) Down(ctx context.Context, name string, owner Owner) error {
 	return err
 }
 
+// PeerProcess is the id of the other process, or 0 if there is none that can be seen.
+func PeerProcess(conn *Conn) int {
+	who, err := conn.Peer()
+	if err != nil || int(who.Pid) == os.Getpid() {
+		return 0
+	}
+	return int(who.Pid)
+}
+
 // WatchExit returns a function, to be called once, that waits up to a limit for
 // the process at the other end to exit. It does not wait for one that cannot be
 // seen, as from another PID namespace.
 func WatchExit(conn *Conn) (wait func(limit time.Duration)) {
-	who, err := conn.Peer()
-	if err != nil || int(who.Pid) == os.Getpid() {
-		return func(time.Duration) {}
-	}
-	process, err := unix.PidfdOpen(int(who.Pid), 0)
+	process, err := unix.PidfdOpen(PeerProcess(conn), 0)
 	if err != nil {
 		return func(time.Duration) {}
 	}

@@ -37,6 +37,8 @@ type Request struct {
 	Namespace namespace.ID `json:"namespace,omitempty"`
 	// Owner is stored by add. With it, down spares a NIC that has another.
 	Owner Owner `json:"owner,omitzero"`
+	// Files is how many open files come with a hand-over's request.
+	Files int `json:"files,omitempty"`
 }
 
 // Wish is a NIC's settings as a command has given them.

@@ -4,13 +4,16 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -22,6 +25,8 @@ import (
 	"github.com/rdmatap/rdmatap/internal/daemon/store"
 	"github.com/rdmatap/rdmatap/internal/endpoint"
 	"github.com/rdmatap/rdmatap/internal/engine"
+	"github.com/rdmatap/rdmatap/internal/linux/killswitch"
+	"github.com/rdmatap/rdmatap/internal/linux/pace"
 	"github.com/rdmatap/rdmatap/internal/log/logqueue"
 	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/mlx5"
@@ -32,12 +37,16 @@ type Process struct {
 	Role    Role
 	Dir     control.Dir
 	Version string
-	// Logger must let every level through: the daemon applies the levels.
-	Logger *zap.Logger
+	// NewLogger is given a value of --log-format. Its logger must let every
+	// level through: the daemon applies the levels.
+	NewLogger func(format string) *zap.Logger
 	// Replace takes over from the running daemon, if there is one.
 	Replace bool
 	// Ready is called once all answers, with the NICs of the command line.
 	Ready func([]control.Status) error
+	// Unwanted, if set, is closed when whoever waits for Ready has been interrupted. That ends
+	// the start like a signal, but not a daemon that has taken over by then.
+	Unwanted <-chan struct{}
 	World
 }
 
@@ -49,6 +58,9 @@ type World struct {
 	TAPs func() Finder
 	// Dial reaches the daemon that is to be replaced.
 	Dial func(store.Seat) (*control.Conn, error)
+	// KillSwitch is killswitch.Arm, and Patience how long a hand-over waits for the other side's word.
+	KillSwitch func() (trigger *os.File, disarm func(), err error)
+	Patience   time.Duration
 }
 
 // Finder is a store.Finder.
@@ -67,31 +79,99 @@ type daemon struct {
 	launcher *launcher
 	restorer *restorer
 	handler  *handler
+	// isReady stays false if the start has been interrupted.
+	isReady bool
 }
+
+// ErrAbandoned marks the error of a [Run] that has left work behind, which only the process's exit ends.
+var ErrAbandoned = errors.New("not waiting for a call that does not return")
 
 // Run runs a daemon until ctx is done, a NIC of its command line ends, or another
 // process takes over.
 func Run(ctx context.Context, p Process) (err error) {
-	logger, logQueue := logqueue.Wrap(p.Logger)
+	p.useTheMachine()
+	starting, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	go func() {
+		select {
+		case <-p.Unwanted:
+			giveUp()
+		case <-starting.Done():
+		}
+	}()
+	var s *successor
+	var claim *store.Claim
+	if p.Replace && p.Role.seat != nil {
+		if s, claim, err = p.approach(starting); err != nil {
+			return err
+		}
+	}
+	logger, logQueue := logqueue.Wrap(p.NewLogger(p.Role.flags.Settings.LogFormat))
 	defer logQueue.Flush()
-	d, err := newDaemon(p, logger, logQueue.Lost)
+	d := newDaemon(p, logger, logQueue.Lost)
+	d.seat.claim.Store(claim)
+	if s == nil {
+		return d.run(ctx, starting, nil)
+	}
+
+	// A successor that hangs in a call must not keep the TAPs.
+	result := make(chan error, 1)
+	go func() { result <- d.run(ctx, starting, s) }()
+	select {
+	case err := <-result:
+		return err
+	case <-s.predecessor.refused:
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-time.After(s.predecessor.patience.cleanUp()):
+		return fmt.Errorf("%w (%w)", s.predecessor.refusal, ErrAbandoned)
+	}
+}
+
+// useTheMachine fills in what the World leaves out.
+func (p *Process) useTheMachine() {
+	if p.TAPs == nil {
+		p.TAPs = func() Finder { return store.NewFinder(p.Dir) }
+	}
+	if p.Dial == nil {
+		p.Dial = store.Seat.Dial
+	}
+	if p.KillSwitch == nil {
+		p.KillSwitch = killswitch.Arm
+	}
+	p.Patience = cmp.Or(p.Patience, usualPatience.silence())
+}
+
+// run is given a context that ends the start alone, and any hand-over that has begun.
+func (d *daemon) run(ctx, starting context.Context, s *successor) (err error) {
+	defer func() { err = errors.Join(err, d.seat.release()) }()
+	d.launcher.engine, err = bridge.NewEngine(engine.Options{
+		Profile: d.Role.profile(), Logger: d.log, Cure: nic.FlagFor, Threads: makeRoomForWorkers, Card: d.Card, Endpoints: d.Endpoints,
+		Census: func(port mlx5.Location) engine.Census { return store.NewCensus(d.Dir, portKey(port)) },
+	})
 	if err != nil {
+		if s != nil {
+			s.leave(err)
+		}
 		return err
 	}
 	defer func() {
 		if err := d.launcher.engine.Close(); err != nil {
 			d.log.Warn("not all of the card's resources were released", zap.Error(err))
 		}
-		err = errors.Join(err, d.seat.release())
 	}()
-	again, err := d.start(ctx)
+	again, err := d.start(ctx, starting, s)
 	if err != nil {
 		return err
+	} else if !d.isReady {
+		return d.stop()
 	}
 	for {
 		select {
-		case conn := <-d.handler.successors:
-			if gone, err := (&predecessor{daemon: d, successor: partner{conn}}).handOver(); gone {
+		case to := <-d.handler.applicants:
+			if gone, err := d.handOver(to); gone {
 				return err
 			}
 			again = time.After(0)
@@ -109,36 +189,23 @@ func Run(ctx context.Context, p Process) (err error) {
 	}
 }
 
-func newDaemon(p Process, logger *zap.Logger, lostLogLines func() uint64) (*daemon, error) {
-	level := zap.NewAtomicLevelAt(levelOf(p.Role.settings.LogLevel))
-	if p.TAPs == nil {
-		p.TAPs = func() Finder { return store.NewFinder(p.Dir) }
-	}
-	if p.Dial == nil {
-		p.Dial = store.Seat.Dial
-	}
+func newDaemon(p Process, logger *zap.Logger, lostLogLines func() uint64) *daemon {
+	level := zap.NewAtomicLevelAt(levelOf(p.Role.flags.Settings.LogLevel))
 	d := &daemon{Process: p, log: logqueue.WithLevel(logger, level)}
-	nics, err := bridge.NewEngine(engine.Options{
-		Profile: p.Role.profile, Logger: d.log, Cure: nic.FlagFor, Threads: makeRoomForWorkers, Card: p.Card, Endpoints: p.Endpoints,
-		Census: func(port mlx5.Location) engine.Census { return store.NewCensus(p.Dir, portKey(port)) },
-	})
-	if err != nil {
-		return nil, err
-	}
 	d.systemd = newNotifier(d.log)
 	d.nics = newRoster(d.systemd.update)
-	d.seat = &seat{dir: p.Dir, log: d.log, metricsAddress: p.Role.settings.Metrics}
+	d.seat = &seat{dir: p.Dir, log: d.log, metricsAddress: p.Role.flags.Settings.Metrics}
 	d.launcher = &launcher{
-		role: &d.Role, dir: p.Dir, seat: d.seat, engine: nics, nics: d.nics, taps: p.TAPs, logger: logger, level: level,
+		role: &d.Role, dir: p.Dir, seat: d.seat, nics: d.nics, taps: p.TAPs, logger: logger, level: level,
 		freeMemory: time.AfterFunc(time.Hour, debug.FreeOSMemory),
 	}
 	d.restorer = &restorer{launcher: d.launcher, log: d.log}
 	d.handler = &handler{
-		launcher: d.launcher, successors: make(chan *control.Conn), version: p.Version, started: time.Now(), lostLogLines: lostLogLines,
+		launcher: d.launcher, changed: pace.NewWakeup(), applicants: make(chan applicant), version: p.Version, started: time.Now(), lostLogLines: lostLogLines,
 	}
 	d.seat.handle = d.handler.handle
 	d.seat.metrics = metrics.Source{NICs: d.nics.readings, LostLogLines: lostLogLines, Version: p.Version}
-	return d, nil
+	return d
 }
 
 // makeRoomForWorkers gives each worker a processor to keep, and leaves two for the control
@@ -151,24 +218,24 @@ func makeRoomForWorkers(workers int) {
 
 // start brings the daemon to readiness. The channel is ready when some stored NICs
 // deserve another try.
-func (d *daemon) start(ctx context.Context) (again <-chan time.Time, err error) {
+func (d *daemon) start(ctx, starting context.Context, s *successor) (again <-chan time.Time, err error) {
 	d.handler.starting.Store(true)
 	store.ReserveRecordedMACs(d.Dir, d.launcher.portKeyOf)
-	tookOver := false
-	if d.Replace && d.Role.seat != nil {
-		if tookOver, err = d.replace(ctx); err != nil {
-			return nil, err
-		}
+	if kept := d.Role.inherited(); len(kept) != 0 {
+		d.log.Info("keeping the running daemon's " + strings.Join(kept, " "))
 	}
 	var fresh []*runningNIC
-	if !tookOver {
+	if s != nil {
+		s.daemon = d
+		err, starting = s.takeOver(starting), ctx
+	} else {
 		fresh, err = d.startAfresh()
 	}
 	if err == nil {
 		// By now the socket answers. `down` counts on that while a stored TAP is being opened.
-		again = d.restorer.run(ctx)
+		again = d.restorer.run(starting)
 		d.handler.starting.Store(false)
-		err = d.ready(ctx)
+		err = d.ready(starting)
 	}
 	if err != nil {
 		for _, n := range fresh {
@@ -211,7 +278,7 @@ func (d *daemon) startAfresh() (fresh []*runningNIC, err error) {
 // metricsOnTAP reports whether the metrics' address is one that a TAP is yet to bring
 // to this namespace.
 func (d *daemon) metricsOnTAP() bool {
-	s := d.Role.settings
+	s := d.Role.flags.Settings
 	address, err := netip.ParseAddrPort(s.Metrics)
 	isIt := func(p netip.Prefix) bool { return p.Addr() == address.Addr().WithZone("") }
 	return err == nil && s.Namespace == "" && slices.ContainsFunc(s.Addresses, isIt)
@@ -230,9 +297,9 @@ func (d *daemon) ready(ctx context.Context) error {
 		}
 	}
 	if d.Role.bringsBack {
-		d.log.Info("serving", zap.Int("nics", len(d.nics.all())), zap.Int("workers", d.Role.profile.Workers))
+		d.log.Info("serving", zap.Int("nics", len(d.nics.all())), zap.Int("workers", d.Role.profile().Workers))
 	}
-	if ctx.Err() == nil {
+	if d.isReady = ctx.Err() == nil; d.isReady {
 		_ = d.log.Sync() // A detached daemon is about to let go of its log.
 		if err := d.Ready(own); err != nil {
 			return err

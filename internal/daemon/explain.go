@@ -13,7 +13,7 @@ import (
 
 // explain adds the likely causes to an error from making queues.
 func (l *launcher) explain(err error, s nic.Spec) error {
-	err = doctor.Explain(err, s.Parent, l.role.profile.CardConfig(s))
+	err = doctor.Explain(err, s.Parent, l.role.profile().CardConfig(s))
 	// Those queues may fit the limit by themselves, and not beside the process's others.
 	if !errors.Is(err, unix.ENOMEM) || errors.Is(err, mlx5.ErrMemlock) || len(l.nics.all()) == 0 {
 		return err

@@ -116,13 +116,14 @@ func (h *host) takeOverFromGolden(retires bool) {
 	successor := h.spawn(h.wish(nics[0].settings+" metrics="+address), dialOnce(ends[0]))
 
 	olds, news := h.goldenLines("old"), h.goldenLines("new")
-	for _, step := range steps(len(nics)) {
+	for _, step := range slices.Concat(stepsBefore("joined", len(nics)), []string{"ready", "retired", "committed", "done"}) {
 		if step == "retired" && !retires {
 			break
 		}
 		if len(news) != 0 && step == news[0].step {
 			got, err := readLine(ends[1])
-			if err != nil || !bytes.Equal(got.text, news[0].text) {
+			// It ignores the kill switch.
+			if got.closeFiles(); err != nil || !bytes.Equal(bytes.Replace(got.text, []byte(`,"files":1`), nil, 1), news[0].text) {
 				h.t.Fatalf("we say %s (%v) in place of %s", got.text, err, news[0].text)
 			}
 			news = news[1:]

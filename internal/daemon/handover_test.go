@@ -53,14 +53,17 @@ func (h *host) runsAlone(survivor *process, names []string) {
 	}
 }
 
-func TestHandOverLosesNothing(t *testing.T) {
+func TestHandOverLeavesTheTAPAlone(t *testing.T) {
 	inBothRoles(t, func(h *host) {
 		names := h.startForHandOver(web0)
-		before, history := h.snapshot("web0"), h.History("web0")
+		before, history, checks := h.snapshot("web0"), h.History("web0"), uint64(2)
 		r := h.beginHandOver(web0)
 		for _, step := range steps(len(names)) {
 			held := r.take(step)
-			h.carries("web0", 10)
+			if step != "standing-by" && step != "yielded" { // Those two are within a pause.
+				h.carries("web0", 10)
+				checks++
+			}
 			r.give(held)
 		}
 		h.runsAlone(r.new, names)
@@ -68,7 +71,7 @@ func TestHandOverLosesNothing(t *testing.T) {
 		h.equal("web0", h.snapshot("web0"), before)
 		h.equal("the changes to the TAP", h.History("web0"), history)
 		h.eventually("counters that agree with the TAP and the wire", func() bool {
-			return h.frames("web0") == [2]uint64{uint64(len(h.Received("web0"))), uint64((len(steps(len(names))) + 2) * framesPerCheck)}
+			return h.frames("web0") == [2]uint64{uint64(len(h.Received("web0"))), checks * framesPerCheck}
 		})
 	})
 }
@@ -121,7 +124,7 @@ func (h *host) killHandOver(settings string, at int, d death) {
 	r.hangUp()
 
 	// Without all the offers the new process starts afresh.
-	restarted := victim == r.old && len(arrived) < slices.Index(all, "ready")
+	restarted := victim == r.old && len(arrived) < slices.Index(all, "joined")
 	// From the commit on the NICs are the new process's, and its death is a crash like any other.
 	if victim == r.new && slices.Contains(arrived, "committed") {
 		h.eventually("the old process's end", func() bool { return !r.old.running() })
@@ -152,7 +155,7 @@ func TestHandOverGivesNewSettingsOnlyWithItsCommit(t *testing.T) {
 		names := h.startForHandOver(web0)
 		before := h.TAPs()["web0"]
 		r := h.beginHandOver(otherWeb0)
-		r.pass("hand-over", "process", "nic", "ready")
+		r.pass(stepsBefore("retired", 1)...)
 		h.equal("the TAP before the commit", h.TAPs()["web0"], before)
 		r.pass("retired", "committed", "done")
 		h.runsAlone(r.new, names)
@@ -171,11 +174,12 @@ func TestTheOldProcessTakesBackItsOwnSettings(t *testing.T) {
 				r.pass("retired")
 				r.take("committed")
 				r.kill(r.new)
+				r.hangUp()
 			},
 			"the commit fails": func(r *relay) {
 				r.ResetCalls()
 				r.Fail(fake.Call{Kind: "tap.AddGateway", N: 1})
-				r.pass("retired")
+				r.letGo(r.take("retired"))
 				<-r.new.done
 			},
 		} {
@@ -183,9 +187,8 @@ func TestTheOldProcessTakesBackItsOwnSettings(t *testing.T) {
 				names := h.startForHandOver(web0)
 				before := h.snapshot("web0")
 				r := h.beginHandOver(otherWeb0)
-				r.pass("hand-over", "process", "nic", "ready")
+				r.pass(stepsBefore("retired", 1)...)
 				fail(r)
-				r.hangUp()
 				h.runsAlone(r.old, names)
 				h.equal("web0", h.snapshot("web0"), before)
 			})
@@ -197,7 +200,7 @@ func TestTakingBackPassesOverATAPThatHasGone(t *testing.T) {
 	(&host{t: t, serves: true}).run("serve", func(h *host) {
 		h.startForHandOver(web0)
 		r := h.beginHandOver(web0)
-		r.pass("hand-over", "process", "nic", "nic")
+		r.pass(stepsBefore("ready", 2)...)
 		held := r.take("ready")
 		h.DeleteTAP("db0")
 		h.eventually("the end of db0", func() bool {

@@ -2,6 +2,7 @@ package daemon_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -10,7 +11,9 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
@@ -38,7 +41,12 @@ type host struct {
 	t         *testing.T
 	serves    bool
 	processes []*process
+	// patience is that of the daemons that start from now on.
+	patience time.Duration
 }
+
+// unending is a patience that no slow machine exhausts.
+const unending = time.Hour
 
 // inBothRoles runs a test for `up` and for `serve`.
 func inBothRoles(t *testing.T, test func(*host)) {
@@ -52,7 +60,7 @@ func inBothRoles(t *testing.T, test func(*host)) {
 func (h *host) run(name string, test func(*host)) {
 	h.t.Run(name, func(t *testing.T) {
 		t.Parallel()
-		sub := &host{Machine: fake.New(t), t: t, serves: h.serves}
+		sub := &host{Machine: fake.New(t), t: t, serves: h.serves, patience: unending}
 		t.Cleanup(sub.end)
 		test(sub)
 	})
@@ -121,6 +129,9 @@ type process struct {
 	// own is valid once ready is closed, and err once done is.
 	own []control.Status
 	err error
+	// unwanted is closed by the test, and killed at the process's death.
+	unwanted, killed chan struct{}
+	die              func()
 }
 
 // spawn starts a daemon, and does not wait. `serve` takes its own settings from the wish.
@@ -133,15 +144,29 @@ func (h *host) spawn(wish control.Wish, dial func(store.Seat) (*control.Conn, er
 		cancel: cancel, ready: make(chan struct{}), done: make(chan struct{}),
 	}
 	h.processes = append(h.processes, p)
+	p.unwanted, p.killed = make(chan struct{}), make(chan struct{})
+	p.die = sync.OnceFunc(func() {
+		p.Kill()
+		cancel()
+		close(p.killed)
+	})
 	role := daemon.Up(p.Dir, wish)
 	if h.serves {
-		role = daemon.Serve(p.Dir, nic.Spec{Metrics: wish.Spec.Metrics}, 1)
+		role = daemon.Serve(p.Dir, control.Wish{Spec: nic.Spec{Metrics: wish.Spec.Metrics}, Named: wish.Named}, 1)
+	}
+	world := daemon.World{
+		Card: p.Process, Endpoints: p.OpenTAP, TAPs: func() daemon.Finder { return p.Process }, Dial: p.untilKilled(dial), KillSwitch: p.armKillSwitch, Patience: h.patience,
 	}
 	go func() {
 		defer close(p.done)
+		defer func() {
+			if errors.Is(p.err, daemon.ErrAbandoned) {
+				p.die()
+			}
+		}()
 		p.err = daemon.Run(ctx, daemon.Process{
-			Role: role, Dir: p.Dir, Version: p.name, Logger: zap.New(core), Replace: dial != nil,
-			World: daemon.World{Card: p.Process, Endpoints: p.OpenTAP, TAPs: func() daemon.Finder { return p.Process }, Dial: dial},
+			Role: role, Dir: p.Dir, Version: p.name, NewLogger: func(string) *zap.Logger { return zap.New(core) }, Replace: dial != nil,
+			World: world, Unwanted: p.unwanted,
 			Ready: func(own []control.Status) error {
 				p.own = own
 				close(p.ready)
@@ -151,6 +176,35 @@ func (h *host) spawn(wish control.Wish, dial func(store.Seat) (*control.Conn, er
 	}()
 	return p
 }
+
+// untilKilled has the process's connections end with it.
+func (p *process) untilKilled(dial func(store.Seat) (*control.Conn, error)) func(store.Seat) (*control.Conn, error) {
+	return func(seat store.Seat) (*control.Conn, error) {
+		conn, err := dial(seat)
+		if err == nil {
+			go func() {
+				select {
+				case <-p.killed:
+				case <-p.done:
+				}
+				conn.UnixConn.Close()
+			}()
+		}
+		return conn, err
+	}
+}
+
+func (p *process) armKillSwitch() (trigger *os.File, disarm func(), err error) {
+	fuse, trigger, err := os.Pipe()
+	go func() {
+		if n, _ := fuse.Read(make([]byte, 1)); n != 0 {
+			p.die()
+		}
+	}()
+	return trigger, func() { fuse.Close(); trigger.Close() }, err
+}
+
+func (p *process) hasLogged(text string) bool { return p.log.FilterMessageSnippet(text).Len() != 0 }
 
 // started waits until the daemon is ready or has ended.
 func (p *process) started() error {
@@ -178,8 +232,8 @@ func (p *process) stop() {
 }
 
 func (p *process) kill() {
-	p.Kill()
-	p.stop()
+	p.die()
+	<-p.done
 }
 
 // daemon returns the latest one.

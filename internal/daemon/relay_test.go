@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net"
 	"os"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -29,17 +30,22 @@ func parseLine(text []byte) (l line, files int) {
 	return line{text: text, step: m.Verb + m.Step}, m.Files
 }
 
-// readLine skips progress, which a slow machine may cause at any time.
-func readLine(from *control.Conn) (line, error) {
+func readAnyLine(from *control.Conn) (line, error) {
 	text, err := control.Receive[json.RawMessage](from)
 	if err != nil {
 		return line{}, err
 	}
 	l, files := parseLine(text)
+	l.files, err = from.TakeFiles(files)
+	return l, err
+}
+
+// readLine skips progress, which may come at any time.
+func readLine(from *control.Conn) (line, error) {
+	l, err := readAnyLine(from)
 	if l.step == "progress" {
 		return readLine(from)
 	}
-	l.files, err = from.TakeFiles(files)
 	return l, err
 }
 
@@ -99,18 +105,44 @@ func (h *host) beginHandOver(settings string) *relay {
 
 // steps lists the messages of a hand-over of so many NICs.
 func steps(nics int) []string {
-	all := []string{"hand-over", "process"}
-	for range nics {
-		all = append(all, "nic")
-	}
-	return append(all, "ready", "retired", "committed", "done")
+	return slices.Concat([]string{"hand-over", "process"}, slices.Repeat([]string{"nic"}, nics), []string{"joined"},
+		slices.Repeat([]string{"move", "standing-by", "yielded"}, nics+1), []string{"moved", "ready", "retired", "committed", "done"})
+}
+
+// stepsBefore lists those that come before a step.
+func stepsBefore(step string, nics int) []string {
+	all := steps(nics)
+	return all[:slices.Index(all, step)]
 }
 
 func (r *relay) parties(step string) (sender, receiver *process) {
-	if step == "hand-over" || step == "ready" || step == "committed" {
+	if slices.Contains([]string{"hand-over", "joined", "standing-by", "ready", "committed"}, step) {
 		return r.new, r.old
 	}
 	return r.old, r.new
+}
+
+// letGo gives a message that is held, and from then on moves all as they come.
+func (r *relay) letGo(held line) {
+	_, receiver := r.parties(held.step)
+	_ = control.Send(r.conns[receiver], held.text, held.files...) // It may have gone.
+	held.closeFiles()
+	var moving sync.WaitGroup
+	for from, to := range map[*process]*process{r.old: r.new, r.new: r.old} {
+		moving.Go(func() {
+			for l, err := readAnyLine(r.conns[from]); err == nil; l, err = readAnyLine(r.conns[from]) {
+				_ = control.Send(r.conns[to], l.text, l.files...)
+				l.closeFiles()
+			}
+			_ = r.conns[to].CloseWrite()
+		})
+	}
+	r.t.Cleanup(func() {
+		for _, conn := range r.conns {
+			conn.UnixConn.Close()
+		}
+		moving.Wait()
+	})
 }
 
 // take waits for the next message, and holds it.
@@ -142,8 +174,7 @@ func (r *relay) pass(steps ...string) (lines []line) {
 
 // kill ends one side. The other hears of it by hangUp.
 func (r *relay) kill(victim *process) {
-	victim.Kill()
-	victim.cancel()
+	victim.die()
 	r.conns[victim].Close()
 	<-victim.done
 }

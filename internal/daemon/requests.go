@@ -14,6 +14,7 @@ import (
 
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/linux/namespace"
+	"github.com/rdmatap/rdmatap/internal/linux/pace"
 	"github.com/rdmatap/rdmatap/internal/nic"
 )
 
@@ -33,8 +34,9 @@ type handler struct {
 	// changes is held for reading by each request that changes a NIC, and for
 	// writing during a hand-over and from the beginning of the end.
 	changes sync.RWMutex
-	// successors has the connections of processes that ask to take over.
-	successors chan *control.Conn
+	// changed is raised at the end of each change.
+	changed    pace.Wakeup
+	applicants chan applicant
 }
 
 // handle is a [control.Handler].
@@ -46,7 +48,7 @@ func (h *handler) handle(ctx context.Context, conn *control.Conn, request contro
 	}
 	switch verb, ofAll := request.Verb, request.Name == ""; {
 	case verb == control.VerbHandOver:
-		return reply, h.admitSuccessor(ctx, conn)
+		return reply, h.admit(ctx, applicant{conn, request.Files})
 	case verb == control.VerbShow && ofAll:
 		reply.All, err = marshalEach(nics.all(), h.status)
 		return reply, err
@@ -60,6 +62,7 @@ func (h *handler) handle(ctx context.Context, conn *control.Conn, request contro
 			return reply, errEnding
 		}
 		defer h.changes.RUnlock()
+		defer h.changed.Raise()
 		return h.change(request)
 	}
 	return reply, fmt.Errorf("unknown request %.40q: replace the daemon if rdmatap was upgraded", request.Verb)
@@ -165,12 +168,29 @@ func (h *handler) undoAdd(n *runningNIC) {
 	}
 }
 
-// admitSuccessor gives the connection to the daemon's own goroutine, unless that
+// endChanges refuses further changes, and waits for those under way. It calls advance as each ends.
+func (h *handler) endChanges(advance func()) {
+	locked := make(chan struct{})
+	go func() {
+		defer close(locked)
+		h.changes.Lock()
+	}()
+	for {
+		select {
+		case <-h.changed:
+			advance()
+		case <-locked:
+			return
+		}
+	}
+}
+
+// admit gives the connection to the daemon's own goroutine, unless that
 // is busy, as with another successor.
-func (h *handler) admitSuccessor(ctx context.Context, conn *control.Conn) error {
+func (h *handler) admit(ctx context.Context, a applicant) error {
 	select {
-	case h.successors <- conn:
-		conn.Keep()
+	case h.applicants <- a:
+		a.conn.Keep()
 		return nil
 	case <-ctx.Done():
 	case <-time.After(100 * time.Millisecond):

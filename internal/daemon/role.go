@@ -3,6 +3,8 @@ package daemon
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strconv"
 
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/daemon/store"
@@ -13,9 +15,12 @@ import (
 
 // Role is all that differs between `up` and `serve`.
 type Role struct {
-	profile engine.Profile
-	// settings has the daemon's own: its metrics and its log level.
-	settings nic.Spec
+	profileFor func(flags) engine.Profile
+	flags      flags
+	// inherits lists the settings that a replacement takes from the running daemon, and
+	// inheritsWorkers is for the one flag that is none.
+	inherits        []nic.Key
+	inheritsWorkers bool
 	// seat is nil if the daemon is to be named after the first NIC that it starts.
 	seat *store.Seat
 	// own are the NICs of the command line. They share the daemon's log level, get their
@@ -25,9 +30,15 @@ type Role struct {
 	bringsBack bool
 }
 
+// flags are the daemon's own. Workers is 0 for the default.
+type flags struct {
+	Settings nic.Spec `json:"settings,omitzero"`
+	Workers  int      `json:"workers,omitempty"`
+}
+
 // Up is the role of a daemon that runs one NIC, and ends with it.
 func Up(dir control.Dir, wish control.Wish) Role {
-	role := Role{profile: engine.ForOne(), settings: wish.Spec, own: []control.Wish{wish}}
+	role := Role{profileFor: func(flags) engine.Profile { return engine.ForOne() }, flags: flags{Settings: wish.Spec}, own: []control.Wish{wish}}
 	if wish.Spec.Name != "" {
 		role.seat = new(store.SeatOf(dir, wish.Spec.Name))
 	}
@@ -35,11 +46,39 @@ func Up(dir control.Dir, wish control.Wish) Role {
 }
 
 // Serve is the role of a daemon that runs the NICs which are stored or added.
-func Serve(dir control.Dir, settings nic.Spec, workers int) Role {
-	return Role{
-		profile: engine.ForMany(workers, settings.CPUs, settings.BusyPoll), settings: settings,
-		seat: new(store.SeatOfServe(dir)), bringsBack: true,
+func Serve(dir control.Dir, wish control.Wish, workers int) Role {
+	role := Role{
+		profileFor: func(f flags) engine.Profile { return engine.ForMany(f.Workers, f.Settings.CPUs, f.Settings.BusyPoll) },
+		flags:      flags{wish.Spec, workers}, seat: new(store.SeatOfServe(dir)), bringsBack: true,
 	}
+	// A unit's file or a manifest says all, also by what it leaves out.
+	if isSupervised() {
+		return role
+	}
+	role.inheritsWorkers = workers == 0
+	for _, setting := range nic.Settings {
+		if setting.Is(nic.OfDaemon) && !slices.Contains(wish.Named, setting.Key) {
+			role.inherits = append(role.inherits, setting.Key)
+		}
+	}
+	return role
+}
+
+func (r *Role) profile() engine.Profile { return r.profileFor(r.flags) }
+
+func (r *Role) inherit(running flags) {
+	if r.flags.Settings = r.flags.Settings.With(running.Settings, r.inherits); r.inheritsWorkers {
+		r.flags.Workers = running.Workers
+	}
+}
+
+// inherited lists the flags that the command line has not named.
+func (r *Role) inherited() []string {
+	words := nic.Spec{}.With(r.flags.Settings, r.inherits).Flags()
+	if r.inheritsWorkers && r.flags.Workers != 0 {
+		words = append(words, "--workers", strconv.Itoa(r.flags.Workers))
+	}
+	return words
 }
 
 // ownWish returns the command line's wish for a NIC, if it has one.

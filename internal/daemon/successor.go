@@ -1,15 +1,17 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/rdmatap/rdmatap/internal/control"
-	"github.com/rdmatap/rdmatap/internal/daemon/store"
 	"github.com/rdmatap/rdmatap/internal/endpoint"
 	"github.com/rdmatap/rdmatap/internal/engine"
 	"github.com/rdmatap/rdmatap/internal/linux/tapns"
@@ -17,116 +19,120 @@ import (
 	"github.com/rdmatap/rdmatap/netlinkwatch"
 )
 
-// replacePatience is how long to wait for a daemon that is starting, stopping or
-// being replaced by another process.
-const replacePatience = 2 * time.Minute
-
-// replace takes over from the daemon that has the seat, or else claims that.
-func (d *daemon) replace(ctx context.Context) (tookOver bool, err error) {
-	waiting, cancel := context.WithTimeout(ctx, replacePatience)
-	defer cancel()
-	return control.Retry(waiting, func() (bool, error) {
-		conn, err := d.Dial(*d.Role.seat)
-		if errors.Is(err, control.ErrNotRunning) || errors.Is(err, control.ErrNoDaemon) {
-			claim, err := d.Role.seat.Claim()
-			if errors.Is(err, store.ErrRunning) {
-				return false, fmt.Errorf("the running daemon does not answer yet: %w", control.ErrTryAgain)
-			}
-			d.seat.claim.Store(claim)
-			return false, err
-		} else if err != nil {
-			return false, err
-		}
-		err = (&successor{daemon: d, predecessor: partner{conn}}).takeOver(ctx)
-		if control.HungUp(err) {
-			return false, fmt.Errorf("the running daemon has ended: %w", control.ErrTryAgain)
-		}
-		return err == nil, err
-	})
-}
-
 // successor is the new process's side of one hand-over.
 type successor struct {
+	// daemon is nil until all the offers have come.
 	*daemon
-	predecessor partner
-	process     processOffer
-	transfers   []*transfer
+	predecessor *partner
+	// pid is the predecessor's, or 0 if that cannot be seen.
+	pid       int
+	awaitExit func(limit time.Duration)
+	disarm    func()
+
+	process   processOffer
+	seatFiles []*os.File
+	transfers []*transfer
+	// hasFrames is set once the predecessor may have given up some.
+	hasFrames bool
 }
 
-// takeOver takes the predecessor's NICs, and answers in its place. After an error that
-// one goes on, or has died before it had offered everything.
+// takeOver takes the predecessor's NICs, and answers in its place. After an error that one goes on, unless it has died.
 func (s *successor) takeOver(ctx context.Context) error {
-	defer s.predecessor.Close()
-	awaitExit := control.WatchExit(s.predecessor.Conn)
-	err := s.receive()
-	if err == nil {
+	s.predecessor.showProgress(s.launcher.engine.StuckFor)
+	err := s.seat.inherit(*s.Role.seat, s.seatFiles, s.process.Metrics)
+	if s.seatFiles = nil; err == nil {
 		err = s.launchAndCommit(ctx)
 	}
+	if err != nil {
+		s.giveUp(err)
+		return err
+	}
+	s.disarm()
+	s.predecessor.close()
 	taken := 0
 	for _, t := range s.transfers {
-		closeFiles(t.files...)
-		if t.nic != nil && err != nil {
-			t.nic.giveUp()
-		} else if t.nic != nil {
+		if closeFiles(t.files...); t.nic != nil {
 			t.nic.takeCharge()
 			taken++
 		}
-	}
-	if err != nil {
-		s.seat.leave()
-		_ = s.predecessor.send(message{Reply: control.Failure(err)}) // Hanging up says the same.
-		awaitExit(0)
-		return err
 	}
 	s.log.Info("took over from the running process", zap.Int("nics", taken))
 	err = s.seat.answer()
 	// Once the old process has exited its queues are gone, which leaves room for the
 	// next hand-over.
-	awaitExit(time.Second)
+	s.awaitExit(time.Second)
 	return err
 }
 
-// receive asks for the offers.
-func (s *successor) receive() error {
-	_ = control.Send(s.predecessor.Conn, control.Request{Verb: control.VerbHandOver}) // The answer shows a failure.
-	m, err := s.predecessor.expect(stepProcess)
-	if err != nil {
-		return err
-	}
-	if s.process = m.Process; s.process.Version > handOverVersion {
-		return fmt.Errorf("the running daemon is of a later release, with hand-over version %d: stop it, and start this one", m.Process.Version)
-	}
-	files, err := s.predecessor.TakeFiles(m.Files)
-	if err = errors.Join(err, s.seat.inherit(*s.Role.seat, files, s.process.Metrics)); err != nil {
-		return err
-	}
-	for range s.process.NICs {
-		m, err := s.predecessor.expect(stepNIC)
+// giveUp leaves all to the predecessor. If that listens, no frame is lost.
+func (s *successor) giveUp(cause error) {
+	if s.hasFrames && s.process.PassesFrames && !errors.Is(cause, errSilent) && !isClosed(s.predecessor.refused) {
+		s.predecessor.say(stepBack)
+		m, err := s.predecessor.next(context.Background())
+		for err == nil && m.Step != stepJoined { // It had not heard of it yet.
+			m, err = s.predecessor.next(context.Background())
+		}
 		if err == nil {
-			m.NIC.files, err = s.predecessor.TakeFiles(m.Files)
+			_ = sharesOf(s.transfers, s.launcher.engine).give(s.predecessor) // It seizes the rest.
 		}
-		if err != nil {
-			return err
-		}
-		s.transfers = append(s.transfers, &transfer{nicOffer: m.NIC})
 	}
-	if len(s.transfers) < len(s.Role.own) {
-		return errors.New("the running daemon offers no NIC")
+	_ = forEach(s.transfers, func(t *transfer) error {
+		defer s.predecessor.advance()
+		if t.nic != nil {
+			t.nic.giveUp()
+		}
+		return nil
+	})
+	s.seat.leave()
+	s.leave(cause)
+}
+
+// leave closes all that the predecessor has sent, and then the connection.
+func (s *successor) leave(cause error) {
+	closeFiles(s.seatFiles...)
+	for _, t := range s.transfers {
+		closeFiles(t.files...)
+	}
+	if errors.Is(cause, errInterrupted) {
+		cause = errors.New("the new process was interrupted")
+	}
+	_ = s.predecessor.send(message{Reply: control.Failure(cause)}) // Hanging up says the same.
+	s.predecessor.close()
+	s.disarm()
+	s.awaitExit(0)
+}
+
+// mayGoOn is asked before each step. Once the predecessor has died, a signal has to wait for the end.
+func (s *successor) mayGoOn(ctx context.Context) error {
+	switch {
+	case isClosed(s.predecessor.refused):
+		return s.predecessor.refusal
+	case ctx.Err() != nil && !s.predecessor.hasDied():
+		return errInterrupted
 	}
 	return nil
+}
+
+// await outlasts any silence while this process has frames, since leaving would cut them off.
+func (s *successor) await(ctx context.Context, wanted ...step) (message, error) {
+	m, err := s.predecessor.expect(wanted...)
+	for warned := false; errors.Is(err, errSilent) && s.hasFrames && ctx.Err() == nil; warned = true {
+		if !warned {
+			s.log.Warn("waiting, with some of the frames", zap.Error(explainSilence(err)))
+		}
+		m, err = s.predecessor.expect(wanted...)
+	}
+	return m, explainSilence(err)
 }
 
 func (s *successor) launchAndCommit(ctx context.Context) error {
 	if err := s.seat.listenForMetrics(s.metricsOnTAP()); err != nil {
 		return err
 	}
-	err := s.forEachTransfer(func(t *transfer) error {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		return s.launch(t)
-	})
-	if err != nil {
+	if err := s.launchAll(ctx); err != nil {
+		return err
+	}
+	if err := s.takeFrames(ctx); err != nil {
 		return err
 	}
 	ready := message{Step: stepReady, Changed: map[string]*nic.Spec{}}
@@ -136,7 +142,7 @@ func (s *successor) launchAndCommit(ctx context.Context) error {
 		}
 	}
 	_ = s.predecessor.send(ready) // The answer shows a failure.
-	m, err := s.predecessor.expect(stepRetired)
+	m, err := s.await(ctx, stepRetired)
 	if control.HungUp(err) {
 		s.log.Warn("the old process has died; finishing without it")
 		err = s.seat.checkIntact()
@@ -144,35 +150,65 @@ func (s *successor) launchAndCommit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := s.forEachTransfer(func(t *transfer) error { return s.commit(t, m.Final[t.Name]) }); err != nil {
+	if err := s.forEachTransfer(ctx, func(t *transfer) error { return s.commit(t, m.Final[t.Name]) }); err != nil {
 		return err
 	}
 	s.systemd.becomeMain(s.process.Watchdog)
-	_ = s.predecessor.send(message{Step: stepCommitted})
+	s.predecessor.say(stepCommitted)
 	// The old process has retired. Only an explicit error from it stops this one now.
-	if m, _ := s.predecessor.expect(stepDone); m.Error != "" {
+	if m, _ := s.await(ctx, stepDone); m.Error != "" {
 		return m.Err()
 	}
 	return nil
 }
 
+func (s *successor) launchAll(ctx context.Context) error {
+	var mu sync.Mutex
+	orphans := shares{s.launcher.engine.Multicast()}
+	return s.forEachTransfer(ctx, func(t *transfer) error {
+		if err := s.launch(t); err != nil || t.nic == nil {
+			return err
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		// Without a predecessor, no NIC waits for the others.
+		if orphans = append(orphans, t.nic.Frames()); s.predecessor.hasDied() {
+			_ = orphans.seize() // The rounds try again.
+			orphans = orphans[:1]
+		}
+		return nil
+	})
+}
+
+func (s *successor) takeFrames(ctx context.Context) (err error) {
+	all := sharesOf(s.transfers, s.launcher.engine)
+	if s.process.PassesFrames {
+		err = all.take(s.predecessor, func(wanted ...step) (message, error) { return s.await(ctx, wanted...) }, func() error {
+			err := s.mayGoOn(ctx)
+			s.hasFrames = s.hasFrames || err == nil
+			return err
+		})
+	}
+	if err == nil || control.HungUp(err) {
+		s.hasFrames, err = true, all.seize()
+	}
+	return cmp.Or(err, s.mayGoOn(ctx))
+}
+
 // forEachTransfer stops at the first failure.
-func (s *successor) forEachTransfer(work func(*transfer) error) error {
+func (s *successor) forEachTransfer(ctx context.Context, work func(*transfer) error) error {
 	failed, fail := context.WithCancelCause(context.Background())
 	defer fail(nil)
-	return s.predecessor.withProgress(func(advance func()) error {
-		_ = forEach(s.transfers, func(t *transfer) error {
-			defer advance()
-			if failed.Err() != nil {
-				return nil //nolint:nilerr // It is the cause of failed.
-			}
-			if err := work(t); err != nil {
-				fail(fmt.Errorf("take over %q: %w", t.Name, err))
-			}
-			return nil
-		})
-		return context.Cause(failed)
+	_ = forEach(s.transfers, func(t *transfer) error {
+		defer s.predecessor.advance()
+		if err := cmp.Or(failed.Err(), s.mayGoOn(ctx)); err != nil {
+			fail(err)
+		} else if err := work(t); err != nil {
+			fail(fmt.Errorf("take over %q: %w", t.Name, err))
+		}
+		return nil
 	})
+	return cmp.Or(context.Cause(failed), s.mayGoOn(ctx))
 }
 
 // launch starts a NIC from an offer. It keeps its settings, unless the command line names it.

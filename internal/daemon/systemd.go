@@ -22,6 +22,9 @@ type notifier struct {
 	status string
 }
 
+// isSupervised reports whether systemd, or the DaemonSet's supervisor, has started this process.
+func isSupervised() bool { return os.Getenv("NOTIFY_SOCKET") != "" }
+
 func newNotifier(log *zap.Logger) *notifier {
 	watchdog, err := sd.SdWatchdogEnabled(false)
 	if err != nil {

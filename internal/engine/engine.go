@@ -20,6 +20,7 @@ type Engine interface {
 	// Launch starts a NIC whose Spec has a name. After an error nothing is left behind,
 	// and an adopted TAP has been changed only if the error is about one of its own settings.
 	Launch(nic.Spec, Origin) (NIC, error)
+	Multicast() Share
 	// StuckFor returns for how long a worker or the control loop has been seen, by this
 	// and earlier calls, in one piece of work. One that sleeps or resets a ring is not stuck.
 	StuckFor() time.Duration
@@ -84,14 +85,24 @@ type Registry interface {
 	Owner(mac [6]byte) string
 }
 
-// NIC is a bridge.Bridge, and shares that type's methods. Offer, Retire and Commit
-// hand it to another process without losing a frame:
+// Share is frames that one process at a time moves: those of a NIC, or the multicast that
+// NICs have in common. Both methods call their function at most once, and fail with its error.
+type Share interface {
+	// Give delivers or sends all that this process has, and gets no more. Its function must
+	// return only when the other process is in that of Take.
+	Give(awaitTaker func() error) error
+	// Take is the reverse. Its function must return only when the other process's Give has.
+	// With nil it waits for nobody, and what the other one gets too is doubled.
+	Take(awaitGiver func() error) error
+}
+
+// NIC is a bridge.Bridge, and shares that type's methods. It passes to another process so:
 //
 //  1. The old process calls Offer, and sends the result to the new one.
-//  2. The new one launches a NIC from it. Both now move frames, and a received frame
-//     may arrive twice. Closing the new NIC undoes this.
-//  3. The old one calls Retire, and sends the result.
-//  4. The new one calls Commit.
+//  2. The new one launches a NIC from it, which moves no frames yet. Retire undoes this.
+//  3. Once all its NICs are there, each [Share] passes. It can also pass back.
+//  4. The old one calls Retire, and sends the result.
+//  5. The new one calls Commit.
 type NIC interface {
 	Status() nic.Status
 	Stats() nic.Stats
@@ -112,6 +123,7 @@ type NIC interface {
 
 	// Offer changes nothing. The caller closes the files.
 	Offer() (*endpoint.Exported, error)
+	Frames() Share
 	// Retire removes the rules, delivers all that the rings hold, and leaves the TAP as
 	// it is. Its result counts also beside an error.
 	Retire() (Final, error)

@@ -110,12 +110,15 @@ var hostName = regexp.MustCompile(`^[\w.-]*$`)
 
 // parseListenAddress accepts HOST:PORT and :PORT.
 func parseListenAddress(text string) (string, error) {
+	if asWord(text) == "off" {
+		return "", nil
+	}
 	ports := Limits{Least: 1, Most: 65535}
 	host, portText, splitErr := net.SplitHostPort(strings.TrimSpace(text))
 	port, portErr := ports.Parse(portText)
 	_, addressErr := netip.ParseAddr(host)
 	if splitErr != nil || portErr != nil || addressErr != nil && !hostName.MatchString(host) {
-		return "", fmt.Errorf("use HOST:PORT with a port from %s, such as 127.0.0.1:9477, [::1]:9477 or :9477", ports)
+		return "", fmt.Errorf("use HOST:PORT with a port from %s, such as 127.0.0.1:9477, [::1]:9477 or :9477, or off", ports)
 	}
 	return net.JoinHostPort(host, strconv.Itoa(port)), nil
 }

@@ -112,7 +112,7 @@ var Settings = []Setting{
 		toggle(func(s *Spec) *bool { return &s.BusyPoll })},
 	{KeyCPUs, OfDaemon | Live, "pin the workers to these CPUs, %s, such as 2,3 or 4-7; 'all' does not pin them", "",
 		cpuList(func(s *Spec) *[]int { return &s.CPUs })},
-	{"metrics", OfDaemon, "serve Prometheus metrics at http://ADDR/metrics, such as 127.0.0.1:9477", "",
+	{"metrics", OfDaemon, "serve Prometheus metrics at http://ADDR/metrics, such as 127.0.0.1:9477; 'off' serves none", "",
 		text("ADDR", func(s *Spec) *string { return &s.Metrics }, parseListenAddress, nil)},
 	{"log_level", OfNIC | OfDaemon | Live, "the least to log: %s", "",
 		choice(func(s *Spec) *string { return &s.LogLevel }, "debug", "info", "warn", "error")},

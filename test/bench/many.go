@@ -40,7 +40,7 @@ func (p part) String() string { return p.name }
 var parts = []part{
 	{"rest", (*manyRun).atRest, true}, {"multicast", (*manyRun).forOneNIC, true}, {"broadcast", (*manyRun).underBroadcasts, true},
 	{"busy", (*manyRun).busyNIC, false}, {"siblings", (*manyRun).betweenSiblings, false}, {"flood", (*manyRun).besideAFlood, false},
-	{"rates", (*manyRun).underLimits, false}, {"replace", (*manyRun).handOver, false}, {"crash", (*manyRun).afterACrash, false},
+	{"rates", (*manyRun).underLimits, false}, {"replace", (*manyRun).handOver, true}, {"crash", (*manyRun).afterACrash, false},
 }
 
 func parseManyOptions(arguments []string, help io.Writer) (o manyOptions, err error) {
@@ -51,7 +51,7 @@ func parseManyOptions(arguments []string, help io.Writer) (o manyOptions, err er
 	f := pflag.NewFlagSet("bench many", pflag.ContinueOnError)
 	f.SortFlags = false
 	f.IntVar(&o.nics, "nics", 250, "how many NICs the daemon has")
-	f.IntVar(&o.mostNICs, "most-nics", 1000, "how many it gets at the end, for the parts rest, multicast and broadcast again; 0 for no more")
+	f.IntVar(&o.mostNICs, "most-nics", 1000, "how many it gets at the end, for the parts rest, multicast, broadcast and replace again; 0 for no more")
 	chosen := f.StringSliceP("parts", "p", nil, "`names` or patterns, of: "+listOf(parts)+" (default all)")
 	configs := f.StringSlice("testpmd", nil, "`names` or patterns of the configurations that testpmd tries out, of: "+listOf(relayConfigs())+" (default all)")
 	f.IntVarP(&o.rounds, "rounds", "r", 5, "how often each rate is measured")

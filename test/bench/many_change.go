@@ -38,42 +38,57 @@ func (m *manyRun) handOver(ctx context.Context) error {
 		{"`set` in `serve`", served, set(served)},
 	} {
 		changes := 4 * m.rounds
+		if len(m.tenants) > m.nics {
+			changes = m.rounds
+		}
 		start := time.Now()
-		tally, err := m.underNumbered(ctx, c.tenant, changes, c.change)
+		unicast, multicast, err := m.underNumbered(ctx, c.tenant, changes, c.change)
 		if err != nil {
 			return errors.Join(fmt.Errorf("%s: %w", c.name, err), alone.up.Stop())
 		}
-		m.row(fmt.Sprintf("%s, %d times", c.name, changes), "0 lost, ≤ 50 ms", "%d of %d lost, %.1f doubled each time, longest delay %.0f ms; %.2f s each",
-			tally.Lost, tally.Sent, float64(tally.Doubled)/float64(changes), milliseconds(tally.LongestDelay), time.Since(start).Seconds()/float64(changes))
+		m.row(fmt.Sprintf("%s, %d times", c.name, changes), "0, 0, 0, ≤ 50 ms; ≤ 20 ms",
+			"of %d, %d lost, %d doubled, %d reordered, longest delay %.0f ms; multicast: %d of %d lost, doubled for %.0f ms at most; %.2f s each",
+			unicast.Sent, unicast.Lost, unicast.Doubled, unicast.Reordered, milliseconds(unicast.LongestDelay),
+			multicast.Lost, multicast.Sent, milliseconds(multicast.DoubledFor), time.Since(start).Seconds()/float64(changes))
 	}
 	return alone.up.Stop()
 }
 
-// underNumbered keeps TCP at a rate at which the rings do not overflow by themselves.
-func (m *manyRun) underNumbered(ctx context.Context, t *tenant, times int, change func() error) (total traffic.Tally, err error) {
+// underNumbered keeps TCP at a rate at which the rings do not overflow by themselves. The
+// datagrams go both ways between a tenant and the wire, and the last NIC of `serve`.
+func (m *manyRun) underNumbered(ctx context.Context, t *tenant, times int, change func() error) (unicast, multicast traffic.Tally, err error) {
 	for i, inbound := range []bool{true, false} {
 		tcp, err := traffic.TCP{
-			Near: t.End, Far: m.far, Port: iperfPort + uint16(i), Congestion: "cubic", Streams: 1, Inbound: inbound, Pace: "50M", Limit: 10 * time.Minute,
+			Near: t.End, Far: m.far, Port: iperfPort + uint16(i), Congestion: "cubic", Streams: 1, Inbound: inbound, Pace: "50M", Limit: 30 * time.Minute,
 		}.Start(ctx)
 		if err != nil {
-			return total, err
+			return unicast, multicast, err
 		}
 		defer tcp.Stop()
 	}
-	for _, ends := range [][2]traffic.End{{t.End, m.far}, {m.far, t.End}} {
-		stream, startErr := traffic.StartNumbered(ends[0], ends[1])
+	last := m.tenants[len(m.tenants)-1].End
+	for _, s := range []struct {
+		from, to traffic.End
+		start    func(from, to traffic.End) (*traffic.Numbered, error)
+		total    *traffic.Tally
+	}{
+		{t.End, m.far, traffic.StartNumbered, &unicast}, {m.far, t.End, traffic.StartNumbered, &unicast},
+		{t.End, last, traffic.StartNumbered, &unicast}, {last, t.End, traffic.StartNumbered, &unicast},
+		{m.far, t.End, traffic.StartNumberedMulticast, &multicast}, {last, t.End, traffic.StartNumberedMulticast, &multicast},
+	} {
+		stream, startErr := s.start(s.from, s.to)
 		if startErr != nil {
-			return total, startErr
+			return unicast, multicast, startErr
 		}
 		defer func() {
 			tally, stopErr := stream.Stop(time.Second)
-			total, err = total.Plus(tally), errors.Join(err, stopErr)
+			*s.total, err = s.total.Plus(tally), errors.Join(err, stopErr)
 		}()
 	}
 	for i := 0; i < times && err == nil; i++ {
 		err = change()
 	}
-	return total, err
+	return unicast, multicast, err
 }
 
 func (m *manyRun) afterACrash(ctx context.Context) error {

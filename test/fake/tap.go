@@ -212,12 +212,12 @@ func (m *Machine) History(name string) (history []string) {
 	return history
 }
 
-// Send has a TAP's user send a frame, on each queue in turn. Without carrier it is dropped.
+// Send has a TAP's user send a frame. Without carrier it is dropped.
 func (m *Machine) Send(name string, frame []byte) {
 	m.withLink(name, func(l *link) {
 		if l.sends++; l.Up && l.Carrier && len(frame) <= l.MTU+headerLength+tagLength {
 			// A full queue drops too.
-			_ = unix.Send(l.queues[l.sends%len(l.queues)].fd, append(make([]byte, offload.VirtioHeaderLen), frame...), unix.MSG_NOSIGNAL)
+			_ = unix.Send(l.queues[queueOf(frame, l.sends, len(l.queues))].fd, append(make([]byte, offload.VirtioHeaderLen), frame...), unix.MSG_NOSIGNAL)
 		}
 	})
 }

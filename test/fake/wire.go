@@ -29,6 +29,25 @@ func Frame(to, from mlx5.MAC, payload int) []byte {
 	return append(frame, make([]byte, payload-8)...)
 }
 
+// Flow keeps frames to one queue, as a hash does. Those of flow 0 go to each queue in turn, so that all are tried.
+type Flow uint8
+
+const flowAt = headerLength + 8
+
+// InFlow returns a short [Frame] of a flow.
+func InFlow(to, from mlx5.MAC, flow Flow) []byte {
+	frame := Frame(to, from, 46)
+	frame[flowAt] = byte(flow)
+	return frame
+}
+
+func queueOf(frame []byte, turn, queues int) int {
+	if len(frame) <= flowAt || binary.BigEndian.Uint16(frame[etherTypeAt:]) != unix.ETH_P_802_EX1 || frame[flowAt] == 0 {
+		return turn % queues
+	}
+	return int(frame[flowAt]) * queues >> 8
+}
+
 // Tagged returns a frame as it is on a VLAN, where 0 is none.
 func Tagged(frame []byte, vlan int) []byte {
 	if vlan == 0 {
@@ -49,20 +68,35 @@ func (m *Machine) Deliver(frame []byte) (copies int) {
 		return 0
 	}
 	m.arrivals++
-	for _, s := range m.sets {
-		if passed := s.pass(frame); passed != nil {
-			s.queues[m.arrivals%len(s.queues)].arrive(passed) // in turn, so that each queue is tried
-			copies++
+	// The card's tables, in their order. A rule that takes ends the search.
+	for _, hits := range []func(mlx5.Filter) bool{
+		func(f mlx5.Filter) bool { return !f.Standby && slices.Contains(f.Unicast, to) },
+		func(f mlx5.Filter) bool { return slices.Contains(f.Unicast, to) },
+		func(f mlx5.Filter) bool { return f.Promiscuous && isUnicast(to) || f.Multicast && !isUnicast(to) },
+	} {
+		for _, s := range m.sets {
+			if passed := s.pass(frame); passed != nil && hits(s.filter) {
+				s.queueFor(passed).arrive(passed)
+				copies++
+			}
+		}
+		if copies != 0 {
+			break
 		}
 	}
 	return copies
 }
 
-// pass returns a frame as the set's rings get it, or nil.
+func (s *queueSet) queueFor(frame []byte) *queue {
+	if s.filter.Standby && slices.Contains(s.filter.Unicast, mlx5.MAC(frame)) {
+		return s.queues[0]
+	}
+	return s.queues[queueOf(frame, s.p.m.arrivals, len(s.queues))]
+}
+
+// pass returns a frame as the set's rings would get it, or nil.
 func (s *queueSet) pass(frame []byte) []byte {
-	f, to := s.filter, mlx5.MAC(frame)
-	wanted := slices.Contains(f.Unicast, to) || f.Promiscuous && isUnicast(to) || f.Multicast && !isUnicast(to)
-	if !wanted || len(frame) > s.features.MaxFrame {
+	if len(frame) > s.features.MaxFrame {
 		return nil
 	}
 	passed := slices.Clone(frame)

@@ -47,10 +47,14 @@ func (f *fanOut) deliver(frames []mlx5.Frame) (bytes, writes int) {
 		return 0, 0
 	}
 	f.noteBatch(len(frames) == f.batch())
+	echoes := f.to.Echoes.Load()
 	for i := range frames {
 		frame, l := frames[i].Data, &f.scratch.letter
 		if frames[i].Flags&rings.TooLong != 0 || len(frame) < ethernetHeader {
 			writes += f.dropUnread(&frames[i])
+			continue
+		}
+		if echoes && t.isEcho(frame) {
 			continue
 		}
 		routers.hear(frame, 0)

@@ -104,7 +104,9 @@ func TestFramesDoNotWaitForeverNorVanish(t *testing.T) {
 		n.send(forged[0])
 		time.Sleep(lobbyTime + time.Second)
 		n.send(forged[1])
-		n.reader.Flush()
+		for !n.reader.Flush() {
+		}
+		n.reader.Abandon()
 		if _, tx := n.totals(); tx.Drops["spoofed_source"] != 1 || tx.Drops["ring_reset"] != 1 {
 			t.Errorf("the drops are %v", tx.Drops)
 		}

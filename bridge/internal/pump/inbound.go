@@ -84,7 +84,7 @@ func (in *inbound) withholds(frame []byte) bool {
 
 // admit gives the frames that go up to the coalescer, and returns them. It counts the others.
 func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
-	rate, routers := in.settings.RateIn, in.NIC.port.routers.Load()
+	rate, routers, echoing := in.settings.RateIn, in.NIC.port.routers.Load(), in.NIC.port.whileEchoing()
 	var now time.Duration
 	if rate != 0 {
 		now = clock()
@@ -99,6 +99,9 @@ func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
 		}
 		frame := &frames[i]
 		drop := in.settings.refuses(frame.Data)
+		if echoing != nil && drop != DropRunt && echoing.isEcho(frame.Data) {
+			continue
+		}
 		// A tenant that has taken the router's MAC makes the router's frames look like its own.
 		if routers != nil && drop != DropRunt {
 			routers.hear(frame.Data, in.settings.VLAN)

@@ -215,7 +215,9 @@ func TestTheRateOutHoldsTheSenderBackAndDropsNothing(t *testing.T) {
 		}
 		_, tx := n.totals()
 		checkRate(t, tx.Bytes, rate)
-		n.reader.Flush()
+		for !n.reader.Flush() {
+		}
+		n.reader.Abandon()
 		if read := 200 - len(n.tap.waiting); len(p.card.sent) != read*60 {
 			t.Errorf("%d frames were read, and %d segments sent", read, len(p.card.sent))
 		}

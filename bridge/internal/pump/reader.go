@@ -23,6 +23,9 @@ const (
 
 	// pendingSleepLimit keeps the send watchdog running.
 	pendingSleepLimit = 50 * time.Millisecond
+
+	// longestQueue is more frames than a queue of a TAP and its qdisc usually hold.
+	longestQueue = 4096
 )
 
 // stop is why a reader's latest batch ended.
@@ -33,7 +36,7 @@ const (
 	tapEmpty
 	ringFull
 	rateReached
-	lobbyFull
+	lobbyBlocks
 	tapGone
 )
 
@@ -48,6 +51,8 @@ type Reader struct {
 	stopped stop
 	// pending counts its packets in the send ring.
 	pending int
+	// behind counts down the frames that may have been in the TAP when it was made.
+	behind int
 
 	// These are as of the start of the batch.
 	settings *Settings
@@ -66,15 +71,17 @@ type Backlog struct {
 	lobby lobby
 }
 
+func (b *Backlog) pending() bool { return b.pacer.pending() || len(b.lobby.waiting) != 0 }
+
 // NewReader returns the reader of a queue.
 func NewReader(queue Queue, backlog *Backlog, sender *Sender, scratch *Scratch) *Reader {
-	return &Reader{queue: queue, Backlog: backlog, sender: sender, scratch: scratch}
+	return &Reader{queue: queue, Backlog: backlog, sender: sender, scratch: scratch, behind: longestQueue}
 }
 
 // Signal implements [worker.Task]. While the reader waits for room or for its
 // rate, each further frame in the TAP would wake the worker in vain.
 func (r *Reader) Signal() worker.Signal {
-	waiting := !r.sender.hardware.broken && (r.stopped == ringFull || r.stopped == rateReached || r.stopped == lobbyFull)
+	waiting := !r.sender.hardware.broken && (r.stopped == ringFull || r.stopped == rateReached || r.stopped == lobbyBlocks)
 	return worker.Signal{FD: r.queue.TAP.FD(), Edge: true, Muted: waiting}
 }
 
@@ -83,19 +90,6 @@ func (r *Reader) Wake() bool { return r.stopped != tapGone }
 
 // Step reads one batch and sends it with one doorbell.
 func (r *Reader) Step() worker.Load { return r.step(false) }
-
-// Flush sends what has been read from the TAP, whatever the rate, and counts
-// what finds no room in time. It is the last call of a TAP's last reader.
-func (r *Reader) Flush() {
-	const limit = 20 * time.Millisecond // the worker's other tasks wait
-	holding := func() bool { return r.pacer.pending() || r.sender.owner == r && r.sender.holding() }
-	for start := time.Now(); holding() && !r.sender.hardware.broken && time.Since(start) < limit; {
-		if r.step(true).Frames == 0 {
-			time.Sleep(100 * time.Microsecond)
-		}
-	}
-	r.queue.Counters.tx.drops[DropRingReset].Add(uint64(r.pacer.abandon() + r.lobby.abandon()))
-}
 
 func (r *Reader) step(flushing bool) (moved worker.Load) {
 	if r.stopped == tapGone || r.sender.hardware.broken {
@@ -107,6 +101,9 @@ func (r *Reader) step(flushing bool) (moved worker.Load) {
 	err := r.sender.reclaim()
 	if err == nil {
 		moved, err = r.fillRing(flushing)
+	}
+	if r.behind = max(r.behind-moved.Frames, 0); r.stopped == tapEmpty {
+		r.behind = 0
 	}
 	if errors.Is(err, mlx5.ErrFull) {
 		r.stopped, err = ringFull, nil
@@ -133,7 +130,7 @@ func (r *Reader) fillRing(flushing bool) (moved worker.Load, err error) {
 		switch {
 		case err != nil:
 			return moved, err
-		case moved.Frames >= maxSendBatch || moved.Bytes >= maxSendBatchBytes || flushing && !r.pacer.pending():
+		case moved.Frames >= maxSendBatch || moved.Bytes >= maxSendBatchBytes || flushing && !r.Backlog.pending():
 			r.stopped = batchDone
 			return moved, nil
 		case rate != 0 && !flushing && r.queue.NIC.out.lead(clock()) > 0:
@@ -150,8 +147,8 @@ func (r *Reader) fillRing(flushing bool) (moved worker.Load, err error) {
 			if n := r.lobby.release(buffer, r.settings.Guard, r.looked, r.isFromUnknownMAC); n != 0 {
 				moved = moved.Plus(worker.Load{Frames: max(1, r.takeUp(buffer[:n], false)), Bytes: n})
 				continue
-			} else if r.lobby.blocks() {
-				r.stopped = lobbyFull
+			} else if flushing && !r.pacer.pending() || !flushing && r.lobby.blocks() {
+				r.stopped = lobbyBlocks
 				return moved, nil
 			}
 		}

@@ -45,6 +45,9 @@ type Ring struct {
 	resting   bool
 	restUntil time.Duration // on the limiters' clock
 	sinceRest int           // frames
+
+	// held is nil unless other rings still have earlier frames.
+	held *hold
 }
 
 // NewRing returns a ring whose frames go to one queue of a NIC.
@@ -72,6 +75,9 @@ func (r *Ring) Wake() bool { return r.hardware.wake() }
 // Step hands one batch on, straight from the receive buffers.
 func (r *Ring) Step() worker.Load {
 	h := r.hardware
+	if r.held != nil {
+		return r.stepHeld()
+	}
 	if h.broken || r.resting && clock() < r.restUntil {
 		return worker.Load{}
 	}
@@ -139,22 +145,30 @@ func (r *Ring) Park() time.Duration {
 	if h.arm(false) || h.justArmed {
 		return 0
 	}
+	if r.held != nil {
+		return r.held.left()
+	}
 	return worker.UntilSignal
 }
 
-// Drain empties a ring that is about to be destroyed. It delivers the frames if
-// the queue is sound, and otherwise counts them as lost. No buffer goes back to
-// the card, so the ring runs dry even under a flood.
+// Drain delivers all that the ring has, also what it holds back. If the queue is not sound
+// it counts the frames as lost. No buffer goes back to the card before the end, so the ring
+// runs dry even under a flood.
 func (r *Ring) Drain() {
+	h := r.hardware
+	r.Open()
 	for {
-		n, err := r.hardware.Card.Receive(r.scratch.frames[:r.maxBatch])
-		if !r.hardware.broken {
+		n, err := h.Card.Receive(r.scratch.frames[:r.maxBatch])
+		if !h.broken {
 			r.to.deliver(r.scratch.frames[:n])
 		} else {
 			r.to.lost(n, false)
 		}
 		if n == 0 || err != nil { // a ring that has failed tells no more
-			return
+			break
 		}
+	}
+	if !h.broken {
+		_ = h.Card.Release()
 	}
 }

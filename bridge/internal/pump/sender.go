@@ -32,9 +32,6 @@ type Sender struct {
 	posted Mark
 }
 
-// Mark is a place in the sequence of a sender's packets.
-type Mark uint64
-
 const (
 	// fairPending is how many packets one reader may have in a ring that others
 	// use too. The card sends in order, so all of them wait behind those.
@@ -139,24 +136,6 @@ func (s *Sender) reclaim() error {
 		return errSendsStalled
 	}
 	return err
-}
-
-// Mark returns the end of all that the sender has taken so far.
-func (s *Sender) Mark() Mark {
-	mark := s.posted + Mark(s.segmenter.Left())
-	if s.held {
-		mark++
-	}
-	return mark
-}
-
-// Passed reports whether all packets up to a mark have been sent, or never will be.
-func (s *Sender) Passed(mark Mark) bool {
-	if s.hardware.broken {
-		return true
-	}
-	_ = s.reclaim() // a reader meets the same error, and resets the ring
-	return s.posted-Mark(s.hardware.Card.Pending()) >= mark
 }
 
 // reset answers an error of the ring, which the reader of a queue has met.

@@ -130,6 +130,21 @@ func (s *Spreader) laneOf(l *letter) *lane {
 	return &s.lanes[int(class)*lanesPerClass+int(sender.hash()%lanesPerClass)]
 }
 
+// Idle reports whether no frame is waiting.
+func (s *Spreader) Idle() bool { return s.waiting == 0 }
+
+// Holds reports whether a frame of a NIC is waiting, or with nil one from the wire.
+func (s *Spreader) Holds(from *NIC) bool {
+	for i := 0; s.waiting != 0 && i < lanes; i++ {
+		for q := s.lanes[i].first; q != nil; q = q.behind {
+			if q.from == from {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // add takes a copy of a frame.
 func (s *Spreader) add(l *letter, t *table, meant parts) {
 	own := s.laneOf(l)

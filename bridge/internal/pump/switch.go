@@ -42,6 +42,9 @@ type Switch struct {
 	generation generation
 	// sawGroups is set by each frame to an IP group.
 	sawGroups atomic.Bool
+	// Echoes is set while a member may be sending through another device context than that
+	// of some rings. The card then brings those the frames that a switch has passed already.
+	Echoes atomic.Bool
 }
 
 // generation numbers the tables of a switch.
@@ -109,6 +112,21 @@ func (s *Switch) noteTopic(t *topic) {
 	if (t.reach == toMembers || t.reach == toNeighbours) && !s.sawGroups.Load() {
 		s.sawGroups.Store(true)
 	}
+}
+
+// whileEchoing returns the table if Echoes is set, and otherwise nil.
+func (s *Switch) whileEchoing() *table {
+	if !s.Echoes.Load() {
+		return nil
+	}
+	return s.table.Load()
+}
+
+// isEcho reports whether a frame is a member's, and has come by a copying rule.
+func (t *table) isEcho(frame []byte) bool {
+	_, fromMember := t.unicast[sourceOf(frame)]
+	_, toMember := t.unicast[destinationOf(frame)]
+	return fromMember && !toMember
 }
 
 // concerns reports whether some member may get a frame that a NIC sends.

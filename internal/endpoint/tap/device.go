@@ -39,6 +39,9 @@ type Device struct {
 	tunnels         atomic.Pointer[offload.Tunnels]
 	looksForTunnels atomic.Bool
 
+	// shared is set once another process has had the queues too.
+	shared atomic.Bool
+
 	// closing is closed to end the background goroutines.
 	closing    chan struct{}
 	background sync.WaitGroup
@@ -212,6 +215,10 @@ func (d *Device) Close() error {
 		// That program may also count on the default header size, and on all its queues.
 		_ = d.setHeaderSize(defaultHeaderSize)
 		_ = d.control("end the steering", endSteering)
+	}
+	if d.shared.Load() && !d.IsPersistent() {
+		// A process that has hung in a hand-over would keep it alive.
+		_ = d.configure(func(conn *rtnl.Conn, link rtnl.Summary) error { return conn.DeleteLink(link.Index) })
 	}
 	return d.Release()
 }

@@ -30,6 +30,7 @@ type exportedState struct {
 // Export returns what Inherit needs to use the same queues, in this process or
 // another. The caller closes the files.
 func (d *Device) Export() (state []byte, files []*os.File, err error) {
+	d.shared.Store(true)
 	err = d.control("export the TAP", func(int) error {
 		for _, queue := range d.allQueues() {
 			fd, err := unix.FcntlInt(uintptr(queue.fd), unix.F_DUPFD_CLOEXEC, 0)
@@ -74,6 +75,7 @@ func Inherit(state []byte, files []*os.File) (*Device, error) {
 		d.useWriter(d.queues[last], d.queues[:last:last])
 	}
 	d.prepared, d.wasPersistent = true, d.IsPersistent()
+	d.shared.Store(true)
 	return d, nil
 }
 

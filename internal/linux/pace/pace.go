@@ -22,3 +22,6 @@ func (p *Pacer) Charge(cost time.Duration) {
 	}
 	p.paidAt = p.paidAt.Add(cost)
 }
+
+// Forgive lets the next piece of work through at once.
+func (p *Pacer) Forgive() { p.paidAt = time.Time{} }

@@ -109,3 +109,8 @@ func (c *Conn) Move(index int, target *os.File, name string) error {
 func (c *Conn) SetGroup(index int, group Group) error {
 	return c.change(unix.RTM_SETLINK, 0, linkHeader(unix.AF_UNSPEC, index), uint32Attribute(unix.IFLA_GROUP, uint32(group)))
 }
+
+// DeleteLink is `ip link del`.
+func (c *Conn) DeleteLink(index int) error {
+	return c.change(unix.RTM_DELLINK, 0, linkHeader(unix.AF_UNSPEC, index))
+}

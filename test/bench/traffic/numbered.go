@@ -12,7 +12,7 @@ import (
 )
 
 // Numbered is a stream of datagrams, one each millisecond, that shows which of
-// them were lost, doubled or held up.
+// them were lost, doubled, overtaken or held up.
 type Numbered struct {
 	source, sink *net.UDPConn
 	stop         chan struct{}
@@ -23,33 +23,66 @@ type Numbered struct {
 	copies  []int
 	arrived int
 	longest time.Duration
-	err     error
+	// latest is the highest number that has arrived, and overtaken counts the first copies that came behind it.
+	latest, overtaken int
+	err               error
 }
+
+const interval = time.Millisecond
 
 // Tally is what became of a [Numbered] stream.
 type Tally struct {
-	Sent, Lost, Doubled int
+	Sent, Lost, Doubled, Reordered int
+	// DoubledFor is the longest time in which all that was sent was doubled.
+	DoubledFor time.Duration
 	// LongestDelay is that of the slowest datagram's first copy.
 	LongestDelay time.Duration
 }
 
 // Plus adds the tally of another stream.
 func (t Tally) Plus(other Tally) Tally {
-	return Tally{t.Sent + other.Sent, t.Lost + other.Lost, t.Doubled + other.Doubled, max(t.LongestDelay, other.LongestDelay)}
+	return Tally{
+		t.Sent + other.Sent, t.Lost + other.Lost, t.Doubled + other.Doubled, t.Reordered + other.Reordered,
+		max(t.DoubledFor, other.DoubledFor), max(t.LongestDelay, other.LongestDelay),
+	}
 }
 
 // StartNumbered starts a stream between ends that know each other's MAC.
 func StartNumbered(from, to End) (*Numbered, error) {
+	return startNumbered(from, to, &net.UDPAddr{IP: to.IP.AsSlice()}, func(address *net.UDPAddr) (*net.UDPConn, error) {
+		conn, err := net.ListenUDP("udp4", address)
+		if err == nil {
+			*address = *conn.LocalAddr().(*net.UDPAddr)
+		}
+		return conn, err
+	})
+}
+
+// StartNumberedMulticast starts a stream to a group of the sender's own, which the other end joins.
+func StartNumberedMulticast(from, to End) (*Numbered, error) {
+	ip := from.IP.As4()
+	group := &net.UDPAddr{IP: net.IPv4(239, 9, ip[2], ip[3]), Port: 1<<15 | int(binary.BigEndian.Uint16(ip[2:]))}
+	return startNumbered(from, to, group, func(group *net.UDPAddr) (*net.UDPConn, error) {
+		link, err := net.InterfaceByIndex(to.Index)
+		if err != nil {
+			return nil, err
+		}
+		return net.ListenMulticastUDP("udp4", link, group)
+	})
+}
+
+// startNumbered calls listen in the receiver's namespace. That may fill in the port.
+func startNumbered(from, to End, address *net.UDPAddr, listen func(*net.UDPAddr) (*net.UDPConn, error)) (*Numbered, error) {
 	n := &Numbered{stop: make(chan struct{})}
 	err := to.Namespace.Do(func() (err error) {
-		n.sink, err = net.ListenUDP("udp4", &net.UDPAddr{IP: to.IP.AsSlice()})
+		n.sink, err = listen(address)
 		return err
 	})
 	if err != nil {
 		return nil, fmt.Errorf("listen for numbered datagrams: %w", err)
 	}
 	err = errors.Join(enlargeSink(n.sink), from.Namespace.Do(func() (err error) {
-		n.source, err = net.DialUDP("udp4", nil, n.sink.LocalAddr().(*net.UDPAddr))
+		n.source, err = net.DialUDP("udp4", &net.UDPAddr{IP: from.IP.AsSlice()}, address)
 		return err
 	}))
 	if err != nil {
@@ -71,7 +104,7 @@ func enlargeSink(conn *net.UDPConn) error {
 }
 
 func (n *Numbered) send() {
-	tick := time.NewTicker(time.Millisecond)
+	tick := time.NewTicker(interval)
 	defer tick.Stop()
 	for number := uint32(0); ; number++ {
 		n.mu.Lock()
@@ -101,6 +134,9 @@ func (n *Numbered) receive() {
 		if n.copies[number] == 1 {
 			n.arrived++
 			n.longest = max(n.longest, time.Since(n.sentAt[number]))
+			if n.latest = max(n.latest, int(number)); int(number) < n.latest {
+				n.overtaken++
+			}
 		}
 		n.mu.Unlock()
 	}
@@ -124,9 +160,15 @@ func (n *Numbered) Stop(wait time.Duration) (Tally, error) {
 
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	tally := Tally{Sent: len(n.sentAt), Lost: len(n.sentAt) - n.arrived, LongestDelay: n.longest}
-	for _, copies := range n.copies {
-		tally.Doubled += max(copies-1, 0)
+	tally := Tally{Sent: len(n.sentAt), Lost: len(n.sentAt) - n.arrived, Reordered: n.overtaken, LongestDelay: n.longest}
+	firstDoubled := 0
+	for number, copies := range n.copies {
+		if copies < 2 {
+			firstDoubled = number + 1
+			continue
+		}
+		tally.Doubled += copies - 1
+		tally.DoubledFor = max(tally.DoubledFor, n.sentAt[number].Sub(n.sentAt[firstDoubled])+interval)
 	}
 	return tally, errors.Join(err, n.err)
 }

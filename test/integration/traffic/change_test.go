@@ -37,6 +37,25 @@ func TestTwentyReplacementsLoseNoFrame(t *testing.T) {
 	})
 }
 
+func TestSiblingsNeedNoLoopback(t *testing.T) {
+	t.Parallel()
+	for name, card := range map[string]simctl.Config{
+		"no loopback":        {Loopback: simctl.LoopbackOff},
+		"MACs past the list": {Limits: simctl.Limits{UnicastList: 4}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newHost(t, card)
+			var all []*tenant
+			for range 12 {
+				all = append(all, h.add(roomy))
+			}
+			n := all[5]
+			replace := func() { h.replace(n) }
+			h.losingNothing(n, all[11:], replace, func() { h.must("set", n.name, "--tx-queue-size", "2048") }, replace, replace)
+		})
+	}
+}
+
 func TestAReplacementWithOtherFlagsLosesNoFrame(t *testing.T) {
 	h := newHost(t, simctl.Config{})
 	n := h.up("--queues", "1", "--persist")

@@ -111,7 +111,8 @@ func inBothKinds(t *testing.T, test func(h *host, start func(flags ...string) *t
 }
 
 // losingNothing runs changes under numbered datagrams and TCP, both ways between
-// a tenant and each of its peers. It fails if a datagram, the carrier or a count is lost.
+// a tenant and each of its peers. It fails if a datagram is lost, doubled or overtaken, or if
+// the carrier or a count is lost.
 func (h *host) losingNothing(n *tenant, siblings []*tenant, changes ...func()) {
 	h.t.Helper()
 	near := load.End{Namespace: n.Namespace, IP: netip.MustParseAddr(n.ip)}
@@ -148,6 +149,9 @@ func (h *host) losingNothing(n *tenant, siblings []*tenant, changes ...func()) {
 		h.Must(err)
 		if tally.Lost != 0 {
 			h.t.Errorf("%s: lost what was sent at %s", direction, stream.LostAt())
+		}
+		if tally.Doubled != 0 || tally.Reordered != 0 {
+			h.t.Errorf("%s: %+v", direction, tally)
 		}
 		total = total.Plus(tally)
 	}

@@ -1,0 +1,98 @@
+package bridge
+
+import (
+	"time"
+
+	"github.com/rdmatap/rdmatap/bridge/internal/pump"
+)
+
+// reader is the task that empties one queue of a TAP, and the send ring that it fills.
+type reader struct {
+	*pump.Reader
+	send   *queueSet
+	sender int
+}
+
+func (r reader) thread() *thread { return r.send.thread(r.sender) }
+
+// awaitSent waits until the card has sent what the reader has given it so far. A card that
+// has just been waited for in vain is not waited for again, since a peer may pause the link.
+func (r reader) awaitSent() {
+	const stallMemory = 5 * time.Second
+	if r.send.failed || time.Since(r.send.stalledAt) < stallMemory {
+		return
+	}
+	var mark pump.Mark
+	r.thread().Do(func() { mark = r.Mark() })
+	if mark != 0 && !r.thread().await(finishLimit, func() bool { return r.Passed(mark) }) {
+		r.send.stalledAt = time.Now()
+	}
+}
+
+// readers are those of one TAP. A flow stays in order when it gets another, since that
+// starts only once the frames of the former have left.
+type readers struct {
+	// all has one for each queue, or none. The first of them are running.
+	all      []reader
+	running  int
+	backlogs []*pump.Backlog
+}
+
+func (r *readers) backlog(queue int) *pump.Backlog {
+	for len(r.backlogs) <= queue {
+		r.backlogs = append(r.backlogs, new(pump.Backlog))
+	}
+	return r.backlogs[queue]
+}
+
+// stopFrom leaves only the first few running.
+func (r *readers) stopFrom(first int) {
+	for ; r.running > first; r.running-- {
+		last := r.all[r.running-1]
+		last.thread().Remove(last.Reader, func() {})
+	}
+}
+
+// start replaces readers that have been stopped. With inTurn, frames may wait in a later
+// queue than the earlier ones of their flow.
+func (r *readers) start(fresh []reader, inTurn bool) error {
+	for i, former := range r.all {
+		if inTurn || i >= len(fresh) || fresh[i].send != former.send || fresh[i].sender != former.sender {
+			former.awaitSent()
+		}
+	}
+	r.all = fresh
+	for ; inTurn && r.running < len(fresh)-1; r.running++ {
+		next := fresh[r.running]
+		if err := next.thread().Add(next.Reader); err != nil {
+			return err
+		}
+		next.thread().await(finishLimit, next.CaughtUp)
+		next.awaitSent()
+	}
+	return r.resume()
+}
+
+// resume starts those that are not running.
+func (r *readers) resume() error {
+	for ; r.running < len(r.all); r.running++ {
+		next := r.all[r.running]
+		if err := next.thread().Add(next.Reader); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// flush has stopped readers send what they have read, and counts what finds no room in time.
+func (r *readers) flush(limit time.Duration) {
+	for _, stopped := range r.all {
+		if !stopped.thread().await(limit, stopped.Flush) {
+			limit = 0
+		}
+		stopped.thread().Do(stopped.Abandon)
+	}
+}
+
+// forget waits for the frames of stopped readers, after which any other may start.
+func (r *readers) forget() { _ = r.start(nil, false) }

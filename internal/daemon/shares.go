@@ -1,0 +1,89 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/rdmatap/rdmatap/internal/control"
+	"github.com/rdmatap/rdmatap/internal/engine"
+)
+
+// shares are the frames of a hand-over, in the same order on both sides. Each side can give or take them.
+type (
+	shares     []engine.Share
+	shareIndex int
+)
+
+func sharesOf(transfers []*transfer, e engine.Engine) (all shares) {
+	for _, t := range transfers {
+		if t.nic == nil {
+			all = append(all, noFrames{})
+		} else {
+			all = append(all, t.nic.Frames())
+		}
+	}
+	return append(all, e.Multicast())
+}
+
+// noFrames stands for a NIC that this process does not run.
+type noFrames struct{}
+
+func (noFrames) Give(awaitTaker func() error) error { return awaitTaker() }
+
+func (noFrames) Take(awaitGiver func() error) error {
+	if awaitGiver == nil {
+		return nil
+	}
+	return awaitGiver()
+}
+
+func (all shares) give(to *partner) error {
+	for i, share := range all {
+		err := share.Give(func() error {
+			_ = to.send(message{Step: stepMove, Share: shareIndex(i)}) // The answer shows a failure.
+			_, err := to.expect(stepStandingBy)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		to.say(stepYielded)
+	}
+	to.say(stepMoved)
+	return nil
+}
+
+// take calls beforeEach, and ends with its error.
+func (all shares) take(from *partner, await awaiter, beforeEach func() error) error {
+	from.say(stepJoined)
+	for {
+		m, err := await(stepMove, stepMoved)
+		switch {
+		case err != nil || m.Step == stepMoved:
+			return err
+		case m.Share < 0 || int(m.Share) >= len(all):
+			return fmt.Errorf("the other process moves share %d of %d", m.Share, len(all))
+		}
+		if err := beforeEach(); err != nil {
+			return err
+		}
+		err = all[m.Share].Take(func() error {
+			from.say(stepStandingBy)
+			if _, err := await(stepYielded); !control.HungUp(err) {
+				return err
+			}
+			return nil
+		})
+		if err != nil {
+			return fmt.Errorf("take the frames over: %w", err)
+		}
+	}
+}
+
+// seize takes the shares that this process lacks, without a word.
+func (all shares) seize() (err error) {
+	for _, share := range all {
+		err = errors.Join(err, share.Take(nil))
+	}
+	return err
+}
