@@ -3,16 +3,11 @@ package daemonset
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
-	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // PodVariable names the environment variable that holds the pod's UID.
@@ -30,34 +25,6 @@ func NewPod(runDir, uid string) (Pod, error) {
 		return Pod{}, fmt.Errorf("%s is %.50q: set it to the pod's metadata.uid", PodVariable, uid)
 	}
 	return Pod{dir: filepath.Join(runDir, "pods"), uid: uid}, nil
-}
-
-// enrol adds the pod to the list of those that have started on this node, unless
-// it is there, and reports whether it is the last.
-func (p Pod) enrol() (newest bool, err error) {
-	err = os.MkdirAll(p.dir, 0o700)
-	if err != nil {
-		return false, err
-	}
-	list, err := os.OpenFile(filepath.Join(p.dir, "order"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return false, err
-	}
-	defer list.Close()
-	err = unix.Flock(int(list.Fd()), unix.LOCK_EX)
-	if err != nil {
-		return false, fmt.Errorf("lock %s: %w", list.Name(), err)
-	}
-	text, err := io.ReadAll(list)
-	if err != nil {
-		return false, err
-	}
-	uids := strings.Fields(string(text))
-	if slices.Contains(uids, p.uid) {
-		return uids[len(uids)-1] == p.uid, nil
-	}
-	_, err = fmt.Fprintln(list, p.uid)
-	return true, err
 }
 
 // freeSocket returns the address of one of the pod's sockets, and removes what

@@ -41,11 +41,11 @@ type Supervisor struct {
 // just before its own is deleted. So the old pod stands by instead, also if its
 // container is restarted for another reason.
 func (s Supervisor) Run(ctx context.Context) error {
-	newest, err := s.Pod.enrol()
+	replaced, err := s.Pod.enrol()
 	if err != nil {
 		return err
 	}
-	for standBy := !newest; ; standBy = true {
+	for standBy := replaced; ; standBy = true {
 		if standBy {
 			s.awaitVacancy(ctx)
 		}
@@ -128,6 +128,9 @@ func (s Supervisor) follow(notifications *net.UnixConn) error {
 		}
 		states := strings.Split(string(message[:n]), "\n")
 		if ready == nil && slices.Contains(states, "READY=1") {
+			if err := s.Pod.noteTakeOver(); err != nil {
+				s.Log.Warn("an older pod may take the NICs back if it restarts", "error", err)
+			}
 			ready, err = s.Pod.announceReady()
 			if err != nil {
 				return err

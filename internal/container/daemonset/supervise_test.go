@@ -2,11 +2,12 @@ package daemonset
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"os"
+	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -45,21 +46,59 @@ func TestAHungDaemonIsEnded(t *testing.T) {
 	}
 }
 
-func TestAnOldPodServesOnlyWhenNoDaemonDoes(t *testing.T) {
-	dir := t.TempDir()
-	old := supervisor(t, dir, "old", "false")
-	for _, s := range []Supervisor{old, supervisor(t, dir, "new", "false")} {
-		if s.Run(t.Context()) == nil {
-			t.Fatal("a pod that starts for the first time did not run its daemon")
-		}
+// run runs a pod whose daemon takes over and then hangs, or else fails at once. It reports
+// whether the pod stood by first.
+func run(t *testing.T, dir, uid string, takesOver bool) (stoodBy bool) {
+	t.Helper()
+	s := supervisor(t, dir, uid, "false")
+	if takesOver {
+		s.Command = []string{os.Args[0], asDaemon}
 	}
 	// The other daemon runs for several times the vacancy.
 	const servedLooks = 100
-	var looks atomic.Int32
-	old.Served = func(context.Context) bool { return looks.Add(1) <= servedLooks }
-	err := old.Run(t.Context())
-	if err == nil || looks.Load() <= servedLooks {
-		t.Errorf("got %v after %d looks", err, looks.Load())
+	looks := 0
+	s.Served = func(context.Context) bool { looks++; return looks <= servedLooks }
+	if err := s.Run(t.Context()); err == nil || looks != 0 && looks <= servedLooks {
+		t.Errorf("%s got %v after %d looks", uid, err, looks)
+	}
+	return looks != 0
+}
+
+func TestAPodStandsByOnlyForANewerOneThatHasTakenOver(t *testing.T) {
+	dir := t.TempDir()
+	for i, step := range []struct {
+		uid                 string
+		takesOver, standsBy bool
+	}{
+		{"first", false, false},
+		{"good", true, false}, {"first", false, true},
+		{"bad", false, false}, {"bad", false, false}, {"good", true, false},
+		{"new", true, false}, {"bad", false, true},
+		// After a rollback, and when the newer pod comes back after all.
+		{"good", true, true}, {"good", true, false}, {"new", true, false}, {"good", false, true},
+	} {
+		if got := run(t, dir, step.uid, step.takesOver); got != step.standsBy {
+			t.Fatalf("step %d, %+v: it stood by: %t", i, step, got)
+		}
+	}
+}
+
+// A pod of the last release enters itself at its start, and stands by unless it is the last.
+func TestPodsOfTheLastRelease(t *testing.T) {
+	dir := t.TempDir()
+	order := filepath.Join(dir, "pods", "order")
+	enter := func(list string) {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(order), 0o700), os.WriteFile(order, []byte(list), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	enter("old\n")
+	stoodBy := run(t, dir, "bad", false) || run(t, dir, "new", true)
+	if list, err := os.ReadFile(order); stoodBy || string(list) != "old\nnew\n" {
+		t.Errorf("stood by: %t; the list is %q (%v)", stoodBy, list, err)
+	}
+	if enter("old\nnew\nback\n"); !run(t, dir, "new", false) {
+		t.Error("it would take the NICs from a newer pod")
 	}
 }
 
