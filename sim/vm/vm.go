@@ -74,7 +74,11 @@ func Run(options Options, command []string) (Result, error) {
 	if runtime.GOARCH != "amd64" {
 		return Result{}, errors.New("the guest is an x86-64 machine and runs the host's programs, so it needs an x86-64 host: use `mlx5sim run`")
 	}
-	found, err := findParts(options.Kernel)
+	agent, err := realPath(os.Executable())
+	if err != nil {
+		return Result{}, fmt.Errorf("find this program: %w", err)
+	}
+	found, err := findParts(agent, options.Kernel)
 	if err != nil {
 		return Result{}, err
 	}
@@ -111,11 +115,14 @@ type parts struct {
 	additions      tools.Additions
 }
 
-func findParts(kernel string) (p parts, err error) {
-	p.agent, err = realPath(os.Executable())
-	if err != nil {
-		return p, fmt.Errorf("find this program: %w", err)
-	}
+// Fetch gets all that the program at that path needs for a guest, which can then run without a network.
+func Fetch(mlx5sim, kernel string) error {
+	_, err := findParts(mlx5sim, kernel)
+	return err
+}
+
+func findParts(agent, kernel string) (p parts, err error) {
+	p.agent = agent
 	store := tools.Store{Progress: os.Stderr}
 	store.Dir, err = tools.DefaultDir(p.agent)
 	if err != nil {

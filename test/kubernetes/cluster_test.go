@@ -21,6 +21,7 @@ import (
 
 	"github.com/rdmatap/rdmatap/sim/lab"
 	"github.com/rdmatap/rdmatap/sim/simtest"
+	"github.com/rdmatap/rdmatap/sim/vm"
 	"github.com/rdmatap/rdmatap/sim/vm/tools"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
@@ -54,6 +55,8 @@ func newCluster(t *testing.T) *cluster {
 	}
 	toolsDir, err := tools.DefaultDir(simtest.Binary(t, "mlx5sim"))
 	c.Must(err)
+	// The guest starts in a namespace without a network.
+	c.Must(vm.Fetch(simtest.Binary(t, "mlx5sim"), tools.DefaultKernel))
 	c.tools, c.net = tools.Store{Dir: toolsDir, Progress: os.Stderr}, c.Container()
 	for _, command := range []string{"tuntap add node0 mode tap", "address add " + serverIP + "/16 dev node0", "link set node0 up"} {
 		c.IP(c.net, command)

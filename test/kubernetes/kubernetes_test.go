@@ -184,8 +184,8 @@ func (c *cluster) updateUnderTraffic() {
 		slices.Sort(numbers)
 		all, distinct := len(numbers), len(slices.Compact(numbers))
 		c.t.Logf("%d pings to %s: %d lost, %d doubled", count, address, count-distinct, all-distinct)
-		if distinct != count {
-			c.t.Error("the update lost frames")
+		if distinct != count || all != count {
+			c.t.Error("the update lost or doubled frames")
 		}
 	}
 }
