@@ -122,11 +122,31 @@ func (r *relay) parties(step string) (sender, receiver *process) {
 	return r.old, r.new
 }
 
-// letGo gives a message that is held, and from then on moves all as they come.
+// passUnlessRefused is pass for a side with little patience. It ends after any other message.
+func (r *relay) passUnlessRefused(steps []string) {
+	for _, step := range steps {
+		sender, receiver := r.parties(step)
+		l, err := readLine(r.conns[sender])
+		if err != nil {
+			return
+		}
+		err = control.Send(r.conns[receiver], l.text, l.files...)
+		if l.closeFiles(); err != nil || l.step != step {
+			return
+		}
+	}
+}
+
+// letGo gives a message that is held, and lets the rest flow.
 func (r *relay) letGo(held line) {
 	_, receiver := r.parties(held.step)
 	_ = control.Send(r.conns[receiver], held.text, held.files...) // It may have gone.
 	held.closeFiles()
+	r.flow()
+}
+
+// flow moves all messages as they come.
+func (r *relay) flow() {
 	var moving sync.WaitGroup
 	for from, to := range map[*process]*process{r.old: r.new, r.new: r.old} {
 		moving.Go(func() {

@@ -81,4 +81,5 @@ func thirtyNICs(h *host) {
 	h.Eventually("the NICs to end with their namespaces", func() bool { return len(h.nics()) == 1 })
 	traffic.finish()
 	h.Ping(h.Far, lab.HostIP)
+	service.endCleanly("restart")
 }

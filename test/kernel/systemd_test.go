@@ -93,7 +93,19 @@ func (u unit) reload(tap string) string {
 	return strings.ReplaceAll(string(arguments), "\x00", " ")
 }
 
-// numberedPings tell a lost frame from a doubled one, which a hand-over may cause.
+// endCleanly runs `systemctl stop` or `restart`, at which systemd must wait for the daemon.
+func (u unit) endCleanly(verb string) {
+	h := u.h
+	h.t.Helper()
+	old := u.pid()
+	h.sh("systemctl %s %s; journalctl --sync", verb, u.name)
+	said := h.sh("journalctl --no-pager --unit %s | grep -e 'rdmatap.%d' -e 'process %[2]d '", u.name, old)
+	if result := u.property("Result"); result != "success" || !strings.HasSuffix(said, "down") || strings.Contains(said, "SIGKILL") {
+		h.t.Errorf("at %s the unit ended with %q, after:\n%s", verb, result, said)
+	}
+}
+
+// numberedPings tell a lost frame from a doubled one.
 type numberedPings struct {
 	h    *host
 	ping *rig.Process
@@ -112,7 +124,9 @@ func (p numberedPings) assertNoneLost() {
 	for number := 1; number <= last; number++ {
 		p.ping.AwaitOutput(fmt.Sprintf("icmp_seq=%d ttl", number))
 	}
-	p.ping.Kill()
+	if p.ping.Kill(); strings.Contains(p.ping.Output(), "DUP") {
+		p.h.t.Errorf("pings were doubled:\n%s", p.ping.Output())
+	}
 }
 
 func packagedUnit(h *host) {
@@ -147,8 +161,7 @@ func packagedUnit(h *host) {
 		h.t.Errorf("the MAC went from %s to %s", mac, now)
 	}
 	h.Ping(h.Far, lab.HostIP)
-	h.sh("systemctl stop %s", service.name)
-	if result := service.property("Result"); result != "success" || !strings.Contains(h.sh("rdmatap show"), "stopped") {
-		h.t.Errorf("the unit ended with %q, and left:\n%s", result, h.sh("rdmatap show"))
-	}
+	service.reload(name)
+	service.endCleanly("stop")
+	rig.AssertContains(h.t, h.sh("rdmatap show"), "stopped")
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -58,10 +59,12 @@ func StartNumbered(from, to End) (*Numbered, error) {
 	})
 }
 
-// StartNumberedMulticast starts a stream to a group of the sender's own, which the other end joins.
+var lastGroup atomic.Uint32
+
+// StartNumberedMulticast starts a stream to a group of its own, which the other end joins.
 func StartNumberedMulticast(from, to End) (*Numbered, error) {
-	ip := from.IP.As4()
-	group := &net.UDPAddr{IP: net.IPv4(239, 9, ip[2], ip[3]), Port: 1<<15 | int(binary.BigEndian.Uint16(ip[2:]))}
+	number := byte(lastGroup.Add(1))
+	group := &net.UDPAddr{IP: net.IPv4(239, 9, 9, number), Port: 9000 + int(number)}
 	return startNumbered(from, to, group, func(group *net.UDPAddr) (*net.UDPConn, error) {
 		link, err := net.InterfaceByIndex(to.Index)
 		if err != nil {
