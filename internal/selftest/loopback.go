@@ -95,7 +95,11 @@ func (t *Test) onLoopback(config mlx5.Config, run func(*loopback) (string, error
 // use switches to another kind of packet.
 func (l *loopback) use(k kind) error {
 	l.kind = k
-	return l.port.Steer(mlx5.Filter{Unicast: []mlx5.MAC{l.test.mac}, OnlyTo: l.test.endpoints[k.family].to})
+	return l.port.Steer(l.filter())
+}
+
+func (l *loopback) filter() mlx5.Filter {
+	return mlx5.Filter{Unicast: []mlx5.MAC{l.test.mac}, OnlyTo: l.test.endpoints[l.kind.family].to}
 }
 
 // forEachKind names the kind in an error.

@@ -144,6 +144,7 @@ func (t *Test) checks() []check {
 		{"RSS hash", "--queues 1", t.hashes},
 		{"kept FCS", "", t.inEachMode(t.keptFCS)},
 		{"interrupts", "--busy-poll", t.inEachMode(t.interrupts)},
+		{"standby rule", "", t.inEachMode(t.standbyRule)},
 		{"send recovery", "", t.inEachMode(t.sendRecovery)},
 		{"receive recovery", "", t.inEachMode(t.receiveRecovery)},
 		{"copying rules", "", t.copyingRules},

@@ -14,7 +14,8 @@ import (
 var (
 	loopbackChecks = []string{
 		"ibv mode", "dv mode", "legacy receive", "striding receive", "send checksums", "receive verdicts", "LSO",
-		"legacy compression", "striding compression", "RSS spread", "RSS hash", "kept FCS", "interrupts", "send recovery", "receive recovery",
+		"legacy compression", "striding compression", "RSS spread", "RSS hash", "kept FCS", "interrupts",
+		"standby rule", "send recovery", "receive recovery",
 	}
 	directChecks = []string{"striding receive", "receive verdicts", "LSO", "legacy compression", "striding compression", "RSS hash"}
 
