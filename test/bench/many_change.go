@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/rdmatap/rdmatap/test/bench/traffic"
@@ -19,13 +20,13 @@ func (m *manyRun) handOver(ctx context.Context) error {
 		return err
 	}
 	served := m.tenants[0]
-	size := 256
-	set := func(t *tenant) func() error {
+	set := func(t *tenant, flag string, sizes ...string) func() error {
 		return func() error {
-			size = 256 + 512 - size
-			return m.command("set", t.name, "--rx-queue-size", fmt.Sprint(size))
+			slices.Reverse(sizes)
+			return m.command("set", t.name, flag, sizes[0])
 		}
 	}
+	sendRings := set(served, "--tx-queue-size", "1024", "2048")
 	for _, c := range []struct {
 		name   string
 		tenant *tenant
@@ -34,8 +35,9 @@ func (m *manyRun) handOver(ctx context.Context) error {
 		{"No change", served, func() error { return pause(ctx, m.duration/6) }},
 		{"`up --replace`", alone, func() error { return m.startUp(ctx, alone, "took over", "--replace") }},
 		{"`serve --replace`", served, func() error { return m.startServe(ctx, "--replace") }},
-		{"`set` of `up`", alone, set(alone)},
-		{"`set` in `serve`", served, set(served)},
+		{"`set` of `up`", alone, set(alone, "--rx-queue-size", "1024", "512")},
+		{"`set` in `serve`", served, set(served, "--rx-queue-size", "256", "512")},
+		{"`set` in `serve`, of all its queues", served, func() error { return m.renewAll(ctx, sendRings) }},
 	} {
 		changes := 4 * m.rounds
 		if len(m.tenants) > m.nics {
@@ -52,6 +54,16 @@ func (m *manyRun) handOver(ctx context.Context) error {
 			multicast.Lost, multicast.Sent, milliseconds(multicast.DoubledFor), time.Since(start).Seconds()/float64(changes))
 	}
 	return alone.up.Stop()
+}
+
+// renewAll makes a change that gives every NIC of `serve` new queues, and waits for those.
+func (m *manyRun) renewAll(ctx context.Context, change func() error) error {
+	last := m.tenants[len(m.tenants)-1]
+	if err := change(); err != nil {
+		return err
+	}
+	// The loop takes a request only after the rounds that are due.
+	return errors.Join(m.command("set", last.name, "--log-level", "info"), pause(ctx, m.duration/6))
 }
 
 // underNumbered keeps TCP at a rate at which the rings do not overflow by themselves. The

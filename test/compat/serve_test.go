@@ -4,13 +4,16 @@ package compat
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/rdmatap/rdmatap/sim/lab"
 	"github.com/rdmatap/rdmatap/sim/simtest"
+	"github.com/rdmatap/rdmatap/test/bench/traffic"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -68,6 +71,50 @@ func upgradeServe(t *testing.T, release, today version, takeOver func(r *rig.Rig
 func TestServeHandsOverUnderTCP(t *testing.T) {
 	lastRelease(t, func(t *testing.T, release, today version) {
 		upgradeServe(t, release, today, func(r *rig.Rig, _ *rig.Process) { today.serve(r, "--replace") })
+	})
+}
+
+func TestServeKeepsTheReleasesFlags(t *testing.T) {
+	lastRelease(t, func(t *testing.T, release, today version) {
+		r := newRig(t)
+		release.serve(r, "--workers 3 --metrics=127.0.0.1:9477 --busy-poll=no --cpus 0 --log-level debug")
+		rig.AssertContains(t, today.serve(r, "--replace").Output(), "--cpus 0 --metrics 127.0.0.1:9477 --log-level debug --workers 3", `"workers": 3`)
+	})
+}
+
+// Either way there may be doubles.
+func TestHandOversWithTheReleaseLoseNoDatagram(t *testing.T) {
+	lastRelease(t, func(t *testing.T, release, today version) {
+		r := newRig(t)
+		running := release.serve(r, "")
+		ends := []traffic.End{{Namespace: r.Far, IP: netip.MustParseAddr(lab.FarIP)}}
+		for i := range 12 {
+			name, ip := fmt.Sprint("nic", i), netip.AddrFrom4([4]byte{192, 0, 2, byte(100 + i)})
+			place := container(r, name)
+			release.expect(r, fmt.Sprintf("add %s --name %s --netns %[2]s --addr %s/24 --rx-queue-size 1024", parent, name, ip), 0)
+			if r.Ping(place, lab.FarIP); i%11 == 0 {
+				ends = append(ends, traffic.End{Namespace: place, IP: ip})
+			}
+		}
+		var streams []*traffic.Numbered
+		for i, from := range ends {
+			for _, to := range slices.Delete(slices.Clone(ends), i, i+1) {
+				stream, err := traffic.StartNumbered(from, to)
+				r.Must(err)
+				r.Eventually("a datagram", func() bool { return stream.Arrived() != 0 })
+				streams = append(streams, stream)
+			}
+		}
+		for _, next := range []version{today, release, today} {
+			old := running
+			running = next.serve(r, "--replace")
+			old.Wait()
+		}
+		for _, stream := range streams {
+			if tally, err := stream.Stop(simtest.Patience / 4); err != nil || tally.Lost != 0 {
+				t.Errorf("%+v, %v; lost at %s", tally, err, stream.LostAt())
+			}
+		}
 	})
 }
 

@@ -184,23 +184,25 @@ func (s *setup) restart() {
 	s.bytesIn, s.bytesOut = -s.streams[0].Received(), -s.streams[1].Received()
 }
 
-// rebuild has a fault strike and waits for new queues. Until they have all their
-// rules, the old rules must stay.
+// rebuild has a fault strike and waits for new queues. At every moment a rule must take
+// all the TAP's unicast, and one must copy multicast.
 func (s *setup) rebuild(f simctl.Fault) {
 	s.t.Helper()
+	const standbyPriority = 5
+	takesAll := func(r simctl.Rule) bool { return !r.DontTrap && r.IPVersion == 0 && r.EtherType == 0 }
+	isMulticast := func(r simctl.Rule) bool { return r.DstMAC == "01:00:00:00:00:00" }
+	old := ruleIDs(s.checkedRules())
 	// In serve the rule for multicast is the port's, and may outlast the NIC's queues.
-	own := func() []uint32 {
-		return ruleIDs(slices.DeleteFunc(s.checkedRules(), func(r simctl.Rule) bool { return s.Served() && r.DstMAC == "01:00:00:00:00:00" }))
+	isTransient := func(r simctl.Rule) bool {
+		return r.Priority == standbyPriority || slices.Contains(old, r.ID) && (!s.Served() || !isMulticast(r))
 	}
-	old := own()
 	s.inject(f)
 	s.Eventually("new queues", func() bool {
-		now := own()
-		fresh := len(slices.DeleteFunc(slices.Clone(now), func(id uint32) bool { return slices.Contains(old, id) }))
-		if len(now)-fresh < len(old) && fresh < len(old) {
-			s.t.Fatalf("the rules %v have become %v", old, now)
+		now := s.checkedRules()
+		if !slices.ContainsFunc(now, takesAll) || !slices.ContainsFunc(now, isMulticast) {
+			s.t.Fatalf("the rules have become %v", now)
 		}
-		return fresh == len(now)
+		return !slices.ContainsFunc(now, isTransient)
 	})
 }
 
