@@ -39,14 +39,20 @@ func (p Pod) freeSocket(suffix string) (*net.UnixAddr, error) {
 }
 
 func (p Pod) listenForNotifications() (*net.UnixConn, error) {
-	address, err := p.freeSocket(".notify")
+	address, err := p.freeSocket(notifySuffix)
 	if err != nil {
 		return nil, err
 	}
 	return net.ListenUnixgram("unixgram", address)
 }
 
-const readySuffix = ".ready"
+const notifySuffix, readySuffix = ".notify", ".ready"
+
+// runsDaemon is true while the pod listens for its daemon's notifications.
+func (p Pod) runsDaemon() bool {
+	conn, err := net.Dial("unixgram", filepath.Join(p.dir, p.uid+notifySuffix))
+	return err == nil && conn.Close() == nil
+}
 
 // announceReady makes Ready succeed until the listener is closed. Unlike a file,
 // a socket cannot outlive a container that is killed.

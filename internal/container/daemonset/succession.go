@@ -17,11 +17,22 @@ import (
 // took over. The supervisor of the last release knows only the second.
 const startsFile, takeOversFile = "started", "order"
 
-// enrol notes the pod's start, and reports whether a newer pod is the last to have taken over.
-func (p Pod) enrol() (replaced bool, err error) {
+// rank is how a pod stands to those that have started later.
+type rank uint8
+
+const (
+	inCharge rank = iota
+	// challenged: the daemon of one is running, and has not taken over yet.
+	challenged
+	// replaced: one is the last to have taken over.
+	replaced
+)
+
+// enrol notes the pod's start, if that is new, and returns its rank.
+func (p Pod) enrol() (rank, error) {
 	text, err := os.ReadFile(filepath.Join(p.dir, takeOversFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return false, err
+		return inCharge, err
 	}
 	takeOvers := strings.Fields(string(text))
 	starts, err := p.extend(startsFile, func(starts []string) []string {
@@ -32,7 +43,13 @@ func (p Pod) enrol() (replaced bool, err error) {
 		}
 		return starts
 	})
-	return len(takeOvers) != 0 && slices.Index(starts, takeOvers[len(takeOvers)-1]) > slices.Index(starts, p.uid), err
+	switch newer := starts[slices.Index(starts, p.uid)+1:]; {
+	case len(takeOvers) != 0 && slices.Contains(newer, takeOvers[len(takeOvers)-1]):
+		return replaced, err
+	case slices.ContainsFunc(newer, func(uid string) bool { return Pod{p.dir, uid}.runsDaemon() }):
+		return challenged, err
+	}
+	return inCharge, err
 }
 
 func (p Pod) noteTakeOver() error {

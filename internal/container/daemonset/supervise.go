@@ -41,11 +41,15 @@ type Supervisor struct {
 // just before its own is deleted. So the old pod stands by instead, also if its
 // container is restarted for another reason.
 func (s Supervisor) Run(ctx context.Context) error {
-	replaced, err := s.Pod.enrol()
+	rank, err := s.Pod.enrol()
+	for start := time.Now(); err == nil && rank == challenged && time.Since(start) < s.Vacancy && !stopped(ctx); {
+		time.Sleep(s.Vacancy / 300)
+		rank, err = s.Pod.enrol()
+	}
 	if err != nil {
 		return err
 	}
-	for standBy := replaced; ; standBy = true {
+	for standBy := rank != inCharge; ; standBy = true {
 		if standBy {
 			s.awaitVacancy(ctx)
 		}

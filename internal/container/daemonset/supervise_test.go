@@ -83,6 +83,23 @@ func TestAPodStandsByOnlyForANewerOneThatHasTakenOver(t *testing.T) {
 	}
 }
 
+func TestAnOldPodWaitsForTheOutcomeOfATakeOver(t *testing.T) {
+	dir := t.TempDir()
+	run(t, dir, "old", true)
+	young := supervisor(t, dir, "new").Pod
+	_, err := young.enrol()
+	notifications, listenErr := young.listenForNotifications()
+	if err := errors.Join(err, listenErr); err != nil {
+		t.Fatal(err)
+	}
+	if !run(t, dir, "old", false) {
+		t.Error("it would take the NICs back")
+	}
+	if notifications.Close(); run(t, dir, "old", false) {
+		t.Error("it stands by for a pod that has failed")
+	}
+}
+
 // A pod of the last release enters itself at its start, and stands by unless it is the last.
 func TestPodsOfTheLastRelease(t *testing.T) {
 	dir := t.TempDir()
