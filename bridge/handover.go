@@ -28,12 +28,27 @@ type offeredNIC struct {
 	TAP []byte `json:"tap"`
 	nic.Applied
 	Carrier bool `json:"carrier"`
+	learned
+}
+
+// learned is what a NIC knows of its TAP's MACs, in part from its frames.
+type learned struct {
 	// ParentIndex is the interface on which the addresses in Claimed are held.
-	ParentIndex int        `json:"parent_index"`
-	Claimed     []mlx5.MAC `json:"claimed"`
-	// Guests and Elsewhere are what the NIC has learned of the TAP's extra MACs.
-	Guests    []policy.Guest `json:"guests,omitempty"`
-	Elsewhere []mlx5.MAC     `json:"elsewhere,omitempty"`
+	ParentIndex int            `json:"parent_index"`
+	Claimed     []mlx5.MAC     `json:"claimed"`
+	Guests      []policy.Guest `json:"guests,omitempty"`
+	Elsewhere   []mlx5.MAC     `json:"elsewhere,omitempty"`
+}
+
+func (b *Bridge) learned() learned {
+	return learned{b.port.location.Index, slices.Clone(b.macs.claimed), b.link.guests, b.link.elsewhere}
+}
+
+func (b *Bridge) learn(from learned) {
+	b.link.guests, b.link.elsewhere, b.link.speakers = from.Guests, from.Elsewhere, nil
+	if from.ParentIndex == b.port.location.Index {
+		b.macs.inherited = from.Claimed
+	}
 }
 
 func readOffer(state []byte) (*offer, error) {
@@ -54,11 +69,7 @@ func (h hosted) Offer() (*endpoint.Exported, error) {
 		if h.phase == joining {
 			return errors.New("the NIC is still being taken over from another process")
 		}
-		l := h.link
-		o.NIC = offeredNIC{
-			Applied: l.given.Applied, Carrier: l.given.Carrier, Guests: l.guests, Elsewhere: l.elsewhere,
-			ParentIndex: h.port.location.Index, Claimed: slices.Clone(h.macs.claimed),
-		}
+		o.NIC = offeredNIC{Applied: h.link.given.Applied, Carrier: h.link.given.Carrier, learned: h.learned()}
 		o.NIC.TAP, exported.Files, err = h.endpoint.Export()
 		return err
 	})
@@ -72,8 +83,8 @@ func (h hosted) Offer() (*endpoint.Exported, error) {
 // inherit takes on the predecessor's state, and leaves it the frames.
 func (a *assembly) inherit(from *offeredNIC) {
 	l, shared := a.link, &a.port.queues.multicast
-	a.queues.aside, shared.aside = true, shared.aside || shared.set == nil
-	l.given.Carrier, l.given.Offload, l.guests, l.elsewhere = from.Carrier, a.endpoint.Facts().Checksum, from.Guests, from.Elsewhere
+	a.queues.aside, a.macs.aside, shared.aside = true, true, shared.aside || shared.set == nil
+	l.given.Carrier, l.given.Offload = from.Carrier, a.endpoint.Facts().Checksum
 	if failed := a.Failed; failed != nil { // What that has set is not the user's choice.
 		if mac, _ := failed.OwnMAC(); mac == l.MAC {
 			l.given.MAC = mac
@@ -83,9 +94,7 @@ func (a *assembly) inherit(from *offeredNIC) {
 		}
 		a.addresses.given.Store(failed)
 	}
-	if from.ParentIndex == a.port.location.Index {
-		a.macs.inherited = from.Claimed
-	}
+	a.learn(from.learned)
 }
 
 // join has the NIC run beside its predecessor.

@@ -58,7 +58,7 @@ func (old running) join(in engine.Engine, spec bridge.Config) (running, error) {
 }
 
 func pass(from, to engine.Share) error {
-	return to.Take(func() error { return from.Give(func() error { return nil }) })
+	return to.Take(nil, func() (engine.News, error) { return from.Give(func(engine.News) error { return nil }) })
 }
 
 func (old running) handOver(to engine.Engine, spec bridge.Config) (running, error) {
@@ -135,7 +135,7 @@ func TestTheSuccessorSendsNothingBeforeTheCardHasSentThePredecessors(t *testing.
 
 	sent := func() uint64 { return rig.Stats{Stats: old.Stats()}.Tx().Frames }
 	before := sent()
-	const pause = 300 * time.Millisecond
+	const pause = 150 * time.Millisecond
 	start := time.Now()
 	r.Must(r.Control.Pause(pause))
 	r.Send(out, frame)

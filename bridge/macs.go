@@ -57,6 +57,8 @@ type macs struct {
 	// that its predecessor holds. refused says why the latest round could not have others.
 	claimed, inherited []mlx5.MAC
 	refused            map[mlx5.MAC]error
+	// aside leaves new addresses to the other process of a hand-over.
+	aside bool
 }
 
 func usedBy(mac mlx5.MAC, name string) error {

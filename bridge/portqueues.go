@@ -65,6 +65,7 @@ func (q *portQueues) join(user *nicQueues) (firstWorker int) {
 
 func (q *portQueues) leave(user *nicQueues) {
 	q.users = slices.DeleteFunc(q.users, func(other *nicQueues) bool { return other == user })
+	q.updateEchoes()
 }
 
 // reshape fits the wanted shapes to the users as they are now. It is called only when

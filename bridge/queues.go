@@ -213,11 +213,13 @@ func (q *nicQueues) newReaders() (all []reader) {
 	return all
 }
 
-// yield leaves the NIC's frames to another process, once all that this one has are delivered or sent.
-func (q *nicQueues) yield() {
-	q.readers.stopFrom(0)
+// yield leaves the NIC's frames to another process, once all that this one has are delivered
+// or sent. The TAP is read for as long as can be, and stopped is called when that ends.
+func (q *nicQueues) yield(stopped func()) {
 	q.receiveQueues.yield()
-	q.readers.flush(finishLimit)
+	q.readers.stopFrom(0)
+	stopped()
+	q.readers.flush(sendPatience)
 	q.readers.forget()
 	q.crews.awaitSpreaders(spreadingPause, func(s *pump.Spreader) bool { return !s.Holds(q.pump) })
 	q.port.updateEchoes()
@@ -246,7 +248,7 @@ func (q *nicQueues) drop() <-chan error {
 func (q *nicQueues) close(why ending) <-chan error {
 	const flushLimit = 20 * time.Millisecond // the loop's other NICs wait
 	if why == replaced && !q.aside {
-		q.yield()
+		q.yield(func() {})
 	} else if why == replaced && q.port.multicast.aside { // no more is coming
 		q.crews.awaitSpreaders(time.Second, (*pump.Spreader).Idle)
 	}

@@ -15,16 +15,20 @@ type reader struct {
 
 func (r reader) thread() *thread { return r.send.thread(r.sender) }
 
-// awaitSent waits until the card has sent what the reader has given it so far. A card that
-// has just been waited for in vain is not waited for again, since a peer may pause the link.
+// sendPatience is how long frames are held up for the sake of their order, while the card
+// sends nothing, as when a peer pauses the link. It is then not waited for during stallMemory.
+const sendPatience, stallMemory = 200 * time.Millisecond, 5 * time.Second
+
+func (r reader) isStalled() bool { return r.send.failed || time.Since(r.send.stalledAt) < stallMemory }
+
+// awaitSent waits until the card has sent what the reader has given it so far.
 func (r reader) awaitSent() {
-	const stallMemory = 5 * time.Second
-	if r.send.failed || time.Since(r.send.stalledAt) < stallMemory {
+	if r.isStalled() {
 		return
 	}
 	var mark pump.Mark
 	r.thread().Do(func() { mark = r.Mark() })
-	if mark != 0 && !r.thread().await(finishLimit, func() bool { return r.Passed(mark) }) {
+	if mark != 0 && !r.thread().await(sendPatience, func() bool { return r.Passed(mark) }) {
 		r.send.stalledAt = time.Now()
 	}
 }
@@ -67,7 +71,7 @@ func (r *readers) start(fresh []reader, inTurn bool) error {
 		if err := next.thread().Add(next.Reader); err != nil {
 			return err
 		}
-		next.thread().await(finishLimit, next.CaughtUp)
+		next.thread().await(sendPatience, next.CaughtUp)
 		next.awaitSent()
 	}
 	return r.resume()
@@ -87,8 +91,11 @@ func (r *readers) resume() error {
 // flush has stopped readers send what they have read, and counts what finds no room in time.
 func (r *readers) flush(limit time.Duration) {
 	for _, stopped := range r.all {
-		if !stopped.thread().await(limit, stopped.Flush) {
+		if stopped.isStalled() {
 			limit = 0
+		}
+		if !stopped.thread().await(limit, stopped.Flush) && limit >= sendPatience {
+			stopped.send.stalledAt = time.Now()
 		}
 		stopped.thread().Do(stopped.Abandon)
 	}

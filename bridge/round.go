@@ -136,6 +136,7 @@ func (b *Bridge) settings(trial bool) policy.Settings {
 	s := policy.Settings{
 		Trust: b.spec.Trust, PinnedMAC: b.macs.pinned, AllowedMACs: b.tenant.allowed.MACs,
 		MaxFrame: b.spec.MaxFrame, AskedMTU: b.link.askedMTU, Offload: !b.spec.NoOffload, Trial: trial,
+		Aside: b.macs.aside, Inherited: b.macs.inherited,
 	}
 	if b.phase == joining {
 		s.HandsOff, s.PinnedMAC, s.KeepClaimed = true, b.link.given.MAC, []mlx5.MAC{b.macs.pinned}

@@ -1,16 +1,22 @@
 package bridge
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/pump"
 	"github.com/rdmatap/rdmatap/internal/engine"
+	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
 // runner is queues whose frames pass between two processes, in the steps of relay.go.
 type runner interface {
 	isAside() bool
+	// news is what it has learned from its frames, for hear in the other process.
+	news() engine.News
+	hear(engine.News)
 	standBy() error
 	yield()
 	take() error
@@ -42,27 +48,59 @@ func yield(r runner) error {
 	return nil
 }
 
-// Give implements [engine.Share].
-func (s share) Give(awaitTaker func() error) error {
-	return s.loop.call(func() error {
-		if err := s.loop.waitFor(awaitTaker); err != nil {
-			return err
-		}
-		return s.onEach(false, yield)
+func (s share) news() (news engine.News) {
+	for _, r := range s.runners() {
+		news = r.news() // only a NIC has any
+	}
+	return news
+}
+
+func (s share) hear(news engine.News) {
+	_ = s.onEach(true, func(r runner) error {
+		r.hear(news)
+		return nil
 	})
 }
 
+// Give implements [engine.Share].
+func (s share) Give(awaitTaker func(engine.News) error) (last engine.News, err error) {
+	err = s.loop.call(func() error {
+		news := s.news()
+		err := s.loop.waitFor(func() error { return awaitTaker(news) })
+		if err == nil {
+			err, last = s.onEach(false, yield), s.news()
+		}
+		return err
+	})
+	return last, err
+}
+
 // Take implements [engine.Share].
-func (s share) Take(awaitGiver func() error) error {
-	return s.loop.call(func() (err error) {
-		if awaitGiver != nil {
-			if err = s.onEach(true, runner.standBy); err == nil {
-				err = s.loop.waitFor(awaitGiver)
-			}
+func (s share) Take(news engine.News, awaitGiver func() (engine.News, error)) error {
+	return s.loop.call(func() error {
+		s.hear(news)
+		var last engine.News
+		err := s.onEach(true, runner.standBy)
+		if err == nil {
+			err = s.loop.waitFor(func() (err error) {
+				last, err = awaitGiver()
+				return err
+			})
 		}
 		if err != nil {
 			return errors.Join(err, s.onEach(true, yield))
 		}
+		if !bytes.Equal(last, news) {
+			s.hear(last)
+		}
+		return s.onEach(true, runner.take)
+	})
+}
+
+// Seize implements [engine.Share].
+func (s share) Seize() error {
+	return s.loop.call(func() error {
+		s.hear(nil)
 		return s.onEach(true, runner.take)
 	})
 }
@@ -82,17 +120,42 @@ type nicRunner struct {
 	of *Bridge
 }
 
-func (r nicRunner) yield() {
-	// Frames from a new MAC may be waiting for a look.
-	r.readers.stopFrom(0)
-	if _, asked := r.of.looks.Asked(); asked {
-		r.of.looks.pace.Forgive()
-		r.of.converge()
+func (r nicRunner) news() engine.News {
+	news, _ := json.Marshal(r.of.learned()) // it is plain data
+	return news
+}
+
+// hear also reads the TAP's lists, whose changes only its frames tell of.
+func (r nicRunner) hear(news engine.News) {
+	b := r.of
+	var from learned
+	if json.Unmarshal(news, &from) == nil {
+		if b.learn(from); b.tenant.level == nic.GuardOn {
+			_ = b.tenant.adoptEntries() // else the host asks the tenant again
+		}
 	}
-	r.nicQueues.yield()
+	_ = b.link.read() // if this fails, the next event or poll causes another reading
+	b.link.touched.Store(true)
+	b.macs.aside = false
+	b.converge()
+}
+
+func (r nicRunner) yield() {
+	b := r.of
+	r.nicQueues.yield(func() {
+		// Frames from a new MAC may be waiting for a look.
+		if _, asked := b.looks.Asked(); asked {
+			b.looks.pace.Forgive()
+			b.converge()
+		}
+	})
+	b.macs.aside = true
 }
 
 func (r nicRunner) take() error {
+	if r.of.phase == running { // no commit follows
+		r.of.macs.inherited = nil
+	}
 	defer r.of.wake() // its status has other rules now
 	return r.nicQueues.take()
 }
@@ -101,13 +164,28 @@ func (r nicRunner) take() error {
 func (h host) Multicast() engine.Share {
 	return share{h.loop, func() (all []runner) {
 		for _, p := range h.ports.open {
-			all = append(all, multicastRunner{&p.queues.multicast})
+			all = append(all, multicastRunner{&p.queues.multicast, p})
 		}
 		return all
 	}}
 }
 
-type multicastRunner struct{ *receiveQueues }
+type multicastRunner struct {
+	*receiveQueues
+	of *port
+}
+
+func (multicastRunner) news() engine.News { return nil }
+func (multicastRunner) hear(engine.News)  {}
+
+func (r multicastRunner) take() error {
+	err := r.receiveQueues.take()
+	if err != nil { // the port's round tries again
+		r.of.queues.hasMulticastRule = false
+		r.of.wake()
+	}
+	return err
+}
 
 func (r multicastRunner) yield() {
 	r.receiveQueues.yield()

@@ -128,7 +128,7 @@ func (t *tenant) adoptEntries() error {
 		return nil
 	}
 	hood := t.port.neighbourhood
-	err := hood.readNeighbours(t.port.parent, freshNeighbours)
+	err := hood.readNeighbours(t.port.parent, 0)
 	for _, mac := range held {
 		for _, entry := range hood.neighbours[mac] {
 			t.said.Add(guard.Binding{Address: entry.Address, MAC: mac})

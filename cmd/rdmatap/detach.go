@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"strconv"
 	"syscall"
 
@@ -68,7 +69,10 @@ func detach(ctx context.Context, out io.Writer) error {
 	itsInput.Close()
 	itsOutput.Close()
 	_, _ = orders.WriteString(orphanedMark) // If it has ended, its answer says so.
-	context.AfterFunc(ctx, func() { _, _ = orders.WriteString(interruptedMark) })
+	context.AfterFunc(ctx, func() {
+		_, _ = orders.WriteString(interruptedMark)
+		signal.Reset(syscall.SIGINT) // A daemon that is stopped does not answer, so another Ctrl-C ends the wait.
+	})
 	said, _ := io.ReadAll(answers)
 	switch output, ready := bytes.CutPrefix(said, []byte(readyMark)); {
 	case ready:
@@ -79,7 +83,7 @@ func detach(ctx context.Context, out io.Writer) error {
 	case ctx.Err() != nil:
 		return errors.New("interrupted before the daemon was ready")
 	}
-	return errors.New("the daemon was stopped or killed before it was ready")
+	return errors.New("the daemon was ended before it was ready: `rdmatap show` tells what runs now")
 }
 
 // hearCaller waits until the daemon is an orphan. The result is closed if the caller is interrupted.

@@ -145,6 +145,18 @@ func (c *Conn) Peer() (credentials *unix.Ucred, err error) {
 	return credentials, errors.Join(failure, err)
 }
 
+// Abandoned reports whether the other end has been closed, even if there is more to read.
+func (c *Conn) Abandoned() (closed bool) {
+	if raw, err := c.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			events := []unix.PollFd{{Fd: int32(fd)}}
+			_, _ = unix.Poll(events, 0) // After a failure there are no events.
+			closed = events[0].Revents&unix.POLLHUP != 0
+		})
+	}
+	return closed
+}
+
 // HungUp reports whether an error means that the other end was closed.
 func HungUp(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, unix.ECONNRESET) || errors.Is(err, unix.EPIPE)

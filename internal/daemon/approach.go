@@ -56,6 +56,7 @@ func (s *successor) receive(ctx, waiting context.Context, p *Process) error {
 	m, err := s.predecessor.expectUntil(ctx, stepProcess)
 	// A daemon with many clients has not even accepted the request yet.
 	for errors.Is(err, errSilent) && !s.predecessor.hasSpoken.Load() && waiting.Err() == nil && !isStopped(s.pid) {
+		p.NewLogger(p.Role.flags.Settings.LogFormat).Warn("waiting for the running daemon, which is busy, stopped or hung")
 		m, err = s.predecessor.expectUntil(ctx, stepProcess)
 	}
 	if err != nil {

@@ -84,7 +84,7 @@ type daemon struct {
 }
 
 // ErrAbandoned marks the error of a [Run] that has left work behind, which only the process's exit ends.
-var ErrAbandoned = errors.New("not waiting for a call that does not return")
+var ErrAbandoned = errors.New("leaving the rest of the clean-up to the kernel")
 
 // Run runs a daemon until ctx is done, a NIC of its command line ends, or another
 // process takes over.
@@ -229,6 +229,9 @@ func (d *daemon) start(ctx, starting context.Context, s *successor) (again <-cha
 		s.daemon = d
 		err, starting = s.takeOver(starting), ctx
 	} else {
+		if d.Replace {
+			d.log.Info("there is no daemon to replace; starting afresh")
+		}
 		fresh, err = d.startAfresh()
 	}
 	if err == nil {

@@ -216,14 +216,16 @@ func (p *process) started() error {
 	}
 }
 
-func (p *process) running() bool {
+func isClosed(c <-chan struct{}) bool {
 	select {
-	case <-p.done:
-		return false
-	default:
+	case <-c:
 		return true
+	default:
+		return false
 	}
 }
+
+func (p *process) running() bool { return !isClosed(p.done) }
 
 // stop is SIGTERM, and kill SIGKILL. Both wait.
 func (p *process) stop() {

@@ -67,6 +67,8 @@ type message struct {
 	Changed map[string]*nic.Spec `json:"changed,omitempty"`
 	// Share comes with move. It counts the NICs in the order of their offers, and then the multicast.
 	Share shareIndex `json:"share,omitempty"`
+	// News comes with move and yielded.
+	News engine.News `json:"news,omitempty"`
 
 	files []*os.File
 }
@@ -96,5 +98,6 @@ type nicOffer struct {
 // transfer is an offer, and the NIC that this process runs or has run on its TAP, if any.
 type transfer struct {
 	nicOffer
-	nic *runningNIC
+	nic       *runningNIC
+	committed bool
 }

@@ -184,6 +184,24 @@ func TestACallThatHangsLeavesOneDaemon(t *testing.T) {
 	})
 }
 
+func TestARequestWhoseClientHasGivenUpIsNotCarriedOut(t *testing.T) {
+	inBothRoles(t, func(h *host) {
+		h.start(plainWeb0)
+		r := h.beginHandOver(plainWeb0)
+		r.pass(stepsBefore("retired", 1)...)
+		held := r.take("retired") // Nobody answers now.
+		for _, request := range []control.Request{{Verb: control.VerbSet, Wish: h.wish("queues=3")}, {Verb: control.VerbDown}} {
+			conn, err := h.Dir.Dial("web0")
+			h.must(err)
+			request.Name = "web0"
+			h.must(errors.Join(control.Send(conn, request), conn.Close()))
+		}
+		r.letGo(held)
+		h.runsAlone(r.new, []string{"web0"})
+		h.equal("the queues", h.show("web0").Queues, 2)
+	})
+}
+
 func TestAnOldProcessWithChangesUnderWayIsNotTakenForHung(t *testing.T) {
 	t.Parallel()
 	(&host{t: t, serves: true}).run("serve", func(h *host) {

@@ -84,11 +84,7 @@ func (t *traffic) during(act func()) {
 		act()
 	}()
 	for over := false; !over; t.await() {
-		select {
-		case <-done:
-			over = true
-		default:
-		}
+		over = isClosed(done)
 		for range 8 {
 			t.burst()
 		}

@@ -93,7 +93,7 @@ func (p *predecessor) collectOffers() error {
 			return fmt.Errorf("offer %q: %w", n.name, err)
 		}
 		offer := nicOffer{Name: n.name, Record: record, Resumed: n.resumed, State: exported.State, files: exported.Files}
-		p.transfers = append(p.transfers, &transfer{offer, n})
+		p.transfers = append(p.transfers, &transfer{nicOffer: offer, nic: n})
 	}
 	return nil
 }

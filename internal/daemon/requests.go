@@ -47,6 +47,9 @@ func (h *handler) handle(ctx context.Context, conn *control.Conn, request contro
 		return reply, errStarting
 	}
 	switch verb, ofAll := request.Verb, request.Name == ""; {
+	// Its client has told of a failure, so it must not happen now.
+	case (verb == control.VerbDown || verb == control.VerbSet) && conn.Abandoned():
+		return reply, errors.New("the client has gone")
 	case verb == control.VerbHandOver:
 		return reply, h.admit(ctx, applicant{conn, request.Files})
 	case verb == control.VerbShow && ofAll:

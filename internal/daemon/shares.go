@@ -28,26 +28,28 @@ func sharesOf(transfers []*transfer, e engine.Engine) (all shares) {
 // noFrames stands for a NIC that this process does not run.
 type noFrames struct{}
 
-func (noFrames) Give(awaitTaker func() error) error { return awaitTaker() }
-
-func (noFrames) Take(awaitGiver func() error) error {
-	if awaitGiver == nil {
-		return nil
-	}
-	return awaitGiver()
+func (noFrames) Give(awaitTaker func(engine.News) error) (engine.News, error) {
+	return nil, awaitTaker(nil)
 }
+
+func (noFrames) Take(_ engine.News, awaitGiver func() (engine.News, error)) error {
+	_, err := awaitGiver()
+	return err
+}
+
+func (noFrames) Seize() error { return nil }
 
 func (all shares) give(to *partner) error {
 	for i, share := range all {
-		err := share.Give(func() error {
-			_ = to.send(message{Step: stepMove, Share: shareIndex(i)}) // The answer shows a failure.
+		last, err := share.Give(func(news engine.News) error {
+			_ = to.send(message{Step: stepMove, Share: shareIndex(i), News: news}) // The answer shows a failure.
 			_, err := to.expect(stepStandingBy)
 			return err
 		})
 		if err != nil {
 			return err
 		}
-		to.say(stepYielded)
+		_ = to.send(message{Step: stepYielded, News: last})
 	}
 	to.say(stepMoved)
 	return nil
@@ -67,12 +69,13 @@ func (all shares) take(from *partner, await awaiter, beforeEach func() error) er
 		if err := beforeEach(); err != nil {
 			return err
 		}
-		err = all[m.Share].Take(func() error {
+		err = all[m.Share].Take(m.News, func() (engine.News, error) {
 			from.say(stepStandingBy)
-			if _, err := await(stepYielded); !control.HungUp(err) {
-				return err
+			last, err := await(stepYielded)
+			if control.HungUp(err) { // Its rules have gone with it.
+				return m.News, nil
 			}
-			return nil
+			return last.News, err
 		})
 		if err != nil {
 			return fmt.Errorf("take the frames over: %w", err)
@@ -83,7 +86,7 @@ func (all shares) take(from *partner, await awaiter, beforeEach func() error) er
 // seize takes the shares that this process lacks, without a word.
 func (all shares) seize() (err error) {
 	for _, share := range all {
-		err = errors.Join(err, share.Take(nil))
+		err = errors.Join(err, share.Seize())
 	}
 	return err
 }

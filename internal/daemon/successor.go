@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"syscall"
 	"time"
 
 	"go.uber.org/zap"
@@ -43,6 +44,13 @@ func (s *successor) takeOver(ctx context.Context) error {
 	if s.seatFiles = nil; err == nil {
 		err = s.launchAndCommit(ctx)
 	}
+	if err != nil && s.hasFrames && s.process.PassesFrames && !errors.Is(err, errSilent) && !isClosed(s.predecessor.refused) {
+		// If nobody is left to go on, a signal has to wait.
+		if s.giveFramesBack(); errors.Is(err, errInterrupted) && s.predecessor.hasDied() {
+			_ = sharesOf(s.transfers, s.launcher.engine).seize() // The rounds try again.
+			err = s.finishAlone(ctx)
+		}
+	}
 	if err != nil {
 		s.giveUp(err)
 		return err
@@ -64,18 +72,20 @@ func (s *successor) takeOver(ctx context.Context) error {
 	return err
 }
 
-// giveUp leaves all to the predecessor. If that listens, no frame is lost.
-func (s *successor) giveUp(cause error) {
-	if s.hasFrames && s.process.PassesFrames && !errors.Is(cause, errSilent) && !isClosed(s.predecessor.refused) {
-		s.predecessor.say(stepBack)
-		m, err := s.predecessor.next(context.Background())
-		for err == nil && m.Step != stepJoined { // It had not heard of it yet.
-			m, err = s.predecessor.next(context.Background())
-		}
-		if err == nil {
-			_ = sharesOf(s.transfers, s.launcher.engine).give(s.predecessor) // It seizes the rest.
-		}
+// giveFramesBack loses none, if the predecessor listens.
+func (s *successor) giveFramesBack() {
+	s.predecessor.say(stepBack)
+	m, err := s.predecessor.next(context.Background())
+	for err == nil && m.Step != stepJoined { // It had not heard of it yet.
+		m, err = s.predecessor.next(context.Background())
 	}
+	if err == nil {
+		_ = sharesOf(s.transfers, s.launcher.engine).give(s.predecessor) // It seizes the rest.
+	}
+}
+
+// giveUp leaves all to the predecessor.
+func (s *successor) giveUp(cause error) {
 	_ = forEach(s.transfers, func(t *transfer) error {
 		defer s.predecessor.advance()
 		if t.nic != nil {
@@ -95,6 +105,8 @@ func (s *successor) leave(cause error) {
 	}
 	if errors.Is(cause, errInterrupted) {
 		cause = errors.New("the new process was interrupted")
+	} else if errors.Is(cause, errSilent) {
+		cause = errors.New("the new process has given up waiting for this one")
 	}
 	_ = s.predecessor.send(message{Reply: control.Failure(cause)}) // Hanging up says the same.
 	s.predecessor.close()
@@ -126,7 +138,9 @@ func (s *successor) await(ctx context.Context, wanted ...step) (message, error) 
 }
 
 func (s *successor) launchAndCommit(ctx context.Context) error {
-	if err := s.seat.listenForMetrics(s.metricsOnTAP()); err != nil {
+	if err := s.seat.listenForMetrics(s.metricsOnTAP()); errors.Is(err, syscall.EADDRINUSE) && s.process.Metrics != "" {
+		return fmt.Errorf("%w; the running daemon listens on %s, which a replacement with `--metrics off` frees", err, s.process.Metrics)
+	} else if err != nil {
 		return err
 	}
 	if err := s.launchAll(ctx); err != nil {
@@ -144,22 +158,35 @@ func (s *successor) launchAndCommit(ctx context.Context) error {
 	_ = s.predecessor.send(ready) // The answer shows a failure.
 	m, err := s.await(ctx, stepRetired)
 	if control.HungUp(err) {
-		s.log.Warn("the old process has died; finishing without it")
-		err = s.seat.checkIntact()
-	}
-	if err != nil {
+		return s.finishAlone(ctx)
+	} else if err != nil {
 		return err
 	}
-	if err := s.forEachTransfer(ctx, func(t *transfer) error { return s.commit(t, m.Final[t.Name]) }); err != nil {
+	if err := s.commitAll(ctx, m.Final); err != nil {
 		return err
 	}
-	s.systemd.becomeMain(s.process.Watchdog)
 	s.predecessor.say(stepCommitted)
 	// The old process has retired. Only an explicit error from it stops this one now.
 	if m, _ := s.await(ctx, stepDone); m.Error != "" {
 		return m.Err()
 	}
 	return nil
+}
+
+func (s *successor) finishAlone(ctx context.Context) error {
+	s.log.Warn("the old process has died; finishing without it")
+	if err := s.seat.checkIntact(); err != nil {
+		return err
+	}
+	return s.commitAll(ctx, nil)
+}
+
+func (s *successor) commitAll(ctx context.Context, finals map[string]*engine.Final) error {
+	err := s.forEachTransfer(ctx, func(t *transfer) error { return s.commit(t, finals[t.Name]) })
+	if err == nil {
+		s.systemd.becomeMain(s.process.Watchdog)
+	}
+	return err
 }
 
 func (s *successor) launchAll(ctx context.Context) error {
@@ -230,9 +257,10 @@ func (s *successor) launch(t *transfer) (err error) {
 }
 
 func (s *successor) commit(t *transfer, final *engine.Final) error {
-	if t.nic == nil {
+	if t.nic == nil || t.committed {
 		return nil
 	}
+	t.committed = true
 	err := t.nic.commit(final)
 	if err == nil || !t.Record.Served {
 		return err

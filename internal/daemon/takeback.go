@@ -88,12 +88,17 @@ func (p *predecessor) takeBack(cause error, finals map[string]*engine.Final, cha
 		}
 		return nil
 	})
-	cause = p.takeFramesBack(cause)
-	p.systemd.becomeMain(0)
-	p.dismiss(cause)
 	if err != nil {
+		// The other one takes this for a death, and goes on if it can.
+		p.seat.leave()
+		p.successor.close()
 		return err
 	}
+	cause = p.takeFramesBack(cause)
+	// It may make itself the main process at any time, and must not end as that.
+	p.systemd.becomeMain(0)
+	p.dismiss(cause)
+	p.systemd.becomeMain(0)
 	_ = forEach(p.transfers, func(t *transfer) error {
 		if t.nic == nil {
 			return nil

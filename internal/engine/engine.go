@@ -86,15 +86,19 @@ type Registry interface {
 }
 
 // Share is frames that one process at a time moves: those of a NIC, or the multicast that
-// NICs have in common. Both methods call their function at most once, and fail with its error.
+// NICs have in common. Give and Take call their function at most once, and fail with its error.
 type Share interface {
 	// Give delivers or sends all that this process has, and gets no more. Its function must
-	// return only when the other process is in that of Take.
-	Give(awaitTaker func() error) error
-	// Take is the reverse. Its function must return only when the other process's Give has.
-	// With nil it waits for nobody, and what the other one gets too is doubled.
-	Take(awaitGiver func() error) error
+	// bring the news to the other process's Take, and return when that is in its own.
+	Give(awaitTaker func(News) error) (last News, err error)
+	// Take is the reverse. Its function must return the result of the other process's Give.
+	Take(first News, awaitGiver func() (News, error)) error
+	// Seize is Take without a giver. What another process gets too is doubled.
+	Seize() error
 }
+
+// News is what the giver of a [Share] has learned from its frames. The next release reads it too.
+type News []byte
 
 // NIC is a bridge.Bridge, and shares that type's methods. It passes to another process so:
 //

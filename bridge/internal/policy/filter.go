@@ -20,6 +20,9 @@ func (p *Plan) planRules(s Settings, o Observation) {
 		return
 	}
 
+	if s.Aside {
+		wanted = without(wanted, func(mac mlx5.MAC) bool { return !slices.Contains(o.Claimed, mac) && !slices.Contains(s.Inherited, mac) })
+	}
 	isRefused := func(mac mlx5.MAC) bool { return o.Refused[mac] != nil }
 	for _, mac := range MACsOf(wanted) {
 		if isRefused(mac) {

@@ -25,6 +25,10 @@ type Settings struct {
 	Offload  bool
 	// HandsOff is set while another process is in charge of the TAP's settings.
 	HandsOff bool
+	// Aside is set while another process has the NIC's frames. A claim of either would keep a
+	// new address from the other, so then only those are claimed that are Inherited.
+	Aside     bool
+	Inherited []mlx5.MAC
 	// Trial is set for the first round with a new Spec. If the card refuses that, the
 	// round ends before it has changed the TAP.
 	Trial bool

@@ -54,10 +54,10 @@ func (f *fanOut) deliver(frames []mlx5.Frame) (bytes, writes int) {
 			writes += f.dropUnread(&frames[i])
 			continue
 		}
+		routers.hear(frame, 0)
 		if echoes && t.isEcho(frame) {
 			continue
 		}
-		routers.hear(frame, 0)
 		*l = letter{passing: passing{frame: frame, segments: 1, wireBytes: len(frame)}, topic: topicOf(frame), index: f.index}
 		written := t.spread(f.scratch, l, f.flooded && f.exceedsAllowance(l))
 		bytes, writes = bytes+written*len(frame), writes+written

@@ -99,12 +99,12 @@ func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
 		}
 		frame := &frames[i]
 		drop := in.settings.refuses(frame.Data)
-		if echoing != nil && drop != DropRunt && echoing.isEcho(frame.Data) {
-			continue
-		}
 		// A tenant that has taken the router's MAC makes the router's frames look like its own.
 		if routers != nil && drop != DropRunt {
 			routers.hear(frame.Data, in.settings.VLAN)
+		}
+		if echoing != nil && drop != DropRunt && echoing.isEcho(frame.Data) {
+			continue
 		}
 		if drop == notDropped && (in.settings.Guard != nil || in.settings.Private) {
 			drop = in.NIC.bars(in.settings, frame.Data, etherTypeAt)
