@@ -202,17 +202,18 @@ func TestARequestWhoseClientHasGivenUpIsNotCarriedOut(t *testing.T) {
 	})
 }
 
-func TestAnOldProcessWithChangesUnderWayIsNotTakenForHung(t *testing.T) {
+func TestABusyProcessIsNotTakenForHung(t *testing.T) {
 	t.Parallel()
 	(&host{t: t, serves: true}).run("serve", func(h *host) {
 		// More clients than are accepted at once, whose changes together outlast all patience.
-		const adds, each = 40, 400 * time.Millisecond
-		h.patience = time.Second
+		// The new process then takes as long.
+		const adds, each = 36, 300 * time.Millisecond
+		h.patience = 2 * time.Second
 		h.ensureServe()
 		h.ResetCalls()
 		var begun, adding sync.WaitGroup
 		begun.Add(1)
-		for i := range adds {
+		for i := range 2 * adds {
 			h.Before(fake.Call{Kind: "tap.Open", N: i + 1}, func() error {
 				if i == 0 {
 					begun.Done()

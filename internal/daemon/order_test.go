@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/rdmatap/rdmatap/mlx5"
 	"github.com/rdmatap/rdmatap/test/fake"
@@ -145,6 +146,56 @@ func TestNewQueuesKeepEachFlowWhole(t *testing.T) {
 			traffic.during(func() {})
 			return h.stats("web0").Recoveries.Rebuilds != before
 		})
+		traffic.check()
+	})
+}
+
+// overtakingTime gives a worker the chance to deliver what it must not.
+const overtakingTime = 30 * time.Millisecond
+
+func TestNoRingOvertakesOneThatLags(t *testing.T) {
+	inBothRoles(t, func(h *host) {
+		traffic := h.startTraffic(plainWeb0)
+		h.ResetCalls()
+		// Of the changes of rules, the second is the old queues' yield, and the third the new ones' take.
+		for n, lags := range map[int]func(fake.QueueSet, int) bool{
+			2: func(s fake.QueueSet, _ int) bool { return !s.Filter.Standby },
+			3: func(s fake.QueueSet, queue int) bool { return s.Filter.Standby && queue == 0 },
+		} {
+			var catchUp func()
+			call := fake.Call{Kind: "queues.Steer", N: n}
+			h.Before(call, func() error {
+				catchUp = h.Lag(lags)
+				traffic.burst()
+				return nil
+			})
+			h.After(call, func() {
+				traffic.burst()
+				time.Sleep(overtakingTime)
+				catchUp()
+			})
+		}
+		h.must(h.set("web0", "rx_queue_size=512"))
+		h.ResetCalls()
+		traffic.check()
+	})
+}
+
+func TestANewQueueOfTheTAPDoesNotOvertakeTheOthers(t *testing.T) {
+	t.Parallel()
+	(&host{t: t}).run("up", func(h *host) {
+		traffic := h.startTraffic(plainWeb0)
+		h.ResetCalls()
+		call := fake.Call{Kind: "tap.AddQueues", N: 1}
+		h.Before(call, func() error {
+			h.SlowReads(time.Millisecond)
+			for range 8 {
+				traffic.burst()
+			}
+			return nil
+		})
+		h.After(call, traffic.burst)
+		h.must(h.set("web0", "queues=3"))
 		traffic.check()
 	})
 }

@@ -25,6 +25,12 @@ func (m *Machine) Before(call Call, hook func() error) {
 	m.hooks[call] = hook
 }
 
+// After has hook run just after a call, on its goroutine.
+func (m *Machine) After(call Call, hook func()) {
+	defer m.lock()()
+	m.afterHooks[call] = hook
+}
+
 // Fail makes a call fail with [ErrInjected].
 func (m *Machine) Fail(call Call) { m.Before(call, func() error { return ErrInjected }) }
 
@@ -33,14 +39,15 @@ func (m *Machine) ResetCalls() (calls []Call) {
 	defer m.lock()()
 	calls, m.calls = m.calls, nil
 	clear(m.hooks)
+	clear(m.afterHooks)
 	return calls
 }
 
-// count notes a call, and returns its hook or nil.
-func (p *Process) count(kind string) func() error {
+// count notes a call, and returns its hooks, which may be nil.
+func (p *Process) count(kind string) (before func() error, after func()) {
 	defer p.m.lock()()
 	if p.killed {
-		return nil
+		return nil, nil
 	}
 	call := Call{kind, 1}
 	for _, earlier := range p.m.calls {
@@ -49,15 +56,19 @@ func (p *Process) count(kind string) func() error {
 		}
 	}
 	p.m.calls = append(p.m.calls, call)
-	return p.m.hooks[call]
+	return p.m.hooks[call], p.m.afterHooks[call]
 }
 
 // do is the way of every control call. work runs under the machine's lock.
 func (h *handle) do(kind string, work func() error) error {
-	if hook := h.p.count(kind); hook != nil {
-		if err := hook(); err != nil {
+	before, after := h.p.count(kind)
+	if before != nil {
+		if err := before(); err != nil {
 			return err
 		}
+	}
+	if after != nil {
+		defer after()
 	}
 	defer h.p.m.lock()()
 	if err := h.usable(kind); err != nil {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -201,13 +202,24 @@ type tapQueue struct {
 
 func (q tapQueue) FD() int { return q.fd }
 
+// SlowReads has each read of a frame from a TAP take so long.
+func (m *Machine) SlowReads(each time.Duration) {
+	defer m.lock()()
+	m.readTime = each
+}
+
 func (q tapQueue) Read(buffer []byte) (int, syscall.Errno) {
+	var took time.Duration
+	defer func() { time.Sleep(took) }()
 	defer q.e.p.m.lock()()
 	if q.e.usable("tap.Queue.Read") != nil || q.e.link.gone {
 		return 0, syscall.EBADFD
 	}
 	n, err := unix.Read(q.fd, buffer)
 	errno, _ := errors.AsType[syscall.Errno](err)
+	if err == nil {
+		took = q.e.p.m.readTime
+	}
 	return max(n, 0), errno
 }
 

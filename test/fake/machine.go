@@ -16,6 +16,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/linux/namespace"
@@ -32,10 +33,13 @@ type Machine struct {
 	home namespace.ID
 
 	// mu guards all else, also in the processes and in what they have opened.
-	mu        sync.Mutex
-	processes int
-	calls     []Call
-	hooks     map[Call]func() error
+	mu         sync.Mutex
+	processes  int
+	calls      []Call
+	hooks      map[Call]func() error
+	afterHooks map[Call]func()
+	// readTime is how long the read of a frame from a TAP takes.
+	readTime time.Duration
 
 	port           port
 	sets           []*queueSet
@@ -55,7 +59,7 @@ type Machine struct {
 // New returns a machine whose port has a link. At its end the test fails if a process
 // that was not killed has left anything open.
 func New(t testing.TB) *Machine {
-	m := &Machine{t: t, root: t.TempDir(), hooks: map[Call]func() error{}, neighbours: map[netip.Addr]net.HardwareAddr{}, lastIndex: 1}
+	m := &Machine{t: t, root: t.TempDir(), hooks: map[Call]func() error{}, afterHooks: map[Call]func(){}, neighbours: map[netip.Addr]net.HardwareAddr{}, lastIndex: 1}
 	m.Dir, m.port.mtu = control.Dir(filepath.Join(m.root, "run")), 1500
 	home, err := namespace.Home()
 	if err = errors.Join(err, os.Mkdir(string(m.Dir), 0o700)); err != nil {

@@ -15,8 +15,10 @@ type queue struct {
 	fd  int
 
 	arrived [][]byte
-	armed   bool
-	buffer  []byte
+	// late hides them, as if the worker did not get a CPU.
+	late   bool
+	armed  bool
+	buffer []byte
 	// posted waits for Flush, and completed for Reclaim.
 	posted    [][]byte
 	completed int
@@ -42,6 +44,27 @@ func (q *queue) arrive(frame []byte) {
 	}
 }
 
+// Lag has some rings show no frames, until catchUp is called.
+func (m *Machine) Lag(lags func(set QueueSet, queue int) bool) (catchUp func()) {
+	defer m.lock()()
+	var lagging []*queue
+	for _, s := range m.sets {
+		for i, q := range s.queues {
+			if q.late = lags(QueueSet{s.p, s.config, s.filter}, i); q.late {
+				lagging = append(lagging, q)
+			}
+		}
+	}
+	return func() {
+		defer m.lock()()
+		for _, q := range lagging {
+			if q.late = false; !q.set.closed {
+				q.interrupt()
+			}
+		}
+	}
+}
+
 // use runs a call of the data path. For a killed process nothing happens, and nothing fails.
 func (q *queue) use(kind string, work func() error) error {
 	defer q.set.p.m.lock()()
@@ -53,7 +76,7 @@ func (q *queue) use(kind string, work func() error) error {
 
 func (q *queue) Receive(frames []mlx5.Frame) (n int, err error) {
 	err = q.use("queue.Receive", func() error {
-		for ; n < len(frames) && len(q.arrived) != 0; n++ {
+		for ; !q.late && n < len(frames) && len(q.arrived) != 0; n++ {
 			frames[n], q.arrived = mlx5.Frame{Data: q.arrived[0]}, q.arrived[1:]
 		}
 		return nil
