@@ -9,6 +9,7 @@ import (
 	"github.com/rdmatap/rdmatap/internal/engine"
 	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/mlx5"
+	"github.com/rdmatap/rdmatap/netlinkwatch"
 )
 
 // runner is queues whose frames pass between two processes, in the steps of relay.go.
@@ -134,8 +135,10 @@ func (r nicRunner) hear(news engine.News) {
 			_ = b.tenant.adoptEntries() // else the host asks the tenant again
 		}
 	}
-	_ = b.link.read() // if this fails, the next event or poll causes another reading
-	b.link.touched.Store(true)
+	if b.link.detail == netlinkwatch.Everything {
+		_ = b.link.read() // if this fails, the next event or poll causes another reading
+	}
+	b.groups.read(0)
 	b.macs.aside = false
 	b.converge()
 }

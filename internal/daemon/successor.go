@@ -44,15 +44,10 @@ func (s *successor) takeOver(ctx context.Context) error {
 	if s.seatFiles = nil; err == nil {
 		err = s.launchAndCommit(ctx)
 	}
-	if err != nil && s.hasFrames && s.process.PassesFrames && !errors.Is(err, errSilent) && !isClosed(s.predecessor.refused) {
-		// If nobody is left to go on, a signal has to wait.
-		if s.giveFramesBack(); errors.Is(err, errInterrupted) && s.predecessor.hasDied() {
-			_ = sharesOf(s.transfers, s.launcher.engine).seize() // The rounds try again.
-			err = s.finishAlone(ctx)
-		}
+	if err != nil {
+		err = s.withdraw(ctx, err)
 	}
 	if err != nil {
-		s.giveUp(err)
 		return err
 	}
 	s.disarm()
@@ -70,48 +65,6 @@ func (s *successor) takeOver(ctx context.Context) error {
 	// next hand-over.
 	s.awaitExit(time.Second)
 	return err
-}
-
-// giveFramesBack loses none, if the predecessor listens.
-func (s *successor) giveFramesBack() {
-	s.predecessor.say(stepBack)
-	m, err := s.predecessor.next(context.Background())
-	for err == nil && m.Step != stepJoined { // It had not heard of it yet.
-		m, err = s.predecessor.next(context.Background())
-	}
-	if err == nil {
-		_ = sharesOf(s.transfers, s.launcher.engine).give(s.predecessor) // It seizes the rest.
-	}
-}
-
-// giveUp leaves all to the predecessor.
-func (s *successor) giveUp(cause error) {
-	_ = forEach(s.transfers, func(t *transfer) error {
-		defer s.predecessor.advance()
-		if t.nic != nil {
-			t.nic.giveUp()
-		}
-		return nil
-	})
-	s.seat.leave()
-	s.leave(cause)
-}
-
-// leave closes all that the predecessor has sent, and then the connection.
-func (s *successor) leave(cause error) {
-	closeFiles(s.seatFiles...)
-	for _, t := range s.transfers {
-		closeFiles(t.files...)
-	}
-	if errors.Is(cause, errInterrupted) {
-		cause = errors.New("the new process was interrupted")
-	} else if errors.Is(cause, errSilent) {
-		cause = errors.New("the new process has given up waiting for this one")
-	}
-	_ = s.predecessor.send(message{Reply: control.Failure(cause)}) // Hanging up says the same.
-	s.predecessor.close()
-	s.disarm()
-	s.awaitExit(0)
 }
 
 // mayGoOn is asked before each step. Once the predecessor has died, a signal has to wait for the end.
