@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/policy"
+	"github.com/rdmatap/rdmatap/bridge/internal/pump"
 	"github.com/rdmatap/rdmatap/internal/endpoint"
 	"github.com/rdmatap/rdmatap/internal/engine"
 	"github.com/rdmatap/rdmatap/internal/nic"
@@ -38,10 +39,16 @@ type learned struct {
 	Claimed     []mlx5.MAC     `json:"claimed"`
 	Guests      []policy.Guest `json:"guests,omitempty"`
 	Elsewhere   []mlx5.MAC     `json:"elsewhere,omitempty"`
+	// Said is nil unless its guard has listened to the TAP's user.
+	Said pump.Said `json:"said,omitzero"`
 }
 
 func (b *Bridge) learned() learned {
-	return learned{b.port.location.Index, slices.Clone(b.macs.claimed), b.link.guests, b.link.elsewhere}
+	l := learned{ParentIndex: b.port.location.Index, Claimed: slices.Clone(b.macs.claimed), Guests: b.link.guests, Elsewhere: b.link.elsewhere}
+	if b.tenant.level == nic.GuardOn {
+		l.Said = b.tenant.said.Said()
+	}
+	return l
 }
 
 func (b *Bridge) learn(from learned) {
@@ -49,6 +56,8 @@ func (b *Bridge) learn(from learned) {
 	if from.ParentIndex == b.port.location.Index {
 		b.macs.inherited = from.Claimed
 	}
+	b.tenant.said.Merge(from.Said)
+	b.tenant.mayHaveMissed = from.Said == nil
 }
 
 func readOffer(state []byte) (*offer, error) {

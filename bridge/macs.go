@@ -35,6 +35,10 @@ func (t *macTable) forgetClaims() {
 	for _, holder := range t.claims {
 		holder.claimed = nil
 	}
+	// Nor does the other process of a hand-over hold any, and it may have to claim them.
+	for _, owner := range t.pinned {
+		owner.inherited = nil
+	}
 	clear(t.claims)
 	t.conflicts = nil
 }

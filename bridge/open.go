@@ -194,7 +194,7 @@ func (a *assembly) joinPort() error {
 	a.queues = newNICQueues(p.queues, a.endpoint, a.counters, a.log, a.wake)
 	a.queues.defaultQueues, a.queues.tapQueues, a.queues.paused = a.cardQueues, a.tapQueues, !l.given.SetUp
 	data := a.queues.pump
-	a.tenant = &tenant{name: a.name, port: p, link: l, macs: a.macs, addresses: a.addresses, said: &data.Bindings, level: nic.GuardOff}
+	a.tenant = &tenant{name: a.name, port: p, link: l, macs: a.macs, addresses: a.addresses, said: &data.Bindings, mayHaveMissed: true, level: nic.GuardOff}
 	p.neighbourhood.recall(a.Routers)
 	a.macs.tenant, a.groups, a.refusals = a.tenant, &groups{tap: a.endpoint}, &refusals{workers: &data.Refusals, log: a.log}
 	a.looks = looks{Looks: &data.Looks, pace: pace.Pacer{Credit: lookBurst * lookGap}}

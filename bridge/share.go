@@ -7,7 +7,6 @@ import (
 
 	"github.com/rdmatap/rdmatap/bridge/internal/pump"
 	"github.com/rdmatap/rdmatap/internal/engine"
-	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/mlx5"
 	"github.com/rdmatap/rdmatap/netlinkwatch"
 )
@@ -131,15 +130,12 @@ func (r nicRunner) hear(news engine.News) {
 	b := r.of
 	var from learned
 	if json.Unmarshal(news, &from) == nil {
-		if b.learn(from); b.tenant.level == nic.GuardOn {
-			_ = b.tenant.adoptEntries() // else the host asks the tenant again
-		}
+		b.learn(from)
 	}
 	if b.link.detail == netlinkwatch.Everything {
 		_ = b.link.read() // if this fails, the next event or poll causes another reading
 	}
 	b.groups.read(0)
-	b.macs.aside = false
 	b.converge()
 }
 
@@ -156,11 +152,12 @@ func (r nicRunner) yield() {
 }
 
 func (r nicRunner) take() error {
-	if r.of.phase == running { // no commit follows
-		r.of.macs.inherited = nil
+	b, err := r.of, r.nicQueues.take()
+	if b.macs.aside = false; b.phase == running { // no commit follows
+		b.macs.inherited = nil
 	}
-	defer r.of.wake() // its status has other rules now
-	return r.nicQueues.take()
+	b.converge()
+	return err
 }
 
 // Multicast implements [engine.Engine].

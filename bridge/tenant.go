@@ -35,6 +35,8 @@ type tenant struct {
 	addresses *addresses
 	// said are the addresses that it has given as those of its MACs.
 	said *pump.Bindings
+	// mayHaveMissed is set if no guard has listened to what it has said so far.
+	mayHaveMissed bool
 
 	// These are as of the latest round.
 	spec    nic.Spec
@@ -90,9 +92,10 @@ func (t *tenant) observe(s nic.Spec) error {
 	}
 	t.former.End(time.Now(), t.isTakenSince)
 	err := t.port.refreshNeighbourhood()
-	if t.level == nic.GuardOn && former != nic.GuardOn {
+	if t.level == nic.GuardOn && t.mayHaveMissed {
 		err = errors.Join(err, t.adoptEntries())
 	}
+	t.mayHaveMissed = t.level != nic.GuardOn
 	return err
 }
 
@@ -103,6 +106,9 @@ func (t *tenant) enter() resident {
 		t.known.PrivateMACs = chosen
 	}
 	former := t.knownAt
+	if registry := t.macs.registry; registry != nil && !registry.Recorded() {
+		former = nil
+	}
 	t.knownAt = map[mlx5.MAC]time.Time{}
 	for _, mac := range policy.LeftOut(t.known.PrivateMACs, t.macs.inherited) {
 		t.knownAt[mac] = cmp.Or(former[mac], time.Now().Add(censusTime))

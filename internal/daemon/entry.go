@@ -4,6 +4,7 @@ import (
 	"errors"
 	"reflect"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/daemon/store"
@@ -34,6 +35,9 @@ type entry struct {
 	// replaced, if set, is the record of a confined TAP that has gone, and whose name this NIC has taken.
 	replaced *store.Record
 
+	// foreign is set while the files are another process's, for those who cannot wait for a write.
+	foreign atomic.Bool
+
 	mu     sync.Mutex
 	record store.Record
 	state  entryState
@@ -57,7 +61,11 @@ func (e *entry) become(state entryState) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.state = state
+	e.foreign.Store(state == notOurs)
 }
+
+// Recorded implements [engine.Registry].
+func (e *entry) Recorded() bool { return !e.foreign.Load() }
 
 // update changes the record, and its file with it.
 func (e *entry) update(change func(*store.Record)) error {

@@ -89,8 +89,9 @@ func (l *launcher) launch(p plan) (*runningNIC, error) {
 	n.log = logger.With(zap.String("name", n.name))
 	n.entry = &entry{
 		dir: l.dir, name: n.name, port: portKey(p.port), checkIntact: l.seat.checkIntact, taps: l.taps,
-		record: p.record, state: p.state, replaced: p.replaced,
+		record: p.record, replaced: p.replaced,
 	}
+	n.entry.become(p.state)
 	n.settle = func(r *store.Record) {
 		r.Settings, r.SettingsLost, r.Served, r.Owner = p.Spec, false, l.role.bringsBack, p.owner
 	}

@@ -4,10 +4,13 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmatap/rdmatap/mlx5"
+	"github.com/rdmatap/rdmatap/netlinkwatch"
+	"github.com/rdmatap/rdmatap/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/fake"
 	"github.com/rdmatap/rdmatap/test/frames"
 )
@@ -47,6 +50,89 @@ func TestAMacvlanThatIsMadeDuringAHandOverStays(t *testing.T) {
 			}
 			h.equal("a frame from it", h.passes("web0", fake.Frame(fake.PeerMAC, chosenMAC, 46)), true)
 		})
+	})
+}
+
+func TestAMacvlansFirstFrameJustBeforeTheMoveIsSent(t *testing.T) {
+	inBothRoles(t, func(h *host) {
+		h.tenant("web0", "")
+		r := h.beginHandOver("name=web0")
+		r.pass(stepsBefore("move", 1)...)
+		held := r.take("move")
+		h.SetLists("web0", []mlx5.MAC{chosenMAC}, nil)
+		first, marker := fake.InFlow(fake.PeerMAC, chosenMAC, 1), fake.InFlow(fake.PeerMAC, h.TAPs()["web0"].MAC, 1)
+		h.Send("web0", first)
+		h.Send("web0", marker)
+		h.eventually("the marker", func() bool { return has(h.Sent(), marker) })
+		r.letGo(held)
+		h.must(r.new.started())
+		h.eventually("the first frame", func() bool { return has(h.Sent(), first) })
+	})
+}
+
+func TestAHandOverGivesATenantNoNeighboursMAC(t *testing.T) {
+	inBothRoles(t, func(h *host) {
+		for _, when := range []string{"before", "at the move"} {
+			h.run(when, func(h *host) {
+				resolve := func() { h.AddHostNeighbour(netip.MustParseAddr(freeIP), chosenMAC) }
+				isRefused := func() bool { return h.hasProblem("web0", "neighbour") && !h.steers("web0", chosenMAC) }
+				h.tenant("web0", "")
+				h.EditTAP("web0", func(tap *fake.TAP) { tap.MAC = chosenMAC })
+				h.eventually("its rule", func() bool { return h.steers("web0", chosenMAC) })
+				if when == "before" {
+					resolve()
+					h.eventually("the refusal", isRefused)
+				}
+				r := h.beginHandOver("name=web0")
+				r.pass(stepsBefore("move", 1)...)
+				held := r.take("move")
+				resolve()
+				r.letGo(held)
+				h.must(r.new.started())
+				h.eventually("the refusal", isRefused)
+			})
+		}
+	})
+}
+
+func TestAPrivateTenantsNewMACWaitsForTheNewRecord(t *testing.T) {
+	t.Parallel()
+	(&host{t: t}).run("up", func(h *host) {
+		h.tenant("other", "private=on")
+		h.tenant("web0", "private=on")
+		r := h.beginHandOver("name=web0")
+		r.pass(stepsBefore("ready", 1)...)
+		held := r.take("ready")
+		h.SetLists("web0", []mlx5.MAC{chosenMAC}, nil)
+		first := fake.Frame(fake.PeerMAC, chosenMAC, 46)
+		h.Send("web0", first)
+		if simtest.Poll(3*netlinkwatch.PollInterval+time.Second, func() bool { return has(h.Sent(), first) }) {
+			h.t.Error("it has left while no record has its MAC")
+		}
+		r.letGo(held)
+		h.must(r.new.started())
+		h.eventually("a later frame", func() bool { return h.passes("web0", fake.Frame(fake.PeerMAC, chosenMAC, 46)) })
+	})
+}
+
+func TestANICComesBackFromAResetBeforeItHasPassed(t *testing.T) {
+	inBothRoles(t, func(h *host) {
+		h.start("name=web0")
+		r := h.beginHandOver("name=web0")
+		r.pass(stepsBefore("joined", 1)...)
+		held := r.take("joined")
+		h.Unplug()
+		h.eventually("the loss", func() bool { return !h.show("web0").Attached && r.new.hasLogged("lost the device") })
+		h.ResetCalls()
+		h.Before(fake.Call{Kind: "parent.Claim", N: 1}, func() error { // The new process gets there first.
+			h.eventually("its new queues", func() bool { return r.new.hasLogged("running on new queues") })
+			time.Sleep(overtakingTime)
+			return nil
+		})
+		h.Plug()
+		h.works("web0")
+		r.letGo(held)
+		h.runsAlone(r.new, []string{"web0"})
 	})
 }
 

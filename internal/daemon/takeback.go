@@ -89,7 +89,11 @@ func (p *predecessor) takeBack(cause error, finals map[string]*engine.Final, cha
 		return nil
 	})
 	if err != nil {
-		// The other one takes this for a death, and goes on if it can.
+		// The other one takes this for a death and goes on, unless it hangs: it would then block a restart.
+		if errors.Is(cause, errSilent) {
+			p.dismiss(cause)
+			return err
+		}
 		p.seat.leave()
 		p.successor.close()
 		return err

@@ -83,6 +83,8 @@ type Registry interface {
 	Reserve(mac [6]byte) error
 	// Owner names the other NIC whose own MAC this is, or returns "". It must not block.
 	Owner(mac [6]byte) string
+	// Recorded is false while the NIC's Standing does not reach other processes, as in a hand-over. It must not block.
+	Recorded() bool
 }
 
 // Share is frames that one process at a time moves: those of a NIC, or the multicast that

@@ -89,6 +89,28 @@ func (b *Bindings) Has(binding guard.Binding) bool {
 	return word.Load()&mask == mask
 }
 
+// Said is the words of Bindings that are not zero, for another process. If that hashes
+// otherwise it knows none, and has the host ask the tenant again.
+type Said map[uint8]uint64
+
+// Said never returns nil.
+func (b *Bindings) Said() Said {
+	said := Said{}
+	for i := range b.words {
+		if word := b.words[i].Load(); word != 0 {
+			said[uint8(i)] = word
+		}
+	}
+	return said
+}
+
+// Merge notes all that other Bindings have.
+func (b *Bindings) Merge(said Said) {
+	for i, word := range said {
+		b.words[i].Or(word)
+	}
+}
+
 func (b *Bindings) hear(frame []byte) {
 	if !guard.MayBind(frame) {
 		return

@@ -49,7 +49,7 @@ func (s Supervisor) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for standBy := rank != inCharge; ; standBy = true {
+	for standBy := rank == replaced || rank == challenged && s.Served(ctx); ; standBy = true {
 		if standBy {
 			s.awaitVacancy(ctx)
 		}
