@@ -55,10 +55,10 @@ func childOf(t *testing.T, pid int) (child int) {
 	return child
 }
 
-// It runs as in a pod, where the old process cannot see it.
+// It runs as in a pod, where the old process cannot see it, and no job control wakes it.
 func TestASuccessorThatIsStoppedForGoodKeepsNothing(t *testing.T) {
 	inEachKind(t, func(t *testing.T, r *rig.Rig, k kind, old *rig.Process) {
-		pod := haltWhileItMakesQueues(r, []string{"unshare", "--pid", "--mount", "--mount-proc", "--kill-child", "sh", "-c", `"$@"; exit`, "sh"}, k.replacement())
+		pod := haltWhileItMakesQueues(r, []string{"setsid", "unshare", "--pid", "--mount", "--mount-proc", "--kill-child", "sh", "-c", `"$@"; exit`, "sh"}, k.replacement())
 		r.Must(syscall.Kill(childOf(t, childOf(t, pod.PID())), syscall.SIGSTOP))
 		r.Must(r.Control.ReleaseCommands())
 		old.AwaitOutput("going on as before")
