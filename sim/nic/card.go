@@ -91,7 +91,7 @@ func NewOnWire(config simctl.Config, wire Wire, front FrontEnd) (*Card, error) {
 		return nil, err
 	}
 	c := &Card{
-		Config: config, Features: featuresOf(config.Profile), front: front, keys: map[uint32]*Key{},
+		Config: config, Features: featuresOf(config), front: front, keys: map[uint32]*Key{},
 		completionQueues: map[*CQ]struct{}{}, sendQueues: map[*SQ]struct{}{},
 		receiveQueues: map[*RQ]struct{}{}, failedRQs: map[*RQ]struct{}{},
 	}

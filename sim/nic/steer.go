@@ -92,6 +92,9 @@ func (c *Card) forward(e *Entry, a *arrival, filterOwn bool) {
 func (c *Card) deliver(a *arrival, r *route) {
 	for _, e := range r.matched {
 		e.Hits++
+		if e.Counter != nil {
+			e.Counter.count(a.frame)
+		}
 	}
 	for i := range r.targets {
 		c.receive(&r.targets[i], a)

@@ -28,7 +28,10 @@ type Entry struct {
 	TIRs     []*TIR
 	Tables   []*FlowTable
 	Continue bool
-	Drop     bool
+	// Drop gives TIRs and Tables nothing.
+	Drop bool
+	// Counter may be nil. The card has no room for a second.
+	Counter *FlowCounter
 	// Tag is reported in the frame's CQE.
 	Tag  uint32
 	Hits uint64
@@ -137,6 +140,7 @@ func (e *Entry) Describe(t *TIR) simctl.Rule {
 		IPVersion: value.IPVersion(0), IPProto: value[MatchProto],
 		DstPort: be.Uint16(value[MatchTCPPorts+2:]) | be.Uint16(value[MatchUDPPorts+2:]),
 		Inner:   mask.HasInner(), QP: t.Number, HashFields: uint64(t.Fields), Hits: e.Hits, Drops: true,
+		DropAction: e.Drop, Counts: e.Counter != nil,
 	}
 	queues := []*RQ{t.RQ}
 	if t.RQT != nil {

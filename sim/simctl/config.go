@@ -18,13 +18,14 @@ const (
 	// Current is a ConnectX-5 physical function with every feature.
 	Current Profile = "current"
 	// Old is a ConnectX-4 on an old kernel. It demands 18 inline bytes, has no
-	// striding, 8 rule priorities, and filters self-loopback only for send
-	// queues that existed when the receiving QP was made.
+	// striding or flow counters, 8 rule priorities, and filters self-loopback only
+	// for send queues that existed when the receiving QP was made.
 	Old Profile = "old"
 	// Plain has no indirection tables, and so no RSS and no work queues for direct
 	// verbs to drive. Nor has it TSO, striding, compression, VLAN stripping, FCS
-	// scatter, end padding, tunnel offload or moderation. It does not report CQE
-	// version 0, since Linux then refuses all raw queues (check_valid_flow).
+	// scatter, end padding, tunnel offload, moderation, flow counters or the drop
+	// action. It does not report CQE version 0, since Linux then refuses all raw
+	// queues (check_valid_flow).
 	Plain Profile = "plain"
 	// VF is a virtual function: it receives only what is in its netdev's
 	// unicast and multicast lists. See Config.VF.
@@ -78,6 +79,8 @@ type Config struct {
 	// NoRoCE and NoDevX are firmware without these. Only the PCI front end has
 	// either to begin with.
 	NoRoCE, NoDevX bool
+	// NoFlowCounters and NoDropAction are firmware whose rules cannot count, or drop.
+	NoFlowCounters, NoDropAction bool
 	// Switchdev gives the device a port for each VF's representor (mlx0r0 and so
 	// on), and makes mlx0's the last. Ports defaults to 3. It implies NoGIDs.
 	Switchdev bool

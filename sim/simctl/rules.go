@@ -30,6 +30,10 @@ type Rule struct {
 	HashKey    []byte
 	// Drops says that the rule has the drop action, or no queue that is ready.
 	Drops bool
+	// DropAction says that the card discards the frames before any queue sees them.
+	DropAction bool
+	// Counts says that the rule's entry has a flow counter. Identical rules share an entry.
+	Counts bool
 	// Hits counts the frames that matched.
 	Hits uint64
 }
