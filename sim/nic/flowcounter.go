@@ -5,7 +5,7 @@ package nic
 // mlx5_ifc_traffic_counter_bits in Linux.
 type FlowCounter struct {
 	Packets uint64
-	// Octets includes each frame's FCS.
+	// Octets includes each frame's FCS, which is the model's choice.
 	Octets uint64
 }
 

@@ -57,12 +57,15 @@ func Install(executable, dir string) (string, error) {
 // Op is the kind of a message: enum op in shim.c.
 type Op uint32
 
-// The messages. The shim sends the first five.
+// The messages. The shim sends the first six.
 const (
 	// Hello may carry a userfaultfd. It has no reply.
 	Hello Op = iota
 	// Command carries the bytes of a write to the device.
 	Command
+	// Method carries the argument of a verbs ioctl, which is at address A. It ends as
+	// a Command does.
+	Method
 	// Map asks for B bytes at device offset A. The Reply carries a file, with the
 	// offset into it in A.
 	Map

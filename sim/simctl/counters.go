@@ -78,6 +78,8 @@ type PortCounters struct {
 // Objects counts what is alive now.
 type Objects struct {
 	Contexts, PDs, MRs, Channels, CQs, WQs, Tables, RawQPs, RSSQPs, Flows int
+	// FlowCounters counts verbs counters objects, whether or not a rule uses them.
+	FlowCounters int
 	// SelfLoopbackQPs and TunnelQPs count those QPs made with such a flag.
 	SelfLoopbackQPs, TunnelQPs int
 }

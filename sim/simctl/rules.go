@@ -43,8 +43,11 @@ func (r Rule) String() string {
 	if r.DontTrap {
 		action = "copy"
 	}
-	return fmt.Sprintf("priority %d %s dst %s/%s type %#04x vlan %d ipv%d proto %d -> QP %#x, hash %#x, drops %t, %d hits",
-		r.Priority, action, r.DstMAC, r.DstMask, r.EtherType, r.VLAN, r.IPVersion, r.IPProto, r.QP, r.HashFields, r.Drops, r.Hits)
+	if r.DropAction {
+		action = "drop"
+	}
+	return fmt.Sprintf("priority %d %s dst %s/%s type %#04x vlan %d ipv%d proto %d -> QP %#x, hash %#x, drops %t, counts %t, %d hits",
+		r.Priority, action, r.DstMAC, r.DstMask, r.EtherType, r.VLAN, r.IPVersion, r.IPProto, r.QP, r.HashFields, r.Drops, r.Counts, r.Hits)
 }
 
 // ViolationKind is a class of mistake that a card or the kernel would punish.

@@ -95,17 +95,63 @@ static void open_all(uint32_t wq_flags)
 	receiver = need(rss_qp(0, 0), "RSS QP");
 }
 
+enum { DROP = 1, COUNT = 2, KEPT = 16 };
+
+/* The latest rules and counters, by the order in which they were made. Rules count on the last. */
+static struct ibv_flow *rules[KEPT];
+static struct ibv_counters *counters[KEPT];
+static unsigned rules_made, counters_made;
+
+static void add_spec(struct ibv_flow_attr *rule, const void *spec, size_t size)
+{
+	memcpy((char *)rule + rule->size, spec, size);
+	rule->size += size;
+	rule->num_of_specs++;
+}
+
 /* bytes is struct ibv_flow_eth_filter twice: the value and the mask. */
-static int add_rule(int priority, int flags)
+static int add_rule(int priority, int flags, int actions)
 {
 	struct {
 		struct ibv_flow_attr attr;
-		struct ibv_flow_spec_eth eth;
-	} rule = { { .priority = priority, .num_of_specs = 1, .port = 1, .flags = flags }, { IBV_FLOW_SPEC_ETH, sizeof(rule.eth) } };
+		struct ibv_flow_spec room[3];
+	} rule = { { .size = sizeof(rule.attr), .priority = priority, .port = 1, .flags = flags } };
+	struct ibv_flow_spec_counter_action count = { IBV_FLOW_SPEC_ACTION_COUNT, sizeof(count), counters[(counters_made - 1) % KEPT] };
+	struct ibv_flow_spec_action_drop drop = { IBV_FLOW_SPEC_ACTION_DROP, sizeof(drop) };
+	struct ibv_flow_spec_eth eth = { IBV_FLOW_SPEC_ETH, sizeof(eth) };
+	struct ibv_flow *made;
 
-	memcpy(&rule.eth.val, bytes, sizeof(rule.eth.val));
-	memcpy(&rule.eth.mask, bytes + sizeof(rule.eth.val), sizeof(rule.eth.mask));
-	return outcome(ibv_create_flow(receiver, &rule.attr));
+	memcpy(&eth.val, bytes, sizeof(eth.val));
+	memcpy(&eth.mask, bytes + sizeof(eth.val), sizeof(eth.mask));
+	add_spec(&rule.attr, &eth, sizeof(eth));
+	if (actions & DROP)
+		add_spec(&rule.attr, &drop, sizeof(drop));
+	if (actions & COUNT)
+		add_spec(&rule.attr, &count, sizeof(count));
+	if ((made = ibv_create_flow(receiver, &rule.attr)))
+		rules[rules_made++ % KEPT] = made;
+	return outcome(made);
+}
+
+/* Makes counters that have packets at index 0 and bytes at index 1. */
+static int add_counters(void)
+{
+	struct ibv_counters *made = ibv_create_counters(context, &(struct ibv_counters_init_attr){});
+
+	if (!made)
+		return errno;
+	counters[counters_made++ % KEPT] = made;
+	return ibv_attach_counters_point_flow(made, &(struct ibv_counter_attach_attr){ IBV_COUNTER_PACKETS, 0 }, NULL) ||
+	       ibv_attach_counters_point_flow(made, &(struct ibv_counter_attach_attr){ IBV_COUNTER_BYTES, 1 }, NULL);
+}
+
+/* Prints the error, the packets and the bytes. */
+static void read_counters(unsigned which, unsigned room)
+{
+	uint64_t values[2] = {};
+	int error = ibv_read_counters(counters[which], values, room, 0);
+
+	printf("%d %lu %lu", error, (unsigned long)values[0], (unsigned long)values[1]);
 }
 
 /* Each WQE gets two adjacent segments, the first of them split bytes long. */
@@ -160,7 +206,7 @@ static void add_tenant(void)
 	memset(bytes, 0, 2 * sizeof(struct ibv_flow_eth_filter));
 	memcpy(bytes, (uint8_t[]){ 2, 1, 0, 0, tenants >> 8, tenants }, 6);
 	memset(bytes + sizeof(struct ibv_flow_eth_filter), 0xff, 6);
-	errno = add_rule(0, 0);
+	errno = add_rule(0, 0, 0);
 	need(errno ? NULL : bytes, "rule");
 	tenants++;
 }
@@ -271,7 +317,11 @@ static void obey(const char *command, unsigned long a, unsigned long b)
 	ON("record", (direct.dbrec[MLX5_SND_DBR] = htobe32(a), 0))
 	ON("ring", ring())
 	ON("modify", modify(a))
-	ON("rule", add_rule(a, b))
+	ON("rule", add_rule(a, b, 0))
+	ON("rule-with", add_rule(0, b, a))
+	ON("destroy-rule", ibv_destroy_flow(rules[a]))
+	ON("counters", add_counters())
+	ON("destroy-counters", ibv_destroy_counters(counters[a]))
 	ON("rss", (memcpy(key, bytes, size), outcome(receiver = rss_qp(a, b))))
 	ON("post", post_receives(a, b))
 	ON("arm", ibv_req_notify_cq(receive_cq, 0))
@@ -292,6 +342,7 @@ static void obey(const char *command, unsigned long a, unsigned long b)
 	DO("sender", open_sender(a ? compressing_cq() : send_cq))
 	DO("sent", complete(send_cq))
 	DO("received", complete(receive_cq))
+	DO("read", read_counters(a, b))
 	DO("cqe", print_cqe(a))
 	printf("unknown command");
 }

@@ -37,13 +37,14 @@ type client struct {
 	faults int
 	async  *eventPipe
 
-	pds    map[handle]*protectionDomain
-	mrs    map[handle]*memoryRegion
-	cqs    map[handle]*completionQueue
-	wqs    map[handle]*receiveQueue
-	tables map[handle]*indirectionTable
-	qps    map[handle]*queuePair
-	flows  map[handle]*flow
+	pds      map[handle]*protectionDomain
+	mrs      map[handle]*memoryRegion
+	cqs      map[handle]*completionQueue
+	wqs      map[handle]*receiveQueue
+	tables   map[handle]*indirectionTable
+	qps      map[handle]*queuePair
+	flows    map[handle]*flow
+	counters map[handle]*counters
 	// channels are known by the inode of their pipe. They are pruned once there are pruneAt.
 	channels map[uint64]*eventPipe
 	pruneAt  int
@@ -83,7 +84,8 @@ func (d *Device) serve(conn *net.UnixConn) {
 		conn: conn, faults: -1,
 		pds: map[handle]*protectionDomain{}, mrs: map[handle]*memoryRegion{}, cqs: map[handle]*completionQueue{},
 		wqs: map[handle]*receiveQueue{}, tables: map[handle]*indirectionTable{}, qps: map[handle]*queuePair{},
-		flows: map[handle]*flow{}, recordPages: map[uint64]*recordPage{}, channels: map[uint64]*eventPipe{},
+		flows: map[handle]*flow{}, counters: map[handle]*counters{},
+		recordPages: map[uint64]*recordPage{}, channels: map[uint64]*eventPipe{},
 	}
 	pid := peerPID(conn)
 	d.card.Lock()
@@ -132,6 +134,8 @@ func (d *Device) handle(cl *client, header *shim.Header, body, rights []byte) (r
 		cl.watchPage(header)
 	case shim.Map:
 		return cl.mapUAR(header.A, header.B), true
+	case shim.Method:
+		return d.invoke(cl, header.A, body), true
 	default:
 		return d.execute(cl, body), true
 	}

@@ -6,7 +6,9 @@ import "C"
 
 import (
 	"encoding/binary"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -14,7 +16,8 @@ import (
 	"github.com/rdmatap/rdmatap/sim/simctl"
 )
 
-// request is one command of the write ABI (ib_uverbs_write in Linux), and its answer.
+// request is one command of the write ABI (ib_uverbs_write in Linux) or one method of
+// the ioctl ABI, and its answer.
 type request struct {
 	*client
 	name     string
@@ -26,6 +29,8 @@ type request struct {
 	coreRoom, driverRoom int
 	answer               []byte
 	file                 *os.File
+	// attributes are all that a method has, in both directions.
+	attributes []*attribute
 	// hangs says that the command was not run, and that file is the pipe to wait on.
 	hangs bool
 }
@@ -91,6 +96,11 @@ func (d *Device) execute(cl *client, message []byte) reply {
 		// libmlx5 then asks again without it; that is the command to count.
 		return reply{errno: unix.EOPNOTSUPP}
 	}
+	return d.run(cmd, r, address)
+}
+
+// run runs a command of either ABI, whose answer goes to address.
+func (d *Device) run(cmd command, r *request, address uint64) reply {
 	d.card.CountCommand(r.name)
 	errno := d.admit(r)
 	switch {
@@ -160,12 +170,8 @@ func (d *Device) atLimit(name string) bool {
 
 // HasCommand implements nic.FrontEnd.
 func (d *Device) HasCommand(name string) bool {
-	for _, cmd := range commands {
-		if cmd.name == name {
-			return true
-		}
-	}
-	return false
+	all := slices.AppendSeq(slices.Collect(maps.Values(commands)), maps.Values(methods))
+	return slices.ContainsFunc(all, func(cmd command) bool { return cmd.name == name })
 }
 
 // arguments decodes the core part of a command.

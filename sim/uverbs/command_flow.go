@@ -46,7 +46,7 @@ func (d *Device) createFlow(r *request) unix.Errno {
 	case len(r.core) < specsAt+int(attr.size):
 		return unix.EINVAL
 	}
-	multicastOnly, err := f.parseSpecs(r.core[specsAt:][:attr.size], int(attr.num_of_specs))
+	multicastOnly, err := f.parseSpecs(r.core[specsAt:][:attr.size], int(attr.num_of_specs), r.counters)
 	switch {
 	case errors.Is(err, errUnsupportedSpec), f.mask.HasInner() && !d.card.Features.ReceiveOffloads:
 		return unix.EOPNOTSUPP
@@ -54,6 +54,10 @@ func (d *Device) createFlow(r *request) unix.Errno {
 		return d.refuse(r, unix.EINVAL, simctl.BadRule, "%v", err)
 	case f.dontTrap && d.card.Strikes(simctl.RefuseDontTrap, 0):
 		return unix.EOPNOTSUPP
+	}
+	if attr._type != C.IBV_FLOW_ATTR_NORMAL {
+		// create_leftovers_rule and create_sniffer_rule ignore the specifications.
+		f.drop, f.counts, f.tag = false, false, 0
 	}
 	// get_flow_table and ib_prio_to_core_prio.
 	switch {
@@ -71,14 +75,43 @@ func (d *Device) createFlow(r *request) unix.Errno {
 	default:
 		f.table = 2*f.priority + 1
 	}
-	if e := d.findEntry(f); e != nil && (f.drop != e.Drop || f.tag != e.Tag) {
-		return d.refuse(r, unix.EEXIST, simctl.BadRule, "an identical rule has another action or tag")
+	if errno := d.takeActions(r, f); errno != 0 {
+		return errno
 	}
 	f.id = d.nextSerial()
 	r.flows[handle(f.id)] = f
 	f.qp.flows++
 	d.install(f)
 	return r.respond(bytesOf(&C.struct_ib_uverbs_create_flow_resp{flow_handle: C.__u32(f.id)}), nil)
+}
+
+// takeActions checks that the card can do what a rule asks, and takes its counters into use.
+func (d *Device) takeActions(r *request, f *flow) (errno unix.Errno) {
+	var points []counterPoint
+	if f.counts {
+		if points, errno = d.pointsFor(r, f.counters); errno != 0 {
+			return errno
+		}
+	}
+	switch e := d.findEntry(f); {
+	case e != nil && (f.drop != e.Drop || f.tag != e.Tag):
+		// check_conflicting_ftes.
+		return d.refuse(r, unix.EEXIST, simctl.BadRule, "an identical rule has another action or tag")
+	case e != nil && e.Counter != nil && f.counts:
+		// mlx5_cmd_set_fte, with a log_max_flow_counter of 0. Even the same counter would be
+		// a second one, since mlx5_flow_dests_cmp finds no two counters equal.
+		return unix.EINVAL
+	case f.drop && !d.card.Features.DropAction:
+		// The kernel leaves it to the firmware to refuse the entry (cmd_status_to_err).
+		return unix.EINVAL
+	}
+	if f.counts {
+		f.counters.points = points
+	}
+	if f.counters != nil {
+		f.counters.flows++
+	}
+	return 0
 }
 
 func (d *Device) destroyFlow(r *request) unix.Errno {
@@ -90,20 +123,23 @@ func (d *Device) destroyFlow(r *request) unix.Errno {
 	if !r.Dead {
 		d.uninstall(f)
 	}
+	if f.counters != nil {
+		f.counters.release()
+	}
 	f.qp.flows--
 	delete(r.flows, h)
 	return 0
 }
 
-// parseSpecs fills in the rule's match. multicastOnly is flow_is_multicast_only.
-func (f *flow) parseSpecs(specs []byte, count int) (multicastOnly bool, err error) {
+// parseSpecs fills in the rule's match and actions. multicastOnly is flow_is_multicast_only.
+func (f *flow) parseSpecs(specs []byte, count int, known map[handle]*counters) (multicastOnly bool, err error) {
 	const headerSize = C.sizeof_struct_ib_uverbs_flow_spec_hdr
 	for i := range count {
 		header := decode[C.struct_ib_uverbs_flow_spec_hdr](specs)
 		if header.size < headerSize || int(header.size) > len(specs) {
 			return false, fmt.Errorf("specification %d has a size of %d", i, header.size)
 		}
-		if err := f.parseSpec(header._type, specs[headerSize:header.size]); err != nil {
+		if err := f.parseSpec(header._type, specs[headerSize:header.size], known); err != nil {
 			return false, err
 		}
 		if i == 0 {
@@ -130,7 +166,7 @@ func (f *flow) parseSpecs(specs []byte, count int) (multicastOnly bool, err erro
 }
 
 // parseSpec is parse_flow_attr. The body of a match is a value and then a mask.
-func (f *flow) parseSpec(kind C.__u32, body []byte) error {
+func (f *flow) parseSpec(kind C.__u32, body []byte, known map[handle]*counters) error {
 	layer := 0
 	if kind&C.IBV_FLOW_SPEC_INNER != 0 {
 		layer, kind = nic.MatchInner, kind&^C.IBV_FLOW_SPEC_INNER
@@ -201,6 +237,14 @@ func (f *flow) parseSpec(kind C.__u32, body []byte) error {
 		f.tag = *decode[uint32](body) & 0xffffff
 	case C.IBV_FLOW_SPEC_ACTION_DROP:
 		f.drop = true
+	case C.IBV_FLOW_SPEC_ACTION_COUNT:
+		if f.counts {
+			return errors.New("the rule has two count actions")
+		}
+		f.counters, f.counts = known[*decode[handle](body)], true
+		if f.counters == nil {
+			return errors.New("the rule names counters that this context does not have")
+		}
 	default:
 		return errUnsupportedSpec
 	}

@@ -25,6 +25,9 @@ type flow struct {
 	dontTrap, drop        bool
 	tag                   uint32
 	value, mask           nic.Match
+	// counters is what the rule's count action names, or nil. counts says that the action has effect.
+	counters *counters
+	counts   bool
 
 	// Identical rules share an entry, which had hitsBefore hits when this one joined.
 	entry      *nic.Entry
@@ -115,8 +118,12 @@ func (d *Device) groupFor(f *flow) *flowGroup {
 func (d *Device) install(f *flow) {
 	f.entry = d.findEntry(f)
 	if f.entry == nil {
-		f.entry = &nic.Entry{Value: f.value, Continue: f.dontTrap, Drop: f.drop, Tag: f.tag}
+		// A rule that drops leads to no next table, even with DONT_TRAP (_create_flow_rule).
+		f.entry = &nic.Entry{Value: f.value, Continue: f.dontTrap && !f.drop, Drop: f.drop, Tag: f.tag}
 		d.groupFor(f).Add(f.entry)
+	}
+	if f.counts {
+		f.entry.Counter = &f.counters.FlowCounter
 	}
 	f.hitsBefore = f.entry.Hits
 	d.entries[f.entry] = append(d.entries[f.entry], f)
@@ -135,6 +142,9 @@ func (d *Device) uninstall(f *flow) {
 	d.entries[f.entry] = others
 	if !slices.ContainsFunc(others, func(other *flow) bool { return other.qp == f.qp }) {
 		f.entry.TIRs = slices.DeleteFunc(f.entry.TIRs, func(tir *nic.TIR) bool { return tir == &f.qp.tir })
+	}
+	if f.counts {
+		f.entry.Counter = nil
 	}
 	if len(others) == 0 {
 		d.removeEntry(f)

@@ -120,6 +120,7 @@ func (cl *client) countObjects(o *simctl.Objects) {
 	o.WQs += len(cl.wqs)
 	o.Tables += len(cl.tables)
 	o.Flows += len(cl.flows)
+	o.FlowCounters += len(cl.counters)
 	for _, qp := range cl.qps {
 		if qp.table != nil {
 			o.RSSQPs++

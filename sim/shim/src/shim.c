@@ -1,7 +1,7 @@
 /*
  * Preloaded into a verbs program, this library makes /dev/infiniband/uverbsN a
- * connection to mlx5sim. It knows nothing of verbs or of the card: it passes
- * writes and mmaps on, and shares the pages that the simulator asks for. An RDMA
+ * connection to mlx5sim. It knows nothing of the card: it passes writes, mmaps
+ * and a few ioctls on, and shares the pages that the simulator asks for. An RDMA
  * netlink socket becomes a connection too.
  * shim.go describes the messages.
  */
@@ -13,11 +13,14 @@
 #include <fcntl.h>
 #include <linux/netlink.h>
 #include <pthread.h>
+#include <rdma/ib_user_ioctl_cmds.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -27,7 +30,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum op { HELLO, COMMAND, MAP, MAPPED, DONE, SHARE, UNSHARE, REPLY, WAIT };
+enum op { HELLO, COMMAND, METHOD, MAP, MAPPED, DONE, SHARE, UNSHARE, REPLY, WAIT };
 enum { UVERBS_MAJOR = 231, UVERBS_MINOR = 192, MAX_DEVICES = 256, MAX_REPLY = 2048, USER_MODE_ONLY = 1 };
 /* The number of a "device" that is an RDMA netlink socket. */
 enum { NETLINK = -2 };
@@ -292,19 +295,13 @@ int open(const char *path, int flags, ...)
 	return next(path, flags, mode);
 }
 
-ssize_t write(int fd, const void *body, size_t size)
+static int run_command(struct device *d, struct header request, const void *body, size_t size)
 {
-	static ssize_t (*next)(int, const void *, size_t);
-	struct device *d = find_device(fd);
+	int fd = d->fd;
 	struct reply r;
 
-	if (!d) {
-		if (!next)
-			next = dlsym(RTLD_NEXT, "write");
-		return next(fd, body, size);
-	}
 	for (;;) {
-		if (exchange(d, (struct header){ COMMAND }, body, size, &r))
+		if (exchange(d, request, body, size, &r))
 			return -1;
 		if (r.header.op != WAIT)
 			break;
@@ -316,7 +313,19 @@ ssize_t write(int fd, const void *body, size_t size)
 		memcpy(r.body, &r.fd, sizeof(int));
 	if (r.size)
 		memcpy((void *)(uintptr_t)r.header.a, r.body, r.size);
-	return size;
+	return 0;
+}
+
+ssize_t write(int fd, const void *body, size_t size)
+{
+	static ssize_t (*next)(int, const void *, size_t);
+	struct device *d = find_device(fd);
+
+	if (d)
+		return run_command(d, (struct header){ COMMAND }, body, size) ? -1 : (ssize_t)size;
+	if (!next)
+		next = dlsym(RTLD_NEXT, "write");
+	return next(fd, body, size);
 }
 
 void *mmap(void *address, size_t size, int protection, int flags, int fd, off_t offset)
@@ -338,16 +347,23 @@ void *mmap(void *address, size_t size, int protection, int flags, int fd, off_t 
 	return address;
 }
 
-/* ENOTTY makes libibverbs fall back to commands by write. */
+/* ENOTTY makes libibverbs fall back to commands by write. Counters have none. */
 int ioctl(int fd, unsigned long request, ...)
 {
+	struct device *d = find_device(fd);
+	struct ib_uverbs_ioctl_hdr *method;
 	va_list arguments;
 	void *argument;
 
 	va_start(arguments, request);
 	argument = va_arg(arguments, void *);
 	va_end(arguments);
-	return find_device(fd) ? fail(ENOTTY) : syscall(SYS_ioctl, fd, request, argument);
+	if (!d)
+		return syscall(SYS_ioctl, fd, request, argument);
+	method = argument;
+	if (request != RDMA_VERBS_IOCTL || method->object_id != UVERBS_OBJECT_COUNTERS)
+		return fail(ENOTTY);
+	return run_command(d, (struct header){ METHOD, 0, (uintptr_t)method }, method, method->length);
 }
 
 /* The machine's own RDMA netlink is never used, so no real device is seen. */
