@@ -82,7 +82,8 @@ type Config struct {
 	// NoFlowCounters and NoDropAction are firmware whose rules cannot count, or drop.
 	NoFlowCounters, NoDropAction bool
 	// Switchdev gives the device a port for each VF's representor (mlx0r0 and so
-	// on), and makes mlx0's the last. Ports defaults to 3. It implies NoGIDs.
+	// on), and makes mlx0's the last. Ports defaults to 3. It implies NoGIDs,
+	// and LoopbackOff unless Loopback is LoopbackOn.
 	Switchdev bool
 	// NoGIDs leaves the GID table empty, as with RoCE off.
 	NoGIDs bool
@@ -218,10 +219,14 @@ func (c Config) Resolve() (Config, error) {
 	if c.Loopback == "" {
 		c.Loopback = LoopbackAuto
 	}
-	c.Limits = c.Limits.or(DefaultLimits(c.Profile))
+	c.Limits = c.Limits.or(DefaultLimits())
 	if c.Switchdev {
 		c.Ports = cmp.Or(c.Ports, c.Port, 3)
 		c.Port, c.NoGIDs = cmp.Or(c.Port, c.Ports), true
+	}
+	if c.Switchdev && c.Loopback == LoopbackAuto {
+		// The e-switch takes all that a queue sends to its port (create_flow_rule_vport_sq in Linux).
+		c.Loopback = LoopbackOff
 	}
 	if c.Port == 0 {
 		c.Port = 1

@@ -47,6 +47,10 @@ type Counters struct {
 
 	// PortUp and LoopbackOn are the present states.
 	PortUp, LoopbackOn bool
+	// CutAddresses are the netdev's unicast addresses that Limits.UnicastList has no
+	// place for, in the form of net.HardwareAddr.String. Only the preloaded front end
+	// knows them.
+	CutAddresses []string `json:",omitempty"`
 
 	Firmware Firmware `json:",omitzero"`
 }

@@ -10,19 +10,14 @@ type Limits struct {
 	PDs, MRs, CQs, WQs, Tables, QPs, Flows int
 	// UnicastList is how many unicast addresses the card is told of, the netdev's
 	// own included. As in mlx5e_vport_context_update_addr_list in Linux, the rest
-	// are dropped without an error: they do not loop back, and reach a VF only if
-	// it is trusted and promiscuous.
+	// are dropped without an error on any function: they do not loop back, and reach
+	// a VF only if it is trusted and promiscuous.
 	UnicastList int
 }
 
-// DefaultLimits returns the limits of a profile. A VF's addresses must fit its
-// vport's list, while a physical function's are in the port's much larger L2 table.
-func DefaultLimits(profile Profile) Limits {
-	limits := Limits{PDs: 1 << 23, MRs: 1 << 24, CQs: 1 << 24, WQs: 1 << 23, Tables: 1 << 16, QPs: 1 << 18, Flows: 1 << 16, UnicastList: 1 << 14}
-	if profile == VF {
-		limits.UnicastList = 128
-	}
-	return limits
+// DefaultLimits returns the limits of a card that nobody has tuned.
+func DefaultLimits() Limits {
+	return Limits{PDs: 1 << 23, MRs: 1 << 24, CQs: 1 << 24, WQs: 1 << 23, Tables: 1 << 16, QPs: 1 << 18, Flows: 1 << 16, UnicastList: 128}
 }
 
 func (l Limits) or(d Limits) Limits {

@@ -30,6 +30,8 @@ static struct ibv_rwq_ind_table *table;
 static struct mlx5dv_qp direct;
 static uint8_t *buffer, key[40], bytes[4096];
 static unsigned posted, half, size;
+/* The last port, which in switchdev mode is the one with the cable. */
+static uint8_t port;
 
 static void *need(void *made, const char *what)
 {
@@ -44,7 +46,7 @@ static int outcome(void *made) { return made ? 0 : errno; }
 
 static int modify(enum ibv_qp_state state)
 {
-	struct ibv_qp_attr attr = { .qp_state = state, .port_num = 1 };
+	struct ibv_qp_attr attr = { .qp_state = state, .port_num = port };
 
 	return ibv_modify_qp(sender, &attr, IBV_QP_STATE | (state == IBV_QPS_INIT ? IBV_QP_PORT : 0));
 }
@@ -80,6 +82,8 @@ static void open_all(uint32_t wq_flags)
 	struct ibv_device_attr_ex device;
 
 	context = need(ibv_open_device(need(*(struct ibv_device **)need(ibv_get_device_list(NULL), "list"), "device")), "open");
+	need(ibv_query_device_ex(context, NULL, &device) ? NULL : &device, "query");
+	port = device.orig_attr.phys_port_cnt;
 	wq_attr.pd = pd = need(ibv_alloc_pd(context), "PD");
 	buffer = mmap(NULL, BUFFER, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	mr = need(ibv_reg_mr(pd, buffer, BUFFER, IBV_ACCESS_LOCAL_WRITE), "MR");
@@ -89,7 +93,7 @@ static void open_all(uint32_t wq_flags)
 	wq = need(ibv_create_wq(context, &wq_attr), "WQ");
 	ibv_modify_wq(wq, &(struct ibv_wq_attr){ .attr_mask = IBV_WQ_ATTR_STATE, .wq_state = IBV_WQS_RDY });
 	open_sender(send_cq);
-	if (ibv_query_device_ex(context, NULL, &device) || !device.rss_caps.max_rwq_indirection_tables)
+	if (!device.rss_caps.max_rwq_indirection_tables)
 		return; /* a card without tables can only be sent on */
 	table = need(ibv_create_rwq_ind_table(context, &(struct ibv_rwq_ind_table_init_attr){ .ind_tbl = &wq }), "table");
 	receiver = need(rss_qp(0, 0), "RSS QP");
@@ -115,7 +119,7 @@ static int add_rule(int priority, int flags, int actions)
 	struct {
 		struct ibv_flow_attr attr;
 		struct ibv_flow_spec room[3];
-	} rule = { { .size = sizeof(rule.attr), .priority = priority, .port = 1, .flags = flags } };
+	} rule = { { .size = sizeof(rule.attr), .priority = priority, .port = port, .flags = flags } };
 	struct ibv_flow_spec_counter_action count = { IBV_FLOW_SPEC_ACTION_COUNT, sizeof(count), counters[(counters_made - 1) % KEPT] };
 	struct ibv_flow_spec_action_drop drop = { IBV_FLOW_SPEC_ACTION_DROP, sizeof(drop) };
 	struct ibv_flow_spec_eth eth = { IBV_FLOW_SPEC_ETH, sizeof(eth) };
@@ -328,7 +332,7 @@ static void obey(const char *command, unsigned long a, unsigned long b)
 	ON("moderate", ibv_modify_cq(receive_cq, &(struct ibv_modify_cq_attr){ IBV_CQ_ATTR_MODERATE, { a, b } }))
 	ON("interrupt", completion_event())
 	ON("event", async_event())
-	ON("query", ibv_query_port(context, 1, &(struct ibv_port_attr){}))
+	ON("query", ibv_query_port(context, port, &(struct ibv_port_attr){}))
 	ON("destroy-cq", ibv_destroy_cq(send_cq))
 	ON("destroy-wq", ibv_destroy_wq(wq))
 	ON("destroy-pd", ibv_dealloc_pd(pd))

@@ -2,6 +2,7 @@ package uverbs
 
 import (
 	"cmp"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,8 +35,9 @@ type addressFilter struct {
 	name  string
 	read  time.Time
 
-	// wanted holds the netdev's lists, and listed those of them that fit the card's.
+	// wanted holds the netdev's lists: listed those that fit the card's, and cut the rest.
 	wanted, listed            map[nic.MAC]bool
+	cut                       []nic.MAC
 	promiscuous, allMulticast bool
 }
 
@@ -53,28 +55,55 @@ func (d *Device) refresh(fresh time.Duration) {
 	if err != nil || attrs == nil {
 		return
 	}
-	f.wanted, f.listed, f.read = map[nic.MAC]bool{}, map[nic.MAC]bool{}, time.Now()
-	// mlx5e fills the card's list in the order of its hash table, which goes by the
-	// last byte (mlx5e_hash_l2). The netdev's own address has the first place.
-	slices.SortStableFunc(addresses, func(a, b nic.MAC) int { return cmp.Compare(a[5], b[5]) })
-	unicast := 0
-	for _, address := range addresses {
-		if !packet.IsMulticast(address[:]) {
-			unicast++
-		}
-		f.wanted[address] = true
-		f.listed[address] = packet.IsMulticast(address[:]) || unicast < d.card.Config.Limits.UnicastList
-	}
+	f.fill(addresses, d.card.Port().Address, d.card.Config.Limits.UnicastList)
 	// Unlike a card, a TAP has no unicast filter: the kernel makes it promiscuous
 	// once for its whole list.
-	promiscuity := attrs.Promisc - min(unicast, 1)
+	promiscuity := attrs.Promisc
+	if slices.ContainsFunc(addresses, func(a nic.MAC) bool { return !packet.IsMulticast(a[:]) }) {
+		promiscuity--
+	}
 	// Netlink's flags hide what packet sockets have asked for; those in sysfs do not.
 	flags, _ := strconv.ParseUint(strings.TrimSpace(readNetdevFile(f.name, "flags")), 0, 32)
 	f.promiscuous, f.allMulticast = promiscuity > 0, flags&unix.IFF_ALLMULTI != 0
 }
 
-// listAddresses returns a link's unicast and multicast lists. A request that
-// starts with an ifinfomsg has the kernel leave all other links out (rtnl_fdb_dump).
+// fill gives out the places of the card's unicast list as mlx5e_fill_addr_array in
+// Linux does. The netdev's own address has the first. The others go by their last
+// byte (mlx5e_hash_l2), and then the newest first (mlx5e_add_l2_to_hash).
+func (f *addressFilter) fill(addresses []nic.MAC, own nic.MAC, places int) {
+	f.wanted, f.listed, f.cut, f.read = map[nic.MAC]bool{}, map[nic.MAC]bool{}, nil, time.Now()
+	slices.Reverse(addresses)
+	slices.SortStableFunc(addresses, func(a, b nic.MAC) int { return cmp.Compare(a[5], b[5]) })
+	free := places - 1
+	for _, address := range addresses {
+		f.wanted[address] = true
+		switch {
+		case address == own || packet.IsMulticast(address[:]):
+			f.listed[address] = true
+		case free > 0:
+			f.listed[address] = true
+			free--
+		default:
+			f.cut = append(f.cut, address)
+		}
+	}
+}
+
+// cutAddresses returns those that have no place now.
+func (d *Device) cutAddresses() (addresses []string) {
+	if len(d.netdevs) == 0 {
+		return nil
+	}
+	d.refresh(0)
+	for _, address := range d.filter.cut {
+		addresses = append(addresses, net.HardwareAddr(address[:]).String())
+	}
+	return addresses
+}
+
+// listAddresses returns a link's unicast and multicast lists, each oldest first. A
+// request that starts with an ifinfomsg has the kernel leave all other links out
+// (rtnl_fdb_dump).
 func listAddresses(index int) (addresses []nic.MAC, err error) {
 	request, link := nl.NewNetlinkRequest(unix.RTM_GETNEIGH, unix.NLM_F_DUMP), nl.NewIfInfomsg(unix.AF_BRIDGE)
 	link.Index = int32(index)
@@ -140,8 +169,12 @@ func (d *Device) IsLocal(address nic.MAC) bool {
 		return false
 	}
 	f, fresh := &d.filter, freshForOthers
-	if named && !f.wanted[address] {
+	switch {
+	case named && !f.wanted[address]:
 		fresh = freshForMiss
+	case named:
+		// Any change to the list can take this address's place, or give it one.
+		fresh = freshForHit
 	}
 	d.refresh(fresh)
 	return f.listed[address]

@@ -96,6 +96,7 @@ func (d *Device) Count(counters *simctl.Counters) {
 		d.showStatistics()
 	}
 	counters.Hanging, counters.CQsByVector = d.countHanging(), map[int]int{}
+	counters.CutAddresses = d.cutAddresses()
 	for _, p := range d.processes {
 		counters.PinnedBytes += p.pinned
 	}
