@@ -73,3 +73,39 @@ func TestWithoutLoopbackLocalFramesGoToTheWire(t *testing.T) {
 		})
 	}
 }
+
+func TestDevlinkTellsTheLengthOfTheList(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		card simctl.Config
+		want string
+	}{
+		"current":          {simctl.Config{}, "cmode driverinit value 128\n"},
+		"old":              {simctl.Config{Profile: simctl.Old}, "Invalid argument"},
+		"old with a limit": {simctl.Config{Profile: simctl.Old, Limits: simctl.Limits{UnicastList: 8}}, "cmode driverinit value 8\n"},
+		"NoMaxMACs":        {simctl.Config{NoMaxMACs: true, Limits: simctl.Limits{UnicastList: 8}}, "Invalid argument"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			output, _ := quietLab(t, test.card).Host.Run("devlink", "dev", "param", "show", "pci/"+simctl.PCIAddress, "name", "max_macs")
+			if !strings.Contains(output, test.want) {
+				t.Errorf("devlink printed %q, want %q", output, test.want)
+			}
+		})
+	}
+}
+
+func TestGenericNetlinkIsTheKernelsButForDevlink(t *testing.T) {
+	sim := quietLab(t, simctl.Config{})
+	p := startProbe(t, sim, 0)
+	const raw, throughLibc = 0, 1
+	p.expect(0, "family", raw, 0, []byte("devlink\x00")...)
+	p.expect(0, "family", throughLibc, 0, []byte("devlink\x00")...)
+	p.expect(0, "family", throughLibc, 0, []byte("nlctrl\x00")...)
+	if output := sim.Run(sim.Host, "genl", "ctrl", "list"); !strings.Contains(output, "nlctrl") {
+		t.Errorf("genl printed %q", output)
+	}
+	output, _ := sim.Host.Run("unshare", "--net", "devlink", "dev", "param", "show", "pci/"+simctl.PCIAddress, "name", "max_macs")
+	if !strings.Contains(output, "No such device") {
+		t.Errorf("in another namespace devlink printed %q", output)
+	}
+}

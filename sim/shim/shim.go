@@ -17,6 +17,10 @@ const FileName = "libmlx5sim-shim.so"
 // DirVariable is the environment variable that leads the shim to the simulator.
 const DirVariable = "MLX5SIM_DIR"
 
+// DevlinkFamily is the number of the generic netlink family "devlink": DEVLINK_FAMILY
+// in shim.c. It is the last that the kernel would give to a family of its own.
+const DevlinkFamily = 1023
+
 //go:embed src/shim.c
 var source string
 

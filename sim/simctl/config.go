@@ -81,6 +81,9 @@ type Config struct {
 	NoRoCE, NoDevX bool
 	// NoFlowCounters and NoDropAction are firmware whose rules cannot count, or drop.
 	NoFlowCounters, NoDropAction bool
+	// NoMaxMACs is firmware without devlink's parameter max_macs, which tells
+	// Limits.UnicastList. Old and Plain imply it, unless that limit is set.
+	NoMaxMACs bool
 	// Switchdev gives the device a port for each VF's representor (mlx0r0 and so
 	// on), and makes mlx0's the last. Ports defaults to 3. It implies NoGIDs,
 	// and LoopbackOff unless Loopback is LoopbackOn.
@@ -218,6 +221,9 @@ func (c Config) Resolve() (Config, error) {
 	}
 	if c.Loopback == "" {
 		c.Loopback = LoopbackAuto
+	}
+	if (c.Profile == Old || c.Profile == Plain) && c.Limits.UnicastList == 0 {
+		c.NoMaxMACs = true
 	}
 	c.Limits = c.Limits.or(DefaultLimits())
 	if c.Switchdev {

@@ -33,6 +33,9 @@ func (d Dir) Nodes() string { return filepath.Join(string(d), "dev") }
 // Netlink stands for the kernel's end of RDMA netlink sockets.
 func (d Dir) Netlink() string { return filepath.Join(string(d), "netlink") }
 
+// Devlink stands for the kernel's end of generic netlink sockets that ask for devlink.
+func (d Dir) Devlink() string { return filepath.Join(string(d), "devlink") }
+
 // Socket is the control socket.
 func (d Dir) Socket() string { return filepath.Join(string(d), "control") }
 

@@ -7,6 +7,7 @@
 #include <endian.h>
 #include <errno.h>
 #include <infiniband/mlx5dv.h>
+#include <linux/genetlink.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -14,6 +15,8 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -312,6 +315,27 @@ static void print_cqe(unsigned index)
 		printf("%u ", cqe[i]);
 }
 
+/* Asks generic netlink for the family that bytes names. Go programs write without libc. */
+static int find_family(int through_libc)
+{
+	struct {
+		struct nlmsghdr header;
+		struct genlmsghdr generic;
+		struct nlattr attribute;
+		char name[GENL_NAMSIZ];
+	} request = { { sizeof(request), GENL_ID_CTRL, NLM_F_REQUEST }, { CTRL_CMD_GETFAMILY }, { NLA_HDRLEN + GENL_NAMSIZ, CTRL_ATTR_FAMILY_NAME } };
+	struct nlmsghdr reply = {};
+	int fd = socket(AF_NETLINK, SOCK_RAW, NETLINK_GENERIC);
+	ssize_t sent;
+
+	memcpy(request.name, bytes, size);
+	sent = through_libc ? write(fd, &request, sizeof(request)) : syscall(SYS_write, fd, &request, sizeof(request));
+	if (sent > 0 && readable(fd))
+		syscall(SYS_read, fd, &reply, sizeof(reply));
+	close(fd);
+	return reply.nlmsg_type != GENL_ID_CTRL;
+}
+
 static void obey(const char *command, unsigned long a, unsigned long b)
 {
 #define ON(name, result) if (!strcmp(command, name)) { printf("%d", (int)(result)); return; }
@@ -342,6 +366,7 @@ static void obey(const char *command, unsigned long a, unsigned long b)
 	ON("end-closing", join_closer())
 	ON("path-exists", path_exists())
 	ON("cq", outcome(ibv_create_cq(context, 7, NULL, NULL, 0)))
+	ON("family", find_family(a))
 	ON("tenants", add_tenants(a))
 	DO("sender", open_sender(a ? compressing_cq() : send_cq))
 	DO("sent", complete(send_cq))

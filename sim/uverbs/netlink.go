@@ -1,13 +1,6 @@
 package uverbs
 
-// #include <infiniband/verbs.h>
-// #include <rdma/ib_user_ioctl_verbs.h>
-// #include <rdma/rdma_netlink.h>
-import "C"
-
 import (
-	"cmp"
-	"encoding/binary"
 	"fmt"
 	"net"
 	"os"
@@ -16,42 +9,61 @@ import (
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
-
-	"github.com/rdmatap/rdmatap/sim/tap"
 )
 
-// This file answers RDMA netlink as drivers/infiniband/core/nldev.c in Linux does.
-// The shim turns each such socket into a connection to it.
+// netlinkProtocol is the kernel's end of one kind of netlink socket. The shim turns
+// each such socket into a connection to it.
+type netlinkProtocol struct {
+	// headerBytes is the size of the protocol's own header, which precedes the attributes.
+	headerBytes int
+	answer      func(netlinkRequest) ([]netlinkAnswer, unix.Errno)
+}
 
 // netlinkRequest is one message to the kernel.
 type netlinkRequest struct {
+	kind       uint16
 	dump       bool
+	header     []byte
 	attributes map[uint16][]byte
 	// atHome says that the sender is in the netdevs' network namespace.
 	atHome bool
 }
 
-// netlinkAnswer is the attributes of one message.
-type netlinkAnswer []*nl.RtAttr
+// number returns a 32-bit attribute, or 0 if there is none.
+func (r netlinkRequest) number(kind uint16) uint32 { return *decode[uint32](r.attributes[kind]) }
 
-func (a *netlinkAnswer) add(kind int, value []byte) { *a = append(*a, nl.NewRtAttr(kind, value)) }
+func (r netlinkRequest) text(kind uint16) string { return unix.ByteSliceToString(r.attributes[kind]) }
+
+// netlinkAnswer is the body of one message.
+type netlinkAnswer []byte
+
+func (a *netlinkAnswer) add(kind int, value []byte) {
+	*a = append(*a, nl.NewRtAttr(kind, value).Serialize()...)
+}
 
 func (d *Device) serveNetlink() error {
-	path := d.setup.Dir.Netlink()
-	// A killed simulator leaves its socket behind.
-	_ = os.Remove(path)
+	// A killed simulator leaves its sockets behind.
+	_ = os.Remove(d.setup.Dir.Netlink())
+	_ = os.Remove(d.setup.Dir.Devlink())
+	if err := (netlinkProtocol{nl.SizeofGenlmsg, d.answerGeneric}).listen(d.setup.Dir.Devlink()); err != nil {
+		return err
+	}
 	if d.card.Config.NoRDMANetlink || d.card.Config.NoVerbsModule {
 		return nil
 	}
+	return netlinkProtocol{answer: d.answerRDMA}.listen(d.setup.Dir.Netlink())
+}
+
+func (p netlinkProtocol) listen(path string) error {
 	listener, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: path})
 	if err != nil {
-		return fmt.Errorf("create the RDMA netlink socket: %w", err)
+		return fmt.Errorf("create a netlink socket: %w", err)
 	}
-	go accept(listener, d.serveNetlinkClient)
+	go accept(listener, p.serve)
 	return os.Chmod(path, 0o666)
 }
 
-func (d *Device) serveNetlinkClient(conn *net.UnixConn) {
+func (p netlinkProtocol) serve(conn *net.UnixConn) {
 	defer conn.Close()
 	theirs, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", peerPID(conn)))
 	ours, _ := os.Readlink("/proc/thread-self/ns/net")
@@ -63,7 +75,7 @@ func (d *Device) serveNetlinkClient(conn *net.UnixConn) {
 		}
 		messages, _ := syscall.ParseNetlinkMessage(buffer[:size])
 		for _, message := range messages {
-			for _, reply := range d.replyTo(message, theirs == ours) {
+			for _, reply := range p.replyTo(message, theirs == ours) {
 				if _, err := conn.Write(reply); err != nil {
 					return
 				}
@@ -73,33 +85,29 @@ func (d *Device) serveNetlinkClient(conn *net.UnixConn) {
 }
 
 // replyTo returns the messages that answer one.
-func (d *Device) replyTo(message syscall.NetlinkMessage, atHome bool) (replies [][]byte) {
-	const clientShift = 10 // RDMA_NL_GET_TYPE
+func (p netlinkProtocol) replyTo(message syscall.NetlinkMessage, atHome bool) (replies [][]byte) {
 	header := message.Header
 	send := func(kind, flags uint16, body []byte) {
 		reply := unix.NlMsghdr{Len: uint32(unix.SizeofNlMsghdr + len(body)), Type: kind, Flags: flags, Seq: header.Seq}
 		replies = append(replies, slices.Concat(bytesOf(&reply), body))
 	}
-	r := netlinkRequest{dump: header.Flags&unix.NLM_F_DUMP != 0, attributes: map[uint16][]byte{}, atHome: atHome}
-	attributes, err := nl.ParseRouteAttr(message.Data)
+	r := netlinkRequest{kind: header.Type, dump: header.Flags&unix.NLM_F_DUMP != 0, attributes: map[uint16][]byte{}, atHome: atHome}
+	r.header = message.Data[:min(p.headerBytes, len(message.Data))]
+	attributes, err := nl.ParseRouteAttr(message.Data[len(r.header):])
 	for _, attribute := range attributes {
 		r.attributes[attribute.Attr.Type] = attribute.Value
 	}
 	var answers []netlinkAnswer
 	errno := unix.EINVAL
-	if err == nil && header.Type>>clientShift == C.RDMA_NL_NLDEV {
-		answers, errno = d.answer(header.Type&(1<<clientShift-1), r)
+	if err == nil && len(r.header) == p.headerBytes {
+		answers, errno = p.answer(r)
 	}
 	var flags uint16
 	if r.dump {
 		flags = unix.NLM_F_MULTI
 	}
 	for _, answer := range answers {
-		var body []byte
-		for _, attribute := range answer {
-			body = append(body, attribute.Serialize()...)
-		}
-		send(header.Type, flags, body)
+		send(header.Type, flags, answer)
 	}
 	status := -int32(errno)
 	switch {
@@ -109,131 +117,4 @@ func (d *Device) replyTo(message syscall.NetlinkMessage, atHome bool) (replies [
 		send(unix.NLMSG_ERROR, unix.NLM_F_CAPPED, slices.Concat(bytesOf(&status), bytesOf(&header)))
 	}
 	return replies
-}
-
-// number returns a 32-bit attribute, or 0 if there is none.
-func (r netlinkRequest) number(kind uint16) uint32 { return *decode[uint32](r.attributes[kind]) }
-
-func (d *Device) answer(command uint16, r netlinkRequest) ([]netlinkAnswer, unix.Errno) {
-	d.presence.Lock()
-	defer d.presence.Unlock()
-	named := d.index != 0 && r.number(C.RDMA_NLDEV_ATTR_DEV_INDEX) == d.index
-	port := int(r.number(C.RDMA_NLDEV_ATTR_PORT_INDEX))
-	hasPort := named && port >= 1 && port <= d.card.Config.Ports
-	switch {
-	case command == C.RDMA_NLDEV_CMD_SYS_GET:
-		var answer netlinkAnswer
-		answer.add(C.RDMA_NLDEV_SYS_ATTR_NETNS_MODE, nl.Uint8Attr(1)) // shared
-		return []netlinkAnswer{answer}, 0
-	case command == C.RDMA_NLDEV_CMD_GET && r.dump && d.index == 0:
-		return nil, 0
-	case command == C.RDMA_NLDEV_CMD_GET && (r.dump || named):
-		return []netlinkAnswer{d.describeDevice()}, 0
-	case command == C.RDMA_NLDEV_CMD_GET_CHARDEV && named && unix.ByteSliceToString(r.attributes[C.RDMA_NLDEV_ATTR_CHARDEV_TYPE]) == "uverbs":
-		answer := d.describeNode()
-		d.runUdev()
-		return []netlinkAnswer{answer}, 0
-	case command == C.RDMA_NLDEV_CMD_PORT_GET && r.dump && named:
-		var answers []netlinkAnswer
-		for i := range d.card.Config.Ports {
-			answers = append(answers, d.describePort(i+1, r.atHome))
-		}
-		return answers, 0
-	case command == C.RDMA_NLDEV_CMD_PORT_GET && hasPort:
-		return []netlinkAnswer{d.describePort(port, r.atHome)}, 0
-	case command == C.RDMA_NLDEV_CMD_STAT_GET && hasPort && !r.dump && r.attributes[C.RDMA_NLDEV_ATTR_STAT_RES] == nil:
-		return []netlinkAnswer{d.describeCounters(port)}, 0
-	}
-	return nil, unix.EINVAL
-}
-
-// runUdev gives a new device Config.UdevName.
-func (d *Device) runUdev() {
-	if !d.awaitsUdev {
-		return
-	}
-	d.awaitsUdev = false
-	if err := d.sysfs.rename(d.card.Config.UdevName); err != nil {
-		d.card.Fail(fmt.Errorf("rename the device: %w", err))
-	}
-}
-
-// aboutPort starts an answer with the device and a port. An answer about the whole
-// device gives its last port, which is their number.
-func (d *Device) aboutPort(port int) (answer netlinkAnswer) {
-	name, _ := d.sysfs.name()
-	answer.add(C.RDMA_NLDEV_ATTR_DEV_INDEX, nl.Uint32Attr(d.index))
-	answer.add(C.RDMA_NLDEV_ATTR_DEV_NAME, nl.ZeroTerminated(name))
-	answer.add(C.RDMA_NLDEV_ATTR_PORT_INDEX, nl.Uint32Attr(uint32(port)))
-	return answer
-}
-
-func (d *Device) describeDevice() netlinkAnswer {
-	answer := d.aboutPort(d.card.Config.Ports)
-	guid, protocol := nl.Uint64Attr(binary.BigEndian.Uint64(nodeGUID[:])), "roce"
-	if d.card.Config.InfiniBand {
-		protocol = "ib"
-	}
-	answer.add(C.RDMA_NLDEV_ATTR_FW_VERSION, nl.ZeroTerminated(firmwareVersion(d.card.Features)))
-	answer.add(C.RDMA_NLDEV_ATTR_NODE_GUID, guid)
-	answer.add(C.RDMA_NLDEV_ATTR_SYS_IMAGE_GUID, guid)
-	answer.add(C.RDMA_NLDEV_ATTR_DEV_NODE_TYPE, nl.Uint8Attr(C.IBV_NODE_CA))
-	answer.add(C.RDMA_NLDEV_ATTR_DEV_PROTOCOL, nl.ZeroTerminated(protocol))
-	return answer
-}
-
-func (d *Device) describeNode() (answer netlinkAnswer) {
-	_, node := d.sysfs.name()
-	answer.add(C.RDMA_NLDEV_ATTR_CHARDEV, nl.Uint64Attr(unix.Mkdev(nodeMajor, uint32(firstNodeMinor+d.number))))
-	answer.add(C.RDMA_NLDEV_ATTR_CHARDEV_ABI, nl.Uint64Attr(1))
-	answer.add(C.RDMA_NLDEV_ATTR_CHARDEV_NAME, nl.ZeroTerminated(node))
-	answer.add(C.RDMA_NLDEV_ATTR_UVERBS_DRIVER_ID, nl.Uint32Attr(C.RDMA_DRIVER_MLX5))
-	return answer
-}
-
-func (d *Device) describePort(port int, atHome bool) netlinkAnswer {
-	answer := d.aboutPort(port)
-	d.card.Lock()
-	state, physical := d.portState(port)
-	d.card.Unlock()
-	answer.add(C.RDMA_NLDEV_ATTR_PORT_STATE, nl.Uint8Attr(state))
-	answer.add(C.RDMA_NLDEV_ATTR_PORT_PHYS_STATE, nl.Uint8Attr(physical))
-	var n *netdev
-	switch {
-	case port == d.card.Config.Port:
-		// That of a hardware bond is a member (mlx5_lag_active_backup_get_netdev), not the bond.
-		n = cmp.Or(d.active, d.netdevs[0])
-	case port <= len(d.representors):
-		n = d.representors[port-1]
-	}
-	if n == nil || !atHome {
-		return answer
-	}
-	if attrs, _ := tap.Attributes(d.links, n.Index); attrs != nil {
-		answer.add(C.RDMA_NLDEV_ATTR_NDEV_INDEX, nl.Uint32Attr(uint32(attrs.Index)))
-		answer.add(C.RDMA_NLDEV_ATTR_NDEV_NAME, nl.ZeroTerminated(attrs.Name))
-	}
-	return answer
-}
-
-func (d *Device) describeCounters(port int) netlinkAnswer {
-	var outOfBuffer uint64
-	if port == d.card.Config.Port {
-		d.card.Lock()
-		outOfBuffer = d.card.OutOfBuffer
-		d.card.Unlock()
-	}
-	counters := nl.NewRtAttr(C.RDMA_NLDEV_ATTR_STAT_HWCOUNTERS|unix.NLA_F_NESTED, nil)
-	add := func(name string, value uint64) {
-		entry := counters.AddRtAttr(C.RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY|unix.NLA_F_NESTED, nil)
-		entry.AddRtAttr(C.RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_NAME, nl.ZeroTerminated(name))
-		entry.AddRtAttr(C.RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_VALUE, nl.Uint64Attr(value))
-	}
-	// These are basic_q_cnts in Linux.
-	add("rx_write_requests", 0)
-	add("rx_read_requests", 0)
-	add("rx_atomic_requests", 0)
-	add("rx_dct_connect", 0)
-	add("out_of_buffer", outOfBuffer)
-	return append(d.aboutPort(port), counters)
 }

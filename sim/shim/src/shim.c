@@ -2,7 +2,7 @@
  * Preloaded into a verbs program, this library makes /dev/infiniband/uverbsN a
  * connection to mlx5sim. It knows nothing of the card: it passes writes, mmaps
  * and a few ioctls on, and shares the pages that the simulator asks for. An RDMA
- * netlink socket becomes a connection too.
+ * netlink socket becomes a connection too, and so does a generic one for devlink.
  * shim.go describes the messages.
  */
 #undef _FORTIFY_SOURCE
@@ -11,6 +11,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/genetlink.h>
 #include <linux/netlink.h>
 #include <pthread.h>
 #include <rdma/ib_user_ioctl_cmds.h>
@@ -32,8 +33,9 @@
 
 enum op { HELLO, COMMAND, METHOD, MAP, MAPPED, DONE, SHARE, UNSHARE, REPLY, WAIT };
 enum { UVERBS_MAJOR = 231, UVERBS_MINOR = 192, MAX_DEVICES = 256, MAX_REPLY = 2048, USER_MODE_ONLY = 1 };
-/* The number of a "device" that is an RDMA netlink socket. */
-enum { NETLINK = -2 };
+/* A "device" that stands for a netlink socket has one of these in place of its number. */
+enum kind { NODE = 0, RDMA_NETLINK = -2, GENERIC_NETLINK = -3 };
+enum { DEVLINK_FAMILY = GENL_MAX_ID };
 
 struct header {
 	uint32_t op;
@@ -71,18 +73,18 @@ static int is_open(const struct device *d)
 	return same;
 }
 
-static struct device *find(int fd, int netlink)
+static struct device *find(int fd, enum kind kind)
 {
 	int count = __atomic_load_n(&device_count, __ATOMIC_ACQUIRE);
 
 	for (int i = 0; i < count; i++)
-		if (devices[i].fd == fd && (devices[i].number == NETLINK) == netlink && is_open(&devices[i]))
+		if (devices[i].fd == fd && (devices[i].number < 0 ? devices[i].number : NODE) == kind && is_open(&devices[i]))
 			return &devices[i];
 	return NULL;
 }
 
-static struct device *find_device(int fd) { return find(fd, 0); }
-static int is_netlink(int fd) { return find(fd, 1) != NULL; }
+static struct device *find_device(int fd) { return find(fd, NODE); }
+static int is_netlink(int fd) { return find(fd, RDMA_NETLINK) || find(fd, GENERIC_NETLINK); }
 
 static int remember_device(int fd, int number)
 {
@@ -276,6 +278,79 @@ static int open_device(const struct sockaddr_un *address, int number)
 	return fd;
 }
 
+static int open_netlink(enum kind kind, int type)
+{
+	struct sockaddr_un address = { AF_UNIX };
+	const char *dir = getenv("MLX5SIM_DIR");
+	int fd;
+
+	if (!dir)
+		return fail(EPROTONOSUPPORT);
+	snprintf(address.sun_path, sizeof(address.sun_path), "%s/%s", dir, kind == RDMA_NETLINK ? "netlink" : "devlink");
+	fd = connect_to(&address, type & SOCK_CLOEXEC, kind);
+	if (fd < 0)
+		return fail(errno == EMFILE ? EMFILE : EPROTONOSUPPORT);
+	if (type & SOCK_NONBLOCK)
+		fcntl(fd, F_SETFL, O_NONBLOCK);
+	return fd;
+}
+
+/*
+ * Of generic netlink, the simulator has only devlink. Such a socket starts as a
+ * connection, for the sake of Go programs, whose further calls bypass libc. A call
+ * through libc puts the kernel's socket in its place, and a message for devlink a
+ * connection again.
+ */
+static void replace(int fd, int other)
+{
+	fcntl(other, F_SETFL, fcntl(fd, F_GETFL));
+	dup3(other, fd, fcntl(fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
+	close(other);
+}
+
+static void use_kernel(int fd)
+{
+	int other;
+
+	if (find(fd, GENERIC_NETLINK) && (other = syscall(SYS_socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_GENERIC)) >= 0)
+		replace(fd, other);
+}
+
+static int has_option(int fd, int name, int wanted)
+{
+	int value;
+
+	return !getsockopt(fd, SOL_SOCKET, name, &value, &(socklen_t){ sizeof(value) }) && value == wanted;
+}
+
+static int is_for_devlink(const void *message, size_t size)
+{
+	static const char name[] = "devlink";
+	struct nlmsghdr header;
+
+	if (size < NLMSG_LENGTH(GENL_HDRLEN))
+		return 0;
+	memcpy(&header, message, sizeof(header));
+	if (header.nlmsg_len > size)
+		return 0;
+	return header.nlmsg_type == DEVLINK_FAMILY ||
+	       (header.nlmsg_type == GENL_ID_CTRL && memmem(message, header.nlmsg_len, name, sizeof(name)));
+}
+
+/* Prepares any descriptor for a message that is about to be sent on it. */
+static void route_generic(int fd, const void *message, size_t size)
+{
+	int other;
+
+	if (!is_for_devlink(message, size)) {
+		use_kernel(fd);
+	} else if (has_option(fd, SO_DOMAIN, AF_NETLINK) && has_option(fd, SO_PROTOCOL, NETLINK_GENERIC) &&
+		   (other = open_netlink(GENERIC_NETLINK, SOCK_CLOEXEC)) >= 0) {
+		replace(fd, other);
+		remember_device(fd, GENERIC_NETLINK);
+	}
+}
+
 int open(const char *path, int flags, ...)
 {
 	static int (*next)(const char *, int, ...);
@@ -323,6 +398,7 @@ ssize_t write(int fd, const void *body, size_t size)
 
 	if (d)
 		return run_command(d, (struct header){ COMMAND }, body, size) ? -1 : (ssize_t)size;
+	route_generic(fd, body, size);
 	if (!next)
 		next = dlsym(RTLD_NEXT, "write");
 	return next(fd, body, size);
@@ -369,21 +445,55 @@ int ioctl(int fd, unsigned long request, ...)
 /* The machine's own RDMA netlink is never used, so no real device is seen. */
 int socket(int domain, int type, int protocol)
 {
-	struct sockaddr_un address = { AF_UNIX };
-	const char *dir;
 	int fd;
 
-	if (domain != AF_NETLINK || protocol != NETLINK_RDMA)
-		return syscall(SYS_socket, domain, type, protocol);
-	if (!(dir = getenv("MLX5SIM_DIR")))
-		return fail(EPROTONOSUPPORT);
-	snprintf(address.sun_path, sizeof(address.sun_path), "%s/netlink", dir);
-	fd = connect_to(&address, type & SOCK_CLOEXEC, NETLINK);
-	if (fd < 0)
-		return fail(errno == EMFILE ? EMFILE : EPROTONOSUPPORT);
-	if (type & SOCK_NONBLOCK)
-		fcntl(fd, F_SETFL, O_NONBLOCK);
-	return fd;
+	if (domain == AF_NETLINK && protocol == NETLINK_RDMA)
+		return open_netlink(RDMA_NETLINK, type);
+	if (domain == AF_NETLINK && protocol == NETLINK_GENERIC && (fd = open_netlink(GENERIC_NETLINK, type)) >= 0)
+		return fd;
+	return syscall(SYS_socket, domain, type, protocol);
+}
+
+ssize_t sendto(int fd, const void *body, size_t size, int flags, __CONST_SOCKADDR_ARG address, socklen_t address_size)
+{
+	static ssize_t (*next)(int, const void *, size_t, int, __CONST_SOCKADDR_ARG, socklen_t);
+
+	route_generic(fd, body, size);
+	if (!next)
+		next = dlsym(RTLD_NEXT, "sendto");
+	return next(fd, body, size, flags, address, address_size);
+}
+
+ssize_t send(int fd, const void *body, size_t size, int flags)
+{
+	return sendto(fd, body, size, flags, (struct sockaddr *)NULL, 0);
+}
+
+ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+{
+	static ssize_t (*next)(int, const struct msghdr *, int);
+
+	if (message->msg_iovlen)
+		route_generic(fd, message->msg_iov->iov_base, message->msg_iov->iov_len);
+	if (!next)
+		next = dlsym(RTLD_NEXT, "sendmsg");
+	return next(fd, message, flags);
+}
+
+int setsockopt(int fd, int level, int name, const void *value, socklen_t size)
+{
+	use_kernel(fd);
+	return syscall(SYS_setsockopt, fd, level, name, value, size);
+}
+
+int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
+{
+	static int (*next)(int, __CONST_SOCKADDR_ARG, socklen_t);
+
+	use_kernel(fd);
+	if (!next)
+		next = dlsym(RTLD_NEXT, "connect");
+	return next(fd, address, size);
 }
 
 /* Netlink libraries check the addresses of both ends. Here both are port 0. */
@@ -397,11 +507,13 @@ static void netlink_address(void *address, socklen_t *size, socklen_t room)
 
 int bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
 {
+	use_kernel(fd);
 	return is_netlink(fd) ? 0 : syscall(SYS_bind, fd, address.__sockaddr__, size);
 }
 
 int getsockname(int fd, __SOCKADDR_ARG address, socklen_t *size)
 {
+	use_kernel(fd);
 	if (!is_netlink(fd))
 		return syscall(SYS_getsockname, fd, address.__sockaddr__, size);
 	netlink_address(address.__sockaddr__, size, *size);
