@@ -59,6 +59,7 @@ func vmCommand() *cobra.Command {
 	flags.StringVar(&options.KernelArguments, "append", "", "further `arguments` for the kernel")
 	flags.StringArrayVar(&options.QEMUArguments, "qemu", nil, "one further `argument` for QEMU; repeatable")
 	flags.IntVar(&options.Cards, "cards", 1, "how many cards; the second is mlx1, and its far end wire1")
+	flags.IntVar(&options.Ports, "ports", 1, "how many ports the card has; the second is mlx1, and can form a hardware bond with mlx0")
 	flags.IntVar(&options.CPUs, "cpus", 2, "how many virtual CPUs")
 	flags.BoolVar(&options.Systemd, "systemd", false, "boot systemd, with no services but udev and the journal")
 	flags.StringVar(&console, "console", "", "write the guest's whole console to this `file`")

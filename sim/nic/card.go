@@ -43,7 +43,7 @@ type FrontEnd interface {
 
 // Card is a simulated card.
 type Card struct {
-	sync.Mutex
+	*sync.Mutex
 	Config   simctl.Config
 	Features Features
 	// Counters holds the counts that belong to no queue.
@@ -54,6 +54,8 @@ type Card struct {
 	Root *FlowTable
 	// Sniffer, if set, is searched for every frame in either direction.
 	Sniffer *FlowTable
+	// Bond is set while the port is in one.
+	Bond *Bond
 
 	front FrontEnd
 	port  port
@@ -91,7 +93,7 @@ func NewOnWire(config simctl.Config, wire Wire, front FrontEnd) (*Card, error) {
 		return nil, err
 	}
 	c := &Card{
-		Config: config, Features: featuresOf(config), front: front, keys: map[uint32]*Key{},
+		Mutex: &sync.Mutex{}, Config: config, Features: featuresOf(config), front: front, keys: map[uint32]*Key{},
 		completionQueues: map[*CQ]struct{}{}, sendQueues: map[*SQ]struct{}{},
 		receiveQueues: map[*RQ]struct{}{}, failedRQs: map[*RQ]struct{}{},
 	}

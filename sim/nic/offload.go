@@ -127,7 +127,7 @@ func (c *Card) sendLarge(q *SQ, out *outgoing, flags byte, mss int) Syndrome {
 		return 0
 	}
 	if c.Config.FastWire && out.size-h.L3 <= 0xffff && !c.armed(simctl.WrongLSO, q.Owner, q.Number) {
-		switch c.switchFrame(out.inline, segments) {
+		switch c.switchFrame(out.inline, segments, c.port.Up) {
 		case egress{}:
 			return 0
 		case egress{wire: true}:

@@ -31,6 +31,8 @@ type SQ struct {
 	InsertsVLAN bool
 	// SharedRegister says that another queue's doorbell may have hidden this one's.
 	SharedRegister bool
+	// Affinity may be nil outside a bond.
+	Affinity *Affinity
 	// NoLink puts the queue on a port without a cable.
 	NoLink bool
 	// Unready, if set, names the state of a QP in which posting is a violation.

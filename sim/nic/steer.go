@@ -53,7 +53,7 @@ func (c *Card) steer(a *arrival, sniffer, root *FlowTable) *route {
 // search adds to the route what a table, and those that it leads to, do with the frame.
 func (c *Card) search(table *FlowTable, a *arrival, filterOwn bool) {
 	r := &c.route
-	for ; table != nil && r.steps < maxTableSteps; table = table.Miss {
+	for ; table != nil && r.steps < maxTableSteps; table = c.afterMiss(table) {
 		r.steps++
 		e := table.find(&c.match, a.frame)
 		if e == nil {
@@ -97,7 +97,7 @@ func (c *Card) deliver(a *arrival, r *route) {
 		}
 	}
 	for i := range r.targets {
-		c.receive(&r.targets[i], a)
+		c.receiveAnywhere(&r.targets[i], a)
 	}
 	c.Counters.Port.SelfLoopbackBlocked += r.blocked
 	if r.dropped {
@@ -125,9 +125,9 @@ type egress struct{ wire, loop, sniff bool }
 
 // switchFrame is the switch between the function and the port. It decides for
 // count frames that start like frame.
-func (c *Card) switchFrame(frame []byte, count uint64) (e egress) {
+func (c *Card) switchFrame(frame []byte, count uint64, portUp bool) (e egress) {
 	switch {
-	case !c.port.Up:
+	case !portUp:
 		c.Counters.Port.DroppedLinkDown += count
 		return e
 	case c.Config.VF.SpoofCheck && MAC(frame[6:]) != c.port.Address:
@@ -154,9 +154,10 @@ func (c *Card) SendFromHost(frame []byte) {
 // transmit sends a frame of a queue, or with nil of the host.
 func (c *Card) transmit(frame []byte, sender *SQ) {
 	frame = pad(frame, &c.sentRunt)
-	e := c.switchFrame(frame, 1)
+	member := c.sendingPort(sender)
+	e := c.switchFrame(frame, 1, member.port.Up)
 	if e.wire {
-		c.writeToWire(frame)
+		member.writeToWire(frame)
 	}
 	if !e.loop && !e.sniff {
 		return

@@ -15,6 +15,8 @@ type FlowTable struct {
 	Groups []*Group
 	// Miss gets the frames that hit no entry. Without it they are dropped.
 	Miss *FlowTable
+	// Demultiplexes sends a frame of a bond's second port to that function's root, not to Miss.
+	Demultiplexes bool
 	// Skip, if set, picks frames that miss whatever the entries say.
 	Skip func(frame []byte) bool
 }

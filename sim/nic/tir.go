@@ -49,12 +49,13 @@ type TIR struct {
 	// netdev, which gets all frames but those of SendFromHost.
 	Sink func(frame []byte)
 
+	card     *Card
 	serial   uint64
 	toeplitz *packet.Toeplitz
 }
 
 // RefreshTIR must be called when a TIR has been filled in or changed.
-func (c *Card) RefreshTIR(t *TIR) { t.serial, t.toeplitz = c.nextSerial(), nil }
+func (c *Card) RefreshTIR(t *TIR) { t.card, t.serial, t.toeplitz = c, c.nextSerial(), nil }
 
 // filtersOwn reports whether a TIR must not see a frame from its own transport
 // domain. See mlx5e_refresh_tirs in Linux for the old firmware's exception.

@@ -61,7 +61,7 @@ func (c *Card) serveWire(readable bool, now time.Time) (worked bool) {
 				continue
 			}
 		}
-		r := c.steer(&in.arrival, c.Sniffer, c.Root)
+		r := c.steer(&in.arrival, c.Sniffer, c.wireRoot())
 		for ; in.waiting(); in.advance() {
 			if c.mustWait(r, now) {
 				return worked

@@ -1,6 +1,7 @@
 package pci
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -13,7 +14,7 @@ import (
 // The others stand for what the guest's kernel decides.
 var cardSettings = []string{
 	"Profile", "VF", "Lenient", "Speed", "PortMTU", "NoRoCE", "NoDevX", "TrustDSCP", "TimestampOverFCS",
-	"Loopback", "RunsCrossRingEnd", "MaxRun", "NoFlowControl",
+	"Loopback", "RunsCrossRingEnd", "MaxRun", "NoFlowControl", "NoFlowCounters", "NoDropAction", "NoMaxMACs",
 }
 
 // Check reports a card that cannot be a PCI function.
@@ -25,7 +26,7 @@ func Check(config simctl.Config) error {
 	if config.Profile == simctl.Plain {
 		return fmt.Errorf("mlx5e does not drive a card without indirection tables: use the profile %q, or `mlx5sim run`", simctl.Old)
 	}
-	defaults, err := simctl.Config{Profile: config.Profile}.Resolve()
+	defaults, err := simctl.Config{Profile: config.Profile, Limits: simctl.Limits{UnicastList: config.Limits.UnicastList}}.Resolve()
 	if err != nil {
 		return err
 	}
@@ -45,5 +46,5 @@ func Check(config simctl.Config) error {
 	if len(unsupported) > 0 {
 		return fmt.Errorf("the PCI card lacks the settings %v: leave them out, or use `mlx5sim run`", unsupported)
 	}
-	return firmware.CheckSpeed(config.Speed)
+	return errors.Join(firmware.CheckSpeed(config.Speed), firmware.CheckUnicastList(config.Limits.UnicastList))
 }

@@ -1,4 +1,4 @@
-// Package pci is the simulated card as a PCI function, for QEMU's vfio-user-pci
+// Package pci is the simulated card as one or two PCI functions, for QEMU's vfio-user-pci
 // device. The guest's own mlx5_core, mlx5e and mlx5_ib drive it.
 //
 // Package vfiouser carries the guest's accesses here, package firmware answers
@@ -9,20 +9,17 @@ package pci
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"sync"
 
 	"github.com/rdmatap/rdmatap/sim/nic"
 	"github.com/rdmatap/rdmatap/sim/pci/firmware"
-	"github.com/rdmatap/rdmatap/sim/pci/vfiouser"
 	"github.com/rdmatap/rdmatap/sim/simctl"
 )
 
-// Setup describes a function.
-type Setup struct {
-	Card simctl.Config
+// Port describes a port, and the function that it belongs to.
+type Port struct {
 	// MAC is the function's permanent address.
 	MAC net.HardwareAddr
 	// Dir gets the control socket.
@@ -34,107 +31,77 @@ type Setup struct {
 	Cable *os.File
 }
 
-// Function is a running PCI function.
-type Function struct {
-	card     *nic.Card
-	cable    *cable
-	control  io.Closer
-	listener *net.UnixListener
-
-	// done is closed when the guest has gone. err is then set if we cut it off.
-	done chan struct{}
-	err  error
-
-	mu     sync.Mutex
-	guest  *net.UnixConn
-	closed bool
+// Card is a running PCI card.
+type Card struct {
+	functions []*function
+	closing   sync.Once
 }
 
-// Start makes a function and waits, in the background, for QEMU.
-func Start(setup Setup) (_ *Function, err error) {
-	if err := Check(setup.Card); err != nil {
+// CheckPorts reports a number of ports that a card cannot have.
+func CheckPorts(config simctl.Config, ports int) error {
+	switch {
+	case ports < 1 || ports > nic.BondPorts:
+		return fmt.Errorf("%d ports: use 1 or %d", ports, nic.BondPorts)
+	case ports > 1 && config.Profile == simctl.VF:
+		return errors.New("a VF has one port: use another profile")
+	}
+	return nil
+}
+
+// Start makes a card with a function for each port, and waits in the background for QEMU.
+func Start(config simctl.Config, ports ...Port) (*Card, error) {
+	if err := errors.Join(Check(config), CheckPorts(config, len(ports))); err != nil {
 		return nil, err
 	}
-	f := &Function{done: make(chan struct{})}
-	defer func() {
-		if err != nil {
-			f.release()
+	c := &Card{}
+	if err := c.build(config, ports); err != nil {
+		c.release()
+		return nil, err
+	}
+	for _, f := range c.functions {
+		f.start()
+	}
+	return c, nil
+}
+
+func (c *Card) build(config simctl.Config, ports []Port) error {
+	for _, port := range ports {
+		f := &function{done: make(chan struct{})}
+		c.functions = append(c.functions, f)
+		if err := f.build(config, port); err != nil {
+			return err
 		}
-	}()
-	f.cable, err = openCable(setup.Cable)
-	if err != nil {
-		return nil, err
 	}
-	server := &vfiouser.Server{Memory: &vfiouser.Memory{}, Vectors: vfiouser.NewVectors(firmware.Vectors)}
-	fw := firmware.New(firmware.Host{Memory: server.Memory, Interrupt: server.Vectors.Raise}, setup.MAC)
-	f.card, err = nic.NewOnWire(setup.Card, f.cable, fw)
-	if err != nil {
-		return nil, err
+	if len(ports) > 1 {
+		first, second := c.functions[0], c.functions[1]
+		second.card.ShareLock(first.card)
+		firmware.Join(first.firmware, second.firmware)
 	}
-	fw.Attach(f.card)
-	server.Device = &device{card: f.card, firmware: fw, config: newConfigSpace(uint16(f.card.Features.PartID))}
-	f.control, err = nic.Serve(setup.Dir, service{nic.Service{Card: f.card}, fw})
-	if err != nil {
-		return nil, err
+	for _, f := range c.functions {
+		f.firmware.Attach(f.card)
 	}
-	f.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: setup.Socket})
-	if err != nil {
-		return nil, fmt.Errorf("create the socket for QEMU: %w", err)
+	for i, f := range c.functions {
+		if err := f.listen(ports[i]); err != nil {
+			return err
+		}
 	}
-	f.card.Start(nil)
-	go func() {
-		f.err = f.serve(server)
-		close(f.done)
-	}()
-	return f, nil
+	return nil
 }
 
-func (f *Function) serve(server *vfiouser.Server) error {
-	guest, err := f.listener.AcceptUnix()
-	if errors.Is(err, net.ErrClosed) {
-		return nil
-	}
-	if err != nil {
-		return fmt.Errorf("wait for QEMU: %w", err)
-	}
-	// After an error, this is what tells QEMU.
-	defer guest.Close()
-	f.mu.Lock()
-	f.guest = guest
-	closed := f.closed
-	f.mu.Unlock()
-	if closed {
-		return nil
-	}
-	return server.Serve(guest)
+// Close unplugs the card. It reports an error that had cut the guest off.
+func (c *Card) Close() (err error) {
+	c.closing.Do(func() {
+		// This resets every function, so that none sends on another's cable any more.
+		for _, f := range c.functions {
+			err = errors.Join(err, f.disconnect())
+		}
+		c.release()
+	})
+	return err
 }
 
-// Close unplugs the function. It reports an error that had cut the guest off.
-func (f *Function) Close() error {
-	f.mu.Lock()
-	again := f.closed
-	f.closed = true
-	if f.guest != nil {
-		f.guest.Close()
-	}
-	f.mu.Unlock()
-	if again {
-		return nil
-	}
-	f.listener.Close()
-	<-f.done
-	f.release()
-	return f.err
-}
-
-func (f *Function) release() {
-	if f.control != nil {
-		f.control.Close()
-	}
-	if f.card != nil {
-		f.card.Close()
-	}
-	if f.cable != nil {
-		f.cable.close()
+func (c *Card) release() {
+	for _, f := range c.functions {
+		f.release()
 	}
 }

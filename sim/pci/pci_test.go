@@ -28,7 +28,7 @@ func cableEnds(t *testing.T) (near, far *os.File) {
 func TestControlSocketUntilClose(t *testing.T) {
 	near, _ := cableEnds(t)
 	dir := t.TempDir()
-	f, err := Start(Setup{MAC: net.HardwareAddr{2, 0, 0, 0, 0, 1}, Dir: simctl.Dir(dir), Socket: dir + "/vfio", Cable: near})
+	f, err := Start(simctl.Config{}, Port{MAC: net.HardwareAddr{2, 0, 0, 0, 0, 1}, Dir: simctl.Dir(dir), Socket: dir + "/vfio", Cable: near})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -51,10 +51,12 @@ func TestControlSocketUntilClose(t *testing.T) {
 
 func TestCheckNamesTheSetting(t *testing.T) {
 	for word, config := range map[string]simctl.Config{
-		"indirection": {Profile: simctl.Plain},
-		"Ports":       {Port: 2},
-		"FastWire":    {FastWire: true},
-		"lanes":       {Speed: simctl.Speed{Lanes: 12, LaneMbps: 2500}},
+		"indirection":  {Profile: simctl.Plain},
+		"Ports":        {Port: 2},
+		"power of two": {Limits: simctl.Limits{UnicastList: 100}},
+		"Limits":       {Limits: simctl.Limits{QPs: 8}},
+		"FastWire":     {FastWire: true},
+		"lanes":        {Speed: simctl.Speed{Lanes: 12, LaneMbps: 2500}},
 	} {
 		if err := Check(config); err == nil || !strings.Contains(err.Error(), word) {
 			t.Errorf("want an error about %s, got %v", word, err)

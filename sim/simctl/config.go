@@ -186,6 +186,9 @@ type Lenient struct {
 	// ShortConsumerIndex reads 16 bits of a CQ's consumer index, not 24. DPDK
 	// needs it.
 	ShortConsumerIndex bool
+	// CopiesKeepPort lets a frame of a bond's second port reach that port's netdev
+	// after a copying rule has hit it. Otherwise it goes to the first port's.
+	CopiesKeepPort bool
 	// DestroyAfterRemoval lets destroy commands succeed on a device that is
 	// gone. Otherwise they fail with EIO like all others.
 	DestroyAfterRemoval bool

@@ -23,6 +23,10 @@ type Firmware struct {
 	UnicastList, MulticastList, L2Table []string
 	Promiscuous, AllMulticast           bool
 
+	// BondPorts holds the port, 1 or 2, by which the send queues of each affinity
+	// leave. It is empty while the card runs no bond.
+	BondPorts []int
+
 	// Refusals holds the last reason for which a command of each name failed.
 	Refusals map[string]string
 }

@@ -19,73 +19,95 @@ import (
 	"github.com/rdmatap/rdmatap/sim/vm/session"
 )
 
-// MaxCards is how many cards a guest can have.
-const MaxCards = 2
+// MaxPorts is how many ports a guest can have, on all its cards together.
+const MaxPorts = 2
 
 // controlLimit bounds one control call.
 const controlLimit = time.Minute
 
-var cables = [MaxCards]session.Cable{
+var cables = [MaxPorts]session.Cable{
 	{HostLink: simctl.HostLink, HostMAC: simctl.HostMAC, FarLink: simctl.FarLink, FarMAC: simctl.FarMAC},
 	{HostLink: simctl.SecondLink, HostMAC: simctl.SecondMAC, FarLink: "wire1", FarMAC: "02:00:00:00:00:04"},
 }
 
-// card is a running PCI function.
+// card is a running PCI card, and the control directories of its ports.
 type card struct {
-	function io.Closer
-	dir      simctl.Dir
+	io.Closer
+	dirs []simctl.Dir
 }
 
 type cards []card
 
 func plugCards(m *machine, options Options, dir string) (cards, error) {
 	var plugged cards
-	for index := range options.Cards {
-		c, err := plugCard(m, options.Card, index, simctl.Dir(filepath.Join(dir, strconv.Itoa(index))))
+	for slot := range options.Cards {
+		c, err := plugCard(m, options, slot, dir)
 		if err != nil {
 			_, _ = plugged.unplug()
-			return nil, fmt.Errorf("start the card of %s: %w", cables[index].HostLink, err)
+			return nil, fmt.Errorf("start the card of %s: %w", cables[slot*options.Ports].HostLink, err)
 		}
 		plugged = append(plugged, c)
 	}
 	return plugged, nil
 }
 
-// plugCard puts a card into a slot of its own. Its cable is a socket pair that
+// plugCard puts a card into a slot of its own, with a function for each port.
+func plugCard(m *machine, options Options, slot int, dir string) (c card, err error) {
+	bus := fmt.Sprintf("slot%d", slot)
+	m.add("-device", fmt.Sprintf("pcie-root-port,id=%s,chassis=%d", bus, slot+1))
+	var ports []pci.Port
+	defer func() {
+		for _, port := range ports {
+			port.Cable.Close()
+		}
+	}()
+	for function := range options.Ports {
+		port, err := layCable(m, slot*options.Ports+function, dir)
+		if err != nil {
+			return c, err
+		}
+		ports, c.dirs = append(ports, port), append(c.dirs, port.Dir)
+		device, err := json.Marshal(map[string]any{
+			"driver": "vfio-user-pci", "bus": bus, "addr": fmt.Sprintf("0.%d", function), "multifunction": options.Ports > 1,
+			"socket": map[string]string{"type": "unix", "path": port.Socket},
+		})
+		if err != nil {
+			return c, err
+		}
+		m.add("-device", string(device))
+	}
+	c.Closer, err = pci.Start(options.Card, ports...)
+	return c, err
+}
+
+// layCable prepares a port and its control calls. Its cable is a socket pair that
 // leads back into the guest, to a virtio link. That link has no offloads and no
 // filters, so the far end's kernel checks every frame as it was on the cable.
-func plugCard(m *machine, config simctl.Config, index int, dir simctl.Dir) (card, error) {
-	if err := os.Mkdir(string(dir), 0o700); err != nil {
-		return card{}, err
+func layCable(m *machine, index int, parent string) (port pci.Port, err error) {
+	dir := filepath.Join(parent, strconv.Itoa(index))
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return port, err
 	}
-	port, err := m.port(session.ControlPort + strconv.Itoa(index))
+	port.Dir, port.Socket = simctl.Dir(dir), filepath.Join(dir, "vfio")
+	port.MAC, err = net.ParseMAC(cables[index].HostMAC)
 	if err != nil {
-		return card{}, err
+		return port, err
+	}
+	control, err := m.port(session.ControlPort + strconv.Itoa(index))
+	if err != nil {
+		return port, err
 	}
 	cable, farEnd, err := m.socketPair(unix.SOCK_DGRAM)
 	if err != nil {
-		return card{}, err
+		return port, err
 	}
-	defer cable.Close()
-	socket := filepath.Join(string(dir), "vfio")
-	slot := fmt.Sprintf("slot%d", index)
-	device, err := json.Marshal(map[string]any{"driver": "vfio-user-pci", "bus": slot, "socket": map[string]string{"type": "unix", "path": socket}})
-	if err != nil {
-		return card{}, err
-	}
-	m.add("-device", fmt.Sprintf("pcie-root-port,id=%s,chassis=%d", slot, index+1), "-device", string(device))
+	port.Cable = cable
 	m.add("-netdev", fmt.Sprintf("dgram,id=cable%d,local.type=fd,local.str=%d", index, farEnd))
-	m.add("-device", fmt.Sprintf("virtio-net-pci,netdev=cable%d,mac=%s,romfile=,ctrl_rx=off,ctrl_rx_extra=off,ctrl_vlan=off,rx_queue_size=1024", index, cables[index].FarMAC))
-	address, err := net.ParseMAC(cables[index].HostMAC)
-	if err != nil {
-		return card{}, err
-	}
-	function, err := pci.Start(pci.Setup{Card: config, MAC: address, Dir: dir, Socket: socket, Cable: cable})
-	if err != nil {
-		return card{}, err
-	}
-	go answerControl(port, dir)
-	return card{function, dir}, nil
+	// Without a speed and a duplex, a link cannot join an 802.3ad bond.
+	m.add("-device", fmt.Sprintf("virtio-net-pci,netdev=cable%d,mac=%s,speed=100000,duplex=full,"+
+		"romfile=,ctrl_rx=off,ctrl_rx_extra=off,ctrl_vlan=off,rx_queue_size=1024", index, cables[index].FarMAC))
+	go answerControl(control, port.Dir)
+	return port, nil
 }
 
 // answerControl passes the guest's control calls to the card, and the answers back.
@@ -124,9 +146,11 @@ func askCard(dir simctl.Dir, call []byte) ([]byte, error) {
 // unplug stops the cards, and returns the violations that nobody has taken.
 func (plugged cards) unplug() (violations []simctl.Violation, err error) {
 	for _, c := range plugged {
-		seen, takeErr := simctl.Client{Dir: c.dir}.TakeViolations()
-		violations = append(violations, seen...)
-		err = errors.Join(err, takeErr, c.function.Close())
+		for _, dir := range c.dirs {
+			seen, takeErr := simctl.Client{Dir: dir}.TakeViolations()
+			violations, err = append(violations, seen...), errors.Join(err, takeErr)
+		}
+		err = errors.Join(err, c.Close())
 	}
 	return violations, err
 }

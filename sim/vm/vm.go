@@ -25,8 +25,9 @@ import (
 // Options describe a guest.
 type Options struct {
 	Card simctl.Config
-	// Cards is how many there are, up to MaxCards. The second is mlx1, with wire1 at its far end.
-	Cards int
+	// Cards is how many there are, and Ports how many ports each has. The second
+	// port is mlx1, with wire1 at its far end. Only those of one card can form a hardware bond.
+	Cards, Ports int
 	// MTU and Quiet are as in a lab.
 	MTU   int
 	Quiet bool
@@ -49,14 +50,16 @@ type Options struct {
 func (o Options) Validate() error {
 	const maxCPUs = 64
 	switch {
-	case o.Cards < 0 || o.Cards > MaxCards:
-		return fmt.Errorf("%d cards: use 0 to %d", o.Cards, MaxCards)
+	case o.Cards < 0 || o.Cards > MaxPorts:
+		return fmt.Errorf("%d cards: use 0 to %d", o.Cards, MaxPorts)
+	case o.Cards > 1 && o.Ports > 1:
+		return fmt.Errorf("a guest has at most %d ports: use a second card or a second port, not both", MaxPorts)
 	case o.CPUs < 1 || o.CPUs > maxCPUs:
 		return fmt.Errorf("%d CPUs: use 1 to %d", o.CPUs, maxCPUs)
 	case o.Timeout < 0:
 		return fmt.Errorf("the timeout %v is negative: use 0 for no limit", o.Timeout)
 	}
-	if err := pci.Check(o.Card); err != nil {
+	if err := errors.Join(pci.Check(o.Card), pci.CheckPorts(o.Card, o.Ports)); err != nil {
 		return err
 	}
 	return tools.CheckKernel(o.Kernel)
@@ -87,7 +90,7 @@ func Run(options Options, command []string) (Result, error) {
 		return Result{}, fmt.Errorf("make the guest's directory: %w", err)
 	}
 	defer os.RemoveAll(dir)
-	job := session.Job{Command: command, Env: os.Environ(), MTU: options.MTU, Quiet: options.Quiet, Cables: cables[:options.Cards]}
+	job := session.Job{Command: command, Env: os.Environ(), MTU: options.MTU, Quiet: options.Quiet, Cables: cables[:options.Cards*options.Ports]}
 	job.Dir, err = realPath(os.Getwd())
 	if err != nil {
 		return Result{}, fmt.Errorf("find the working directory: %w", err)

@@ -15,10 +15,12 @@ const (
 	logMaxEQs, logMaxEQEntries, logMaxCQEntries        = 8, 22, 22
 	logMaxRingEntries, maxReceiveWQEBytes              = 15, nic.MaxReceiveWQE
 	logLeastStride, logMostStride                      = 6, 13
-	logMaxUnicastList, logMaxMulticastList             = 7, 10
+	logMaxUnicastList, logMaxMulticastList             = 11, 10
 	logMaxVLANList, logMaxL2Table                      = 12, 10
 	logMaxFlowEntries, logMaxDestinations              = 24, 7
 	maxCounterSets, maxFlowLevel                       = 255, 127
+	maxFlowCounters                                    = 1<<16 - 1
+	logMaxCounterBulk, logMaxEntryCounters             = 15, 0
 )
 
 // capabilityKind is enum mlx5_cap_type in Linux.
@@ -59,8 +61,15 @@ func (f *Firmware) supportedCapabilities() capabilitySet {
 		generalCapabilities:   f.generalFeatures().storeIn(f.generalLimits().storeIn(blank())),
 		ethernetCapabilities:  f.ethernetOffloads().storeIn(blank()),
 		roceCapabilities:      roceFeatures.storeIn(blank()),
-		flowTableCapabilities: flowTableFeatures(blank()),
+		flowTableCapabilities: f.flowTableFeatures(blank()),
 	}
+}
+
+// defaultCapabilities hold until the driver chooses others.
+func (f *Firmware) defaultCapabilities() capabilitySet {
+	set := f.supportedCapabilities()
+	set[generalCapabilities].Set(ifc.HCALogMaxCurrentUCList, f.logDefaultUnicastList())
+	return set
 }
 
 func (f *Firmware) logMaxRQTEntries() uint32 {
@@ -68,6 +77,7 @@ func (f *Firmware) logMaxRQTEntries() uint32 {
 }
 
 func (f *Firmware) generalLimits() values {
+	counts := flag(f.card.Features.FlowCounters)
 	return values{
 		ifc.HCALogMaxQP: logMaxQPs, ifc.HCALogMaxQPSz: logMaxRingEntries, ifc.HCALogMaxWQSz: logMaxRingEntries,
 		ifc.HCALogMaxSRQ: logMaxQueues, ifc.HCALogMaxSRQSz: logMaxRingEntries, ifc.HCALogMaxRMP: logMaxQueues,
@@ -80,10 +90,11 @@ func (f *Firmware) generalLimits() values {
 		ifc.HCALogMaxRQT: logMaxTIRs, ifc.HCALogMaxRQTSize: f.logMaxRQTEntries(),
 		ifc.HCAMaxWQESzSQ: 1024, ifc.HCAMaxWQESzRQ: maxReceiveWQEBytes,
 		ifc.HCALogMinStrideSzRQ: logLeastStride, ifc.HCALogMaxStrideSzRQ: logMostStride,
-		ifc.HCALogMaxCurrentUCList: logMaxUnicastList, ifc.HCALogMaxCurrentMCList: logMaxMulticastList,
+		ifc.HCALogMaxCurrentUCList: f.logLongestUnicastList(), ifc.HCALogMaxCurrentMCList: logMaxMulticastList,
 		ifc.HCALogMaxVLANList: logMaxVLANList, ifc.HCALogMaxL2Table: logMaxL2Table,
 		ifc.HCALogPgSz: pageShift, ifc.HCAUARSz: 5, ifc.HCALogBFRegSize: logSendRegisterBytes,
 		ifc.HCANumPorts: 1, ifc.HCAMaxTC: 8, ifc.HCAMaxQPCnt: maxCounterSets,
+		ifc.HCAMaxFlowCounter150: counts * maxFlowCounters, ifc.HCALogMaxFlowCounterBulk: counts * logMaxCounterBulk,
 		ifc.HCACQECompressionMaxNum: uint32(f.card.Config.MaxRun),
 		ifc.HCADeviceFrequencyKHz:   clockKHz, ifc.HCADeviceFrequencyMHz: clockKHz / 1000,
 	}
@@ -104,7 +115,11 @@ func (f *Firmware) generalFeatures() values {
 		ifc.HCADisableLocalLBUC: 1, ifc.HCADisableLocalLBMC: 1,
 		// A physical function programs the port's L2 table.
 		ifc.HCAEswitchManager: physical, ifc.HCAVportGroupManager: physical,
-		ifc.HCARoCE: flag(!config.NoRoCE), ifc.HCARoCERWSupported: recent,
+		// With these Linux bonds the ports (mlx5_lag_is_supported).
+		ifc.HCALAGMaster: flag(f.canBond()), ifc.HCANumLAGPorts: flag(f.canBond()) * nic.BondPorts,
+		// With this it offers devlink's max_macs (mlx5_devlink_max_uc_list_params_register).
+		ifc.HCALogMaxCurrentUCListWrSupported: flag(!config.NoMaxMACs),
+		ifc.HCARoCE:                           flag(!config.NoRoCE), ifc.HCARoCERWSupported: recent,
 		ifc.HCALogMaxUctx: recent * flag(!config.NoDevX) * logMaxContexts,
 
 		ifc.HCAStridingRQ: flag(has.Striding), ifc.HCAUMRPtrRlky: flag(has.Striding), ifc.HCAExtStrideNumRange: flag(has.Striding),
@@ -141,7 +156,7 @@ var roceFeatures = values{
 }
 
 // flowTableFeatures offers receive tables only.
-func flowTableFeatures(s ifc.Struct) ifc.Struct {
+func (f *Firmware) flowTableFeatures(s ifc.Struct) ifc.Struct {
 	// A copying rule needs an entry with both a TIR and a table as destinations.
 	s.Set(ifc.NICTablesNICRxMultiPathTIRs, 1)
 	receive := values{
@@ -149,6 +164,7 @@ func flowTableFeatures(s ifc.Struct) ifc.Struct {
 		ifc.TablesFTSupport: 1, ifc.TablesFlowModifyEn: 1, ifc.TablesModifyRoot: 1,
 		ifc.TablesIdentifiedMissTableMode: 1, ifc.TablesFlowTableModify: 1,
 		ifc.TablesMaxFTLevel: maxFlowLevel, ifc.TablesLogMaxFTSize: logMaxFlowEntries, ifc.TablesLogMaxFTNum: 16,
+		ifc.TablesFlowCounter: flag(f.card.Features.FlowCounters), ifc.TablesLogMaxFlowCounter: logMaxEntryCounters,
 		ifc.TablesLogMaxDestination: logMaxDestinations, ifc.TablesLogMaxFlow: logMaxFlowEntries,
 	}.storeIn(s.At(ifc.NICTablesFlowTablePropertiesNICReceive))
 	values{ifc.MatchesOuterIPVersion: 1, ifc.MatchesInnerIPVersion: 1}.storeIn(receive.At(ifc.TablesFTFieldSupport))
@@ -168,7 +184,13 @@ func (f *Firmware) queryCapabilities(r *request) {
 func (f *Firmware) setCapabilities(r *request) {
 	if f.initialised {
 		r.violate(statusBadSystem, simctl.BadState, "the function runs already")
-		return
 	}
-	copy(f.capabilities[capabilityKind(r.modifier()>>1)], r.in.At(ifc.SetHCACapCapability))
+	kind, chosen := capabilityKind(r.modifier()>>1), r.in.At(ifc.SetHCACapCapability)
+	if kind == generalCapabilities {
+		logSize := chosen.Get(ifc.HCALogMaxCurrentUCList)
+		r.require(logSize <= f.logLongestUnicastList(), "a unicast list of 2^%d addresses", logSize)
+	}
+	if !r.refused() {
+		copy(f.capabilities[kind], chosen)
+	}
 }

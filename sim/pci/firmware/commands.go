@@ -84,6 +84,7 @@ var commands = map[opcode]command{
 	0x50a: {"2RST_QP", whenInitialised, moveQP(qpReset, qpAnyState)},
 
 	0x912: {"CREATE_TIS", whenInitialised, (*Firmware).createTIS},
+	0x913: {"MODIFY_TIS", whenInitialised, (*Firmware).modifyTIS},
 	0x914: {"DESTROY_TIS", whenInitialised, func(f *Firmware, r *request) { f.tises.destroy(r) }},
 	0x904: {"CREATE_SQ", whenInitialised, (*Firmware).createSQ},
 	0x905: {"MODIFY_SQ", whenInitialised, (*Firmware).modifySQ},
@@ -108,6 +109,16 @@ var commands = map[opcode]command{
 	0x934: {"DESTROY_FLOW_GROUP", whenInitialised, (*Firmware).destroyFlowGroup},
 	0x936: {"SET_FLOW_TABLE_ENTRY", whenInitialised, (*Firmware).setFlowEntry},
 	0x938: {"DELETE_FLOW_TABLE_ENTRY", whenInitialised, (*Firmware).deleteFlowEntry},
+	0x939: {"ALLOC_FLOW_COUNTER", whenInitialised, (*Firmware).allocateFlowCounter},
+	0x93a: {"DEALLOC_FLOW_COUNTER", whenInitialised, func(f *Firmware, r *request) { f.flowCounters.destroy(r) }},
+	0x93b: {"QUERY_FLOW_COUNTER", whenInitialised, (*Firmware).queryFlowCounters},
+
+	0x840: {"CREATE_LAG", whenInitialised, (*Firmware).createLAG},
+	0x841: {"MODIFY_LAG", whenInitialised, (*Firmware).modifyLAG},
+	0x842: {"QUERY_LAG", whenInitialised, (*Firmware).queryLAG},
+	0x843: {"DESTROY_LAG", whenInitialised, (*Firmware).destroyLAG},
+	0x844: {"CREATE_VPORT_LAG", whenInitialised, joinVports(true)},
+	0x845: {"DESTROY_VPORT_LAG", whenInitialised, joinVports(false)},
 }
 
 // accept answers with zeros a command that changes nothing in the model.

@@ -58,30 +58,47 @@ const (
 	testVector               = 3
 )
 
-func newDriver(t *testing.T, config simctl.Config) *driver {
-	readable, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK|unix.EFD_SEMAPHORE)
-	if err != nil {
-		t.Fatal(err)
-	}
-	d := &driver{t: t, ram: make(nic.Flat, 256*pageBytes), free: 16 * pageBytes, wire: &testWire{readable: readable}}
-	d.Firmware = New(Host{d.ram, func(vector int) { d.interrupts = append(d.interrupts, vector) }}, net.HardwareAddr{2, 0, 0, 0, 0, 1})
-	card, err := nic.NewOnWire(config, d.wire, d.Firmware)
-	if err != nil {
-		t.Fatal(err)
-	}
-	d.Attach(card)
-	card.Start(nil)
-	card.Lock()
-	t.Cleanup(func() {
-		if left := d.takeViolations(); len(left) > 0 {
-			t.Errorf("violations: %v", left)
+func newDriver(t *testing.T, config simctl.Config) *driver { return newDrivers(t, config, 1)[0] }
+
+// newDrivers starts each function of a card with that many ports.
+func newDrivers(t *testing.T, config simctl.Config, ports int) (drivers []*driver) {
+	var cards []*nic.Card
+	for port := range ports {
+		readable, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK|unix.EFD_SEMAPHORE)
+		if err != nil {
+			t.Fatal(err)
 		}
-		card.Unlock()
-		card.Close()
-		unix.Close(readable)
+		d := &driver{t: t, ram: make(nic.Flat, 256*pageBytes), free: 16 * pageBytes, wire: &testWire{readable: readable}}
+		d.Firmware = New(Host{d.ram, func(vector int) { d.interrupts = append(d.interrupts, vector) }}, net.HardwareAddr{2, 0, 0, 0, 0, byte(1 + port)})
+		card, err := nic.NewOnWire(config, d.wire, d.Firmware)
+		if err != nil {
+			t.Fatal(err)
+		}
+		drivers, cards = append(drivers, d), append(cards, card)
+	}
+	if ports > 1 {
+		cards[1].ShareLock(cards[0])
+		Join(drivers[0].Firmware, drivers[1].Firmware)
+	}
+	cards[0].Lock()
+	for i, d := range drivers {
+		d.Attach(cards[i])
+		d.card.Start(nil)
+	}
+	t.Cleanup(func() {
+		for _, d := range drivers {
+			d.assertViolation("")
+		}
+		cards[0].Unlock()
+		for _, d := range drivers {
+			d.card.Close()
+			unix.Close(d.wire.readable)
+		}
 	})
-	d.start()
-	return d
+	for _, d := range drivers {
+		d.start()
+	}
+	return drivers
 }
 
 func (d *driver) start() {
@@ -184,6 +201,15 @@ func (d *driver) must(name string, fields ...values) uint32 {
 	return out.Get(ifc.AnswerNumber)
 }
 
+// mustFail runs a command that has to be refused, with that violation or none for "".
+func (d *driver) mustFail(violation simctl.ViolationKind, name string, fields ...values) {
+	d.t.Helper()
+	if !d.run(name, fields...).Has(ifc.AnswerStatus) {
+		d.t.Errorf("%s has succeeded", name)
+	}
+	d.assertViolation(violation)
+}
+
 // unlocked runs f while the engine may work.
 func (d *driver) unlocked(f func()) {
 	d.card.Release()
@@ -231,9 +257,14 @@ func (d *driver) ringContext(q *testRing, logEntries, logEntryBytes uint32) valu
 }
 
 // readySQ makes a queue for frames and UMRs.
-func (d *driver) readySQ() *testRing {
+func (d *driver) readySQ() *testRing { return d.readySQThrough(d.tis(nil)) }
+
+func (d *driver) tis(context values) uint32 {
+	return d.must("CREATE_TIS", within(ifc.CreateTISCtx, values{ifc.TISTransportDomain: d.domain}), within(ifc.CreateTISCtx, context))
+}
+
+func (d *driver) readySQThrough(tis uint32) *testRing {
 	q := &testRing{}
-	tis := d.must("CREATE_TIS", within(ifc.CreateTISCtx, values{ifc.TISTransportDomain: d.domain}))
 	q.number = d.must("CREATE_SQ", within(ifc.CreateSQCtx, within(ifc.SQWQ, d.ringContext(q, 6, 6))),
 		within(ifc.CreateSQCtx, values{ifc.SQCQN: d.cq, ifc.SQRegUMR: 1, ifc.SQTISLstSz: 1, ifc.SQTISNum0: tis}))
 	d.must("MODIFY_SQ", values{ifc.CommandNumber: q.number}, within(ifc.ModifySQCtx, values{ifc.SQState: 1}))
@@ -258,6 +289,15 @@ func (d *driver) post(q *testRing, opcode byte, wqe []byte) bool {
 	sq := &d.sqs.get(q.number).SQ
 	d.card.Drain(sq)
 	return sq.State() == nic.Ready
+}
+
+// sendTo sends a frame whose destination has these first and last bytes.
+func (d *driver) sendTo(q *testRing, first, last byte) {
+	frame := d.page()
+	d.ram[frame], d.ram[frame+5] = first, last
+	if !d.send(q, 60, d.physicalKey, frame) {
+		d.t.Fatal("the send has failed")
+	}
 }
 
 func dataSegment(size int, key uint32, address uint64) []byte {

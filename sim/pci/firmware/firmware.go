@@ -28,6 +28,8 @@ type Firmware struct {
 	host    Host
 	address nic.MAC
 	started time.Time
+	// functions are all those of the card, in the order of their ports.
+	functions []*Firmware
 	// stampsOverFCS says that after a reset the port writes time stamps over the FCS.
 	stampsOverFCS bool
 
@@ -56,19 +58,20 @@ type session struct {
 
 	contexts, uars, domains, xrcDomains, sharedQueues table[struct{}]
 
-	pds         table[protectionDomain]
-	keys        table[key]
-	eqs         table[eventQueue]
-	cqs         table[completionQueue]
-	qps         table[queuePair]
-	sqs         table[sendQueue]
-	rqs         table[receiveQueue]
-	counterSets table[counterSet]
-	tises       table[nic.Domain]
-	tirs        table[nic.TIR]
-	rqts        table[indirectionTable]
-	flowTables  table[flowTable]
-	flowGroups  table[flowGroup]
+	pds          table[protectionDomain]
+	keys         table[key]
+	eqs          table[eventQueue]
+	cqs          table[completionQueue]
+	qps          table[queuePair]
+	sqs          table[sendQueue]
+	rqs          table[receiveQueue]
+	counterSets  table[counterSet]
+	tises        table[sendInterface]
+	tirs         table[nic.TIR]
+	rqts         table[indirectionTable]
+	flowTables   table[flowTable]
+	flowGroups   table[flowGroup]
+	flowCounters table[nic.FlowCounter]
 }
 
 // New returns the firmware of a function whose permanent MAC is address. It is
@@ -76,6 +79,7 @@ type session struct {
 func New(host Host, address net.HardwareAddr) *Firmware {
 	f := &Firmware{host: host, started: time.Now(), refusals: map[string]string{}}
 	copy(f.address[:], address)
+	f.functions = []*Firmware{f}
 	return f
 }
 
@@ -111,13 +115,16 @@ func (f *Firmware) forget() {
 		owner.Dead = true
 	}
 	f.card.Root, f.card.Config.TimestampOverFCS = nil, f.stampsOverFCS
+	if f.isFirst() && f.card.Bond != nil {
+		f.setBond(nil)
+	}
 	f.sqs.releaseAll()
 	f.qps.releaseAll()
 	f.rqs.releaseAll()
 	f.cqs.releaseAll()
 	f.keys.releaseAll()
 	f.session = session{
-		capabilities: f.supportedCapabilities(),
+		capabilities: f.defaultCapabilities(),
 		port:         newPort(),
 		vport:        f.newVport(),
 		owners:       map[int]*nic.Owner{},
@@ -129,14 +136,15 @@ func (f *Firmware) forget() {
 		sharedQueues: newTable[struct{}]("shared receive queue", 1, 1<<logMaxQueues-1),
 		pds:          newTable[protectionDomain]("PD", 1, 1<<logMaxQueues-1),
 		// Index 1 would give the key that ends a scatter list.
-		keys:        newTable[key]("key", 2, lastNumber),
-		eqs:         newTable[eventQueue]("EQ", 1, 1<<logMaxEQs-1),
-		cqs:         newTable[completionQueue]("CQ", 1, lastNumber),
-		counterSets: newTable[counterSet]("counter set", 1, maxCounterSets),
-		tises:       newTable[nic.Domain]("TIS", 1, 1<<logMaxQueues-1),
-		rqts:        newTable[indirectionTable]("RQT", 1, 1<<logMaxTIRs-1),
-		flowTables:  newTable[flowTable]("flow table", 1, lastNumber),
-		flowGroups:  newTable[flowGroup]("flow group", 1, lastNumber),
+		keys:         newTable[key]("key", 2, lastNumber),
+		eqs:          newTable[eventQueue]("EQ", 1, 1<<logMaxEQs-1),
+		cqs:          newTable[completionQueue]("CQ", 1, lastNumber),
+		counterSets:  newTable[counterSet]("counter set", 1, maxCounterSets),
+		tises:        newTable[sendInterface]("TIS", 1, 1<<logMaxQueues-1),
+		rqts:         newTable[indirectionTable]("RQT", 1, 1<<logMaxTIRs-1),
+		flowTables:   newTable[flowTable]("flow table", 1, lastNumber),
+		flowGroups:   newTable[flowGroup]("flow group", 1, lastNumber),
+		flowCounters: newTable[nic.FlowCounter]("flow counter", 1, maxFlowCounters),
 		// These get numbers apart, so that one number names one queue in a doorbell,
 		// a fault or a counter.
 		qps:  newTable[queuePair]("QP", 0x100, 1<<logMaxQPs-1),

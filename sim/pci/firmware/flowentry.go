@@ -14,9 +14,9 @@ type flowEntry struct {
 
 // The actions of an entry, and the types of its destinations.
 const (
-	actionDrop, actionForward = 0x2, 0x4
-	toTable, toTIR            = 1, 2
-	destinationBytes          = 8
+	actionDrop, actionForward, actionCount = 0x2, 0x4, 0x8
+	toTable, toTIR                         = 1, 2
+	destinationBytes                       = 8
 )
 
 // setFlowEntry creates an entry, or gives one new actions. Linux changes the
@@ -52,7 +52,7 @@ func (f *Firmware) setFlowEntry(r *request) {
 		t.entries[index] = e
 		g.Add(&e.Entry)
 	}
-	e.TIRs, e.Tables, e.Drop, e.Tag = next.TIRs, next.Tables, next.Drop, next.Tag
+	e.TIRs, e.Tables, e.Drop, e.Tag, e.Counter = next.TIRs, next.Tables, next.Drop, next.Tag, next.Counter
 	e.setUses(r.uses)
 }
 
@@ -61,12 +61,17 @@ func copies(e *nic.Entry) bool { return len(e.TIRs) > 0 && len(e.Tables) > 0 }
 
 func (f *Firmware) readActions(r *request, context ifc.Struct, level uint32, e *nic.Entry) {
 	action, count, list := context.Get(ifc.FlowAction), context.Get(ifc.FlowDestinationListSize), context.At(ifc.FlowDestination)
+	if action&actionCount != 0 {
+		e.Counter, action = f.readCounter(r, context), action&^actionCount
+	}
 	switch {
+	case action == actionDrop && !f.card.Features.DropAction:
+		r.refuse(statusBadParameter, "this card has no drop action")
 	case action == actionDrop:
 		e.Drop = true
 		return
 	case action != actionForward:
-		r.refuse(statusBadParameter, "the model only drops and forwards, and the action is %#x", action)
+		r.refuse(statusBadParameter, "the model only counts, drops and forwards, and the action is %#x", action)
 	case count == 0 || count > 1<<logMaxDestinations:
 		r.violate(statusBadParameter, simctl.BadRule, "%d destinations", count)
 	}

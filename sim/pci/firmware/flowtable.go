@@ -48,26 +48,35 @@ func (f *Firmware) useNextTable(r *request, level, number uint32) *nic.FlowTable
 }
 
 // readMiss returns where frames go that hit no entry, or nil if they are dropped.
-func (f *Firmware) readMiss(r *request, context ifc.Struct, level uint32) *nic.FlowTable {
+// A bond's demultiplexing table names that for the first port, in a field of its own.
+func (f *Firmware) readMiss(r *request, context ifc.Struct, level uint32, demultiplexes bool) *nic.FlowTable {
 	const forward = 1
-	if context.Get(ifc.FlowTableTableMissAction) != forward {
-		return nil
+	switch {
+	case demultiplexes && context.Has(ifc.FlowTableLAGMasterNextTableID):
+		return f.useNextTable(r, level, context.Get(ifc.FlowTableLAGMasterNextTableID))
+	case !demultiplexes && context.Get(ifc.FlowTableTableMissAction) == forward:
+		return f.useNextTable(r, level, context.Get(ifc.FlowTableTableMissID))
 	}
-	return f.useNextTable(r, level, context.Get(ifc.FlowTableTableMissID))
+	return nil
 }
 
 func (f *Firmware) createFlowTable(r *request) {
+	const lagDemux = 1
 	requireReceiveTable(r)
 	context := r.in.At(ifc.CreateFlowTableFlowTableContext)
 	level, logSize := context.Get(ifc.FlowTableLevel), context.Get(ifc.FlowTableLogSize)
 	r.require(level <= maxFlowLevel && logSize <= logMaxFlowEntries, "2^%d entries at level %d", logSize, level)
-	miss := f.readMiss(r, context, level)
+	demultiplexes := r.modifier() == lagDemux
+	if demultiplexes && !f.findBond(r).SharedSteering {
+		r.violate(statusBadState, simctl.BadState, "the vports are not joined")
+	}
+	miss := f.readMiss(r, context, level, demultiplexes)
 	added := f.flowTables.add(r)
 	if added == nil {
 		return
 	}
 	t := &added.value
-	*t = flowTable{FlowTable: nic.FlowTable{Miss: miss}, level: level, size: 1 << logSize, entries: map[uint32]*flowEntry{}}
+	*t = flowTable{FlowTable: nic.FlowTable{Miss: miss, Demultiplexes: demultiplexes}, level: level, size: 1 << logSize, entries: map[uint32]*flowEntry{}}
 	added.release = func() {
 		if f.card.Root == &t.FlowTable {
 			f.card.Root = nil
@@ -76,10 +85,13 @@ func (f *Firmware) createFlowTable(r *request) {
 }
 
 func (f *Firmware) modifyFlowTable(r *request) {
-	const changesMiss = 1
-	t := f.findFlowTable(r)
-	r.require(r.in.Get(ifc.ModifyFlowTableModifyFieldSelect) == changesMiss, "only the miss action can change")
-	miss := f.readMiss(r, r.in.At(ifc.ModifyFlowTableFlowTableContext), t.value.level)
+	const changesMiss, changesLAGNextTable = 1, 1 << 15
+	t, allowed := f.findFlowTable(r), uint32(changesMiss)
+	if t.value.Demultiplexes {
+		allowed = changesLAGNextTable
+	}
+	r.require(r.in.Get(ifc.ModifyFlowTableModifyFieldSelect) == allowed, "only the next table can change")
+	miss := f.readMiss(r, r.in.At(ifc.ModifyFlowTableFlowTableContext), t.value.level, t.value.Demultiplexes)
 	if !r.refused() {
 		t.value.Miss = miss
 		t.setUses(r.uses)

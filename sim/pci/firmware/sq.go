@@ -56,16 +56,6 @@ func (f *Firmware) readWorkQueue(r *request, context ifc.Struct, cq uint32) work
 	return w
 }
 
-// createTIS makes a TIS, the object that an SQ sends through. Only its transport
-// domain matters here.
-func (f *Firmware) createTIS(r *request) {
-	domain := r.in.At(ifc.CreateTISCtx).Get(ifc.TISTransportDomain)
-	f.domains.use(r, domain)
-	if added := f.tises.add(r); added != nil {
-		added.value = nic.Domain(domain)
-	}
-}
-
 type sendQueue struct {
 	nic.SQ
 	uar uint32
@@ -80,9 +70,9 @@ func (f *Firmware) createSQ(r *request) {
 	r.require(r.uid == 0 || !context.Has(ifc.SQRegUMR), "a user's queue for UMRs")
 	f.uars.use(r, uar)
 	// A queue without a TIS only runs NOPs and UMRs.
-	var domain nic.Domain
+	tis := &sendInterface{}
 	if context.Has(ifc.SQTISLstSz) {
-		domain = *f.tises.use(r, context.Get(ifc.SQTISNum0))
+		tis = f.tises.use(r, context.Get(ifc.SQTISNum0))
 	}
 	added := f.sqs.add(r)
 	if added == nil {
@@ -92,8 +82,8 @@ func (f *Firmware) createSQ(r *request) {
 	q.uar = uar
 	q.SQ = nic.SQ{
 		Owner: w.owner, Number: simctl.QueueNumber(added.number), UserIndex: context.Get(ifc.SQUserIndex),
-		PD: w.pd, Domain: domain, CQ: w.cq, Ring: w.ring, Record: w.record, Blocks: w.entries,
-		InsertsVLAN: !f.needsInlineHeaders(), NoFrames: domain == 0,
+		PD: w.pd, Domain: tis.domain, Affinity: &tis.affinity, CQ: w.cq, Ring: w.ring, Record: w.record, Blocks: w.entries,
+		InsertsVLAN: !f.needsInlineHeaders(), NoFrames: tis.domain == 0,
 		OnFatal: func() { f.announce(queueErrorEvent(kindSQ, added.number)) },
 	}
 	if context.Has(ifc.SQRegUMR) {

@@ -15,13 +15,13 @@ import (
 // has level 2p for copying rules and 2p+1 for others (get_flow_table in Linux).
 const verbsLevels = 32
 
-// Rules returns the entries that deliver to a user's queues, in the order of a search.
+// Rules returns the entries that deliver to a user's queues or drop for one, in the order of a search.
 func (f *Firmware) Rules() (rules []simctl.Rule) {
 	byLevel := func(a, b *item[flowTable]) int { return cmp.Compare(a.value.level, b.value.level) }
 	for _, t := range slices.SortedStableFunc(f.flowTables.all(), byLevel) {
 		for _, index := range slices.Sorted(maps.Keys(t.value.entries)) {
 			e := t.value.entries[index]
-			for _, tir := range e.TIRs {
+			for _, tir := range f.destinations(e, t.value.level) {
 				if !isUser(tir.Owner) {
 					continue
 				}
@@ -37,6 +37,15 @@ func (f *Firmware) Rules() (rules []simctl.Rule) {
 	return rules
 }
 
+// destinations returns an entry's TIRs. For a verbs rule that drops, of which no
+// command tells the owner, it makes one up.
+func (f *Firmware) destinations(e *flowEntry, level uint32) []*nic.TIR {
+	if e.Drop && level < verbsLevels {
+		return []*nic.TIR{{Owner: f.owner(simctl.AnonymousPID), RQT: &nic.RQT{}}}
+	}
+	return e.TIRs
+}
+
 func isUser(owner *nic.Owner) bool { return owner.PID != simctl.KernelPID }
 
 // Count adds to a snapshot what only the firmware knows.
@@ -45,6 +54,7 @@ func (f *Firmware) Count(c *simctl.Counters) {
 		Running: f.initialised, Starts: f.starts, UMRs: f.umrs, Refusals: maps.Clone(f.refusals),
 		UnicastList: describe(f.vport.unicast), MulticastList: describe(f.vport.multicast),
 		L2Table:     slices.Sorted(slices.Values(describe(slices.Collect(maps.Values(f.vport.l2Table))))),
+		BondPorts:   f.bondPorts(),
 		Promiscuous: f.vport.context.Has(ifc.VportPromiscAll), AllMulticast: f.vport.context.Has(ifc.VportPromiscMC),
 	}
 	for item := range f.keys.all() {

@@ -55,6 +55,15 @@ func (d *driver) receiver() (*receiveQueue, uint32) {
 	return d.rqs.get(q.number), toTIR<<24 | tir
 }
 
+// netdev makes a receiver, and a root table that gives it all frames.
+func (d *driver) netdev() (q *receiveQueue, table uint32) {
+	q, destination := d.receiver()
+	table = d.flowTable(55, 0)
+	d.must("SET_FLOW_TABLE_ENTRY", entry(table, d.flowGroup(table, 0, 0, nil), 0, nil, destination))
+	d.must("SET_FLOW_TABLE_ROOT", values{ifc.FlowCommandTableID: table})
+	return q, table
+}
+
 // arrive has a frame come in whose destination has these first and last bytes,
 // and returns how many copies each queue got.
 func (d *driver) arrive(first, last byte, queues ...*receiveQueue) (copies []uint64) {
@@ -111,10 +120,7 @@ func TestTableWalk(t *testing.T) {
 
 func TestAVFGetsOnlyWhatItLists(t *testing.T) {
 	d := newDriver(t, simctl.Config{Profile: simctl.VF})
-	q, destination := d.receiver()
-	table := d.flowTable(0, 0)
-	d.must("SET_FLOW_TABLE_ENTRY", entry(table, d.flowGroup(table, 0, 0, nil), 0, nil, destination))
-	d.must("SET_FLOW_TABLE_ROOT", values{ifc.FlowCommandTableID: table})
+	q, _ := d.netdev()
 	second := ifc.VportCurrentUCMACAddress.Item(1)
 	d.must("MODIFY_NIC_VPORT_CONTEXT",
 		within(ifc.ModifyNICVportContextFieldSelect, values{ifc.VportChangesAddressesList: 1, ifc.VportChangesPromisc: 1}),

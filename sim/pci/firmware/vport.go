@@ -1,6 +1,8 @@
 package firmware
 
 import (
+	"fmt"
+	"math/bits"
 	"slices"
 
 	"github.com/rdmatap/rdmatap/sim/nic"
@@ -23,14 +25,35 @@ const (
 	listEntryBytes                       = 8
 )
 
+// CheckUnicastList reports a length that the capability, a logarithm, cannot express.
+func CheckUnicastList(length int) error {
+	if bits.OnesCount(uint(length)) != 1 || length > 1<<logMaxUnicastList {
+		return fmt.Errorf("the PCI card has no unicast list of %d addresses: use a power of two up to %d", length, 1<<logMaxUnicastList)
+	}
+	return nil
+}
+
+func (f *Firmware) logDefaultUnicastList() uint32 {
+	return uint32(bits.TrailingZeros(uint(f.card.Config.Limits.UnicastList)))
+}
+
+func (f *Firmware) logLongestUnicastList() uint32 {
+	if f.card.Config.NoMaxMACs {
+		return f.logDefaultUnicastList()
+	}
+	return logMaxUnicastList
+}
+
+func guid(a nic.MAC) uint64 { return be.Uint64([]byte{a[0], a[1], a[2], 0x03, 0x00, a[3], a[4], a[5]}) }
+
 func (f *Firmware) newVport() vport {
 	const inlineL2, inlineIP = 1, 2
 	context := make(ifc.Struct, ifc.VportCurrentUCMACAddress.Offset/8)
 	a := f.address
-	guid := be.Uint64([]byte{a[0], a[1], a[2], 0x03, 0x00, a[3], a[4], a[5]})
-	context.Set64(ifc.VportSystemImageGUID, guid)
-	context.Set64(ifc.VportNodeGUID, guid)
-	context.Set64(ifc.VportPortGUID, guid)
+	// By this Linux tells that functions are on one card (mlx5_register_hca_devcom_comp).
+	context.Set64(ifc.VportSystemImageGUID, guid(f.functions[0].address))
+	context.Set64(ifc.VportNodeGUID, guid(a))
+	context.Set64(ifc.VportPortGUID, guid(a))
 	switch {
 	case f.needsInlineHeaders() && f.card.Config.TrustDSCP:
 		// The model lacks the registers by which mlx5e would learn of the trust itself.
@@ -91,7 +114,8 @@ func (f *Firmware) modifyVport(r *request) {
 
 func (f *Firmware) setAddressList(r *request, context ifc.Struct) {
 	kind, size, list := context.Get(ifc.VportAllowedListType), context.Get(ifc.VportAllowedListSize), context.At(ifc.VportCurrentUCMACAddress)
-	limit, known := map[uint32]uint32{unicastList: logMaxUnicastList, multicastList: logMaxMulticastList, vlanList: logMaxVLANList}[kind]
+	logUnicast := f.capabilities[generalCapabilities].Get(ifc.HCALogMaxCurrentUCList)
+	limit, known := map[uint32]uint32{unicastList: logUnicast, multicastList: logMaxMulticastList, vlanList: logMaxVLANList}[kind]
 	r.require(known && size <= 1<<limit, "%d entries in a list of type %d", size, kind)
 	if !r.holds(list, uint64(size), listEntryBytes, "entries") {
 		return
@@ -142,13 +166,9 @@ func (f *Firmware) Accepts(frame []byte) bool {
 	return f.IsLocal(destination) || promiscuous && !settings.OwnMACOnly
 }
 
-// IsLocal reports whether unicast to an address is for this function.
+// IsLocal reports whether unicast to an address is for this function. No public source
+// says whether a card also asks the L2 table, which has the addresses that mlx5e cuts from the list.
 func (f *Firmware) IsLocal(address nic.MAC) bool {
-	for _, entry := range f.vport.l2Table {
-		if entry == address {
-			return true
-		}
-	}
 	return address == f.netdevAddress() || !f.card.Config.VF.OwnMACOnly && slices.Contains(f.vport.unicast, address)
 }
 

@@ -23,6 +23,10 @@ var (
 	TIRChangesSelfLBEn = Field{0x3b, 1}
 	TIRChangesHash     = Field{0x3d, 1}
 
+	// modify_tis_bitmask
+	TISChangesLAGTxPortAffinity       = Field{0x3d, 1}
+	TISChangesStrictLAGTxPortAffinity = Field{0x3e, 1}
+
 	// modify_nic_vport_field_select
 	VportChangesDisableUCLocalLB = Field{0x14, 1}
 	VportChangesDisableMCLocalLB = Field{0x15, 1}
@@ -38,6 +42,9 @@ var (
 
 	// access_register_out
 	AccessRegisterOutRegisterData = Field{0x80, 32} // the first of a list
+
+	// alloc_flow_counter_in
+	AllocFlowCounterFlowCounterBulk = Field{0x78, 8}
 
 	// create_cq_in
 	CreateCQCQContext = Field{0x80, 512}
@@ -56,6 +63,9 @@ var (
 
 	// create_flow_table_in
 	CreateFlowTableFlowTableContext = Field{0xc0, 320}
+
+	// create_lag_in
+	CreateLAGCtx = Field{0x40, 64}
 
 	// create_mkey_in
 	CreateMkeyMemoryKeyMkeyEntry            = Field{0x80, 512}
@@ -106,6 +116,10 @@ var (
 	ModifyFlowTableModifyFieldSelect = Field{0x70, 16}
 	ModifyFlowTableFlowTableContext  = Field{0xc0, 320}
 
+	// modify_lag_in
+	ModifyLAGFieldSelect = Field{0x60, 32}
+	ModifyLAGCtx         = Field{0x80, 64}
+
 	// modify_nic_vport_context_in
 	ModifyNICVportContextVportNumber     = Field{0x50, 16}
 	ModifyNICVportContextFieldSelect     = Field{0x60, 32}
@@ -128,8 +142,20 @@ var (
 	ModifyTIRBitmask = Field{0x80, 64}
 	ModifyTIRCtx     = Field{0x100, 1920}
 
+	// modify_tis_in
+	ModifyTISBitmask = Field{0x80, 64}
+	ModifyTISCtx     = Field{0x100, 1280}
+
 	// query_adapter_out
 	QueryAdapterOutQueryAdapterStruct = Field{0x80, 2048}
+
+	// query_flow_counter_in
+	QueryFlowCounterClear         = Field{0xc0, 1}
+	QueryFlowCounterNumOfCounters = Field{0xd0, 16}
+	QueryFlowCounterFlowCounterID = Field{0xe0, 32}
+
+	// query_flow_counter_out
+	QueryFlowCounterOutFlowStatistics = Field{0x80, 128} // the first of a list
 
 	// query_hca_cap_out
 	QueryHCACapOutCapability = Field{0x80, 32768}
@@ -139,6 +165,9 @@ var (
 
 	// query_issi_out
 	QueryISSIOutSupportedISSIDw0 = Field{0x360, 32}
+
+	// query_lag_out
+	QueryLAGOutCtx = Field{0x40, 64}
 
 	// query_nic_vport_context_in
 	QueryNICVportContextVportNumber = Field{0x50, 16}

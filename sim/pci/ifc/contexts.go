@@ -90,7 +90,14 @@ var (
 	QPRQType      = Field{0x565, 3}
 
 	// tisc
-	TISTransportDomain = Field{0x128, 24}
+	TISStrictLAGTxPortAffinity = Field{0x0, 1}
+	TISLAGTxPortAffinity       = Field{0x4, 4}
+	TISTransportDomain         = Field{0x128, 24}
+
+	// lagc
+	LAGPortSelectMode   = Field{0x15, 3}
+	LAGTxRemapAffinity2 = Field{0x34, 4}
+	LAGTxRemapAffinity1 = Field{0x3c, 4}
 
 	// rqtc
 	RQTRQTMaxSize    = Field{0xb0, 16}
@@ -116,22 +123,31 @@ var (
 	HashSelectedFields = Field{0x2, 30}
 
 	// flow_table_context
-	FlowTableTableMissAction = Field{0x4, 4}
-	FlowTableLevel           = Field{0x8, 8}
-	FlowTableLogSize         = Field{0x18, 8}
-	FlowTableTableMissID     = Field{0x28, 24}
+	FlowTableTableMissAction      = Field{0x4, 4}
+	FlowTableLevel                = Field{0x8, 8}
+	FlowTableLogSize              = Field{0x18, 8}
+	FlowTableTableMissID          = Field{0x28, 24}
+	FlowTableLAGMasterNextTableID = Field{0x48, 24}
 
 	// flow_context
 	FlowGroupID             = Field{0x20, 32}
 	FlowFlowTag             = Field{0x48, 24}
 	FlowAction              = Field{0x70, 16}
 	FlowDestinationListSize = Field{0x88, 24}
+	FlowFlowCounterListSize = Field{0xa8, 24}
 	FlowMatchValue          = Field{0x200, 4096}
 	FlowDestination         = Field{0x1800, 64} // the first of a list
 
 	// dest_format_struct
 	DestinationDestinationType = Field{0x0, 8}
 	DestinationDestinationID   = Field{0x8, 24}
+
+	// flow_counter_list
+	CounterListFlowCounterID = Field{0x0, 32}
+
+	// traffic_counter
+	TrafficPackets = Field{0x0, 64}
+	TrafficOctets  = Field{0x40, 64}
 
 	// nic_vport_context
 	VportMinWQEInlineMode    = Field{0x5, 3}

@@ -29,8 +29,8 @@ const KernelArgument = "mlx5sim.guest=1"
 // setupLimit bounds each wait of the set-up.
 const setupLimit = 3 * time.Minute
 
-// Dir is the control directory of the card with that index. The first is the lab's.
-func Dir(card int) simctl.Dir { return simctl.Dir("/run/mlx5sim/card" + strconv.Itoa(card)) }
+// Dir is the control directory of the port with that index. The first is the lab's.
+func Dir(port int) simctl.Dir { return simctl.Dir("/run/mlx5sim/card" + strconv.Itoa(port)) }
 
 // Inside reports whether this process runs in a guest.
 func Inside() bool {

@@ -18,7 +18,7 @@ const (
 	MainPort = "main"
 	// InputPort carries the command's standard input, as Input.
 	InputPort = "input"
-	// ControlPort, followed by a card's index, carries that card's control calls.
+	// ControlPort, followed by the index of a card's port, carries that function's control calls.
 	ControlPort = "control"
 )
 
