@@ -115,10 +115,13 @@ func tunnelType(outer *layout) GSOType {
 
 // readTunnel is read for a GSO frame in a UDP tunnel. What lies between the outer
 // UDP header and the inner IP header is only copied, so it may be of any protocol.
+//
+// The outer family is the frame's: behind a tag, Linux 6.17 to 7.2 call every tunnel
+// IPv4 (virtio_net_hdr_tnl_from_skb).
 func (r *request) readTunnel(h *VirtioHeader, frame []byte, mtu int) Verdict {
 	outer, l := &r.outer, &r.layout
 	if outer.parseFrame(frame, true) != transport || outer.proto != protoUDP || outer.end != len(frame) ||
-		h.GSOType()&gsoTunnel != tunnelType(outer) || h.Flags()&NeedsChecksum == 0 {
+		h.GSOType()&gsoTunnel == gsoTunnel || h.Flags()&NeedsChecksum == 0 {
 		return BadOffload
 	}
 	// Linux counts a tag that the TAP inserts in csum_start, and may leave it
@@ -146,6 +149,6 @@ func (m *Merging) admitsTunnel(h *VirtioHeader, frame []byte) bool {
 	var inner layout
 	outer := &r.outer
 	return m.TCP && r.readTunnel(h, frame, maxMergedLen) == Accepted && len(frame) <= m.longest(outer.ipv6) &&
-		inner.parseInner(frame, outer, m.Tunnels.kindAt(frame, outer)) && inner == r.layout &&
+		h.GSOType()&gsoTunnel == tunnelType(outer) && inner.parseInner(frame, outer, m.Tunnels.kindAt(frame, outer)) && inner == r.layout &&
 		int(h.OuterTransportStart()) == outer.l4 && get16(frame, outer.lengthField()) != 0 && h.GSOSize() >= minTCPSegment
 }

@@ -109,11 +109,26 @@ func TestTunnelledSegmentsAreWhatGopacketEncodes(t *testing.T) {
 	})
 }
 
+func TestATunnelsFamilyIsTheFrames(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		p, mss := drawTunnelledTCP(t)
+		h, frame := p.fromTAP(mss)
+		h.SetGSOType(h.GSOType() ^ gsoTunnel)
+		var outer layout
+		outer.parse(frame)
+		sibling := Merging{TCP: true, Tunnels: &Tunnels{{p.kind, get16(frame, outer.l4+udpDestination), outer.ipv6}}}
+		if sibling.Admits(h, frame) {
+			t.Fatal("a sibling gets the frame whole, under the other family's name")
+		}
+		wire, _ := toWire(t, rapid.SampledFrom(allCards).Draw(t, "card"), h, frame)
+		wantFrames(t, wire, p.split(mss))
+	})
+}
+
 func TestTunnelRefusals(t *testing.T) {
 	p := tunnelSpec{kind: VXLAN, inner: spec{}.with(3000)}
 	for name, lie := range map[string]func(h *VirtioHeader){
 		"both families":        func(h *VirtioHeader) { h.SetGSOType(GSOTCPv4 | gsoTunnel) },
-		"the other family":     func(h *VirtioHeader) { h.SetGSOType(GSOTCPv4 | GSOTunnelIPv6) },
 		"no inner type":        func(h *VirtioHeader) { h.SetGSOType(GSOTunnelIPv4) },
 		"no checksum request":  func(h *VirtioHeader) { h.SetFlags(TunnelChecksum) },
 		"the outer checksum":   func(h *VirtioHeader) { h.SetChecksumStart(34); h.SetChecksumOffset(6) },
