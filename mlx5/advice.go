@@ -41,9 +41,11 @@ func hyperVError(synthetic rtnl.Summary) error {
 		"give the virtual machine a further NIC, or use an ipvlan on %[1]q", synthetic.Name)
 }
 
+const bondCure = "bond the two ports of one card in active-backup, balance-xor or 802.3ad mode, with no VFs on them and RoCE set alike, or use macvlan"
+
 func splitBondError(bond, first, other rtnl.Summary) error {
-	return fmt.Errorf("the members %q and %q of %s %q do not share one verbs device, so a share of the flows would be missed; "+
-		"bond the two ports of one card, with no VFs on them and RoCE set alike, or use macvlan", first.Name, other.Name, bond.Kind, bond.Name)
+	return fmt.Errorf("the members %q and %q of %s %q do not share one verbs device, so a share of the flows would be missed; %s",
+		first.Name, other.Name, bond.Kind, bond.Name, bondCure)
 }
 
 func legacyModeCure(f function) string {

@@ -134,50 +134,6 @@ func (m *machine) checkMaster(master rtnl.Summary) error {
 	return nil
 }
 
-// behindBond accepts a bond that the card itself runs. It then has one verbs
-// device, on the first member's PCI function, for all members. named is the
-// member that was asked for, if one was.
-func (m *machine) behindBond(bond, named rtnl.Summary) (Location, error) {
-	members, err := m.members(bond)
-	if err != nil {
-		return Location{}, err
-	}
-	first := slices.IndexFunc(members, func(member rtnl.Summary) bool {
-		_, ok := m.deviceOf(member)
-		return ok
-	})
-	if first < 0 {
-		return Location{}, m.whyNoBondPort(bond, members)
-	}
-	shared, _ := m.deviceOf(members[first])
-	location, err := m.locate(shared, members[first])
-	if err != nil {
-		return Location{}, err
-	}
-	location.Interface, location.Index, location.MTU, location.Bond, location.named = bond.Name, bond.Index, bond.MTU, true, ""
-	for _, member := range members {
-		function, ok := m.functionAmong(shared.function.siblings(), member)
-		if !ok || !m.sharesPort(member, location) {
-			return Location{}, splitBondError(bond, members[first], member)
-		}
-		if member.Index == named.Index {
-			location.named = function
-		}
-	}
-	return location, nil
-}
-
-// sharesPort reports whether a bond's member on the same card has no port of
-// its own beside the bond's.
-func (m *machine) sharesPort(member rtnl.Summary, bond Location) bool {
-	device, ok := m.deviceOf(member)
-	if !ok {
-		return true
-	}
-	own, err := m.locate(device, member)
-	return err == nil && device == bond.device && own.Port == bond.Port
-}
-
 // portsOf returns the ports behind a function's interfaces, and the first
 // reason for leaving one out.
 func (m *machine) portsOf(f function) (found []Location, refusal error) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/rdmatap/rdmatap/internal/linux/rdmanl"
+	"github.com/rdmatap/rdmatap/internal/linux/rtnl"
 	"github.com/rdmatap/rdmatap/internal/nic"
 )
 
@@ -161,6 +162,35 @@ func TestFindRefuses(t *testing.T) {
 	wantWords(t, err, "modprobe", "macvlan")
 	if !errors.Is(err, ErrNoDevices) {
 		t.Errorf("%v is not ErrNoDevices", err)
+	}
+}
+
+func TestAMemberWithoutAListedDeviceIsNoProofOfTheCardsBond(t *testing.T) {
+	const first, second = "devices/0000:4c:00.0", "devices/0000:4c:00.1"
+	for _, c := range []struct {
+		mode  rtnl.BondMode
+		files []string
+		words string
+	}{
+		{rtnl.LACP, nil, ""},
+		{rtnl.BalanceXOR, []string{first + "/mlx5_core.rdma.0"}, ""},
+		{rtnl.ActiveBackup, []string{first + "/virtfn0", first + "/mlx5_core.eth-rep.0", second + "/mlx5_core.rdma-rep.1"}, ""},
+		{1, nil, "its mode"},
+		{rtnl.LACP, []string{second + "/mlx5_core.rdma.1"}, "0000:4c:00.1 has a verbs device of its own"},
+		{rtnl.LACP, []string{second + "/infiniband_verbs/uverbs1"}, "0000:4c:00.1 has a verbs device of its own"},
+		{rtnl.LACP, []string{second + "/mlx5_core.multiport.1"}, "dual-port RoCE"},
+		{rtnl.LACP, []string{second + "/virtfn0"}, "VFs in legacy mode"},
+	} {
+		m := newFakeMachine(t)
+		m.add("bond", "lag", m.addCard("mlx5_0", "0000:4c:00.0", "a"), m.addPort("b", "0000:4c:00.1", "p1")).BondMode = c.mode
+		for _, file := range c.files {
+			m.write("", file)
+		}
+		if _, err := m.survey().find("lag"); c.words != "" {
+			wantWords(t, err, "flows would be missed", c.words)
+		} else if err != nil {
+			t.Errorf("%+v: %v", c, err)
+		}
 	}
 }
 

@@ -16,13 +16,19 @@ func (p *Port) Changed() <-chan struct{} { return p.health.changed }
 // queues, has failed. The port must then be closed and made again.
 func (p *Port) Err() error { return p.health.err() }
 
-// Link queries the port's state.
+// Link queries the port's state. For a bond it asks that, since the card tells only of one
+// member (mlx5_query_port_roce in Linux).
 func (p *Port) Link() (Link, error) {
 	if p.closed.Load() {
 		return Link{}, errPortClosed
 	}
 	location := p.device.location
 	state, err := p.device.context.QueryPort(location.Port)
+	if err == nil && location.Bond {
+		if mbps := location.interfaceMbps(); mbps != 0 {
+			return Link{Up: true, Mbps: mbps}, nil
+		}
+	}
 	if err != nil || !state.Active {
 		return Link{}, explain(err, 0)
 	}

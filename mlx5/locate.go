@@ -24,6 +24,11 @@ func (f function) listsRepresentor(name string) bool {
 	return representorName.MatchString(f.read("net", name, "phys_port_name"))
 }
 
+// isInSwitchdevMode takes the child that Linux 5.11 makes for the representors, or one of those.
+func (f function) isInSwitchdevMode() bool {
+	return f.auxiliary("eth-rep") != "" || slices.ContainsFunc(f.list("net"), f.listsRepresentor)
+}
+
 func isRepresentor(f function, link rtnl.Summary) bool {
 	return representorName.MatchString(link.PortName) || f.lists(link) && f.listsRepresentor(link.Name)
 }

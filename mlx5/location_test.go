@@ -224,4 +224,11 @@ func TestAVFIsWarnedOfWhatItsOwnerForbids(t *testing.T) {
 			t.Errorf("model %s: got %q", model, got)
 		}
 	}
+	m.addPort("rep3", "0000:00:04.0", "pf0vf3")
+	m.symlink("devices/0000:00:04.0", "devices/0000:00:05.0/physfn")
+	m.symlink("devices/0000:00:05.0", "devices/0000:00:04.0/virtfn3")
+	got := strings.Join(must(m.survey().find("eth0")).Warnings(), "\n")
+	if !strings.Contains(got, "VF 3 of 0000:00:04.0, which is in switchdev mode") || strings.Contains(got, "trust") {
+		t.Errorf("under a physical function in switchdev mode: %q", got)
+	}
 }

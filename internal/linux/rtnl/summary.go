@@ -48,6 +48,9 @@ type Summary struct {
 	// OperDown says that the kernel does not use the link, or not yet.
 	OperDown bool
 	TUN
+	// BondMode is a bond's. Backup marks a member through which its bond does not send.
+	BondMode BondMode
+	Backup   bool
 	// VLAN is the id of a VLAN device.
 	VLAN      uint16
 	TxDropped uint64
@@ -57,6 +60,16 @@ type Summary struct {
 	Ethernet   bool
 	Alias      string
 }
+
+// BondMode is how a bond shares its members. It is the kernel's number plus one, so that 0 is none.
+type BondMode uint8
+
+// The modes that a card can run.
+const (
+	ActiveBackup BondMode = 2
+	BalanceXOR   BondMode = 3
+	LACP         BondMode = 5
+)
 
 // TUN is what only a link of the kind "tun" has.
 type TUN struct {
@@ -192,20 +205,28 @@ func summarize(body []byte) (link Summary) {
 }
 
 func (s *Summary) readKind(info []byte) {
-	var data []byte
+	var data, memberData []byte
+	var masterKind string
 	for kind, value := range Attributes(info) {
 		switch kind {
 		case unix.IFLA_INFO_KIND:
 			s.Kind = text(value)
 		case unix.IFLA_INFO_DATA:
 			data = value
+		case unix.IFLA_INFO_SLAVE_KIND:
+			masterKind = text(value)
+		case unix.IFLA_INFO_SLAVE_DATA:
+			memberData = value
 		}
 	}
+	s.Backup = masterKind == "bond" && number(AttributeValue(memberData, 0, unix.IFLA_BOND_SLAVE_STATE)) != 0
 	for kind, value := range Attributes(data) {
 		if s.Kind == "tun" {
 			s.readTUN(kind, number(value))
 		} else if s.Kind == "vlan" && kind == unix.IFLA_VLAN_ID {
 			s.VLAN = uint16(number(value))
+		} else if s.Kind == "bond" && kind == unix.IFLA_BOND_MODE {
+			s.BondMode = BondMode(number(value) + 1)
 		}
 	}
 }
