@@ -10,8 +10,9 @@ import (
 )
 
 // Moderation saves wake-ups at middling rates, and delays a lone frame that
-// finds its worker asleep by at most the period. Linux's defaults are alike
-// (MLX5E_PARAMS_DEFAULT_RX_CQ_MODERATION_PKTS and _USEC_FROM_CQE).
+// finds its worker asleep by at most the period. The count is Linux's
+// (MLX5E_PARAMS_DEFAULT_RX_CQ_MODERATION_PKTS). A verbs queue's timer starts at the last
+// event (mlx5_ib_modify_cq), for which Linux takes 16 µs; ours is shorter, and so moderates little.
 const (
 	moderationCount  = 32
 	moderationPeriod = 3 * time.Microsecond

@@ -77,8 +77,9 @@ func explain(err error, pinnedBytes int) error {
 		// The firmware's "limits exceeded" is ENOMEM too (cmd_status_to_err in Linux).
 		return fmt.Errorf("%w (the card is at its limit, or the memlock limit has no room beside the queues that exist; "+
 			"use fewer or shorter queues, or raise the limit with ulimit -l or LimitMEMLOCK=)", err)
-	case errors.Is(err, syscall.EPERM):
-		return fmt.Errorf("%w (raw queues and flow rules need CAP_NET_RAW in the initial user namespace)", err)
+	case errors.Is(err, syscall.EPERM): // rdma_dev_has_raw_cap in Linux
+		return fmt.Errorf("%w (raw queues and flow rules need CAP_NET_RAW in the initial user namespace or, "+
+			"on new kernels with exclusive RDMA namespaces, in the one that owns the device's network namespace)", err)
 	}
 	return markGone(err)
 }

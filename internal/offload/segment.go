@@ -147,7 +147,7 @@ func (s *Segmenter) cardCanSum(seed uint16) bool {
 }
 
 // cardCanCut reports whether LSO serves the frame. The card does not renew a UDP
-// length (see mlx5e_udp_gso_handle_tx_skb), and Linux does not trust it with CWR.
+// length (see __udp_gso_segment), and Linux does not trust it with CWR.
 func (s *Segmenter) cardCanCut() bool {
 	l := &s.layout
 	return l.proto == protoTCP && s.frame[l.l4+tcpFlags]&tcpIrregular == 0 && l.lengthFits() &&
