@@ -18,7 +18,8 @@ type device struct {
 	caps     verbs.Capabilities
 	pd       *verbs.PD
 	events   *eventReader
-	// drop is the queue pair of the rules that drop.
+	// drop is the queue pair of the rules that drop. It gets their frames only on a card
+	// without the drop action.
 	drop *verbs.QP
 	// loopback is set while a queue pair holds local loopback on.
 	loopback bool

@@ -21,6 +21,8 @@ type Features struct {
 	Striding    bool
 	Compression bool
 	Loopback    bool
+	// Uncounted is set once the card has refused a counter for [Counts.Taken].
+	Uncounted bool
 	// Checksum is set if a [Packet] may ask for checksums.
 	Checksum bool
 	// MaxLSOPayload and MaxLSOHeader bound a [Packet] with an MSS; 0 if there
@@ -40,6 +42,7 @@ type Features struct {
 type request struct {
 	Config
 	port        verbs.PortNumber
+	bond        bool
 	receiveOnly bool // for a branch
 	trustsDSCP  bool // looked up only for the cards that need inline headers
 }

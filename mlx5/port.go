@@ -34,6 +34,8 @@ type Port struct {
 	removal *removal
 	// noInnerMatch is set once the card has refused a rule that looks inside a tunnel.
 	noInnerMatch bool
+	// taken and dropped count the frames of the rules that take and that drop.
+	taken, dropped tally
 }
 
 var errPortClosed = fmt.Errorf("use the port: %w", os.ErrClosed)
@@ -106,7 +108,7 @@ func (d *device) request(config Config, branch bool) request {
 	if config.MaxFrame == 0 {
 		config.MaxFrame = LargestFrame(d.location.MTU)
 	}
-	r := request{Config: config, port: d.location.Port, receiveOnly: branch}
+	r := request{Config: config, port: d.location.Port, bond: d.location.Bond, receiveOnly: branch}
 	if branch {
 		r.NoLoopback, r.SendOnly = true, false
 	} else if needsInlineHeaders(d.caps) {

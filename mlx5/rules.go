@@ -21,7 +21,8 @@ type Filter struct {
 	OnlyTo netip.Addr
 	// Drop has the card drop the frames for these addresses.
 	Drop []MAC
-	// Multicast adds a copy of all multicast and broadcast frames.
+	// Multicast adds a copy of all multicast and broadcast frames. On a bond it leaves out
+	// those for the members themselves, such as LACP's, and a few other groups.
 	Multicast bool
 	// Promiscuous adds a copy of the unicast frames for everyone else.
 	Promiscuous bool
@@ -40,9 +41,12 @@ type rule struct {
 type steering struct {
 	rss  RSS // none for one queue
 	vlan uint16
+	bond bool
 }
 
-func (p *plan) steering() steering { return steering{rss: p.RSS, vlan: p.config.VLAN} }
+func (p *plan) steering() steering {
+	return steering{rss: p.RSS, vlan: p.config.VLAN, bond: p.config.bond}
+}
 
 // Rules that overlap must differ in priority: within one, the card picks by
 // the order of creation, over all processes, and not by how specific they are
@@ -60,6 +64,11 @@ const (
 	priorityVXLAN
 	tunnelPriorities
 )
+
+// The kernel refuses a rule that drops beside an equal one that takes (check_conflicting_actions
+// in Linux), and the two meet while a filter changes. No rule that takes all of a MAC's frames has
+// this priority, with or without those for VXLAN.
+const priorityDrop = takingPriorities
 
 const (
 	priorityStandby = tunnelPriorities + takingPriorities + iota
@@ -107,21 +116,21 @@ func (s steering) defaultTarget() target {
 // rules is the whole table for a filter.
 func (s steering) rules(f Filter) []rule {
 	var rules []rule
-	last := s.priority(priorityDefault)
-	if f.Standby {
-		last = priorityStandby
-	}
 	for _, mac := range f.Unicast {
 		if !f.Standby {
 			rules = append(rules, s.unicast(mac, f.OnlyTo)...)
 			continue
 		}
 		r := steering{vlan: s.vlan}.unicast(mac, f.OnlyTo)[0]
-		r.Priority = last
+		r.Priority = priorityStandby
 		rules = append(rules, r)
 	}
 	for _, mac := range f.Drop {
-		rules = append(rules, rule{verbs.Rule{Priority: last, Destination: mac, DestinationMask: wholeMAC, VLAN: s.vlan}, dropTarget})
+		r := verbs.Rule{Priority: priorityDrop, Drop: true, Destination: mac, DestinationMask: wholeMAC, VLAN: s.vlan}
+		if f.Standby { // it is short-lived, and may meet a standby rule that takes
+			r.Priority, r.Drop = priorityStandby, false
+		}
+		rules = append(rules, rule{r, dropTarget})
 	}
 	// The host must lose no frame to these two, which between them match all.
 	copying := verbs.Rule{Priority: priorityCopy, Copy: true, DestinationMask: groupBit, VLAN: s.vlan}
@@ -131,11 +140,34 @@ func (s steering) rules(f Filter) []rule {
 	if f.Promiscuous {
 		rules = append(rules, rule{copying, s.defaultTarget()})
 	}
-	if f.Multicast {
-		copying.Destination = groupBit
-		rules = append(rules, rule{copying, s.defaultTarget()})
+	for _, groups := range s.multicast() {
+		if f.Multicast {
+			copying.Destination, copying.DestinationMask = groups.address, groups.mask
+			rules = append(rules, rule{copying, s.defaultTarget()})
+		}
 	}
 	return rules
+}
+
+// groups are the addresses that agree with one in the bits of a mask.
+type groups struct{ address, mask MAC }
+
+// multicast says which groups are copied.
+//
+// No source shows that a copied frame still goes to the member by which it came, and a
+// bond falls apart without each member's LACP frames. So on a bond no rule may match
+// 01:80:c2:00:00:0x, which is untagged. A rule cannot exclude, and each further mask is a
+// further lookup for all the host's frames, so these four match what is known to be in use.
+func (s steering) multicast() []groups {
+	if !s.bond || s.vlan != 0 {
+		return []groups{{groupBit, groupBit}}
+	}
+	return []groups{
+		{MAC{0x03}, MAC{0x03}},                   // broadcast, IPv6 and all other local groups
+		{MAC{0x01, 0x00}, MAC{0x03, 0x80}},       // IPv4, PTP and most vendors' groups
+		{MAC{0x01, 5: 0x10}, MAC{0x01, 5: 0x10}}, // IS-IS, and 802.1ag
+		{MAC{0x01, 5: 0x20}, MAC{0x01, 5: 0x20}}, // MRP
+	}
 }
 
 // unicast is the rules for one address, the most specific first, so that a
@@ -200,8 +232,10 @@ func (r rule) String() string {
 	switch {
 	case r.DestinationMask == wholeMAC:
 		fmt.Fprintf(&b, "%s for %s", describeMatch(r.Outer), net.HardwareAddr(r.Destination[:]))
-	case r.Destination == groupBit:
+	case r.Destination == groupBit && r.DestinationMask == groupBit:
 		b.WriteString("multicast and broadcast")
+	case r.Destination != MAC{}:
+		fmt.Fprintf(&b, "groups %s/%s", net.HardwareAddr(r.Destination[:]), net.HardwareAddr(r.DestinationMask[:]))
 	default:
 		b.WriteString("all other unicast")
 	}

@@ -225,6 +225,35 @@ func TestAStandbyRuleGetsEachFlowOnceItsLastRuleHasGone(t *testing.T) {
 	})
 }
 
+func TestOnABondNoRuleCopiesWhatIsForItsMembers(t *testing.T) {
+	rules := steering{bond: true}.rules(Filter{Multicast: true, Promiscuous: true})
+	isCopied := func(group MAC) bool { return slices.ContainsFunc(rules, probe{destination: group}.matches) }
+	for last := range byte(0x40) {
+		if group := (MAC{0x01, 0x80, 0xc2, 5: last}); isCopied(group) != (last >= 0x10) {
+			t.Errorf("%x is copied: %v", group, isCopied(group))
+		}
+	}
+	ptp, isis := MAC{0x01, 0x1b, 0x19}, MAC{0x09, 0, 0x2b, 5: 5}
+	for _, group := range []MAC{broadcast, {0x33, 0x33, 0xff, 0x80, 0xc2, 2}, {0x01, 0, 0x5e, 5: 2}, ptp, isis} {
+		if !isCopied(group) {
+			t.Errorf("%x is not copied", group)
+		}
+	}
+}
+
+func TestARuleThatDropsNeverEqualsOneThatTakes(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		before, after, standby := drawTenant(t, 0), drawTenant(t, 0), rapid.Bool()
+		for _, takes := range before.rules(Filter{Unicast: []MAC{ourMAC}, Standby: standby.Draw(t, "before")}) {
+			for _, drops := range after.rules(Filter{Drop: []MAC{ourMAC}, Standby: standby.Draw(t, "after")}) {
+				if takes.Drop = true; takes.Rule == drops.Rule {
+					t.Fatalf("the kernel refuses %q beside %q", drops, takes)
+				}
+			}
+		}
+	})
+}
+
 func TestRulesInWords(t *testing.T) {
 	s := steering{rss: RSSIPv4UDP | RSSIPv6, vlan: 5}
 	var got []string
@@ -235,7 +264,7 @@ func TestRulesInWords(t *testing.T) {
 		"priority 0: take IPv4 UDP for 02:00:00:00:00:10 on VLAN 5, spread by IPv4 addresses and ports",
 		"priority 1: take IPv6 for 02:00:00:00:00:10 on VLAN 5, spread by IPv6 addresses",
 		"priority 2: take frames for 02:00:00:00:00:10 on VLAN 5, spread by IPv4 addresses",
-		"priority 2: drop frames for 02:00:00:00:00:02 on VLAN 5",
+		"priority 3: drop frames for 02:00:00:00:00:02 on VLAN 5",
 		"priority 7: copy all other unicast on VLAN 5, spread by IPv4 addresses",
 		"priority 7: copy multicast and broadcast on VLAN 5, spread by IPv4 addresses",
 	}; !slices.Equal(got, want) {

@@ -55,12 +55,12 @@ func (p *Port) createMissing(rules []rule) error {
 		if p.flows[r] != nil || inner && p.noInnerMatch {
 			continue
 		}
-		flow, err := p.targets[r.target].NewFlow(r.Rule)
+		flow, err := p.newFlow(r)
 		if err == nil {
 			p.flows[r], created[r] = flow, flow
 			continue
 		}
-		if inner && (errors.Is(err, syscall.EOPNOTSUPP) || errors.Is(err, syscall.EINVAL)) {
+		if inner && isRefusal(err) {
 			p.noInnerMatch = true // the rule for all VXLAN serves
 			p.plan.fallBack("inside VXLAN only IPv4 is spread, and only TCP by its ports: the card cannot match inner headers")
 			continue
@@ -86,6 +86,7 @@ func (p *Port) remove(flows map[rule]*verbs.Flow) error {
 	if len(flows) == 0 {
 		return nil
 	}
+	p.countBeforeRemoving(flows)
 	work := &removal{}
 	work.teardown = startTeardown(func(t *teardown) {
 		p.device.destroyRules(flows, func(r rule, flow *verbs.Flow) {

@@ -18,6 +18,10 @@ type Rule struct {
 	// Copy delivers a copy and lets the search go on (IBV_FLOW_ATTR_FLAGS_DONT_TRAP).
 	// Otherwise the frame is taken from all later rules and from the host.
 	Copy bool
+	// Drop has the card discard the frame, and gives the queue pair nothing.
+	Drop bool
+	// Counter, if set, counts the frames that match.
+	Counter *Counter
 
 	Destination, DestinationMask [6]byte
 	VLAN                         uint16
@@ -105,7 +109,7 @@ func (s *specs) addPacket(m Match, layer C.enum_ibv_flow_spec_type) {
 // NewFlow steers the frames that match a rule to the queue pair. It needs
 // CAP_NET_RAW.
 func (q *QP) NewFlow(r Rule) (*Flow, error) {
-	if q.closed() {
+	if q.closed() || r.Counter != nil && r.Counter.closed() {
 		return nil, errClosed("create a flow rule")
 	}
 	var s specs
@@ -114,6 +118,14 @@ func (q *QP) NewFlow(r Rule) (*Flow, error) {
 	if r.Inner != (Match{}) {
 		s.add(bytesOf(&C.struct_ibv_flow_spec_tunnel{_type: C.IBV_FLOW_SPEC_VXLAN_TUNNEL, size: C.sizeof_struct_ibv_flow_spec_tunnel}))
 		s.addPacket(r.Inner, C.IBV_FLOW_SPEC_INNER)
+	}
+	if r.Drop {
+		s.add(bytesOf(&C.struct_ibv_flow_spec_action_drop{_type: C.IBV_FLOW_SPEC_ACTION_DROP, size: C.sizeof_struct_ibv_flow_spec_action_drop}))
+	}
+	if r.Counter != nil {
+		s.add(bytesOf(&C.struct_ibv_flow_spec_counter_action{
+			_type: C.IBV_FLOW_SPEC_ACTION_COUNT, size: C.sizeof_struct_ibv_flow_spec_counter_action, counters: r.Counter.c,
+		}))
 	}
 	attr := C.struct_ibv_flow_attr{
 		_type:        C.IBV_FLOW_ATTR_NORMAL,

@@ -1,0 +1,117 @@
+package mlx5
+
+import (
+	"errors"
+	"syscall"
+
+	"github.com/rdmatap/rdmatap/verbs"
+)
+
+// Counts are the frames that a port's rules have matched since it was made. Those that
+// are only copied are not among them.
+type Counts struct {
+	// Taken is for [Filter.Unicast], also where a ring had no room. Dropped is for [Filter.Drop].
+	Taken, Dropped uint64
+}
+
+// tally is the counter of one kind of rule, which is made with the first of them.
+//
+// The rules that copy have none. Equal rules become one entry of the card, those of all
+// processes too, and an entry may not take a second counter (mlx5_cmd_set_fte in Linux).
+// The others are never equal, since new queues stand by at a priority of their own.
+type tally struct {
+	counter *verbs.Counter
+	// frames is the latest reading. There is none while no rule has the counter.
+	frames  uint64
+	refused bool
+}
+
+// Counts costs a firmware command for each kind of rule that the port has.
+func (p *Port) Counts() (Counts, error) {
+	if p.closed.Load() {
+		return Counts{}, errPortClosed
+	}
+	var err error
+	if p.removal == nil { // else the kernel is stuck in a counted rule
+		err = errors.Join(p.read(&p.taken), p.read(&p.dropped))
+	}
+	return Counts{Taken: p.taken.frames, Dropped: p.dropped.frames}, markGone(err)
+}
+
+func (p *Port) read(t *tally) error {
+	if t.counter == nil || t.refused || !p.hasRule(t, nil) {
+		return nil
+	}
+	frames, err := t.counter.Read()
+	if err == nil {
+		t.frames = frames
+	}
+	return err
+}
+
+// hasRule reports whether a rule of that tally is installed, beside some.
+func (p *Port) hasRule(t *tally, beside map[rule]*verbs.Flow) bool {
+	for r := range p.flows {
+		if p.tallyOf(r) == t && beside[r] == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// countBeforeRemoving takes the last reading of a counter whose rules all go.
+func (p *Port) countBeforeRemoving(flows map[rule]*verbs.Flow) {
+	for _, t := range []*tally{&p.taken, &p.dropped} {
+		if !p.hasRule(t, flows) {
+			_ = p.read(t) // the reading before stands
+		}
+	}
+}
+
+func (p *Port) tallyOf(r rule) *tally {
+	switch {
+	case r.Copy:
+		return nil
+	case r.target.drop:
+		return &p.dropped
+	}
+	return &p.taken
+}
+
+// newFlow installs a rule with its counter and its drop action, as far as the card has those.
+func (p *Port) newFlow(r rule) (*verbs.Flow, error) {
+	qp, t := p.targets[r.target], p.tallyOf(r)
+	counted := t != nil && !t.refused
+	if counted {
+		if flow, err := p.newCountedFlow(qp, r.Rule, t); !isRefusal(err) {
+			return flow, err
+		}
+	}
+	flow, err := qp.NewFlow(r.Rule)
+	if r.Drop && isRefusal(err) {
+		r.Drop = false
+		flow, err = qp.NewFlow(r.Rule)
+	}
+	if counted && err == nil {
+		t.refused, p.plan.Uncounted = true, p.plan.Uncounted || t == &p.taken
+	}
+	return flow, err
+}
+
+func (p *Port) newCountedFlow(qp *verbs.QP, r verbs.Rule, t *tally) (*verbs.Flow, error) {
+	if t.counter == nil {
+		counter, err := p.device.context.NewCounter()
+		if t.counter, err = own(&p.objects, counter, err); err != nil {
+			return nil, err
+		}
+	}
+	r.Counter = t.counter
+	return qp.NewFlow(r)
+}
+
+// isRefusal recognises how the firmware, the kernel and a kernel without the ioctl
+// interface say that they lack something.
+func isRefusal(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return errno == syscall.EINVAL || errno == syscall.EOPNOTSUPP || errno == syscall.ENOTTY || errno == syscall.EPROTONOSUPPORT || errno == syscall.ENOSYS
+}
