@@ -52,6 +52,8 @@ type Bridge struct {
 	fate endpoint.Fate
 	// maxFrame is the longest frame that is accepted.
 	maxFrame int
+	// announced is the latest of the port's announcements that the NIC has made.
+	announced announcement
 
 	// changing is held while a Spec is applied.
 	changing sync.Mutex
@@ -71,8 +73,13 @@ func (b *Bridge) Done() <-chan struct{} { return b.done }
 // Changed is ready when [Bridge.Status] may have changed. It serves one receiver.
 func (b *Bridge) Changed() <-chan struct{} { return b.changed }
 
-// Stats reads the counters. It disturbs neither the workers nor the control loop.
-func (b *Bridge) Stats() Stats { return b.counters.read() }
+// Stats reads the counters. It disturbs the workers and the control loop only after the card
+// has dropped frames, and does not wait long for them.
+func (b *Bridge) Stats() Stats {
+	port := b.port.drops.read()
+	b.refreshCardDrops(port)
+	return b.counters.read(port)
+}
 
 // call runs work on the loop, unless the NIC has ended.
 func (b *Bridge) call(work func() error) error {

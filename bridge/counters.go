@@ -6,17 +6,15 @@ import (
 	"sync/atomic"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/pump"
-	"github.com/rdmatap/rdmatap/internal/card"
 	"github.com/rdmatap/rdmatap/internal/endpoint"
 	"github.com/rdmatap/rdmatap/internal/nic"
-	"github.com/rdmatap/rdmatap/mlx5"
 )
 
 // counters owns everything that a NIC has counted. The totals survive when its queues
 // are replaced, or change in number.
 type counters struct {
 	tap               endpoint.Frames
-	card              *cardDrops
+	card              cardDrops
 	rebuilds, reopens atomic.Uint64
 	// warned is what the loop has last looked at.
 	warned sums
@@ -29,17 +27,16 @@ type counters struct {
 	// inherited that process's counters for each queue.
 	earlier   nic.Stats
 	inherited []*pump.Counters
-	// These are the drops from before this NIC's time, which are subtracted.
-	cardDropsBefore, tapDroppedBefore uint64
+	// tapDroppedBefore is the drops from before this NIC's time, which are subtracted.
+	tapDroppedBefore uint64
 
 	// tapMu is held during readings, which are slow.
 	tapMu       sync.Mutex
 	ring, qdisc growth
 }
 
-func newCounters(tap endpoint.Frames, card *cardDrops) *counters {
-	c := &counters{tap: tap, card: card}
-	c.cardDropsBefore, _ = card.read()
+func newCounters(tap endpoint.Frames) *counters {
+	c := &counters{tap: tap}
 	c.readTAP() // drops from before we adopted the TAP are not ours to report
 	return c
 }
@@ -79,12 +76,14 @@ func (c *counters) use(queues []pump.Queue) {
 
 // carry makes the counters go on from a predecessor's. A later call replaces the reading.
 func (c *counters) carry(earlier nic.Stats) {
-	// The predecessor's totals include the card's and the kernel's drops up to now.
-	cardDrops, _ := c.card.read()
+	if earlier.Port == (nic.PortStats{}) { // the last release gave the port's count as the NIC's
+		earlier.OutOfBuffer = 0
+	}
+	// The predecessor's totals include the kernel's drops up to now.
 	tapDropped := c.readTAP()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.earlier, c.cardDropsBefore, c.tapDroppedBefore = earlier, cardDrops, tapDropped
+	c.earlier, c.tapDroppedBefore = earlier, tapDropped
 	for i, queue := range earlier.Queues {
 		if i == len(c.inherited) {
 			c.inherited = append(c.inherited, new(pump.Counters))
@@ -118,8 +117,7 @@ func (c *counters) sums() (s sums) {
 	return s
 }
 
-func (c *counters) read() nic.Stats {
-	cardDrops, known := c.card.read()
+func (c *counters) read(port nic.PortStats) nic.Stats {
 	tapDropped := c.readTAP()
 
 	c.mu.Lock()
@@ -128,7 +126,7 @@ func (c *counters) read() nic.Stats {
 		Queues:      make([]nic.QueueStats, len(c.queues)),
 		Recoveries:  c.earlier.Recoveries,
 		Filtered:    c.earlier.Filtered,
-		OutOfBuffer: c.earlier.OutOfBuffer + cardDrops - min(c.cardDropsBefore, cardDrops), OutOfBufferUnknown: !known,
+		OutOfBuffer: c.earlier.OutOfBuffer + c.card.outOfBuffer.Load(), OutOfBufferUnknown: c.card.uncounted.Load(), Port: port,
 		TAPDropped: c.earlier.TAPDropped + tapDropped - min(c.tapDroppedBefore, tapDropped),
 	}
 	stats.Recoveries.Rebuilds += c.rebuilds.Load()
@@ -141,6 +139,9 @@ func (c *counters) read() nic.Stats {
 			stats.Recoveries.ReceiveResets += part.ReceiveResets.Load()
 			stats.Recoveries.WatchdogResets += part.WatchdogResets.Load()
 		}
+	}
+	if len(stats.Queues) != 0 {
+		stats.Queues[0].Rx.Drops[pump.DropTAPDown.String()] += c.card.tapDown.Load()
 	}
 	return stats
 }
@@ -155,17 +156,17 @@ func (c *counters) readTAP() uint64 {
 	return c.ring.total + c.qdisc.total
 }
 
-// growth measures the increase of a counter of the kernel or the card, which may
+// growth measures the increase of a counter of the kernel, which may
 // restart from zero at any time.
 type growth struct {
 	last, total uint64
 	known       bool
 }
 
-// update takes a reading, unless it failed, and returns the growth so far.
-func (g *growth) update(now uint64, err error) uint64 {
+// update takes a reading, unless it failed.
+func (g *growth) update(now uint64, err error) {
 	if err != nil {
-		return g.total
+		return
 	}
 	if now < g.last {
 		g.last = 0
@@ -174,31 +175,4 @@ func (g *growth) update(now uint64, err error) uint64 {
 		g.total += now - g.last
 	}
 	g.last, g.known = now, true
-	return g.total
-}
-
-// cardDrops follows a port's count of frames that found no receive buffer.
-type cardDrops struct {
-	card card.Card
-	// warned is the total at the last warning. Only the loop uses it.
-	warned uint64
-
-	mu       sync.Mutex
-	location mlx5.Location
-	growth   growth
-}
-
-func (d *cardDrops) follow(location mlx5.Location) {
-	d.mu.Lock()
-	d.location = location
-	d.mu.Unlock()
-	d.read()
-}
-
-// read returns the growth so far, and whether the counter could be read.
-func (d *cardDrops) read() (total uint64, known bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	now, err := d.card.OutOfBuffer(d.location)
-	return d.growth.update(now, err), err == nil
 }

@@ -25,8 +25,8 @@ func TestGrowthSurvivesARestartedCounter(t *testing.T) {
 		err     error
 		want    uint64
 	}{{100, nil, 0}, {103, nil, 3}, {0, errors.New("gone"), 3}, {104, nil, 4}, {2, nil, 6}} {
-		if got := g.update(c.reading, c.err); got != c.want {
-			t.Errorf("step %d: got %d, want %d", step, got, c.want)
+		if g.update(c.reading, c.err); g.total != c.want {
+			t.Errorf("step %d: got %d, want %d", step, g.total, c.want)
 		}
 	}
 }

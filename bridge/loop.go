@@ -3,6 +3,7 @@ package bridge
 import (
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/heartbeat"
@@ -18,6 +19,8 @@ type loop struct {
 	requests      chan func()
 	woken         pace.Wakeup
 	stop, stopped chan struct{}
+	// lateAt is when a caller last gave up waiting.
+	lateAt atomic.Pointer[time.Time]
 
 	mu  sync.Mutex
 	due [stages]jobList
@@ -81,6 +84,26 @@ func (l *loop) call(work func() error) error {
 		return <-result
 	case <-l.stopped:
 		return errEnded
+	}
+}
+
+// callWithin is call for a caller who can do without. The work may still run after it has returned.
+func (l *loop) callWithin(limit time.Duration, work func()) {
+	// One wait in vain serves for the many NICs whose counters are read in a row.
+	if at := l.lateAt.Load(); at != nil && time.Since(*at) < limit {
+		return
+	}
+	done, late := make(chan struct{}), time.After(limit)
+	for requests := l.requests; ; requests = nil {
+		select {
+		case requests <- func() { work(); close(done) }:
+			continue
+		case <-done:
+		case <-late:
+			l.lateAt.Store(new(time.Now()))
+		case <-l.stopped:
+		}
+		return
 	}
 }
 

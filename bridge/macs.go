@@ -53,7 +53,8 @@ type macs struct {
 	// takesParents is set if the parent's own address is taken on purpose.
 	takesParents bool
 	// yield runs a round of the NIC, in which it gives up what it may no longer hold.
-	yield func()
+	// wake asks for one.
+	yield, wake func()
 
 	// pinned is the NIC's own address. A joining NIC's TAP still has its predecessor's.
 	pinned mlx5.MAC
@@ -122,11 +123,15 @@ func (m *macs) claim(mac mlx5.MAC) error {
 	if holder != nil {
 		return heldBySibling{usedBy(mac, holder.name)}
 	}
+	if m.needsPlace(mac) && m.port.places.room.Free <= 0 && !slices.Contains(m.inherited, mac) {
+		return m.noPlace(mac)
+	}
 	if err := m.claimOnParent(mac); err != nil {
 		return err
 	}
 	table.claims[mac] = m
 	m.claimed = append(m.claimed, mac)
+	_ = m.port.sharePlaces() // the next poll tries again
 	for _, n := range m.port.nics {
 		n.macClaimed()
 	}
@@ -188,6 +193,9 @@ func (m *macs) recheck() {
 		if err == nil && m.tenant.guarded() {
 			err = m.tenant.checkMAC(mac)
 		}
+		if err == nil && m.needsPlace(mac) && m.port.places.placeless[mac] {
+			err = m.noPlace(mac)
+		}
 		if err != nil {
 			m.refused[mac] = err
 		}
@@ -202,6 +210,9 @@ func (m *macs) release(mac mlx5.MAC) error {
 	delete(m.port.macs.claims, mac)
 	delete(m.port.macs.conflicts, mac)
 	m.claimed = slices.DeleteFunc(m.claimed, func(other mlx5.MAC) bool { return other == mac })
+	if m.port.places.areScarce() { // another may be waiting for the place
+		m.port.wake()
+	}
 	return nil
 }
 

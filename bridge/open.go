@@ -102,6 +102,7 @@ func (a *assembly) run() (err error) {
 		err = a.start()
 	}
 	if err == nil {
+		a.awaitReach()
 		a.logUp()
 	}
 	return err
@@ -189,8 +190,8 @@ func (a *assembly) joinPort() error {
 	if !l.given.SetUp {
 		l.askedMTU = policy.FirstMTU(facts.Created, l.MTU, p.location.MTU)
 	}
-	a.spec, a.port, a.counters = a.Former, p, newCounters(a.endpoint, &p.drops)
-	a.macs = &macs{name: a.name, port: p, link: l, registry: a.Registry, takesParents: a.wanted.MAC == nic.ParentMAC, yield: a.converge}
+	a.spec, a.port, a.counters = a.Former, p, newCounters(a.endpoint)
+	a.macs = &macs{name: a.name, port: p, link: l, registry: a.Registry, takesParents: a.wanted.MAC == nic.ParentMAC, yield: a.converge, wake: a.wake}
 	a.queues = newNICQueues(p.queues, a.endpoint, a.counters, a.log, a.wake)
 	a.queues.defaultQueues, a.queues.tapQueues, a.queues.paused = a.cardQueues, a.tapQueues, !l.given.SetUp
 	data := a.queues.pump
@@ -201,12 +202,13 @@ func (a *assembly) joinPort() error {
 	if a.offer != nil {
 		a.inherit(&a.offer.NIC)
 	}
+	a.announced = p.moves.due
 	p.nics = append(p.nics, a.Bridge)
 	return nil
 }
 
 // claimOwnMAC chooses the NIC's address and claims it. If another process holds the
-// address for a tenant, that gets yieldTime to give it up.
+// address for a tenant, or may hold the last place for one, that gets yieldTime to give it up.
 func (a *assembly) claimOwnMAC() error {
 	var mac mlx5.MAC
 	err := a.loop.call(func() (err error) {
@@ -226,15 +228,23 @@ func (a *assembly) claimOwnMAC() error {
 
 	const pause = 50 * time.Millisecond
 	for deadline := time.Now().Add(yieldTime); ; time.Sleep(pause) {
-		var heldHere bool
+		var heldHere, othersHavePlaces bool
 		err = a.loop.call(func() error {
 			err := a.macs.pin(mac, !optional)
 			if err == nil && mac != a.Applied.MAC {
 				err = a.tenant.checkOwnMAC(a.wanted)
 			}
+			if places := &a.port.places; err == nil && a.offer == nil && places.Required && places.placeless[mac] {
+				if err = a.port.sharePlaces(); err == nil && places.placeless[mac] {
+					err, othersHavePlaces = a.macs.noPlace(mac), places.room.Others > 0
+				}
+			}
 			heldHere = a.port.macs.claims[mac] != nil
 			return err
 		})
+		if othersHavePlaces && time.Now().Before(deadline) {
+			continue
+		}
 		if !errors.Is(err, parent.ErrInUse) {
 			return err
 		}

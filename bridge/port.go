@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/eventlog"
+	"github.com/rdmatap/rdmatap/bridge/internal/pump"
 	"github.com/rdmatap/rdmatap/internal/card"
 	"github.com/rdmatap/rdmatap/internal/linux/parent"
 	"github.com/rdmatap/rdmatap/mlx5"
@@ -34,7 +35,10 @@ type port struct {
 	queues        *portQueues
 	macs          macTable
 	neighbourhood *neighbourhood
-	drops         cardDrops
+	places        places
+	reach         reach
+	moves         moves
+	drops         portDrops
 	nics          []portUser
 	// unusedSince is when the last NIC left.
 	unusedSince time.Time
@@ -68,6 +72,8 @@ type portUser interface {
 	neighbourhoodChanged()
 	// macClaimed is for a MAC that a NIC of this process has just taken.
 	macClaimed()
+	// witness returns where a probe would reach its rings now, if anywhere.
+	witness() (mac mlx5.MAC, vlan uint16, ok bool)
 	// tick is its turn to poll. It reports whether the card's drops would be worth a warning.
 	tick(turn) (expectsNoDrops bool)
 }
@@ -78,6 +84,7 @@ func newPort(loop *loop, c card.Card, log *eventlog.Log, newQueues func(wake fun
 	p.findRetry.wake, p.roundRetry.wake, p.drops.card = p.wake, p.wake, c
 	p.queues = newQueues(p.wake)
 	p.neighbourhood = newNeighbourhood(&p.queues.siblings.Neighbours)
+	p.reach.rings, p.reach.wake = &p.queues.siblings, p.wake
 	p.queues.open = p.openDevice
 	p.queues.deviceEvent = func() {
 		p.cableKnown.Store(false)
@@ -115,6 +122,10 @@ func (p *port) attach(location mlx5.Location) error {
 	}
 	p.state, p.parent, p.openErr, p.missesFramesErr, p.roundErr = portAttached, netdev, nil, nil, nil
 	p.moveTo(location)
+	p.drops.warned = p.drops.read().OutOfBuffer
+	p.places = places{AddressList: p.card.AddressList(location)}
+	netdev.SetPlaces(p.places.Places)
+	p.moves.seen = 0
 	p.recordParent(link)
 	p.wakeNICs()
 	p.wake()
@@ -124,6 +135,11 @@ func (p *port) attach(location mlx5.Location) error {
 func (p *port) moveTo(location mlx5.Location) {
 	p.location = location
 	p.drops.follow(location)
+	if returns := &p.queues.siblings.Returns; !location.Bond {
+		returns.Store(nil)
+	} else if returns.Load() == nil {
+		returns.Store(pump.NewReturns())
+	}
 }
 
 func (p *port) recordParent(link netlinkwatch.State) {
@@ -174,6 +190,8 @@ func (p *port) detach() <-chan error {
 		_ = p.parent.Close() // what it held may have gone with the interface
 	}
 	p.macs.forgetClaims()
+	p.places.placeless = nil
+	p.reach.follow(nil)
 	p.parent, p.cable, p.appliedModes = nil, mlx5.Link{}, nil
 	return destroyed
 }
@@ -209,6 +227,8 @@ func (p *port) syncModes() error {
 	if !p.attached() {
 		return nil
 	}
+	// Where several functions share the port, the card gives an unlisted MAC's frames to no other.
+	wanted.promiscuous = wanted.promiscuous || len(p.places.placeless) != 0 && !p.places.Required
 	hadRule := p.queues.hasMulticastRule
 	steerErr := p.queues.steerMulticast(wanted.multicast)
 	if p.queues.hasMulticastRule && !hadRule {

@@ -20,12 +20,14 @@ type portView struct {
 	cable           mlx5.Link
 	sending         bool
 	send, multicast *queueSet
+	announcement    announcement
 }
 
 func (p *port) view() portView {
 	return portView{
 		state: p.state, location: p.location, up: p.parentLink.Up, carrier: p.parentLink.Carrier, mac: p.parentLink.MAC,
 		cable: p.cable, sending: p.queues.send.serving(), send: p.queues.send.set, multicast: p.queues.multicast.set,
+		announcement: p.moves.due,
 	}
 }
 
@@ -56,7 +58,7 @@ func (p *port) round() {
 		p.log.Failure(retrying, p.roundErr)
 	}
 
-	errs := append(p.problems(), p.roundErr)
+	errs := append(p.problems(), p.roundErr, p.reach.problem(p.location))
 	changed := p.view() != before || !maps.Equal(segments, p.segments) ||
 		!maps.EqualFunc(conflicts, p.macs.conflicts, sameError) || !slices.EqualFunc(errs, p.toldErrs, sameError)
 	p.toldErrs = errs
@@ -99,7 +101,11 @@ func (p *port) observe() error {
 	if segments, err := p.parent.Segments(); err == nil { // else Conflicts has failed too
 		p.segments = segments
 	}
-	return errors.Join(conflictsErr, p.queues.repair(link.MTU), p.queryCable(), p.syncModes(), p.refreshNeighbourhood())
+	p.moves.observe(p.parent.Moves(), p.wake)
+	if p.location.Bond { // its speed changes with its members
+		p.cableKnown.Store(false)
+	}
+	return errors.Join(conflictsErr, p.queues.repair(link.MTU), p.queryCable(), p.sharePlaces(), p.syncModes(), p.refreshNeighbourhood(), p.measureReach())
 }
 
 func (p *port) refreshNeighbourhood() error {

@@ -34,6 +34,7 @@ type nicQueues struct {
 	readers  readers
 	member   *pump.Member
 	interest *pump.Interest
+	claimed  *pump.MACSet
 
 	// installed is what the rules pass, and rulesInDoubt is set after a failed change of them.
 	installed    mlx5.Filter
@@ -74,6 +75,7 @@ func (q *nicQueues) newRings(set *queueSet) (adopt func()) {
 	q.addRings(set, func(hardware *pump.Hardware, scratch *pump.Scratch) *pump.Ring {
 		return pump.NewRing(hardware, scratch, queues[hardware.Index])
 	})
+	set.drops = &dropAccount{total: &q.counters.card}
 	return func() { q.counters.use(queues) }
 }
 
@@ -141,7 +143,18 @@ func (q *nicQueues) noteInstalled(filter mlx5.Filter) {
 		q.log.Debug("the rules changed", func() []zap.Field { return []zap.Field{zap.Strings("rules", q.set.Rules())} })
 	}
 	q.installed, q.rulesInDoubt = filter, false
+	q.noteCounting()
 	q.updateMember()
+}
+
+// noteCounting is for a change of the rules, whose counters then have to be read again.
+func (q *nicQueues) noteCounting() {
+	drops := &q.counters.card
+	drops.dropping.Store(len(q.installed.Drop) != 0)
+	drops.exactAt.Store(nil)
+	if q.set != nil {
+		drops.uncounted.Store(q.set.Features().Uncounted)
+	}
 }
 
 func (q *nicQueues) updateMember() {
@@ -160,6 +173,7 @@ func (q *nicQueues) updateMember() {
 // configure gives the workers their settings. With a new interest the NIC gets what it has missed.
 func (q *nicQueues) configure(s pump.Settings) {
 	q.pump.Configure(s)
+	q.claimed = s.Claimed
 	if s.Interest == q.interest {
 		return
 	}
@@ -230,6 +244,7 @@ func (q *nicQueues) take() error {
 	q.aside = false
 	readersErr, rulesErr := q.startReaders(), q.receiveQueues.take()
 	q.rulesInDoubt = q.rulesInDoubt || rulesErr != nil
+	q.noteCounting()
 	q.port.updateEchoes()
 	return errors.Join(readersErr, rulesErr)
 }

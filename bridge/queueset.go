@@ -23,6 +23,8 @@ type queueSet struct {
 	firstWorker int
 	rings       []*pump.Ring
 	senders     []*pump.Sender
+	// drops is nil unless the rings are a NIC's.
+	drops *dropAccount
 
 	// workerErr is the first error that a worker could not cure.
 	workerErr atomic.Pointer[error]

@@ -83,6 +83,8 @@ func (b *Bridge) runRound(trial bool) (plan policy.Plan, err error) {
 		b.link.askedMTU = 0
 		err = errors.Join(err, b.link.maintain(b.port.cable.Mbps, touched), b.queues.growTAP())
 		b.addresses.route(b.link, b.spec, b.port.segments)
+		b.followMoves()
+		b.offerAsWitness()
 	}
 	if touched {
 		b.link.readOffloads()
@@ -198,6 +200,9 @@ func (w world) pumpSettings() pump.Settings {
 	}
 	settings.Guard = w.tenant.rulesFor(settings.MAC, policy.MACsOf(w.queues.installed), shape.VLAN)
 	settings.FollowsMACs = w.tenant.level == nic.GuardOn || w.tenant.keptApartByMAC() && len(w.tenant.allowed.MACs) != 0
+	if w.queues.installed.Promiscuous {
+		settings.Claimed = w.queues.claimed.With(w.macs.claimed)
+	}
 	settings.Interest = w.groups.interestUnder(settings.Guard)
 	return settings
 }

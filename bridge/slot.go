@@ -104,6 +104,7 @@ func (s *slot) retire(old *queueSet) <-chan error {
 	for i, ring := range old.rings {
 		old.thread(i).Remove(ring, ring.Drain)
 	}
+	old.countDrops(func(int) uint64 { return 0 })
 	for i, sender := range old.senders {
 		old.thread(i).Remove(sender, func() {})
 	}

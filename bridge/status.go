@@ -82,7 +82,7 @@ func (b *Bridge) describeProblems(plan *policy.Plan, roundErr error) []string {
 		}
 		return texts
 	}
-	problems := slices.Concat(plan.Problems, b.addresses.problems(b.spec, b.link.MTU), b.port.problems())
+	problems := slices.Concat(plan.Problems, b.addresses.problems(b.spec, b.link.MTU), b.port.problems(), []error{b.macs.placeProblem(), b.reachProblem()})
 	if b.spec.KeepFCS {
 		problems = append(problems, b.port.checkFCS())
 	}
@@ -116,7 +116,7 @@ func (b *Bridge) describeQueues(s *nic.Status) {
 		{featureTCPMerging, merging.TCP},
 		{featureUDPMerging, merging.UDP},
 		{"back-pressure", b.link.tap.Facts().BackPressure},
-		{"loopback", send.Loopback},
+		{"loopback", send.Loopback && b.port.reach.problem(b.port.location) == nil && !b.port.places.placeless[b.link.MAC]},
 		{"keep-fcs", b.queues.made.KeepFCS},
 		{"rx-end-padding", b.queues.made.EndPadding},
 		{"busy-poll", b.queues.set.crew.busyPoll},

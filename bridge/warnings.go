@@ -42,11 +42,16 @@ func (c *counters) warnAboutDrops(log *eventlog.Log) (received bool) {
 	return received
 }
 
-var errOutOfBuffer = nic.Cure(errors.New("the card is dropping frames for want of receive buffers; more queues or longer ones may help"), nic.KeyRxQueueSize, "")
+var errOutOfBuffer = nic.Cure(errors.New("the card is dropping frames for want of receive buffers; `rdmatap stats` shows whose, "+
+	"and more queues or longer ones may help"), nic.KeyRxQueueSize, "")
 
-func (d *cardDrops) warn(log *eventlog.Log) {
-	if total, _ := d.read(); total != d.warned {
-		d.warned = total
-		log.Warn(log.Describe(errOutOfBuffer), zap.String("reason", "out_of_buffer"), zap.Uint64("total", total))
+func (d *portDrops) warn(log *eventlog.Log) {
+	now := d.read()
+	if now.OutOfBufferUnknown {
+		return
 	}
+	if now.OutOfBuffer > d.warned {
+		log.Warn(log.Describe(errOutOfBuffer), zap.String("reason", "out_of_buffer"), zap.Uint64("total", now.OutOfBuffer))
+	}
+	d.warned = now.OutOfBuffer
 }

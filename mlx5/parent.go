@@ -1,6 +1,9 @@
 package mlx5
 
 import (
+	"fmt"
+	"strings"
+
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
@@ -51,6 +54,22 @@ func (l Location) Warnings() []string {
 		return nil
 	}
 	return vfWarnings(l.Interface, f.vfSettings())
+}
+
+// NoLoopback explains, with the cure, that frames which the host sent through some of the
+// port's interfaces did not reach a second MAC's rings.
+func (l Location) NoLoopback(interfaces []string) error {
+	f, cure := l.device.function, "a port with Socket Direct or the vendor driver's force_local_lb_disable loops nothing back"
+	switch {
+	case f.isInSwitchdevMode() || l.device.ports > 1:
+		cure = "a port in switchdev mode loops nothing back: " + legacyModeCure(f) + ", or use one of its VFs or subfunctions"
+	case l.Bond:
+		cure = "Linux turns loopback on only for the first function of a bond, " + f.name()
+	case f.isVF():
+		cure = "a VF needs trust for a second MAC, if its own was given to it"
+	}
+	return fmt.Errorf("the host cannot reach a NIC through %q: its probes were not looped back; %s",
+		strings.Join(interfaces, ", "), cure)
 }
 
 // interfaceMbps is the speed that ethtool shows for the interface, or 0.

@@ -68,17 +68,25 @@ func printAllStats(out io.Writer, all []control.NamedStats, asJSON bool) error {
 	var t table
 	t.row("NAME", "RX FRAMES", "RX BYTES", "TX FRAMES", "TX BYTES", "DROPS")
 	list, now := []statsJSON{}, time.Now()
+	ports := map[string]uint64{}
 	for _, s := range all {
+		ports[s.Port.Parent] = max(ports[s.Port.Parent], s.Port.OutOfBuffer)
 		list = append(list, statsJSON{s, now})
 		sum := total(s.Stats)
 		drops := dropsOf(sum.Rx, sum.Tx)
-		drops["tap_dropped"] = s.TAPDropped
+		drops["out_of_buffer"], drops["tap_dropped"] = s.OutOfBuffer, s.TAPDropped
 		t.row(s.Name, count(sum.Rx.Frames), count(sum.Rx.Bytes), count(sum.Tx.Frames), count(sum.Tx.Bytes), dropsInWords(drops))
 	}
 	if asJSON {
 		return printJSON(out, list)
 	}
-	return t.print(out)
+	err := t.print(out)
+	for _, parent := range slices.Sorted(maps.Keys(ports)) {
+		if err == nil && ports[parent] != 0 {
+			_, err = fmt.Fprintf(out, "\nThe card has dropped %d frames at full receive rings on %q, for all verbs programs together.\n", ports[parent], parent)
+		}
+	}
+	return err
 }
 
 // dropsOf has the drops of both directions, each reason behind its direction.
@@ -108,11 +116,8 @@ func printStats(out io.Writer, stats nic.Stats) error {
 
 	r := stats.Recoveries
 	rest.row()
-	outOfBuffer := count(stats.OutOfBuffer)
-	if stats.OutOfBufferUnknown {
-		outOfBuffer = "unknown"
-	}
-	rest.row("out of buffer", outOfBuffer, "dropped by the card at an empty receive ring, for all verbs programs on the port")
+	rest.row("out of buffer", countUnless(stats.OutOfBufferUnknown, stats.OutOfBuffer), "unicast for this NIC that the card dropped at its full receive ring")
+	rest.row("port's", countUnless(stats.Port.OutOfBufferUnknown, stats.Port.OutOfBuffer), "all that it dropped so, for all verbs programs on the port")
 	rest.row("TAP dropped", count(stats.TAPDropped), "dropped by the kernel before a worker read them")
 	rest.row("filtered", count(stats.Filtered), "multicast in the NIC's own rings that did not concern it")
 	rest.row("recoveries", count(r.SendResets+r.ReceiveResets+r.WatchdogResets+r.Rebuilds+r.Reopens),
@@ -125,6 +130,13 @@ func printStats(out io.Writer, stats nic.Stats) error {
 }
 
 func count(n uint64) string { return strconv.FormatUint(n, 10) }
+
+func countUnless(unknown bool, n uint64) string {
+	if unknown {
+		return "unknown"
+	}
+	return count(n)
+}
 
 func perLarge(d nic.DirectionStats) string {
 	if d.LargeFrames == 0 {

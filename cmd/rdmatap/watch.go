@@ -63,6 +63,9 @@ func rates(before, after nic.Stats, now time.Time, elapsed time.Duration) string
 	rx, tx := combine(from.Rx, to.Rx, growth), combine(from.Tx, to.Tx, growth)
 	drops := dropsOf(rx, tx)
 	drops["out_of_buffer"], drops["tap_dropped"] = growth(before.OutOfBuffer, after.OutOfBuffer), growth(before.TAPDropped, after.TAPDropped)
+	if after.OutOfBufferUnknown { // they may be this NIC's
+		drops["port_out_of_buffer"] = growth(before.Port.OutOfBuffer, after.Port.OutOfBuffer)
+	}
 	frames := func(d nic.DirectionStats) string { return fmt.Sprintf("%.0f", float64(d.Frames)/elapsed.Seconds()) }
 	megabits := func(d nic.DirectionStats) string {
 		return fmt.Sprintf("%.2f", float64(d.Bytes)*8/1e6/elapsed.Seconds())

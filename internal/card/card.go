@@ -20,6 +20,7 @@ type Card interface {
 	Warnings(mlx5.Location) []string
 	KeepsFCS(mlx5.Location) (bool, error)
 	OutOfBuffer(mlx5.Location) (uint64, error)
+	AddressList(mlx5.Location) mlx5.AddressList
 
 	Probe(mlx5.Location, mlx5.Config) (mlx5.Features, error)
 	Open(mlx5.Location, mlx5.Config) (Queues, error)
@@ -33,6 +34,7 @@ type Queues interface {
 	Branch(mlx5.Config) (Queues, error)
 	Steer(mlx5.Filter) error
 	Rules() []string
+	Counts() (mlx5.Counts, error)
 	Link() (mlx5.Link, error)
 	Changed() <-chan struct{}
 	Err() error
@@ -70,6 +72,9 @@ type Parent interface {
 	EndPresence()
 	Neighbours() ([]parent.Neighbour, error)
 	ProbeNeighbour(parent.OnLink) error
+	Paths() ([]parent.Path, error)
+	Send(parent.Path, []byte) error
+	Moves() uint64
 
 	CheckFree([6]byte) error
 	Claim([6]byte) error
@@ -78,6 +83,9 @@ type Parent interface {
 	InheritTakeOver() ([6]byte, error)
 	Release([6]byte) error
 	Conflicts() (map[[6]byte]error, error)
+	SetPlaces(count int)
+	Placeless() map[[6]byte]bool
+	SharePlaces(isOwn func([6]byte) bool) (parent.Room, error)
 	SetAllMulticast(on bool) error
 	SetPromiscuous(on bool) error
 	Close() error

@@ -18,6 +18,7 @@ func (connectX) Renamed(l mlx5.Location) bool                   { return l.Renam
 func (connectX) Warnings(l mlx5.Location) []string              { return l.Warnings() }
 func (connectX) KeepsFCS(l mlx5.Location) (bool, error)         { return l.KeepsFCS() }
 func (connectX) OutOfBuffer(l mlx5.Location) (uint64, error)    { return l.OutOfBuffer() }
+func (connectX) AddressList(l mlx5.Location) mlx5.AddressList   { return l.AddressList() }
 
 func (connectX) Probe(l mlx5.Location, c mlx5.Config) (mlx5.Features, error) { return mlx5.Probe(l, c) }
 func (connectX) Open(l mlx5.Location, c mlx5.Config) (Queues, error) {

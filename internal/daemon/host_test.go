@@ -80,7 +80,7 @@ func (h *host) end() {
 var everyCall = flag.Bool("every-call", false, "try each repetition of the calls that only look, too")
 
 // onlyLooks matches the calls that each round repeats. They are most of all calls.
-var onlyLooks = regexp.MustCompile(`\.(Latest|State|Read|Dropped|OutOfBuffer|OffloadsInUse|Harden|Uppers|Segments|Conflicts|Check|Groups|Presence)$`).MatchString
+var onlyLooks = regexp.MustCompile(`\.(Latest|State|Read|Dropped|OutOfBuffer|OffloadsInUse|Harden|Uppers|Segments|Conflicts|Check|Groups|Presence|Counts|SharePlaces|Paths|Send)$`).MatchString
 
 // atEachCall learns the calls that act makes after prepare, and runs a subtest for each, on a
 // machine that prepare has set up. Rounds run beside act, so a subtest may not see its call.

@@ -52,7 +52,7 @@ func Failed(findings []Finding) bool {
 }
 
 // Examine checks the process, and the named port or else all of them. On each
-// port it makes the default queues for a moment, but no rule, so no frame is
+// port it makes the default queues for a moment, and a rule for a random MAC, so no frame is
 // drawn away from the host. describe puts an error of the libraries into words.
 func Examine(parent string, dir control.Dir, describe func(error) string) Report {
 	findings := examine(parent, dir, describe)

@@ -3,10 +3,13 @@ package doctor
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
+	"time"
 
 	"github.com/rdmatap/rdmatap/internal/linux/rtnl"
 	"github.com/rdmatap/rdmatap/internal/log/quote"
+	"github.com/rdmatap/rdmatap/internal/reach"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
@@ -41,17 +44,49 @@ func (p process) tryQueues(location mlx5.Location, describe func(error) string) 
 	for _, fallback := range features.Fallbacks {
 		findings = append(findings, Finding{Verdict: Warning, Text: fallback})
 	}
+	var measured []Finding
 	port, err := mlx5.Open(location, mlx5.Config{})
 	if err == nil {
+		measured = measureReach(location, port)
 		err = port.Close()
 	}
 	findings = append(findings, p.memlock(features.PinnedBytes, errors.Is(err, syscall.ENOMEM)))
 	if err == nil {
-		return append(findings, Finding{Text: "made and destroyed its queues"})
+		return slices.Concat(findings, []Finding{{Text: "made and destroyed its queues"}, addressList(location)}, measured)
 	}
 	findings = append(findings, failure("", "%s", describe(err)))
 	if errors.Is(err, syscall.EPERM) {
 		findings = append(findings, p.confined()...)
+	}
+	return findings
+}
+
+func addressList(location mlx5.Location) Finding {
+	list, free, err := reach.FreePlaces(location)
+	switch {
+	case err != nil:
+		return Finding{Verdict: Warning, Text: err.Error()}
+	case free == 0:
+		return Finding{Verdict: Warning, Text: list.NoPlace("a further NIC's MAC", location.Interface).Error()}
+	}
+	return Finding{Text: fmt.Sprintf("%d of the %d places in its address list are free, and each NIC takes one", free, list.Places)}
+}
+
+func measureReach(location mlx5.Location, port *mlx5.Port) (findings []Finding) {
+	paths, err := reach.Measure(location, port, time.Second)
+	if errors.Is(err, mlx5.ErrNoPlace) {
+		err = errors.New("the address list is full; `rdmatap show` has what the running NICs have measured")
+	}
+	if err != nil {
+		return []Finding{{Verdict: Warning, Text: "cannot measure whether the host reaches a NIC: " + err.Error()}}
+	}
+	for _, path := range paths {
+		switch {
+		case path.Err != nil:
+			findings = append(findings, Finding{Verdict: Warning, Text: path.Err.Error()})
+		case !path.Idle:
+			findings = append(findings, Finding{Text: fmt.Sprintf("frames pass both ways between the host and a second MAC, through %q", path.Name)})
+		}
 	}
 	return findings
 }

@@ -93,10 +93,21 @@ type IP interface {
 	AwaitAddresses(wanted []netip.Prefix, limit time.Duration) error
 	Introduce(addresses []netip.Addr, report func(TakenError))
 	Announce() error
+	Reannounce(Move) error
 
 	Want([]routing.Link)
 	Settle()
 	Problems() []error
+}
+
+// Move is what must be announced when the port's frames take another way.
+type Move struct {
+	// MACs are those that are steered to the endpoint.
+	MACs [][6]byte
+	// Uppers are the links above it, if it is at home.
+	Uppers []int
+	// Parent is the MAC of the port's own interface.
+	Parent [6]byte
 }
 
 // Config describes the endpoint to open.

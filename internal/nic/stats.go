@@ -4,17 +4,28 @@ package nic
 type Stats struct {
 	Queues     []QueueStats `json:"queues"`
 	Recoveries Recoveries   `json:"recoveries"`
-	// OutOfBuffer is the frames that the card dropped because a receive ring was
-	// empty. It has one such counter for all verbs programs on the port.
+	// OutOfBuffer is the unicast for this NIC that the card dropped because its receive
+	// ring was full. While frames keep coming it may lag, but it is never too high.
 	OutOfBuffer uint64 `json:"out_of_buffer"`
-	// OutOfBufferUnknown says that the card's counter cannot be read, so that
+	// OutOfBufferUnknown says that the card has no flow counter for the NIC, so that
 	// OutOfBuffer may be too low.
 	OutOfBufferUnknown bool `json:"out_of_buffer_unknown"`
+	// Port is the same for all NICs of a port.
+	Port PortStats `json:"port"`
 	// TAPDropped is the frames that the kernel dropped on their way out, before
 	// a worker could read them.
 	TAPDropped uint64 `json:"tap_dropped"`
 	// Filtered is the multicast that came to the NIC's own rings and did not concern it.
 	Filtered uint64 `json:"filtered"`
+}
+
+// PortStats is what the card counts for all verbs programs on a port, since its driver was loaded.
+type PortStats struct {
+	Parent string `json:"parent"`
+	// OutOfBuffer is the frames that the card dropped at any full receive ring.
+	OutOfBuffer uint64 `json:"out_of_buffer"`
+	// OutOfBufferUnknown says that the counter cannot be read.
+	OutOfBufferUnknown bool `json:"out_of_buffer_unknown"`
 }
 
 // QueueStats is one queue's part of [Stats].

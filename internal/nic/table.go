@@ -33,6 +33,7 @@ const (
 	KeyRSS             Key = "rss"
 	KeyMaxFrame        Key = "max_pktlen"
 	KeyKeepFCS         Key = "keep_fcs"
+	KeyNoLoopback      Key = "no_loopback"
 	KeyEndPadding      Key = "rx_end_padding"
 	KeyBusyPoll        Key = "busy_poll"
 	KeyCPUs            Key = "cpus"
@@ -103,7 +104,7 @@ var Settings = []Setting{
 		toggle(func(s *Spec) *bool { return &s.KeepFCS })},
 	{KeyEndPadding, OfNIC | Live, "have the card pad its writes to whole cache lines", "",
 		toggle(func(s *Spec) *bool { return &s.EndPadding })},
-	{"no_loopback", OfNIC | Live, "do not turn on the port's local loopback, by which the TAP reaches the host", "",
+	{KeyNoLoopback, OfNIC | Live, "do not turn on the port's local loopback, by which the TAP reaches the host", "",
 		toggle(func(s *Spec) *bool { return &s.NoLoopback })},
 	{"no_offload", OfNIC | Live, "turn off checksum offload, segmentation and merging", "",
 		toggle(func(s *Spec) *bool { return &s.NoOffload })},

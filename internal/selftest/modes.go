@@ -26,6 +26,17 @@ func plainConfig(mode mlx5.Mode) mlx5.Config {
 	}
 }
 
+// bestConfig is for a check that may pass on a port which does not loop its own MAC's frames back.
+func (t *Test) bestConfig() (mlx5.Config, error) {
+	switch {
+	case len(t.working) > 0:
+		return t.working[len(t.working)-1], nil
+	case t.ended(checkVerbs, Failed) || t.ended(checkDirect, Failed):
+		return mlx5.Config{}, errNoMode // silence would be blamed on something else
+	}
+	return plainConfig(mlx5.ModeAuto), nil
+}
+
 // modes checks both modes before judging either: silence is a failure only if
 // the other mode has shown that the port loops frames back.
 func (t *Test) modes() []Result {

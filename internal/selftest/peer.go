@@ -2,7 +2,6 @@ package selftest
 
 import (
 	"bytes"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmatap/rdmatap/internal/linux/neighbour"
+	"github.com/rdmatap/rdmatap/internal/reach"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
@@ -65,14 +65,11 @@ func (t *Test) ask(send func() error, answered func() (bool, error)) (bool, erro
 // askPeer asks as the host first. That tells a wire that refuses new MACs from a
 // peer that is not there, and shows a switch no new MAC in vain.
 func (t *Test) askPeer() (string, error) {
-	// With the default queues ARP must pass a rule that hashes IP addresses.
-	config := plainConfig(mlx5.ModeAuto)
-	if len(t.working) > 0 {
-		config = t.working[len(t.working)-1]
-	} else if t.ended(checkVerbs, Failed) || t.ended(checkDirect, Failed) {
-		return "", errNoMode // silence would be blamed on the wire
+	config, err := t.bestConfig()
+	if err != nil {
+		return "", err
 	}
-	config.Queues = 0
+	config.Queues = 0 // With the default queues ARP must pass a rule that hashes IP addresses.
 	return t.onPort(config, func(port *mlx5.Port) (string, error) {
 		answered, err := t.askAsHost()
 		if err != nil {
@@ -81,10 +78,10 @@ func (t *Test) askPeer() (string, error) {
 		if !answered {
 			return "", fmt.Errorf("%s does not answer even the port's own MAC; name a neighbour on its untagged network", t.peer)
 		}
-		var mac mlx5.MAC
-		rand.Read(mac[:])
-		mac[0] = mac[0]&^1 | 2 // unicast, locally administered
-		answered, err = t.askAs(mac, port)
+		mac := reach.RandomMAC()
+		if answered, err = t.askAs(mac, port); errors.Is(err, mlx5.ErrNoPlace) {
+			return "", untestable(err.Error())
+		}
 		if err == nil && !answered {
 			err = avoidable{fmt.Errorf("%s answers the port's own MAC but not %s: a VF's spoof check, a cloud or the switch allows no other",
 				t.peer, net.HardwareAddr(mac[:])), "--mac parent"}

@@ -4,7 +4,7 @@
 // The frames are from and for the interface's own MAC, the only unicast address
 // known to loop back (en_selftest.c in Linux's mlx5 driver). The rules that take
 // them also name a random IP address, so the host and running NICs lose no
-// frame. All that a run makes ends with its process.
+// frame. Only the checks of the host and the peer use a second MAC. All that a run makes ends with its process.
 package selftest
 
 import (
@@ -167,6 +167,9 @@ func (t *Test) Run(progress func(Result)) Report {
 	for _, c := range t.checks() {
 		detail, err := c.run()
 		record(c.judge(detail, err))
+	}
+	for _, r := range t.host() {
+		record(r)
 	}
 	conclusive := len(t.working) > 0 || t.passed(checkPeer)
 	failed := slices.ContainsFunc(t.results, func(r Result) bool { return r.Outcome == Failed })

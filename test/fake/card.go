@@ -2,6 +2,7 @@ package fake
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"syscall"
 
@@ -18,7 +19,12 @@ const pciAddress = "0000:7f:00.0"
 var ParentMAC = mlx5.MAC{2, 0, 0, 0, 0, 1}
 
 // port is the card's only one. index is its parent's, and 0 while the device is gone.
-type port struct{ index, mtu int }
+type port struct {
+	index, mtu int
+	// outOfBuffer counts the frames that found a ring full, and moves the failovers.
+	outOfBuffer, moves uint64
+	bond, noLoopback   bool
+}
 
 var errGone = fmt.Errorf("%w: %w", mlx5.ErrGone, syscall.ENODEV)
 
@@ -47,8 +53,27 @@ func (m *Machine) SetParentMTU(mtu int) {
 	m.tellParents()
 }
 
+// MakeBond has the parent be a bond that the card runs. It must come before any process looks for it.
+func (m *Machine) MakeBond() {
+	defer m.lock()()
+	m.port.bond = true
+}
+
+// FailOver has the kernel ask for the parent's addresses to be announced.
+func (m *Machine) FailOver() {
+	defer m.lock()()
+	m.port.moves++
+	m.tellParents()
+}
+
+// SetLoopback says whether the host's frames reach the rules. They do at first.
+func (m *Machine) SetLoopback(on bool) {
+	defer m.lock()()
+	m.port.noLoopback = !on
+}
+
 func (m *Machine) find(name string) (mlx5.Location, error) {
-	l := mlx5.Location{Interface: Parent, Index: m.port.index, MTU: m.port.mtu, Device: "mlx5_0", Port: 1, PCIAddress: pciAddress}
+	l := mlx5.Location{Interface: Parent, Index: m.port.index, MTU: m.port.mtu, Device: "mlx5_0", Port: 1, PCIAddress: pciAddress, Bond: m.port.bond}
 	if l.Index == 0 || !slices.Contains([]string{l.Interface, l.Device, l.PCIAddress}, name) {
 		return mlx5.Location{}, fmt.Errorf("%q: %w", name, mlx5.ErrNotFound)
 	}
@@ -92,7 +117,12 @@ func (p *Process) KeepsFCS(l mlx5.Location) (bool, error) {
 }
 
 func (p *Process) OutOfBuffer(mlx5.Location) (uint64, error) {
-	return 0, p.do("card.OutOfBuffer", p.m.checkDevice)
+	return get(p, "card.OutOfBuffer", func() (uint64, error) { return p.m.port.outOfBuffer, p.m.checkDevice() })
+}
+
+// AddressList is never full.
+func (p *Process) AddressList(mlx5.Location) mlx5.AddressList {
+	return mlx5.AddressList{Places: math.MaxInt32}
 }
 
 func (p *Process) Probe(l mlx5.Location, config mlx5.Config) (mlx5.Features, error) {

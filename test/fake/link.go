@@ -97,6 +97,8 @@ func (e *openTAP) Harden() error             { return e.do("tap.Harden", nothing
 func (e *openTAP) Reclaim() error            { return e.do("tap.Reclaim", nothing) }
 func (e *openTAP) Announce() error           { return e.do("tap.Announce", nothing) }
 
+func (e *openTAP) Reannounce(endpoint.Move) error { return e.do("tap.Reannounce", nothing) }
+
 func (e *openTAP) BridgeTable(int) ([]rtnl.ForwardingEntry, error) {
 	return nil, e.do("tap.BridgeTable", nothing)
 }

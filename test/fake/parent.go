@@ -3,6 +3,7 @@ package fake
 import (
 	"fmt"
 	"maps"
+	"math"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -190,6 +191,31 @@ func (l *parentLink) checkUnlisted(mac mlx5.MAC) error {
 		return fmt.Errorf("MAC %s is %w", nic.MACString(mac), parent.ErrListed)
 	}
 	return nil
+}
+
+func (l *parentLink) SetPlaces(int)               {}
+func (l *parentLink) Placeless() map[[6]byte]bool { return nil }
+
+func (l *parentLink) SharePlaces(func([6]byte) bool) (parent.Room, error) {
+	return parent.Room{Free: math.MaxInt32}, l.do("parent.SharePlaces", nothing)
+}
+
+func (l *parentLink) Paths() ([]parent.Path, error) {
+	return []parent.Path{{Name: Parent, Index: l.index, Source: ParentMAC}}, l.do("parent.Paths", nothing)
+}
+
+func (l *parentLink) Send(_ parent.Path, frame []byte) error {
+	return l.do("parent.Send", func() error {
+		if !l.p.m.port.noLoopback {
+			l.p.m.deliver(frame)
+		}
+		return nil
+	})
+}
+
+func (l *parentLink) Moves() uint64 {
+	defer l.p.m.lock()()
+	return l.p.m.port.moves
 }
 
 func isUnicast(mac mlx5.MAC) bool { return mac[0]&1 == 0 && mac != mlx5.MAC{} }

@@ -44,6 +44,7 @@ type queueSet struct {
 	changed  chan struct{}
 
 	filter mlx5.Filter
+	counts mlx5.Counts
 	// err is set once the device is gone.
 	err error
 }
@@ -131,6 +132,10 @@ func (s *queueSet) Rules() []string {
 	defer s.p.m.lock()()
 	_ = s.usable("queues.Rules")
 	return rulesOf(s.filter)
+}
+
+func (s *queueSet) Counts() (mlx5.Counts, error) {
+	return get(s, "queues.Counts", func() (mlx5.Counts, error) { return s.counts, nil })
 }
 
 func rulesOf(f mlx5.Filter) (rules []string) {

@@ -38,6 +38,8 @@ func (q *queue) interrupt() {
 func (q *queue) arrive(frame []byte) {
 	if len(q.arrived) < q.set.features.RxQueueSize {
 		q.arrived = append(q.arrived, frame)
+	} else {
+		q.set.p.m.port.outOfBuffer++
 	}
 	if q.armed {
 		q.interrupt()

@@ -60,6 +60,10 @@ func Tagged(frame []byte, vlan int) []byte {
 // Like a VF, the port lets in only what the parent's lists and modes ask for.
 func (m *Machine) Deliver(frame []byte) (copies int) {
 	defer m.lock()()
+	return m.deliver(frame)
+}
+
+func (m *Machine) deliver(frame []byte) (copies int) {
 	to := mlx5.MAC(frame)
 	letsIn := func(l *parentLink) bool {
 		return l.exists() && (l.promiscuous || l.holds(to) || l.allMulticast && !isUnicast(to))
@@ -68,6 +72,12 @@ func (m *Machine) Deliver(frame []byte) (copies int) {
 		return 0
 	}
 	m.arrivals++
+	for _, s := range m.sets {
+		if !s.filter.Standby && slices.Contains(s.filter.Drop, to) {
+			s.counts.Dropped++
+			return 0
+		}
+	}
 	// The card's tables, in their order. A rule that takes ends the search.
 	for _, hits := range []func(mlx5.Filter) bool{
 		func(f mlx5.Filter) bool { return !f.Standby && slices.Contains(f.Unicast, to) },
@@ -78,6 +88,9 @@ func (m *Machine) Deliver(frame []byte) (copies int) {
 			if passed := s.pass(frame); passed != nil && hits(s.filter) {
 				s.queueFor(passed).arrive(passed)
 				copies++
+				if slices.Contains(s.filter.Unicast, to) {
+					s.counts.Taken++
+				}
 			}
 		}
 		if copies != 0 {

@@ -34,6 +34,7 @@ const (
 	DropMalformed
 	DropPrivate
 	DropShed
+	DropReturned
 	// Drops is the number of reasons.
 	Drops
 )
@@ -62,6 +63,7 @@ var reasons = [Drops]struct {
 	DropMalformed:      {"malformed", false, true},
 	DropPrivate:        {"private", true, true},
 	DropShed:           {"shed", true, false},
+	DropReturned:       {"returned", true, false},
 }
 
 // String is empty for a frame that was not dropped.

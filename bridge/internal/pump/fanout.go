@@ -47,11 +47,18 @@ func (f *fanOut) deliver(frames []mlx5.Frame) (bytes, writes int) {
 		return 0, 0
 	}
 	f.noteBatch(len(frames) == f.batch())
-	echoes := f.to.Echoes.Load()
+	echoes, returns := f.to.Echoes.Load(), f.to.Returns.Load()
 	for i := range frames {
 		frame, l := frames[i].Data, &f.scratch.letter
 		if frames[i].Flags&rings.TooLong != 0 || len(frame) < ethernetHeader {
 			writes += f.dropUnread(&frames[i])
+			continue
+		}
+		if returns != nil && returns.has(frame) {
+			if from, known := t.unicast[sourceOf(frame)]; known && !from.OwnMulticast {
+				p := passing{frame: frame, segments: 1}
+				p.drop(from.queue(f.index), 0, DropReturned)
+			}
 			continue
 		}
 		routers.hear(frame, 0)

@@ -1,6 +1,7 @@
 package pump
 
 import (
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -18,6 +19,7 @@ const fetchAhead = 8
 type inbound struct {
 	Queue
 	scratch *Scratch
+	intake  *atomic.Uint64
 
 	// These are as of the start of the batch.
 	settings *Settings
@@ -84,7 +86,8 @@ func (in *inbound) withholds(frame []byte) bool {
 
 // admit gives the frames that go up to the coalescer, and returns them. It counts the others.
 func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
-	rate, routers, echoing := in.settings.RateIn, in.NIC.port.routers.Load(), in.NIC.port.whileEchoing()
+	port := in.NIC.port
+	rate, routers, echoing, returns, probes := in.settings.RateIn, port.routers.Load(), port.whileEchoing(), port.Returns.Load(), port.Probes.Load()
 	var now time.Duration
 	if rate != 0 {
 		now = clock()
@@ -92,13 +95,25 @@ func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
 	for i := 1; i < min(fetchAhead, len(frames)); i++ {
 		prefetch.Start(frames[i].Data)
 	}
-	kept := 0
+	var kept int
+	var taken uint64
 	for i := range frames {
 		if i+fetchAhead < len(frames) {
 			prefetch.Start(frames[i+fetchAhead].Data)
 		}
 		frame := &frames[i]
+		wasTaken := in.settings.wasTaken(frame.Data)
+		if wasTaken {
+			taken++
+		}
+		if probes != nil && probes.catch(frame.Data) {
+			continue
+		}
 		drop := in.settings.refuses(frame.Data)
+		if returns != nil && !wasTaken && returns.has(frame.Data) {
+			in.drop(frame, DropReturned)
+			continue
+		}
 		// A tenant that has taken the router's MAC makes the router's frames look like its own.
 		if routers != nil && drop != DropRunt {
 			routers.hear(frame.Data, in.settings.VLAN)
@@ -127,6 +142,7 @@ func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
 			kept++
 		}
 	}
+	in.intake.Add(taken)
 	return frames[:kept]
 }
 
@@ -182,6 +198,11 @@ func (in *inbound) rest() time.Duration {
 	}
 	in.NIC.in.acted(now)
 	return min(lead, maxLead)
+}
+
+func (in *inbound) lost(frames int, reset bool) {
+	in.intake.Add(uint64(frames))
+	in.Queue.lost(frames, reset)
 }
 
 func (q *Queue) lost(frames int, reset bool) {

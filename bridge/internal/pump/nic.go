@@ -37,6 +37,8 @@ type Settings struct {
 	RateIn, RateOut Rate
 	// Speakers is nil for a TAP without extra MACs.
 	Speakers *Speakers
+	// Claimed has the NIC's MACs while it gets others' unicast too, and is otherwise nil.
+	Claimed *MACSet
 }
 
 // TunnelFinder knows the tunnels behind a TAP. tap.Device has the contract of each method.

@@ -59,6 +59,7 @@ type Reader struct {
 	tracer   *tracer
 	table    *table
 	taken    *guard.Port
+	returns  *Returns
 	looked   Look
 	tally    tally
 	passing  passing
@@ -98,6 +99,7 @@ func (r *Reader) step(flushing bool) (moved worker.Load) {
 	nic := r.queue.NIC
 	r.looked = Look(nic.Looks.finished.Load()) // the settings are then at least as new
 	r.settings, r.tracer, r.table, r.taken = nic.settings.Load(), nic.tracer.Load(), nic.port.table.Load(), nic.port.taken.Load()
+	r.returns = nic.port.Returns.Load()
 	err := r.sender.reclaim()
 	if err == nil {
 		moved, err = r.fillRing(flushing)
@@ -259,6 +261,9 @@ func (r *Reader) takeUp(read []byte, mayWait bool) (writes int) {
 	if verdict := segmenter.Start(header, frame, r.settings.MTU); verdict != offload.Accepted {
 		r.drop(frame, dropOfVerdict[verdict])
 		return writes
+	}
+	if r.returns != nil && r.settings.mayReturn(frame) {
+		r.returns.sent(frame)
 	}
 	r.sender.takeFor(r)
 	r.count(frame, header, segmenter.Segments(), segmenter.WireBytes(), r.sender.next())

@@ -1,6 +1,7 @@
 package pump
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/worker"
@@ -38,8 +39,9 @@ type Ring struct {
 	// capacity is the most frames that can wait in the ring.
 	capacity int
 
-	// short says that the last batch was of short frames.
-	short bool
+	// short says that the last batch was of short frames, and emptied that it was all.
+	short, emptied bool
+	intake         atomic.Uint64
 
 	// resting is set while a rate limit keeps the ring from being read.
 	resting   bool
@@ -52,7 +54,10 @@ type Ring struct {
 
 // NewRing returns a ring whose frames go to one queue of a NIC.
 func NewRing(hardware *Hardware, scratch *Scratch, queue Queue) *Ring {
-	return newRing(hardware, scratch, &inbound{Queue: queue, scratch: scratch})
+	in := &inbound{Queue: queue, scratch: scratch}
+	r := newRing(hardware, scratch, in)
+	in.intake = &r.intake
+	return r
 }
 
 // NewMulticastRing returns a ring whose frames are copied to the NICs of a switch that want them.
@@ -115,6 +120,7 @@ func (r *Ring) receive(batch int) (moved worker.Load) {
 		if err != nil {
 			r.reset(err)
 		}
+		r.emptied = err == nil && n < batch
 		if err != nil || n < batch || writes >= batch || moved.Frames >= maxReceiveBatch {
 			return moved
 		}

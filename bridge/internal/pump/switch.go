@@ -45,6 +45,9 @@ type Switch struct {
 	// Echoes is set while a member may be sending through another device context than that
 	// of some rings. The card then brings those the frames that a switch has passed already.
 	Echoes atomic.Bool
+	// Returns is nil unless the port is a bond, and Probes unless one may be on its way.
+	Returns atomic.Pointer[Returns]
+	Probes  atomic.Pointer[Probes]
 }
 
 // generation numbers the tables of a switch.

@@ -43,10 +43,12 @@ var (
 	rules       = describe("rules", "Steering rules that are installed in the card.")
 	problems    = describe("problems", "Things asked of the TAP that are not being done.")
 	recoveries  = describe("recoveries_total", "Faults that were cured.", "kind")
-	outOfBuffer = describe("out_of_buffer_frames_total", "Frames that the card dropped at an empty receive ring, of all verbs programs on the port.")
+	outOfBuffer = describe("out_of_buffer_frames_total", "Unicast for the NIC that the card dropped at its full receive ring.")
 	tapDropped  = describe("tap_dropped_frames_total", "Frames that the kernel dropped before a worker could read them.")
 	filtered    = describe("filtered_frames_total", "Multicast in the NIC's own rings that did not concern it.")
 
+	portOutOfBuffer = prometheus.NewDesc("rdmatap_port_out_of_buffer_frames_total",
+		"Frames that the card dropped at a full receive ring, of all verbs programs on the port.", []string{"parent"}, nil)
 	lostLogLines = prometheus.NewDesc("rdmatap_lost_log_lines_total", "Log lines that were lost because the log was not being read.", nil, nil)
 
 	receive  = newDirection("receive", "delivered to the TAP", "merged")
@@ -74,8 +76,15 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	out <- prometheus.MustNewConstMetric(lostLogLines, prometheus.CounterValue, float64(c.LostLogLines()))
+	ports := map[string]uint64{}
 	for _, n := range c.NICs() {
 		scrape{out, n.Status.Name}.nic(n, c.Version)
+		if port := n.Stats.Port; !port.OutOfBufferUnknown {
+			ports[asLabel(port.Parent)] = port.OutOfBuffer
+		}
+	}
+	for parent, frames := range ports {
+		scrape{out, parent}.count(portOutOfBuffer, frames)
 	}
 }
 
@@ -136,8 +145,8 @@ func (s scrape) count(desc *prometheus.Desc, value uint64, labels ...string) {
 
 func (s scrape) emit(desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels []string) {
 	labels = append([]string{s.name}, labels...)
-	for i := range labels { // a link's name may be any bytes, and a label may not
-		labels[i] = strings.ToValidUTF8(labels[i], "\uFFFD")
+	for i := range labels {
+		labels[i] = asLabel(labels[i])
 	}
 	metric, err := prometheus.NewConstMetric(desc, kind, value, labels...)
 	if err != nil {
@@ -145,6 +154,9 @@ func (s scrape) emit(desc *prometheus.Desc, kind prometheus.ValueType, value flo
 	}
 	s.out <- metric
 }
+
+// asLabel is for a link's name, which may be any bytes.
+func asLabel(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 func bit(on bool) int {
 	if on {

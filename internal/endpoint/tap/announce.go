@@ -88,12 +88,24 @@ func (d *Device) announceLater(tentative []netip.Addr, round uint64) {
 }
 
 // announce sends a frame for each chosen address, and returns those that must wait.
-func (d *Device) announce(conn *rtnl.Conn, link rtnl.Summary, chosen func(netip.Addr) bool) (tentative []netip.Addr, err error) {
-	addresses, err := conn.IPAddresses(link.Index)
+func (d *Device) announce(conn *rtnl.Conn, link rtnl.Summary, chosen func(netip.Addr) bool) ([]netip.Addr, error) {
+	frames, tentative, err := announcementsOf(conn, link, chosen)
+	if len(frames) == 0 {
+		return tentative, err
+	}
+	socket, err := neighbour.Open(link.Index, nil)
 	if err != nil {
 		return nil, err
 	}
-	var frames [][]byte
+	defer d.closePacketSocket(socket)
+	return tentative, neighbour.Send(socket, frames)
+}
+
+func announcementsOf(conn *rtnl.Conn, link rtnl.Summary, chosen func(netip.Addr) bool) (frames [][]byte, tentative []netip.Addr, err error) {
+	addresses, err := conn.IPAddresses(link.Index)
+	if err != nil {
+		return nil, nil, err
+	}
 	addresses = slices.DeleteFunc(addresses, func(a rtnl.IPAddress) bool { return !chosen(a.Addr()) })
 	for _, address := range addresses[:min(len(addresses), maxAnnounced)] {
 		// No neighbour can have another MAC for the link-local address that follows from ours.
@@ -108,15 +120,7 @@ func (d *Device) announce(conn *rtnl.Conn, link rtnl.Summary, chosen func(netip.
 			frames = append(frames, neighbour.Advertisement(link.MAC[:], ip, forwarding > 0))
 		}
 	}
-	if len(frames) == 0 {
-		return tentative, nil
-	}
-	socket, err := neighbour.Open(link.Index, nil)
-	if err != nil {
-		return nil, err
-	}
-	defer d.closePacketSocket(socket)
-	return tentative, neighbour.Send(socket, frames)
+	return frames, tentative, nil
 }
 
 // restartResolution asks again for each unresolved neighbour. Its packets keep

@@ -36,6 +36,15 @@ func ARPRequest(mac net.HardwareAddr, sender, target netip.Addr) []byte {
 	return slices.Concat(broadcast, mac, etherType, request, mac, sender.AsSlice(), unknown, target.AsSlice())
 }
 
+// ReverseRequest asks for a MAC's IPv4 address (RFC 903). Nobody answers, but the switches
+// learn where the MAC is, which is why hypervisors send one after a migration.
+func ReverseRequest(mac net.HardwareAddr) []byte {
+	broadcast, unknown := []byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}, make([]byte, 4)
+	etherType := []byte{0x80, 0x35}
+	request := []byte{0, 1, 0x08, 0x00, 6, 4, 0, 3}
+	return slices.Concat(broadcast, mac, etherType, request, mac, unknown, mac, unknown)
+}
+
 // Advertisement is an unsolicited one, to all nodes (RFC 4861, 7.2.6). A
 // router must say that it is one, or its neighbours drop their routes through it.
 func Advertisement(mac net.HardwareAddr, ip netip.Addr, router bool) []byte {
@@ -58,16 +67,20 @@ func DuplicateSolicitation(mac net.HardwareAddr, ip netip.Addr) []byte {
 // icmpv6Frame fills in the message's checksum.
 func icmpv6Frame(mac net.HardwareAddr, from, group netip.Addr, message []byte) []byte {
 	addresses := slices.Concat(from.AsSlice(), group.AsSlice())
-	sum := len(message) + unix.IPPROTO_ICMPV6
-	for word := range slices.Chunk(slices.Concat(addresses, message), 2) {
-		sum += int(binary.BigEndian.Uint16(word))
-	}
-	binary.BigEndian.PutUint16(message[2:], uint16(0xffff-sum%0xffff))
+	setChecksum(message[2:], addresses, []byte{0, byte(len(message)), 0, unix.IPPROTO_ICMPV6}, message)
 
 	const hopLimit = 255
 	groupMAC, etherType := append([]byte{0x33, 0x33}, group.AsSlice()[12:]...), []byte{0x86, 0xdd}
 	header := []byte{6 << 4, 0, 0, 0, 0, byte(len(message)), unix.IPPROTO_ICMPV6, hopLimit}
 	return slices.Concat(groupMAC, mac, etherType, header, addresses, message)
+}
+
+func setChecksum(field []byte, covered ...[]byte) {
+	sum := 0
+	for word := range slices.Chunk(slices.Concat(covered...), 2) {
+		sum += int(binary.BigEndian.Uint16(word))
+	}
+	binary.BigEndian.PutUint16(field, uint16(0xffff-sum%0xffff))
 }
 
 // Claim is a machine's word that it has an address or, if Probing, is about to take it.

@@ -32,7 +32,14 @@ func Open(index int, filter []unix.SockFilter) (*os.File, error) {
 }
 
 // Send transmits as the link's own stack would, through its qdisc and filters. It never waits.
-func Send(socket *os.File, frames [][]byte) error {
+func Send(socket *os.File, frames [][]byte) error { return send(socket, nil, frames) }
+
+// SendOn is Send for any link of the socket's namespace.
+func SendOn(socket *os.File, index int, frames [][]byte) error {
+	return send(socket, &unix.SockaddrLinklayer{Ifindex: index}, frames)
+}
+
+func send(socket *os.File, to unix.Sockaddr, frames [][]byte) error {
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return err
@@ -40,7 +47,7 @@ func Send(socket *os.File, frames [][]byte) error {
 	controlErr := raw.Control(func(fd uintptr) {
 		for _, frame := range frames {
 			// The user's filter or a full queue may refuse a frame, as they may any other.
-			if _, sendErr := unix.Write(int(fd), frame); !errors.Is(sendErr, unix.ENOBUFS) && !errors.Is(sendErr, unix.EAGAIN) {
+			if sendErr := unix.Sendto(int(fd), frame, 0, to); !errors.Is(sendErr, unix.ENOBUFS) && !errors.Is(sendErr, unix.EAGAIN) {
 				err = cmp.Or(err, sendErr)
 			}
 		}
@@ -63,8 +70,22 @@ var neighbourFrames = []bpf.Instruction{
 
 // Listen returns a socket that sends on a link of the calling thread's namespace, and
 // receives the start of its ARP and ICMPv6 frames.
-func Listen(index int) (*os.File, error) {
-	raw, err := bpf.Assemble(neighbourFrames)
+func Listen(index int) (*os.File, error) { return listen(index, neighbourFrames) }
+
+// ListenForProbes returns a socket that gets the frames with a [Probe] that a link receives.
+func ListenForProbes(index int) (*os.File, error) {
+	return listen(index, []bpf.Instruction{
+		bpf.LoadAbsolute{Off: etherTypeAt, Size: 2},
+		bpf.JumpIf{Val: unix.ETH_P_802_EX1, SkipFalse: 3},
+		bpf.LoadExtension{Num: bpf.ExtType},
+		bpf.JumpIf{Val: unix.PACKET_OUTGOING, SkipTrue: 1},
+		bpf.RetConstant{Val: 128},
+		bpf.RetConstant{Val: 0},
+	})
+}
+
+func listen(index int, program []bpf.Instruction) (*os.File, error) {
+	raw, err := bpf.Assemble(program)
 	if err != nil {
 		return nil, err
 	}

@@ -5,10 +5,9 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"slices"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/rdmatap/rdmatap/internal/linux/rtnl"
 )
 
 var (
@@ -39,8 +38,8 @@ func inUse(mac [6]byte, user string) error {
 	return fmt.Errorf("MAC %s is %w by %s", net.HardwareAddr(mac[:]), ErrInUse, user)
 }
 
-// Claim enters a MAC in the parent's unicast list, unless this Parent has done
-// so already. It fails with ErrInUse, saying by whom, if the MAC belongs to the
+// Claim enters a MAC in the parent's unicast list, unless this Parent has done so already,
+// or leaves it [Parent.Placeless] if that is full. It fails with ErrInUse, saying by whom, if the MAC belongs to the
 // parent, to a device above it, to a guest of a bridge above it, or to anyone
 // else in their unicast lists. Of several processes that claim a MAC at once,
 // one wins.
@@ -73,7 +72,8 @@ func (p *Parent) CheckFree(mac [6]byte) error {
 	if err != nil {
 		return err
 	}
-	return p.checkUnlisted(s, mac)
+	_, err = p.checkUnlisted(s, mac)
+	return err
 }
 
 // stackWithout returns the current stack, unless the host uses a MAC.
@@ -99,21 +99,28 @@ func (p *Parent) hostUser(s *stack, mac [6]byte) (string, error) {
 }
 
 func (p *Parent) register(s *stack, mac [6]byte, kind claimKind, listed ifListed) error {
-	if listed == failIfListed {
-		// A refused MAC is tried again and again, and locking changes the card's filter.
-		if err := p.checkUnlisted(s, mac); err != nil {
-			return err
+	read := func() (census, error) {
+		if listed == shareIfListed {
+			return readCensus(p.conn, p.index)
 		}
-		unlock, err := p.lock(mac)
+		return p.checkUnlisted(s, mac)
+	}
+	// A refused MAC is tried again and again, and locking changes the card's filter.
+	c, err := read()
+	if err != nil {
+		return err
+	}
+	if !c.has(mac) {
+		unlock, err := p.lock(s, mac)
 		if err != nil {
 			return err
 		}
 		defer unlock()
-		if err := p.checkUnlisted(s, mac); err != nil {
+		if c, err = read(); err != nil {
 			return err
 		}
 	}
-	if err := p.setMembership(unix.PACKET_MR_UNICAST, mac[:], true); err != nil {
+	if err := p.enter(s, c, mac); err != nil {
 		return err
 	}
 	p.claims[mac] = kind
@@ -122,27 +129,17 @@ func (p *Parent) register(s *stack, mac [6]byte, kind claimKind, listed ifListed
 }
 
 // checkUnlisted reads every list in the stack: a bridge does not pass its own
-// down, nor does a device that is down.
-func (p *Parent) checkUnlisted(s *stack, mac [6]byte) error {
-	for _, link := range s.links {
-		listed, err := p.lists(link.Index, func(other [6]byte) bool { return other == mac })
-		if err != nil {
-			return err
+// down, nor does a device that is down. It returns the parent's, which it reads last.
+func (p *Parent) checkUnlisted(s *stack, mac [6]byte) (c census, err error) {
+	for _, link := range slices.Backward(s.links) {
+		if c, err = readCensus(p.conn, link.Index); err != nil {
+			return c, err
 		}
-		if listed {
-			return fmt.Errorf("MAC %s is %w of %q (see `bridge fdb show`)", net.HardwareAddr(mac[:]), ErrListed, link.Name)
+		if c.has(mac) {
+			return c, fmt.Errorf("MAC %s is %w of %q (see `bridge fdb show`)", net.HardwareAddr(mac[:]), ErrListed, link.Name)
 		}
 	}
-	return nil
-}
-
-// lists reports whether a link's unicast or multicast list has a MAC that fits.
-func (p *Parent) lists(index int, fits func([6]byte) bool) (found bool, err error) {
-	err = p.conn.LinkEntries(index, func(entry rtnl.ForwardingEntry) bool {
-		found = found || entry.Listed && fits(entry.MAC)
-		return true
-	})
-	return found, err
+	return c, nil
 }
 
 // Release gives up a MAC. One that is not claimed is no error.
@@ -152,7 +149,7 @@ func (p *Parent) Release(mac [6]byte) error {
 	if p.claims[mac] == 0 {
 		return nil
 	}
-	if err := p.setMembership(unix.PACKET_MR_UNICAST, mac[:], false); err != nil {
+	if err := p.leave(mac); err != nil {
 		return err
 	}
 	delete(p.claims, mac)

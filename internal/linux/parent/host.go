@@ -41,6 +41,7 @@ type host struct {
 	backlog []rtnl.Event
 	// version counts the changes that bear on claims.
 	version uint64
+	moves   uint64
 	guests  guests
 	// aboveTAPs holds the links that LoopsWith has looked at.
 	aboveTAPs map[int]bool
@@ -99,6 +100,9 @@ func (h *host) apply(event *rtnl.Event) {
 	switch event.Kind {
 	case rtnl.LinkChanged, rtnl.LinkRemoved:
 		h.hearLink(event.Link, event.Kind == rtnl.LinkRemoved)
+		if event.NotifyPeers && h.stack != nil && event.Link.Index == h.stack.parent().Index {
+			h.moves++
+		}
 	case rtnl.EntryChanged, rtnl.EntryRemoved:
 		if h.guests.hear(h.stack, event.Entry, event.Kind == rtnl.EntryRemoved) || h.aboveTAPs[event.Entry.Bridge] && !h.aboveTAPs[event.Entry.Link] {
 			h.changed()
@@ -108,6 +112,9 @@ func (h *host) apply(event *rtnl.Event) {
 			h.changed()
 		}
 	case rtnl.EventsLost:
+		if h.stack != nil && isBond(&h.stack.links[0]) { // it may have failed over
+			h.moves++
+		}
 		// What is known to be in the stack need not wait for the listing.
 		h.stackOutdated = true
 		h.changed()

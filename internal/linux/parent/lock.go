@@ -12,23 +12,20 @@ import (
 // same MAC.
 const lockTimeout = time.Second
 
-// lock excludes other processes that claim the same MAC; the kernel would just
-// count both. Each puts a marker in the parent's multicast list, and goes ahead
-// only if it then sees no rival's. Unlike a lock file or a socket name, a marker
-// is seen by exactly those who share the netdev, vanishes with its process, and
-// cannot be set without a privilege.
-func (p *Parent) lock(mac [6]byte) (unlock func(), err error) {
-	const localGroup = 0x73 // a locally administered multicast prefix that IP does not use
+// lock excludes other processes that claim the same MAC, which the kernel would just count
+// twice, or the same last place. Each puts up a marker, and goes ahead only if it then sees
+// no rival's.
+func (p *Parent) lock(s *stack, mac [6]byte) (unlock func(), err error) {
 	hash := crc32.ChecksumIEEE(mac[:])
 	for deadline := time.Now().Add(lockTimeout); ; {
 		nonce := rand.Uint32()
-		marker := [6]byte{localGroup, byte(hash), byte(hash >> 8), byte(nonce), byte(nonce >> 8), byte(nonce >> 16)}
-		if err := p.setMembership(unix.PACKET_MR_MULTICAST, marker[:], true); err != nil {
+		own := marker{byte(locking), byte(hash), byte(hash >> 8), byte(nonce), byte(nonce >> 8), byte(nonce >> 16)}
+		if err := p.setMarker(own, true); err != nil {
 			return nil, err
 		}
-		unlock = func() { _ = p.setMembership(unix.PACKET_MR_MULTICAST, marker[:], false) }
-		rival, err := p.lists(p.index, func(other [6]byte) bool { return other != marker && [3]byte(other[:3]) == [3]byte(marker[:3]) })
-		if err == nil && !rival {
+		unlock = func() { _ = p.setMarker(own, false) }
+		c, err := readCensus(p.conn, p.index)
+		if err == nil && !hasRival(own, c.markers[locking], p.free(s, c)) {
 			return unlock, nil
 		}
 		unlock()
@@ -40,4 +37,17 @@ func (p *Parent) lock(mac [6]byte) (unlock func(), err error) {
 		}
 		time.Sleep(rand.N(10 * time.Millisecond))
 	}
+}
+
+func hasRival(own marker, all map[marker]bool, freePlaces int) bool {
+	for other := range all {
+		if other != own && [3]byte(other[:3]) == [3]byte(own[:3]) {
+			return true
+		}
+	}
+	return freePlaces > 0 && freePlaces < len(all)
+}
+
+func (p *Parent) setMarker(m marker, on bool) error {
+	return p.setMembership(unix.PACKET_MR_MULTICAST, m[:], on)
 }

@@ -34,6 +34,7 @@ type Parent struct {
 	// socket holds the memberships. It is opened on first use.
 	socket                    int
 	claims                    map[[6]byte]claimKind
+	places                    places
 	allMulticast, promiscuous bool
 	// conflicts is the last good answer of Conflicts, as of conflictsVersion of the host.
 	conflicts        map[[6]byte]error
@@ -65,6 +66,7 @@ func Open(monitor *netlinkwatch.Monitor, index int, notify func()) (*Parent, err
 	p := &Parent{
 		index: index, monitor: monitor, link: link, host: newHost(notify),
 		conn: conn, socket: -1, claims: make(map[[6]byte]claimKind),
+		places: places{count: DefaultPlaces, waiting: make(map[[6]byte]marker)},
 	}
 	p.stopListening = monitor.Listen(p.host.hear)
 	err = p.host.list()
@@ -177,19 +179,26 @@ func (p *Parent) setMode(state *bool, kind membership, on bool) error {
 	return nil
 }
 
-func (p *Parent) setMembership(kind membership, address []byte, on bool) error {
+func (p *Parent) openSocket() error {
 	if p.closed {
 		return os.ErrClosed
+	} else if p.socket >= 0 {
+		return nil
 	}
-	if p.socket < 0 {
-		// With protocol 0 the socket receives nothing.
-		socket, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
-		if errors.Is(err, unix.EPERM) {
-			return fmt.Errorf("open a packet socket: %w (run as root, or with CAP_NET_RAW)", err)
-		} else if err != nil {
-			return fmt.Errorf("open a packet socket: %w", err)
-		}
-		p.socket = socket
+	// With protocol 0 the socket receives nothing.
+	socket, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
+	if errors.Is(err, unix.EPERM) {
+		return fmt.Errorf("open a packet socket: %w (run as root, or with CAP_NET_RAW)", err)
+	} else if err != nil {
+		return fmt.Errorf("open a packet socket: %w", err)
+	}
+	p.socket = socket
+	return nil
+}
+
+func (p *Parent) setMembership(kind membership, address []byte, on bool) error {
+	if err := p.openSocket(); err != nil {
+		return err
 	}
 	request := unix.PacketMreq{Ifindex: int32(p.index), Type: uint16(kind), Alen: uint16(len(address))}
 	copy(request.Address[:], address)

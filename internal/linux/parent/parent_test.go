@@ -190,7 +190,7 @@ func TestAStuckClaimBlocksOnlyItsMACAndOnlyWhileItLives(t *testing.T) {
 	nstest.Run(t, func() {
 		shell(t, makePort)
 		p, stuck := open(t), open(t)
-		_, err := stuck.lock(mac(2))
+		_, err := stuck.lock(stuck.host.stack, mac(2))
 		check(t, err)
 		wantError(t, p.Claim(mac(2)), ErrInUse, "right now")
 		check(t, errors.Join(p.Claim(mac(3)), stuck.Close(), p.Claim(mac(2))))

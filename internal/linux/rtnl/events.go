@@ -52,6 +52,8 @@ type Event struct {
 	Address IPAddress
 	Route   Route
 	Rule    Rule
+	// NotifyPeers says that a link's frames now take another way, as after a bond's failover.
+	NotifyPeers bool
 }
 
 const (
@@ -247,6 +249,9 @@ func (e *Event) decode(m message) (ok bool) {
 		if m.kind == unix.RTM_DELLINK {
 			e.Kind = LinkRemoved
 		}
+		const bondingFailover, notifyPeers = 3, 4 // of IFLA_EVENT, in Linux's include/uapi/linux/if_link.h
+		cause := number(AttributeValue(m.body, unix.SizeofIfInfomsg, unix.IFLA_EVENT))
+		e.NotifyPeers = cause == bondingFailover || cause == notifyPeers
 		return true
 	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH:
 		e.Kind = EntryChanged

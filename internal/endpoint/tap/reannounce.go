@@ -1,0 +1,92 @@
+package tap
+
+import (
+	"cmp"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatap/rdmatap/internal/endpoint"
+	"github.com/rdmatap/rdmatap/internal/linux/neighbour"
+	"github.com/rdmatap/rdmatap/internal/linux/rtnl"
+	"github.com/rdmatap/rdmatap/internal/offload"
+)
+
+// maxUppers bounds the work that the TAP's user can cause, in links.
+const maxUppers = 32
+
+// Reannounce tells the network that the TAP's frames now take another way. It does what the
+// kernel does for a macvlan, and cannot be asked to do for a TAP: the addresses of the TAP and of
+// the links above it are announced, and their groups reported. Each MAC gets a frame too, since
+// it may have no address that is known here.
+func (d *Device) Reannounce(move endpoint.Move) error {
+	return d.set("announce the TAP", func(conn *rtnl.Conn, tap rtnl.Summary) error {
+		if tap.Flags&unix.IFF_LOWER_UP == 0 {
+			return nil
+		}
+		socket, err := neighbour.Open(tap.Index, nil)
+		if err != nil {
+			return err
+		}
+		defer d.closePacketSocket(socket)
+		above, err := linksAbove(conn, tap, move.Uppers)
+		err = cmp.Or(err, d.reannounce(conn, socket, tap, move.MACs))
+		d.askForGroups(move.Parent, 0)
+		for _, link := range above {
+			if link.Flags&unix.IFF_RUNNING == 0 {
+				continue
+			}
+			_ = d.reannounce(conn, socket, link, [][6]byte{link.MAC}) // it may be going down
+			if link.VLAN != 0 {
+				d.askForGroups(move.Parent, link.VLAN)
+			}
+		}
+		return err
+	})
+}
+
+func (d *Device) reannounce(conn *rtnl.Conn, socket *os.File, link rtnl.Summary, macs [][6]byte) (err error) {
+	var frames [][]byte
+	if speaksARP(link) {
+		frames, _, err = announcementsOf(conn, link, d.mayAnnounce)
+	}
+	for _, mac := range macs {
+		frames = append(frames, neighbour.ReverseRequest(mac[:]))
+	}
+	return cmp.Or(neighbour.SendOn(socket, link.Index, frames), err)
+}
+
+// askForGroups gives the TAP a switch's queries. If it refuses them, the next real ones serve.
+func (d *Device) askForGroups(from [6]byte, vlan uint16) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	for _, query := range neighbour.GroupQueries(from) {
+		if !d.closed {
+			_ = d.queues[0].Write([][]byte{make([]byte, offload.VirtioHeaderLen), neighbour.Tagged(query, vlan)})
+		}
+	}
+}
+
+// linksAbove looks for the links in another namespace, and reads the known ones at home.
+func linksAbove(conn *rtnl.Conn, tap rtnl.Summary, known []int) (above []rtnl.Summary, err error) {
+	if atHome() { // which may have thousands of links
+		for _, index := range known[:min(len(known), maxUppers)] {
+			if link, err := conn.Summary(rtnl.Query{Index: index}); err == nil {
+				above = append(above, link)
+			}
+		}
+		return above, nil
+	}
+	all, err := conn.Summaries()
+	above = []rtnl.Summary{tap}
+	for i := 0; i < len(above); i++ {
+		for _, link := range all {
+			isKnown := func(other rtnl.Summary) bool { return other.Index == link.Index }
+			if (link.Below() == above[i].Index || link.Index == above[i].Master) && len(above) <= maxUppers && !slices.ContainsFunc(above, isKnown) {
+				above = append(above, link)
+			}
+		}
+	}
+	return above[1:], err
+}

@@ -1,0 +1,31 @@
+package neighbour
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/binary"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// Probe is the payload of a frame that shows only whether it arrives. It has the EtherType for
+// local experiments, so any machine that gets it by mistake ignores it.
+type Probe [46]byte
+
+// NewProbe returns one that is unlike any other.
+func NewProbe() (p Probe) {
+	rand.Read(p[copy(p[:], "rdmatap loopback probe "):][:16])
+	return p
+}
+
+// Frame puts the probe in a frame.
+func (p *Probe) Frame(to, from [6]byte) []byte {
+	return slices.Concat(to[:], from[:], binary.BigEndian.AppendUint16(nil, unix.ETH_P_802_EX1), p[:])
+}
+
+// In reports whether an untagged frame has the probe.
+func (p *Probe) In(frame []byte) bool {
+	const payloadAt = etherTypeAt + 2
+	return len(frame) > payloadAt && binary.BigEndian.Uint16(frame[etherTypeAt:]) == unix.ETH_P_802_EX1 && bytes.HasPrefix(frame[payloadAt:], p[:])
+}

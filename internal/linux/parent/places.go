@@ -1,0 +1,195 @@
+package parent
+
+import (
+	"errors"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// The card has only so many places for the parent's unicast list, and an entry too many may
+// evict any other. So a claim is listed only while there is a place. Otherwise it waits, behind
+// a marker. All processes follow the same rules, by which a NIC's own MAC comes before any extra
+// one, and the host's entries before both.
+
+// DefaultPlaces is the default of devlink's max_macs.
+const DefaultPlaces = 128
+
+// places is a Parent's part of the list.
+type places struct {
+	count int
+	// order has the claims, oldest first, and waiting the markers of those without a place.
+	order   [][6]byte
+	waiting map[[6]byte]marker
+}
+
+// Room is the state of the list.
+type Room struct {
+	// Free is negative if the host has overfilled it. Others counts the entries that are not this Parent's.
+	Free, Others int
+}
+
+// SetPlaces gives the length of the card's list, in which the parent's own MAC takes a place.
+func (p *Parent) SetPlaces(count int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.places.count = count
+}
+
+// Placeless returns the claimed MACs that have no place. It costs no system call.
+func (p *Parent) Placeless() map[[6]byte]bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	macs := make(map[[6]byte]bool, len(p.places.waiting))
+	for mac := range p.places.waiting {
+		macs[mac] = true
+	}
+	return macs
+}
+
+func (p *Parent) free(s *stack, c census) int {
+	free := p.places.count - len(c.unicast)
+	if !c.unicast[s.parent().MAC] {
+		free--
+	}
+	return free
+}
+
+// fits reports whether a MAC may be listed.
+func (p *Parent) fits(s *stack, c census, mac [6]byte, isOwn bool) bool {
+	free := p.free(s, c)
+	return c.unicast[mac] || mac == s.parent().MAC || free > 0 && (isOwn || free > len(c.markers[ownWaiting]))
+}
+
+// enter lists a new claim, or has it wait as an extra one until SharePlaces knows better.
+func (p *Parent) enter(s *stack, c census, mac [6]byte) (err error) {
+	if p.fits(s, c, mac, false) {
+		err = p.setMembership(unix.PACKET_MR_UNICAST, mac[:], true)
+	} else {
+		err = p.wait(mac, extraWaiting)
+	}
+	if err == nil {
+		p.places.order = append(p.places.order, mac)
+	}
+	return err
+}
+
+// leave is the reverse of enter.
+func (p *Parent) leave(mac [6]byte) (err error) {
+	if _, waits := p.places.waiting[mac]; waits {
+		err = p.endWait(mac)
+	} else {
+		err = p.setMembership(unix.PACKET_MR_UNICAST, mac[:], false)
+	}
+	if err == nil {
+		p.places.order = slices.DeleteFunc(p.places.order, func(other [6]byte) bool { return other == mac })
+	}
+	return err
+}
+
+// wait puts up a MAC's marker, in place of any other.
+func (p *Parent) wait(mac [6]byte, kind markerKind) error {
+	former, waits := p.places.waiting[mac]
+	if former.kind() == kind {
+		return nil
+	}
+	if err := p.setMarker(kind.of(mac), true); err != nil {
+		return err
+	}
+	if p.places.waiting[mac] = kind.of(mac); waits {
+		return p.setMarker(former, false)
+	}
+	return nil
+}
+
+func (p *Parent) endWait(mac [6]byte) error {
+	err := p.setMarker(p.places.waiting[mac], false)
+	if err == nil {
+		delete(p.places.waiting, mac)
+	}
+	return err
+}
+
+// SharePlaces gives up the places that others have a better right to, and takes those that
+// have become free. No event tells of either, so it must be polled. It may not be called while
+// another process holds the same claims, since giving one up then frees nothing.
+func (p *Parent) SharePlaces(isOwn func([6]byte) bool) (Room, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s, err := p.currentStack()
+	if err != nil {
+		return Room{}, err
+	}
+	var own, extra [][6]byte
+	for _, mac := range p.places.order {
+		kind, rank := extraWaiting, &extra
+		if isOwn(mac) {
+			kind, rank = ownWaiting, &own
+		}
+		if _, waits := p.places.waiting[mac]; waits {
+			err = errors.Join(err, p.wait(mac, kind))
+		}
+		if mac != s.parent().MAC {
+			*rank = append(*rank, mac)
+		}
+	}
+	c, readErr := readCensus(p.conn, p.index)
+	if readErr != nil {
+		return Room{}, readErr
+	}
+	err = errors.Join(err, p.yield(s, c, extra, extraWaiting, len(c.markers[ownWaiting])), p.yield(s, c, own, ownWaiting, 0))
+	err = errors.Join(err, p.seat(s, &c, own, true), p.seat(s, &c, extra, false))
+	return Room{Free: p.free(s, c), Others: len(c.unicast) - len(p.places.order) + len(p.places.waiting)}, err
+}
+
+// yield gives up the places of the newest of some claims, until so many are free.
+func (p *Parent) yield(s *stack, c census, claims [][6]byte, kind markerKind, wantFree int) error {
+	for _, mac := range slices.Backward(claims) {
+		if _, waits := p.places.waiting[mac]; waits || p.free(s, c) >= wantFree {
+			continue
+		}
+		if err := p.wait(mac, kind); err != nil {
+			return err
+		}
+		if err := p.setMembership(unix.PACKET_MR_UNICAST, mac[:], false); err != nil {
+			return err
+		}
+		delete(c.unicast, mac)
+	}
+	return nil
+}
+
+// seat lists the oldest of some claims that wait, as far as they fit.
+func (p *Parent) seat(s *stack, c *census, claims [][6]byte, areOwn bool) error {
+	for _, mac := range claims {
+		// One that is listed by somebody else has what it needs, and would only keep us from yielding another.
+		if _, waits := p.places.waiting[mac]; !waits || c.unicast[mac] || !p.fits(s, *c, mac, areOwn) {
+			continue
+		}
+		if err := p.seatUnderLock(s, c, mac, areOwn); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Parent) seatUnderLock(s *stack, c *census, mac [6]byte, isOwn bool) error {
+	unlock, err := p.lock(s, mac)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	now, err := readCensus(p.conn, p.index)
+	if err != nil {
+		return err
+	}
+	if *c = now; !p.fits(s, now, mac, isOwn) {
+		return nil
+	}
+	if err := p.setMembership(unix.PACKET_MR_UNICAST, mac[:], true); err != nil {
+		return err
+	}
+	c.unicast[mac] = true
+	delete(c.markers[ownWaiting], ownWaiting.of(mac))
+	return p.endWait(mac)
+}
