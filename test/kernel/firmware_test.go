@@ -3,8 +3,10 @@
 package kernel
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/rdmatap/rdmatap/sim/lab"
@@ -59,6 +61,36 @@ func addressTables(h *host) {
 	}
 	d.Kill()
 	h.Await("the MAC to leave both tables", func(c simctl.Counters) bool { return listings(c) == 0 })
+}
+
+// longerUnicastList has the kernel cut the vport's list, until devlink makes room.
+func longerUnicastList(h *host) {
+	const addresses = 200
+	var commands strings.Builder
+	for i := range addresses {
+		fmt.Fprintf(&commands, "fdb append 02:00:00:00:aa:%02x dev mlx0\n", i)
+	}
+	batch := h.WriteFile("fdb", commands.String(), 0o644)
+	fill := func(listed int) {
+		h.sh("bridge -batch %s", batch)
+		h.Await(fmt.Sprint(listed, " listed addresses"), func(c simctl.Counters) bool {
+			return len(c.Firmware.UnicastList) == listed && len(c.Firmware.L2Table) > addresses
+		})
+	}
+	resize := func(places int) {
+		h.sh("devlink dev param set pci/%[1]s name max_macs value %[2]d cmode driverinit; devlink dev reload pci/%[1]s", h.pciAddress(), places)
+		h.AwaitCarrier(h.Host, simctl.HostLink, true)
+	}
+	h.t.Cleanup(func() { resize(128) })
+	fill(128)
+	resize(256)
+	fill(1 + addresses)
+}
+
+func noMaxMACs(h *host) {
+	if parameters := h.sh("devlink dev param show"); strings.Contains(parameters, "max_macs") {
+		h.t.Errorf("an old card has max_macs:\n%s", parameters)
+	}
 }
 
 // keysAndVectors needs two CPUs.

@@ -19,12 +19,13 @@ func TestConnectX5(t *testing.T) {
 func TestRecovery(t *testing.T) {
 	// On some kernels, a fatal event leaves a thread that never ends. So it comes last.
 	inGuest(t, []string{"--cpus", "2"},
-		keysAndVectors, pulledCable, queueErrors, renamedDevice, reloads, unboundDriver, removedFromPCI, firmwareReset, fatalReceiveQueue)
+		keysAndVectors, pulledCable, queueErrors, renamedDevice, reloads, longerUnicastList,
+		unboundDriver, removedFromPCI, firmwareReset, fatalReceiveQueue)
 }
 
 func TestConnectX4WithoutRoCE(t *testing.T) {
 	inGuest(t, []string{"--profile", "old", "--card", `{"NoRoCE": true, "NoDevX": true}`, "--append", "ib_core.netns_mode=0"},
-		noGIDs, bothModes, selftest, exclusiveNamespace)
+		noGIDs, noMaxMACs, bothModes, selftest, exclusiveNamespace)
 }
 
 // The last --kernel holds, so this runs on the oldest one whichever is chosen.
@@ -38,4 +39,8 @@ func TestVF(t *testing.T) {
 
 func TestTwoCards(t *testing.T) {
 	inGuest(t, []string{"--cards", "2"}, softwareBond, bondGrowsLater)
+}
+
+func TestHardwareBond(t *testing.T) {
+	inGuest(t, []string{"--ports", "2"}, lacpBond, activeBackupBond, bondFormsAndBreaks, hiddenSecondDevice)
 }

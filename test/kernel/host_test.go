@@ -105,6 +105,13 @@ func (all streams) awaitProgress() {
 	}
 }
 
+// hurry leaves out the pauses for which awaitProgress would wait.
+func (all streams) hurry() {
+	for _, s := range all {
+		s.Hurry(4)
+	}
+}
+
 // finish fails the test unless the streams still move, and arrive whole.
 func (all streams) finish() {
 	all.awaitProgress()

@@ -161,7 +161,11 @@ func selftest(h *host) {
 			h.t.Errorf("%q has not passed:\n%s", name, result.Stdout)
 		}
 	}
-	// It sends from a bad address on purpose.
+	h.allowSelftestViolations()
+}
+
+// allowSelftestViolations excuses the bad address that selftest sends from on purpose.
+func (h *host) allowSelftestViolations() {
 	for _, v := range h.TakeViolations() {
 		if v.Kind != simctl.BadRange {
 			h.t.Errorf("violation: %v", v)
