@@ -63,6 +63,7 @@ func (s *queueSet) countDrops(unread func(ring int) uint64) (complete bool) {
 	if a == nil {
 		return true
 	}
+	before := s.intake()
 	counts, err := s.Counts() // also with an error, these are the latest
 	raise := func(own *uint64, total *atomic.Uint64, to uint64) {
 		total.Add(max(to, *own) - *own)
@@ -72,22 +73,22 @@ func (s *queueSet) countDrops(unread func(ring int) uint64) (complete bool) {
 	if s.Features().Uncounted {
 		return true
 	}
-	missing := func() (frames uint64) {
-		frames = counts.Taken
-		for _, ring := range s.rings {
-			frames -= min(frames, ring.Intake())
-		}
-		return frames
-	}
 	var waiting uint64
-	if missing() > a.outOfBuffer { // only then are the workers disturbed
+	if counts.Taken > s.intake()+a.outOfBuffer { // only then are the workers disturbed
 		for i := range s.rings {
 			waiting += unread(i)
 		}
-		frames := missing()
-		raise(&a.outOfBuffer, &a.total.outOfBuffer, frames-min(frames, waiting))
+		raise(&a.outOfBuffer, &a.total.outOfBuffer, counts.Taken-min(counts.Taken, s.intake()+waiting))
 	}
-	return err == nil && waiting == 0
+	// Frames that have come since the card was asked hide as many drops.
+	return err == nil && waiting == 0 && s.intake() == before
+}
+
+func (s *queueSet) intake() (frames uint64) {
+	for _, ring := range s.rings {
+		frames += ring.Intake()
+	}
+	return frames
 }
 
 // statsPatience is how long a reading of the counters waits for the loop.

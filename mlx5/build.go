@@ -53,7 +53,10 @@ func (p *Port) build() error {
 		}
 		receivers = append(receivers, queue)
 	}
-	return p.buildTargets(receivers)
+	if err := p.buildTargets(receivers); err != nil {
+		return err
+	}
+	return p.buildCounters()
 }
 
 // registerBuffers maps and pins the buffers. It allows relaxed ordering, as mlx5e

@@ -14,16 +14,27 @@ type Counts struct {
 	Taken, Dropped uint64
 }
 
-// tally is the counter of one kind of rule, which is made with the first of them.
+// tally is the counter of one kind of rule.
 //
 // The rules that copy have none. Equal rules become one entry of the card, those of all
 // processes too, and an entry may not take a second counter (mlx5_cmd_set_fte in Linux).
 // The others are never equal, since new queues stand by at a priority of their own.
 type tally struct {
+	// counter is nil once the card or the kernel has refused it.
 	counter *verbs.Counter
 	// frames is the latest reading. There is none while no rule has the counter.
-	frames  uint64
-	refused bool
+	frames uint64
+}
+
+func (p *Port) buildCounters() error {
+	for _, t := range []*tally{&p.taken, &p.dropped} {
+		counter, err := p.device.context.NewCounter()
+		if t.counter, err = own(&p.objects, counter, err); err != nil && !isRefusal(err) {
+			return err
+		}
+	}
+	p.plan.Uncounted = p.taken.counter == nil
+	return nil
 }
 
 // Counts costs a firmware command for each kind of rule that the port has.
@@ -39,7 +50,7 @@ func (p *Port) Counts() (Counts, error) {
 }
 
 func (p *Port) read(t *tally) error {
-	if t.counter == nil || t.refused || !p.hasRule(t, nil) {
+	if t.counter == nil || !p.hasRule(t, nil) {
 		return nil
 	}
 	frames, err := t.counter.Read()
@@ -81,9 +92,11 @@ func (p *Port) tallyOf(r rule) *tally {
 // newFlow installs a rule with its counter and its drop action, as far as the card has those.
 func (p *Port) newFlow(r rule) (*verbs.Flow, error) {
 	qp, t := p.targets[r.target], p.tallyOf(r)
-	counted := t != nil && !t.refused
+	counted := t != nil && t.counter != nil
 	if counted {
-		if flow, err := p.newCountedFlow(qp, r.Rule, t); !isRefusal(err) {
+		withCounter := r.Rule
+		withCounter.Counter = t.counter
+		if flow, err := qp.NewFlow(withCounter); !isRefusal(err) {
 			return flow, err
 		}
 	}
@@ -93,20 +106,10 @@ func (p *Port) newFlow(r rule) (*verbs.Flow, error) {
 		flow, err = qp.NewFlow(r.Rule)
 	}
 	if counted && err == nil {
-		t.refused, p.plan.Uncounted = true, p.plan.Uncounted || t == &p.taken
+		t.counter = nil
+		p.plan.Uncounted = p.taken.counter == nil
 	}
 	return flow, err
-}
-
-func (p *Port) newCountedFlow(qp *verbs.QP, r verbs.Rule, t *tally) (*verbs.Flow, error) {
-	if t.counter == nil {
-		counter, err := p.device.context.NewCounter()
-		if t.counter, err = own(&p.objects, counter, err); err != nil {
-			return nil, err
-		}
-	}
-	r.Counter = t.counter
-	return qp.NewFlow(r)
 }
 
 // isRefusal recognises how the firmware, the kernel and a kernel without the ioctl

@@ -5,7 +5,7 @@ type Stats struct {
 	Queues     []QueueStats `json:"queues"`
 	Recoveries Recoveries   `json:"recoveries"`
 	// OutOfBuffer is the unicast for this NIC that the card dropped because its receive
-	// ring was full. While frames keep coming it may lag, but it is never too high.
+	// ring was full. While frames keep coming it may lag.
 	OutOfBuffer uint64 `json:"out_of_buffer"`
 	// OutOfBufferUnknown says that the card has no flow counter for the NIC, so that
 	// OutOfBuffer may be too low.
@@ -15,7 +15,7 @@ type Stats struct {
 	// TAPDropped is the frames that the kernel dropped on their way out, before
 	// a worker could read them.
 	TAPDropped uint64 `json:"tap_dropped"`
-	// Filtered is the multicast that came to the NIC's own rings and did not concern it.
+	// Filtered is the multicast that came to the NIC's own rings and did not concern it, and the host's probes.
 	Filtered uint64 `json:"filtered"`
 }
 

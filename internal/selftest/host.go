@@ -1,6 +1,7 @@
 package selftest
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/rdmatap/rdmatap/internal/reach"
@@ -13,7 +14,7 @@ const checkHost = "host"
 func (t *Test) host() (results []Result) {
 	var paths []reach.Path
 	config, err := t.bestConfig()
-	if err == nil {
+	if err = cmp.Or(t.needOwnMAC(), err); err == nil {
 		_, err = t.onPort(config, func(port *mlx5.Port) (_ string, err error) {
 			if paths, err = reach.Measure(t.Location, port, max(t.patience, peerPatience)); errors.Is(err, mlx5.ErrNoPlace) {
 				err = untestable(err.Error())

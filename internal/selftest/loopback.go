@@ -78,9 +78,17 @@ func (t *Test) onPort(config mlx5.Config, run func(*mlx5.Port) (string, error)) 
 	return detail, err
 }
 
-func (t *Test) onLoopback(config mlx5.Config, run func(*loopback) (string, error)) (string, error) {
+// needOwnMAC is nil unless frames for the interface's MAC go elsewhere.
+func (t *Test) needOwnMAC() error {
 	if slices.Contains(t.listed, t.mac) {
-		return "", untestable("a NIC with --mac parent would take the test's frames")
+		return untestable("a NIC with --mac parent would take the test's frames")
+	}
+	return nil
+}
+
+func (t *Test) onLoopback(config mlx5.Config, run func(*loopback) (string, error)) (string, error) {
+	if err := t.needOwnMAC(); err != nil {
+		return "", err
 	}
 	config.HearSelf = true
 	return t.onPort(config, func(port *mlx5.Port) (string, error) {

@@ -107,6 +107,7 @@ func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
 			taken++
 		}
 		if probes != nil && probes.catch(frame.Data) {
+			in.Counters.Filtered.Add(1)
 			continue
 		}
 		drop := in.settings.refuses(frame.Data)

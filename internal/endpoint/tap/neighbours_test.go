@@ -50,6 +50,16 @@ func queued(t *testing.T, d *Device) (text string) {
 				text += fmt.Sprintf("asks %s\n", l.TargetAddress)
 			case *layers.ICMPv6NeighborAdvertisement:
 				text += fmt.Sprintf("%s at %x flags %x\n", l.TargetAddress, l.Options[0].Data, l.Flags)
+			case *layers.Ethernet:
+				text += fmt.Sprintf("%x sends type %04x\n", []byte(l.SrcMAC), uint16(l.EthernetType))
+			case *layers.IGMP:
+				for _, record := range l.GroupRecords {
+					text += fmt.Sprintf("%s: %s\n", record.MulticastAddress, record.Type)
+				}
+			case *layers.MLDv2MulticastListenerReportMessage:
+				for _, record := range l.MulticastAddressRecords {
+					text += fmt.Sprintf("%s: %s\n", record.MulticastAddress, record.RecordType)
+				}
 			}
 		}
 	}
@@ -110,6 +120,25 @@ func TestAnnounce(t *testing.T) {
 		if drain(d.Queues()[0]) == 0 {
 			t.Error("the packet that waited for the neighbour is lost")
 		}
+		check(t, d.Close())
+	})
+}
+
+func TestReannounceCoversMACsUppersAndGroups(t *testing.T) {
+	nstest.Run(t, func() {
+		d := openAddressed(t)
+		check(t, errors.Join(d.SetCarrier(true), d.AwaitAddresses([]netip.Prefix{ownIPv6}, nstest.Patience)))
+		shell(t, `ip link add link t0 name m0 index 50 address 02:00:00:00:00:50 up type macvlan
+			ip address add 203.0.113.1/24 dev m0; ip address add 233.252.0.1/32 dev t0 autojoin`)
+		nstest.Eventually(t, "the upper link runs", func() bool { return strings.Contains(shell(t, "ip link show m0"), "state UP") })
+		check(t, d.Reannounce(endpoint.Move{MACs: [][6]byte{tapMAC, {2, 0, 0, 0, 0, 9}}, Uppers: []int{50}, Parent: [6]byte(peerMAC)}))
+		seen := queued(t, d)
+		wantText(t, seen, "192.0.2.1 at 020000000001", "2001:db8::1 at 020000000001", "020000000009 sends type 8035", "203.0.113.1 at 020000000050")
+		// Only an answer to a query tells of the state, and not of a change.
+		nstest.Eventually(t, "the groups are reported", func() bool {
+			seen += queued(t, d)
+			return strings.Contains(seen, "233.252.0.1: MODE_IS_EXCLUDE") && strings.Contains(seen, "ff02::1:ff00:1: MODE_IS_EXCLUDE")
+		})
 		check(t, d.Close())
 	})
 }

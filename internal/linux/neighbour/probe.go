@@ -5,12 +5,12 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"slices"
-
-	"golang.org/x/sys/unix"
 )
 
-// Probe is the payload of a frame that shows only whether it arrives. It has the EtherType for
-// local experiments, so any machine that gets it by mistake ignores it.
+// probeType is the second EtherType for local experiments (IEEE 802), which machines ignore.
+const probeType = 0x88b6
+
+// Probe is the payload of a frame that shows only whether it arrives.
 type Probe [46]byte
 
 // NewProbe returns one that is unlike any other.
@@ -21,11 +21,11 @@ func NewProbe() (p Probe) {
 
 // Frame puts the probe in a frame.
 func (p *Probe) Frame(to, from [6]byte) []byte {
-	return slices.Concat(to[:], from[:], binary.BigEndian.AppendUint16(nil, unix.ETH_P_802_EX1), p[:])
+	return slices.Concat(to[:], from[:], binary.BigEndian.AppendUint16(nil, probeType), p[:])
 }
 
 // In reports whether an untagged frame has the probe.
 func (p *Probe) In(frame []byte) bool {
 	const payloadAt = etherTypeAt + 2
-	return len(frame) > payloadAt && binary.BigEndian.Uint16(frame[etherTypeAt:]) == unix.ETH_P_802_EX1 && bytes.HasPrefix(frame[payloadAt:], p[:])
+	return len(frame) > payloadAt && binary.BigEndian.Uint16(frame[etherTypeAt:]) == probeType && bytes.HasPrefix(frame[payloadAt:], p[:])
 }

@@ -76,7 +76,7 @@ func Listen(index int) (*os.File, error) { return listen(index, neighbourFrames)
 func ListenForProbes(index int) (*os.File, error) {
 	return listen(index, []bpf.Instruction{
 		bpf.LoadAbsolute{Off: etherTypeAt, Size: 2},
-		bpf.JumpIf{Val: unix.ETH_P_802_EX1, SkipFalse: 3},
+		bpf.JumpIf{Val: probeType, SkipFalse: 3},
 		bpf.LoadExtension{Num: bpf.ExtType},
 		bpf.JumpIf{Val: unix.PACKET_OUTGOING, SkipTrue: 1},
 		bpf.RetConstant{Val: 128},

@@ -41,6 +41,12 @@ func newRig(t *testing.T, options rig.Options) *rig.Rig {
 // quietPort carries only the test's own frames, so its counters are exact.
 func quietPort(t *testing.T, card simctl.Config, flags ...string) *port {
 	t.Helper()
+	return loopingPort(t, card, append(slices.Clone(flags), "--no-loopback")...)
+}
+
+// loopingPort has also carried the probes by which the daemon measures its loopback.
+func loopingPort(t *testing.T, card simctl.Config, flags ...string) *port {
+	t.Helper()
 	return newPort(t, rig.Options{Card: card, Quiet: true}, flags...)
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
-func TestDropQueueKeepsADownTAPsFramesFromTheHost(t *testing.T) {
+func TestTheCardDropsADownTAPsFrames(t *testing.T) {
 	t.Parallel()
 	for _, profile := range []simctl.Profile{simctl.Current, simctl.Old, simctl.Plain} {
 		subtest(t, string(profile), func(t *testing.T) {
@@ -27,7 +27,14 @@ func TestDropQueueKeepsADownTAPsFramesFromTheHost(t *testing.T) {
 			p.Send(p.wire, frames...)
 			p.carry(p.wire, host, rig.Probe(simctl.HostMAC, peerMAC, 0, 60))
 			c := p.Counters()
-			equal(t, "frames dropped in the card", c.Receive.DroppedNotReady, uint64(len(frames)))
+			dropped, counted := c.Port.DroppedByRule, uint64(0)
+			if profile == simctl.Plain { // it lacks the drop action
+				dropped = c.Receive.DroppedNotReady
+			} else if profile == simctl.Current {
+				counted = dropped
+			}
+			equal(t, "frames dropped in the card", dropped, uint64(len(frames)))
+			equal(t, "frames counted for it", p.daemon.Stats().Rx().Drops["tap_down"], counted)
 			equal(t, "frames in the rings", c.Receive.Frames, 0)
 
 			p.IP(p.Host, "link set "+rig.TAP+" up")
@@ -35,6 +42,7 @@ func TestDropQueueKeepsADownTAPsFramesFromTheHost(t *testing.T) {
 				return p.Steered(rig.TAPMAC) && !slices.ContainsFunc(p.Rules(), func(r simctl.Rule) bool { return r.Drops })
 			})
 			attach(t, p.Rig, p.daemon).exchange(fullFrame)
+			equal(t, "frames counted afterwards", p.daemon.Stats().Rx().Drops["tap_down"], counted)
 		})
 	}
 }
@@ -69,7 +77,7 @@ func (p *port) checkCutOffFromHost() {
 func TestLoopbackReachesHostAndSiblings(t *testing.T) {
 	t.Parallel()
 	rig.InModes(t, rig.DVAndIBV, func(t *testing.T, m rig.Mode) {
-		p := quietPort(t, simctl.Config{}, m.Flags...)
+		p := loopingPort(t, simctl.Config{}, m.Flags...)
 		objects := p.Counters().Objects
 		equal(t, "contexts", objects.Contexts, 1) // a second would turn loopback on by itself
 		equal(t, "loopback queue pairs", objects.SelfLoopbackQPs, 1)
@@ -82,7 +90,7 @@ func TestLoopbackReachesHostAndSiblings(t *testing.T) {
 func TestNoLoopbackIsNotIsolation(t *testing.T) {
 	t.Parallel()
 	subtest(t, "a second program turns it on", func(t *testing.T) {
-		p := quietPort(t, simctl.Config{}, "--no-loopback")
+		p := loopingPort(t, simctl.Config{}, "--no-loopback")
 		equal(t, "loopback queue pairs", p.Counters().Objects.SelfLoopbackQPs, 0)
 		p.checkCutOffFromHost()
 		p.startSibling("--no-loopback")
@@ -90,13 +98,13 @@ func TestNoLoopbackIsNotIsolation(t *testing.T) {
 		p.checkReaches(siblingTAP, siblingMAC)
 	})
 	subtest(t, "the firmware cannot turn it off", func(t *testing.T) {
-		quietPort(t, simctl.Config{Loopback: simctl.LoopbackOn}, "--no-loopback").checkReaches(simctl.HostLink, simctl.HostMAC)
+		loopingPort(t, simctl.Config{Loopback: simctl.LoopbackOn}, "--no-loopback").checkReaches(simctl.HostLink, simctl.HostMAC)
 	})
 }
 
 func TestPortWithoutLoopbackStillReachesTheWire(t *testing.T) {
 	t.Parallel()
-	p := quietPort(t, simctl.Config{Loopback: simctl.LoopbackOff})
+	p := loopingPort(t, simctl.Config{Loopback: simctl.LoopbackOff})
 	p.exchange(fullFrame)
 	p.checkCutOffFromHost()
 }
@@ -105,7 +113,8 @@ func TestOwnFramesAreNeverHeard(t *testing.T) {
 	t.Parallel()
 	for _, profile := range []simctl.Profile{simctl.Current, simctl.Old, simctl.Plain} {
 		subtest(t, string(profile), func(t *testing.T) {
-			p := quietPort(t, simctl.Config{Profile: profile})
+			p := loopingPort(t, simctl.Config{Profile: profile})
+			probed := p.Await("the probes", func(c simctl.Counters) bool { return c.Receive.Frames == c.Port.FromHost }).Port.FromHost
 			// Only the card can tell that a frame from another source address is
 			// ours. The flows are many so as to use every send queue.
 			var frames [][]byte
@@ -115,9 +124,9 @@ func TestOwnFramesAreNeverHeard(t *testing.T) {
 			}
 			p.spread(p.tap, p.wire, frames...)
 			p.Send(p.tap, probesIn(60)...)
-			c := p.Await("the frames to loop back", func(c simctl.Counters) bool { return c.Port.LoopedBack == uint64(len(frames))+1 })
-			equal(t, "frames kept from their sender", c.Port.SelfLoopbackBlocked, c.Port.LoopedBack)
-			equal(t, "frames in the rings", c.Receive.Frames, 0)
+			c := p.Await("the frames to loop back", func(c simctl.Counters) bool { return c.Port.LoopedBack == probed+uint64(len(frames))+1 })
+			equal(t, "frames kept from their sender", c.Port.SelfLoopbackBlocked, c.Port.LoopedBack-probed)
+			equal(t, "frames in the rings", c.Receive.Frames, probed)
 			for _, q := range sendQueues(c) {
 				used(t, "frames of a send queue", q.Frames, true)
 			}

@@ -70,11 +70,11 @@ func TestARenamedDeviceIsFoundAndCounted(t *testing.T) {
 
 func TestAnUnreadableCounterIsNotShownAsZero(t *testing.T) {
 	t.Parallel()
-	for _, noNetlink := range []bool{false, true} {
-		s := newSetup(t, rig.DVStriding, rig.Options{Card: simctl.Config{NoHWCounters: true, NoRDMANetlink: noNetlink}})
+	for _, card := range []simctl.Config{{NoHWCounters: true, NoFlowCounters: true}, {NoHWCounters: true, NoRDMANetlink: true}} {
+		s := newSetup(t, rig.DVStriding, rig.Options{Card: card})
 		s.up()
-		if unknown := s.daemon.Stats().OutOfBufferUnknown; unknown != noNetlink {
-			t.Errorf("without RDMA netlink: %t; unknown: %t", noNetlink, unknown)
+		if stats := s.daemon.Stats(); stats.Port.OutOfBufferUnknown != card.NoRDMANetlink || stats.OutOfBufferUnknown != card.NoFlowCounters {
+			t.Errorf("%+v: %+v", card, stats)
 		}
 	}
 }

@@ -17,6 +17,8 @@ var (
 		"legacy compression", "striding compression", "RSS spread", "RSS hash", "kept FCS", "interrupts",
 		"standby rule", "send recovery", "receive recovery",
 	}
+	// frameChecks need a mode that works.
+	frameChecks  = append(slices.Clone(loopbackChecks), "host")
 	directChecks = []string{"striding receive", "receive verdicts", "LSO", "legacy compression", "striding compression", "RSS hash"}
 
 	linePattern = regexp.MustCompile(`(?m)^(\S.*?)  +(passed|FAILED|not testable)  +(\S.*)$`)
@@ -37,6 +39,7 @@ func check(t *testing.T, r *rig.Rig, want report, flags ...string) string {
 	if slices.Contains(flags, "--peer") {
 		all = append(all, "peer")
 	}
+	all = append(all, "host")
 	// Waiting line by line leaves a busy machine time for each.
 	run := r.Spawn(r.Command(append([]string{"selftest", simctl.HostLink}, flags...)...))
 	for _, name := range all {

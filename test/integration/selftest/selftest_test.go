@@ -69,7 +69,7 @@ func TestExercisesTheCard(t *testing.T) {
 			t.Errorf("the card saw no %s", what)
 		}
 	}
-	if c.Port.ToWire != 0 || c.Port.ToHost != 0 {
+	if c.Port.ToWire != 0 || c.Port.ToHost == 0 || c.Port.ToHost > 5 { // the host gets the probes of its own line
 		t.Errorf("frames escaped: %+v", c.Port)
 	}
 	r.AssertNothingLeft()
@@ -89,7 +89,7 @@ func TestNoticesMisbehaviour(t *testing.T) {
 		simctl.OversizeFrame:          firstCheck("too long"),
 		simctl.NonsenseLength:         firstCheck("receiving"),
 		simctl.NonsenseRunSize:        {failed: lines{"legacy compression": "compressed run.*" + noCompression}},
-		simctl.EmptyRing:              {failed: lines{"ibv mode": "no buffer in the receive ring$", "dv mode": "no buffer in the receive ring$"}, notTestable: loopbackChecks},
+		simctl.EmptyRing:              {failed: lines{"ibv mode": "no buffer in the receive ring$", "dv mode": "no buffer in the receive ring$"}, notTestable: frameChecks},
 		simctl.RefuseDontTrap:         {failed: lines{"copying rules": "rdmatap cannot run here"}},
 		simctl.WrongSendChecksum:      {failed: lines{"send checksums": "at byte 5[01],.*" + with("--no-offload")}},
 		simctl.WrongLSO:               {failed: lines{"LSO": with("--no-offload")}},
@@ -117,7 +117,7 @@ func TestNoticesNonsenseIndices(t *testing.T) {
 			r := newRig(t, simctl.Config{})
 			r.Must(r.Control.Inject(simctl.SendError))
 			r.Must(r.Control.Inject(fault))
-			check(t, r, report{failed: map[string]string{"ibv mode": "protection", "dv mode": pattern}, notTestable: loopbackChecks})
+			check(t, r, report{failed: map[string]string{"ibv mode": "protection", "dv mode": pattern}, notTestable: frameChecks})
 		})
 	}
 }
@@ -127,26 +127,28 @@ func TestNoticesARingThatDoesNotRestart(t *testing.T) {
 	check(t, r, report{})
 	commands := r.Counters().CommandsByName
 	// Counted from the end of a run. After its last reset of a send ring it opens
-	// three ports, and starts a send ring in three steps in each; after that of a
-	// receive ring it opens one.
+	// four ports, and starts a send ring in three steps in each; after that of a
+	// receive ring it opens two.
 	for _, c := range []struct {
 		line, command string
 		later         int
-	}{{"send recovery", "MODIFY_QP", 3 * 3}, {"receive recovery", "MODIFY_WQ", 1}} {
+	}{{"send recovery", "MODIFY_QP", 4 * 3}, {"receive recovery", "MODIFY_WQ", 2}} {
 		r.Must(r.Control.FailNamedCommand(c.command, int(commands[c.command])-c.later, syscall.EINVAL))
 		check(t, r, report{failed: map[string]string{c.line: "in dv mode: .*invalid argument" + with("--mode ibv")}})
 	}
 }
 
+var cutOffFromHost = map[string]string{"host": "the host cannot reach"}
+
 func TestNothingTestedIsNoSuccess(t *testing.T) {
 	t.Run("no loopback", func(t *testing.T) {
 		r := newRig(t, simctl.Config{Loopback: simctl.LoopbackOff})
-		rig.AssertContains(t, check(t, r, report{notTestable: loopbackChecks, inconclusive: true}), "switchdev")
+		rig.AssertContains(t, check(t, r, report{notTestable: loopbackChecks, failed: cutOffFromHost}), "switchdev")
 	})
 	t.Run("port down", func(t *testing.T) {
 		r := newRig(t, simctl.Config{})
 		r.Must(r.Control.SetCable(false))
-		all := slices.Concat(loopbackChecks, []string{"copying rules", "peer"})
+		all := slices.Concat(frameChecks, []string{"copying rules", "peer"})
 		rig.AssertContains(t, check(t, r, report{notTestable: all, inconclusive: true}, "--peer", lab.FarIP), "the port is down")
 	})
 	t.Run("a NIC has the parent's MAC", func(t *testing.T) {
@@ -154,7 +156,7 @@ func TestNothingTestedIsNoSuccess(t *testing.T) {
 		r := rig.New(t, rig.Options{Quiet: true})
 		r.UpNamed(rig.TAP, "--mac", "parent")
 		r.AwaitCarrier(r.Host, rig.TAP, true)
-		rig.AssertContains(t, check(t, r, report{notTestable: loopbackChecks, inconclusive: true}), "--mac parent")
+		rig.AssertContains(t, check(t, r, report{notTestable: frameChecks, inconclusive: true}), "--mac parent")
 		if sent := r.Counters().Send.Frames; sent != 0 {
 			t.Errorf("%d frames were sent", sent)
 		}
@@ -164,7 +166,7 @@ func TestNothingTestedIsNoSuccess(t *testing.T) {
 func TestPeer(t *testing.T) {
 	t.Run("answers where there is no loopback", func(t *testing.T) {
 		r := newRig(t, simctl.Config{Loopback: simctl.LoopbackOff})
-		check(t, r, report{notTestable: loopbackChecks}, "--peer", lab.FarIP)
+		check(t, r, report{notTestable: loopbackChecks, failed: cutOffFromHost}, "--peer", lab.FarIP)
 		if cache := r.IP(r.Far, "-4 neighbour show"); cache != "" {
 			t.Errorf("the peer has learned from the probes: %s", cache)
 		}
@@ -197,7 +199,7 @@ func TestJSON(t *testing.T) {
 		Checks             []struct{ Check, Outcome, Detail, Workaround string }
 	}
 	r.Must(json.Unmarshal([]byte(result.Stdout), &got))
-	if result.Code != 1 || got.Passed || !got.Conclusive || got.Parent != simctl.HostLink || got.Version == "" || len(got.Checks) != len(loopbackChecks)+1 {
+	if result.Code != 1 || got.Passed || !got.Conclusive || got.Parent != simctl.HostLink || got.Version == "" || len(got.Checks) != len(frameChecks)+1 {
 		t.Errorf("got %+v", result)
 	}
 	outcomes := map[string]string{}

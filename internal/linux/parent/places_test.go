@@ -1,0 +1,87 @@
+package parent
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/rdmatap/rdmatap/test/nstest"
+)
+
+// openShort opens the parent with room for two MACs beside its own.
+func openShort(t *testing.T) *Parent {
+	p := open(t)
+	p.SetPlaces(3)
+	return p
+}
+
+func TestAMACWithoutAPlaceIsStillTaken(t *testing.T) {
+	nstest.Run(t, func() {
+		shell(t, makePort)
+		p, other := openShort(t), openShort(t)
+		check(t, errors.Join(p.Claim(mac(2)), p.Claim(mac(3)), p.Claim(mac(4))))
+		if placeless := p.Placeless(); !maps.Equal(placeless, map[[6]byte]bool{mac(4): true}) {
+			t.Fatalf("without a place: %v", placeless)
+		}
+		wantError(t, other.Claim(mac(4)), ErrListed, "another rdmatap")
+		check(t, errors.Join(other.Inherit(mac(4)), other.Inherit(mac(3)), other.Release(mac(4)), p.Release(mac(4))))
+		check(t, other.CheckFree(mac(4)))
+		if len(other.Placeless()) != 0 {
+			t.Error("an inherited MAC has lost its place")
+		}
+	})
+}
+
+func TestRivalsNeverOverfillTheList(t *testing.T) {
+	nstest.Run(t, func() {
+		shell(t, makePort)
+		rivals := []*Parent{openShort(t), openShort(t), openShort(t), openShort(t)}
+		for round := range 100 {
+			var racers sync.WaitGroup
+			errs := make([]error, len(rivals))
+			for i, p := range rivals {
+				racers.Go(func() { errs[i] = p.Claim(mac(byte(2 + i))) })
+			}
+			racers.Wait()
+			check(t, errors.Join(errs...))
+			if placed := slices.DeleteFunc(slices.Clone(rivals), func(p *Parent) bool { return len(p.Placeless()) != 0 }); len(placed) != 2 {
+				t.Fatalf("round %d gave %d places away", round, len(placed))
+			}
+			for i, p := range rivals {
+				check(t, p.Release(mac(byte(2+i))))
+			}
+		}
+	})
+}
+
+func TestTheHostComesFirstAndExtraMACsLast(t *testing.T) {
+	nstest.Run(t, func() {
+		shell(t, makePort)
+		a, b := openShort(t), openShort(t)
+		const ownOfA, extraOfA, ownOfB = 2, 3, 4
+		check(t, errors.Join(a.Claim(mac(ownOfA)), a.Claim(mac(extraOfA)), b.Claim(mac(ownOfB))))
+		for _, step := range []struct{ script, placeless string }{
+			{"", "[3]"},
+			{"bridge fdb add 02:00:00:00:00:50 dev p0", "[3 4]"},
+			{"bridge fdb add 02:00:00:00:00:51 dev p0", "[2 3 4]"},
+			{"bridge fdb del 02:00:00:00:00:50 dev p0; bridge fdb del 02:00:00:00:00:51 dev p0", "[3]"},
+		} {
+			shell(t, step.script)
+			var placeless []byte
+			for _, p := range []*Parent{b, a, b, a} {
+				_, err := p.SharePlaces(func(m [6]byte) bool { return m != mac(extraOfA) })
+				check(t, err)
+			}
+			for _, m := range slices.Concat(slices.Collect(maps.Keys(a.Placeless())), slices.Collect(maps.Keys(b.Placeless()))) {
+				placeless = append(placeless, m[5])
+			}
+			if slices.Sort(placeless); fmt.Sprint(placeless) != step.placeless {
+				t.Errorf("after %q, %v have no place, want %s", step.script, placeless, step.placeless)
+			}
+			expect(t, "bridge fdb show dev p0 | grep -c ^02:00", "2")
+		}
+	})
+}
