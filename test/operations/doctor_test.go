@@ -20,8 +20,8 @@ func TestDoctorOnAFitMachine(t *testing.T) {
 			t.Errorf("not all is well:\n%s", text)
 		}
 	}
-	if made := r.Counters().CommandsByName["CREATE_FLOW"]; made != 0 {
-		t.Errorf("doctor made %d rules", made)
+	if port := r.Counters().Port; port.ToWire != 0 {
+		t.Errorf("doctor's frames have left the port: %+v", port)
 	}
 	r.Expect(r.CLI("doctor", "lo"), 1, "no verbs device behind it", "macvlan")
 	r.Expect(r.CLI("doctor", "none0"), 1, "no such interface", parent)

@@ -178,7 +178,7 @@ func TestPeer(t *testing.T) {
 	for name, vf := range map[string]simctl.VFSettings{"own MAC only": {OwnMACOnly: true}, "spoof check": {SpoofCheck: true}} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, simctl.Config{Profile: simctl.VF, VF: vf})
-			check(t, r, report{failed: map[string]string{"peer": with("--mac parent")}}, "--peer", lab.FarIP)
+			check(t, r, report{failed: map[string]string{"peer": with("--mac parent"), "host": "a VF"}}, "--peer", lab.FarIP)
 		})
 	}
 }
