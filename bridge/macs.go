@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/rdmatap/rdmatap/internal/engine"
 	"github.com/rdmatap/rdmatap/internal/linux/parent"
@@ -46,6 +47,7 @@ func (t *macTable) forgetClaims() {
 // macs owns the addresses that one NIC holds on its port.
 type macs struct {
 	name     string
+	since    time.Time
 	port     *port
 	link     *link
 	tenant   *tenant
@@ -123,7 +125,7 @@ func (m *macs) claim(mac mlx5.MAC) error {
 	if holder != nil {
 		return heldBySibling{usedBy(mac, holder.name)}
 	}
-	if m.needsPlace(mac) && m.port.places.room.Free <= 0 && !slices.Contains(m.inherited, mac) {
+	if m.needsPlace(mac) && m.port.places.room.Spare <= 0 && !slices.Contains(m.inherited, mac) {
 		return m.noPlace(mac)
 	}
 	if err := m.claimOnParent(mac); err != nil {
@@ -131,7 +133,7 @@ func (m *macs) claim(mac mlx5.MAC) error {
 	}
 	table.claims[mac] = m
 	m.claimed = append(m.claimed, mac)
-	_ = m.port.sharePlaces() // the next poll tries again
+	m.findPlace(mac)
 	for _, n := range m.port.nics {
 		n.macClaimed()
 	}

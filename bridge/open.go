@@ -191,7 +191,7 @@ func (a *assembly) joinPort() error {
 		l.askedMTU = policy.FirstMTU(facts.Created, l.MTU, p.location.MTU)
 	}
 	a.spec, a.port, a.counters = a.Former, p, newCounters(a.endpoint)
-	a.macs = &macs{name: a.name, port: p, link: l, registry: a.Registry, takesParents: a.wanted.MAC == nic.ParentMAC, yield: a.converge, wake: a.wake}
+	a.macs = &macs{name: a.name, since: time.Now(), port: p, link: l, registry: a.Registry, takesParents: a.wanted.MAC == nic.ParentMAC, yield: a.converge, wake: a.wake}
 	a.queues = newNICQueues(p.queues, a.endpoint, a.counters, a.log, a.wake)
 	a.queues.defaultQueues, a.queues.tapQueues, a.queues.paused = a.cardQueues, a.tapQueues, !l.given.SetUp
 	data := a.queues.pump

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/rdmatap/rdmatap/internal/linux/parent"
 	"github.com/rdmatap/rdmatap/internal/nic"
@@ -22,23 +23,31 @@ type places struct {
 // areScarce is true if the next few entries of the host's may evict somebody.
 func (p *places) areScarce() bool {
 	const few = 16
-	return p.room.Free < few || len(p.placeless) != 0
+	return p.room.Spare < few || len(p.placeless) != 0
 }
 
-// sharePlaces trades places with the host and with other processes, and wakes the NICs that gain or lose one.
+// sharePlaces trades places with the host and with other processes.
 func (p *port) sharePlaces() (err error) {
 	if !p.attached() {
 		return nil
 	}
 	if !p.macs.inHandOver() {
 		var room parent.Room
-		if room, err = p.parent.SharePlaces(p.macs.isOwn); err == nil {
+		if room, err = p.parent.SharePlaces(p.macs.own()); err == nil {
 			p.places.room = room
 		}
+		if room.Again {
+			time.AfterFunc(parent.Grace, p.wake)
+		}
 	}
+	return errors.Join(err, p.notePlaces())
+}
+
+// notePlaces wakes the NICs that have gained or lost one.
+func (p *port) notePlaces() error {
 	before, now := p.places.placeless, p.parent.Placeless()
 	if maps.Equal(before, now) {
-		return err
+		return nil
 	}
 	p.places.placeless = now
 	for mac, holder := range p.macs.claims {
@@ -46,7 +55,16 @@ func (p *port) sharePlaces() (err error) {
 			holder.wake()
 		}
 	}
-	return errors.Join(err, p.syncModes())
+	return p.syncModes()
+}
+
+// findPlace follows a claim. It trades at once only where that may gain a place or decide on
+// the next claim, since each trade reads the whole list. After a failure the next poll does it.
+func (m *macs) findPlace(mac mlx5.MAC) {
+	p := m.port
+	if _ = p.notePlaces(); p.places.Required || m.isOwn(mac) && p.places.placeless[mac] {
+		_ = p.sharePlaces()
+	}
 }
 
 func (t *macTable) inHandOver() bool {
@@ -58,7 +76,16 @@ func (t *macTable) inHandOver() bool {
 	return false
 }
 
-func (t *macTable) isOwn(mac mlx5.MAC) bool { return t.claims[mac] != nil && t.claims[mac].isOwn(mac) }
+// own lists the NICs' own MACs, the oldest NIC's first. So one that changes its MAC keeps its place.
+func (t *macTable) own() (own []mlx5.MAC) {
+	for mac, holder := range t.claims {
+		if holder.isOwn(mac) {
+			own = append(own, mac)
+		}
+	}
+	slices.SortFunc(own, func(a, b mlx5.MAC) int { return t.claims[a].since.Compare(t.claims[b].since) })
+	return own
+}
 
 func (m *macs) isOwn(mac mlx5.MAC) bool { return mac == m.pinned || mac == m.link.MAC }
 

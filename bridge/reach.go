@@ -126,7 +126,7 @@ func (b *Bridge) witness() (mac mlx5.MAC, vlan uint16, ok bool) {
 
 // offerAsWitness wakes a port that has had nobody to send its probes to.
 func (b *Bridge) offerAsWitness() {
-	waits := func(t *trial) bool { return !t.Arrived.Load() && t.sent == 0 }
+	waits := func(t *trial) bool { return !t.Arrived.Load() && !time.Now().Before(t.next) }
 	if _, _, ok := b.witness(); ok && slices.ContainsFunc(b.port.reach.trials, waits) {
 		b.port.wake()
 	}

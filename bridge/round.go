@@ -200,9 +200,7 @@ func (w world) pumpSettings() pump.Settings {
 	}
 	settings.Guard = w.tenant.rulesFor(settings.MAC, policy.MACsOf(w.queues.installed), shape.VLAN)
 	settings.FollowsMACs = w.tenant.level == nic.GuardOn || w.tenant.keptApartByMAC() && len(w.tenant.allowed.MACs) != 0
-	if w.queues.installed.Promiscuous {
-		settings.Claimed = w.queues.claimed.With(w.macs.claimed)
-	}
+	settings.Claimed, settings.Promiscuous = w.queues.claimed.With(w.macs.claimed), w.queues.installed.Promiscuous
 	settings.Interest = w.groups.interestUnder(settings.Guard)
 	return settings
 }
@@ -236,6 +234,9 @@ func (w world) Steer(filter mlx5.Filter) error {
 
 func (w world) Release(mac mlx5.MAC) error {
 	err := w.macs.release(mac)
+	if w.macs.placeProblem() != nil { // its new MAC gets the place before the round tells of a problem
+		err = errors.Join(err, w.port.sharePlaces())
+	}
 	w.tenant.enter()
 	if slices.Contains(w.link.elsewhere, mac) {
 		w.port.wake() // a sibling may be waiting for it

@@ -24,6 +24,14 @@ type tally struct {
 	counter *verbs.Counter
 	// frames is the latest reading. There is none while no rule has the counter.
 	frames uint64
+	// allocated is set once a rule has had the counter. The firmware is asked for it only then.
+	allocated bool
+}
+
+// isLackedBy reports whether a rule may have failed for want of the counter. The firmware says
+// ENOMEM or EAGAIN when it has no more (cmd_status_to_err in Linux).
+func (t *tally) isLackedBy(err error) bool {
+	return isRefusal(err) || !t.allocated && (errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EAGAIN))
 }
 
 func (p *Port) buildCounters() error {
@@ -96,7 +104,8 @@ func (p *Port) newFlow(r rule) (*verbs.Flow, error) {
 	if counted {
 		withCounter := r.Rule
 		withCounter.Counter = t.counter
-		if flow, err := qp.NewFlow(withCounter); !isRefusal(err) {
+		if flow, err := qp.NewFlow(withCounter); !t.isLackedBy(err) {
+			t.allocated = t.allocated || err == nil
 			return flow, err
 		}
 	}

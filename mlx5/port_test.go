@@ -81,6 +81,16 @@ func TestFailedOpenLeavesNothingBehind(t *testing.T) {
 	})
 }
 
+func TestACardThatHasRunOutOfCountersStillSteers(t *testing.T) {
+	onCard(t, simtest.Options{}, func() {
+		check(simtest.Current(t).Control.FailNamedCommand("CREATE_FLOW", 1, syscall.ENOMEM))
+		r := newRig(t, Config{Queues: 1, RxQueueSize: 256, TxQueueSize: 256}, ourMAC)
+		if rules := r.sim.Counters().Objects.Flows; rules != 1 || !r.port.Features().Uncounted {
+			t.Errorf("%d rules, and %+v", rules, r.port.Features())
+		}
+	})
+}
+
 func TestEveryQueueGetsItsShareOfFlows(t *testing.T) {
 	onCard(t, simtest.Options{}, func() {
 		for _, mode := range []Mode{ModeDirect, ModeVerbs} {

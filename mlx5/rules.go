@@ -156,8 +156,8 @@ type groups struct{ address, mask MAC }
 //
 // No source shows that a copied frame still goes to the member by which it came, and a
 // bond falls apart without each member's LACP frames. So on a bond no rule may match
-// 01:80:c2:00:00:0x, which is untagged. A rule cannot exclude, and each further mask is a
-// further lookup for all the host's frames, so these four match what is known to be in use.
+// the groups 01:80:c2:00:00:01 to 0f, which are untagged. A rule cannot exclude, and each further mask is a
+// further lookup for all the host's frames, so these five match what is known to be in use.
 func (s steering) multicast() []groups {
 	if !s.bond || s.vlan != 0 {
 		return []groups{{groupBit, groupBit}}
@@ -167,6 +167,7 @@ func (s steering) multicast() []groups {
 		{MAC{0x01, 0x00}, MAC{0x03, 0x80}},       // IPv4, PTP and most vendors' groups
 		{MAC{0x01, 5: 0x10}, MAC{0x01, 5: 0x10}}, // IS-IS, and 802.1ag
 		{MAC{0x01, 5: 0x20}, MAC{0x01, 5: 0x20}}, // MRP
+		{MAC{0x01, 0x80, 0xc2}, wholeMAC},        // STP, without which a bridge on the TAP would miss a loop
 	}
 }
 

@@ -229,7 +229,7 @@ func TestOnABondNoRuleCopiesWhatIsForItsMembers(t *testing.T) {
 	rules := steering{bond: true}.rules(Filter{Multicast: true, Promiscuous: true})
 	isCopied := func(group MAC) bool { return slices.ContainsFunc(rules, probe{destination: group}.matches) }
 	for last := range byte(0x40) {
-		if group := (MAC{0x01, 0x80, 0xc2, 5: last}); isCopied(group) != (last >= 0x10) {
+		if group := (MAC{0x01, 0x80, 0xc2, 5: last}); isCopied(group) != (last == 0 || last >= 0x10) {
 			t.Errorf("%x is copied: %v", group, isCopied(group))
 		}
 	}

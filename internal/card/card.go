@@ -85,7 +85,7 @@ type Parent interface {
 	Conflicts() (map[[6]byte]error, error)
 	SetPlaces(count int)
 	Placeless() map[[6]byte]bool
-	SharePlaces(isOwn func([6]byte) bool) (parent.Room, error)
+	SharePlaces(own [][6]byte) (parent.Room, error)
 	SetAllMulticast(on bool) error
 	SetPromiscuous(on bool) error
 	Close() error

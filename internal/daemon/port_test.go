@@ -30,13 +30,14 @@ func (h *host) overflow(name string, to mlx5.MAC, excess int) {
 
 func TestDropsBelongToTheFloodedNIC(t *testing.T) {
 	inBothRoles(t, func(h *host) {
-		flooded, _ := h.startWithSmallRing("a"), h.startWithSmallRing("b")
+		h.startWithSmallRing("b")
+		h.carries("b", 0)
+		flooded := h.startWithSmallRing("a")
 		h.EditTAP("a", func(tap *fake.TAP) { tap.Promiscuous = true })
 		h.eventually("the rule that copies", func() bool { return h.show("a").Promiscuous })
 		stranger := fake.Frame(mlx5.MAC{2, 9, 9, 9, 9, 9}, fake.PeerMAC, 46)
 		h.Deliver(stranger)
 		h.eventually("a stranger's frame", func() bool { return h.frames("a")[0] == 1 })
-		h.carries("b", 0)
 
 		h.overflow("a", flooded, 40)
 		h.equal("the flooded NIC's drops", h.stats("a").OutOfBuffer, uint64(40))
@@ -74,13 +75,18 @@ func TestOnABondANICsOwnFramesDoNotReturn(t *testing.T) {
 			frame[12], frame[13], frame[26] = 0x08, 0, router
 			return frame
 		}
-		sent := [][]byte{fake.Frame(fake.Broadcast, own, 46), fake.Frame(stranger, guest, 46), advertisement(1)}
+		arp := func(sender byte) []byte {
+			frame := fake.Frame(fake.Broadcast, guest, 46)
+			frame[12], frame[13], frame[28] = 0x08, 0x06, sender
+			return frame
+		}
+		sent := [][]byte{fake.Frame(fake.Broadcast, own, 46), fake.Frame(stranger, guest, 46), advertisement(1), arp(1)}
 		for _, frame := range sent {
 			h.Send("a", frame)
 			h.eventually("the frame to leave", func() bool { return has(h.Sent(), frame) })
 			h.Deliver(frame)
 		}
-		others := [][]byte{advertisement(2), fake.Frame(own, fake.PeerMAC, 46)}
+		others := [][]byte{advertisement(2), arp(2), fake.Tagged(arp(1), 20), fake.Frame(own, fake.PeerMAC, 46)}
 		for _, frame := range others {
 			h.Deliver(frame)
 			h.eventually("another machine's frame", func() bool { return has(h.Received("a"), frame) })
@@ -100,7 +106,15 @@ func TestAPortThatBeginsToLoopFramesBackLosesItsProblem(t *testing.T) {
 		if status := h.start("name=a"); !slices.ContainsFunc(status.Problems, isCutOff) {
 			h.t.Fatalf("the problems are %q", status.Problems)
 		}
+		// The next probe falls due while there is nobody to send it to.
+		h.EditTAP("a", func(tap *fake.TAP) { tap.Up = false })
+		h.eventually("the TAP to be down", func() bool { return !h.show("a").Up })
+		h.ResetCalls()
+		due := make(chan struct{})
+		h.After(fake.Call{Kind: "parent.Paths", N: 1}, func() { close(due) })
+		h.eventually("a round of the port", func() bool { return isClosed(due) })
 		h.SetLoopback(true)
+		h.EditTAP("a", func(tap *fake.TAP) { tap.Up = true })
 		h.works("a")
 	})
 }

@@ -54,7 +54,7 @@ func Measure(location mlx5.Location, port *mlx5.Port, patience time.Duration) (p
 func FreePlaces(location mlx5.Location) (list mlx5.AddressList, free int, err error) {
 	err = onParent(location, func(netdev *parent.Parent, found mlx5.AddressList) error {
 		room, err := netdev.SharePlaces(nil) // without claims it only counts
-		list, free = found, max(room.Free, 0)
+		list, free = found, max(room.Spare, 0)
 		return err
 	})
 	return list, free, err

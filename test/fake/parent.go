@@ -193,11 +193,13 @@ func (l *parentLink) checkUnlisted(mac mlx5.MAC) error {
 	return nil
 }
 
+// The list is never full: the simulator has that case.
+
 func (l *parentLink) SetPlaces(int)               {}
 func (l *parentLink) Placeless() map[[6]byte]bool { return nil }
 
-func (l *parentLink) SharePlaces(func([6]byte) bool) (parent.Room, error) {
-	return parent.Room{Free: math.MaxInt32}, l.do("parent.SharePlaces", nothing)
+func (l *parentLink) SharePlaces([][6]byte) (parent.Room, error) {
+	return parent.Room{Spare: math.MaxInt32}, l.do("parent.SharePlaces", nothing)
 }
 
 func (l *parentLink) Paths() ([]parent.Path, error) {

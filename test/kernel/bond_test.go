@@ -79,6 +79,7 @@ func keepsLACP(h *host) {
 	const framesEach = 4
 	h.awaitBothMembers(lacp, members[0])
 	d := h.upOn(hostBond, "--queues", "1")
+	d.AwaitProblem(`the host cannot reach a NIC through "` + members[1].link + `"`)
 	h.IP(h.Host, "link set tap0 allmulticast on promisc on")
 	h.Eventually("the TAP to get all frames", func() bool { s := d.Status(); return s.AllMulticast && s.Promiscuous })
 	sockets := [...]*lab.FrameSocket{h.Frames(h.Host, members[0].link), h.Frames(h.Host, members[1].link)}
@@ -119,9 +120,10 @@ func (h *host) waitingLACPFrames(socket *lab.FrameSocket) (count int) {
 func selftestOfEachMember(h *host) {
 	h.awaitBothMembers(lacp, members[0])
 	result := h.CLI("selftest", hostBond)
-	for _, m := range members {
-		if len(rig.LinesWith(result.Stdout, "host", m.link)) == 0 {
-			h.t.Errorf("no line is about the host and %s:\n%s%s", m.link, result.Stdout, result.Stderr)
+	// The kernel turns loopback on for the first function alone.
+	for i, outcome := range []string{"passed", "FAILED"} {
+		if len(rig.LinesWith(result.Stdout, "host by "+members[i].link, outcome)) == 0 {
+			h.t.Errorf("the line of %s has not %s:\n%s%s", members[i].link, outcome, result.Stdout, result.Stderr)
 		}
 	}
 	h.allowSelftestViolations()

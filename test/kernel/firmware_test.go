@@ -83,8 +83,14 @@ func longerUnicastList(h *host) {
 	}
 	h.t.Cleanup(func() { resize(128) })
 	fill(128)
+	d := h.upOn(simctl.HostLink, "--queues", "1")
+	d.AwaitProblem("no place", "whose 128 are taken", "devlink dev param set pci/"+h.pciAddress())
+	h.Exchange(h.Far, "", h.Host, rig.TAPIP, 1)
+	d.StopCleanly()
+
 	resize(256)
 	fill(1 + addresses)
+	rig.AssertContains(h.t, h.CLI("doctor", simctl.HostLink).Stdout, "55 of the 256 places", "frames pass both ways")
 }
 
 func noMaxMACs(h *host) {

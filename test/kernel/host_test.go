@@ -120,14 +120,15 @@ func (all streams) finish() {
 	}
 }
 
-// awaitOutOfBuffer makes the card drop frames for the TAP, until the daemon has counted some.
+// awaitOutOfBuffer makes the card drop frames for the TAP, until the daemon has counted some for the NIC and for the port.
 func (h *host) awaitOutOfBuffer(d *rig.Daemon) {
 	h.t.Helper()
-	before, wire := d.Stats().OutOfBuffer, h.Wire()
+	before, wire := d.Stats(), h.Wire()
 	h.Must(h.Control.Inject(simctl.EmptyRing))
 	defer func() { h.Must(h.Control.Clear(simctl.EmptyRing)) }()
 	h.Eventually("out_of_buffer to rise", func() bool {
 		h.Send(wire, rig.FarProbe(rig.TAPMAC, 0))
-		return d.Stats().OutOfBuffer > before
+		now := d.Stats()
+		return now.OutOfBuffer > before.OutOfBuffer && now.Port.OutOfBuffer > before.Port.OutOfBuffer
 	})
 }

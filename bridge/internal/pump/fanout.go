@@ -54,14 +54,14 @@ func (f *fanOut) deliver(frames []mlx5.Frame) (bytes, writes int) {
 			writes += f.dropUnread(&frames[i])
 			continue
 		}
-		if returns != nil && returns.has(frame) {
+		routers.hear(frame, 0)
+		if returns != nil && returns.has(frame, 0) {
 			if from, known := t.unicast[sourceOf(frame)]; known && !from.OwnMulticast {
 				p := passing{frame: frame, segments: 1}
 				p.drop(from.queue(f.index), 0, DropReturned)
 			}
 			continue
 		}
-		routers.hear(frame, 0)
 		if echoes && t.isEcho(frame) {
 			continue
 		}

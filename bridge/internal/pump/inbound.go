@@ -111,13 +111,13 @@ func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
 			continue
 		}
 		drop := in.settings.refuses(frame.Data)
-		if returns != nil && !wasTaken && returns.has(frame.Data) {
-			in.drop(frame, DropReturned)
-			continue
-		}
 		// A tenant that has taken the router's MAC makes the router's frames look like its own.
 		if routers != nil && drop != DropRunt {
 			routers.hear(frame.Data, in.settings.VLAN)
+		}
+		if returns != nil && !wasTaken && returns.has(frame.Data, in.settings.VLAN) {
+			in.drop(frame, DropReturned)
+			continue
 		}
 		if echoing != nil && drop != DropRunt && echoing.isEcho(frame.Data) {
 			continue

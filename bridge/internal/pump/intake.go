@@ -1,7 +1,7 @@
 package pump
 
 import (
-	"maps"
+	"slices"
 
 	"github.com/rdmatap/rdmatap/mlx5"
 )
@@ -10,16 +10,22 @@ import (
 // them. The difference was dropped for want of room, or still waits in the ring.
 
 // MACSet never changes once a worker may see it.
-type MACSet struct{ macs map[mlx5.MAC]bool }
+type MACSet struct {
+	// former are those of the set before, whose frames may still be in a ring.
+	macs, former map[mlx5.MAC]bool
+}
 
 // With returns the set of some MACs, which is s if that has just those.
 func (s *MACSet) With(macs []mlx5.MAC) *MACSet {
-	fresh := &MACSet{make(map[mlx5.MAC]bool, len(macs))}
+	if s != nil && len(macs) == len(s.macs) && !slices.ContainsFunc(macs, func(mac mlx5.MAC) bool { return !s.macs[mac] }) {
+		return s
+	}
+	fresh := &MACSet{macs: make(map[mlx5.MAC]bool, len(macs))}
 	for _, mac := range macs {
 		fresh.macs[mac] = true
 	}
-	if s != nil && maps.Equal(s.macs, fresh.macs) {
-		return s
+	if s != nil {
+		fresh.former = s.macs
 	}
 	return fresh
 }
@@ -27,7 +33,11 @@ func (s *MACSet) With(macs []mlx5.MAC) *MACSet {
 // wasTaken reports whether a frame has come by a rule that takes. In doubt it says so, since
 // the frame would otherwise count as dropped.
 func (s *Settings) wasTaken(frame []byte) bool {
-	return len(frame) < ethernetHeader || !isMulticast(frame) && (s.Claimed == nil || s.Claimed.macs[destinationOf(frame)])
+	if len(frame) < ethernetHeader {
+		return true
+	}
+	to := destinationOf(frame)
+	return to == s.MAC || !isMulticast(frame) && (s.Claimed == nil || s.Claimed.macs[to] || s.Claimed.former[to])
 }
 
 // Intake is how many frames a NIC's ring has got by rules that take. Anyone may read it.

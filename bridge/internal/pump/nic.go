@@ -37,8 +37,9 @@ type Settings struct {
 	RateIn, RateOut Rate
 	// Speakers is nil for a TAP without extra MACs.
 	Speakers *Speakers
-	// Claimed has the NIC's MACs while it gets others' unicast too, and is otherwise nil.
-	Claimed *MACSet
+	// Claimed has the NIC's MACs. With Promiscuous it gets others' unicast too.
+	Claimed     *MACSet
+	Promiscuous bool
 }
 
 // TunnelFinder knows the tunnels behind a TAP. tap.Device has the contract of each method.

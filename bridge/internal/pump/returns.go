@@ -1,6 +1,7 @@
 package pump
 
 import (
+	"cmp"
 	"hash/maphash"
 	"sync/atomic"
 	"time"
@@ -14,7 +15,8 @@ import (
 const returnTime = time.Second
 
 // Returns recognises the frames of a port's NICs that a switch has flooded back through a
-// bond's other member, which the card's rules cannot tell from the first.
+// bond's other member, which the card's rules cannot tell from the first. That happens in
+// active-backup mode, and in the others where the switch does not bond its ports.
 //
 // A source MAC alone would not do. A bridge's guest sends before its MAC is known here, and
 // VRRP routers on other machines send from the same one. So it remembers who has lately sent
@@ -28,19 +30,23 @@ type Returns struct {
 // NewReturns returns one that has seen no frame.
 func NewReturns() *Returns { return &Returns{seed: maphash.MakeSeed()} }
 
-// slotOf takes a frame of at least an Ethernet header, and returns the value for one that is sent now.
-func (r *Returns) slotOf(frame []byte) (slot *atomic.Uint64, now uint64) {
+// slotOf takes a frame of at least an Ethernet header, and the VLAN whose tag the card may have
+// stripped. It also returns the value for a frame that is sent now.
+func (r *Returns) slotOf(frame []byte, stripped uint16) (slot *atomic.Uint64, now uint64) {
 	const ipv4Source, ipv6Source = 12, 8
 	var sender struct {
 		mac       [6]byte
 		etherType uint16
+		vlan      guard.VLAN
 		ip        [16]byte
 	}
 	tags := guard.ReadTags(frame)
-	sender.mac, sender.etherType = sourceOf(frame), tags.EtherType
+	sender.mac, sender.etherType, sender.vlan = sourceOf(frame), tags.EtherType, cmp.Or(guard.VLAN(stripped), tags.VLAN)
 	switch packet := frame[tags.Start:]; {
 	case tags.EtherType == unix.ETH_P_IP && len(packet) >= ipv4Len:
 		copy(sender.ip[:], packet[ipv4Source:ipv4Destination])
+	case tags.EtherType == unix.ETH_P_ARP && len(packet) >= arpLen:
+		copy(sender.ip[:], packet[arpSender:][:4])
 	case tags.EtherType == unix.ETH_P_IPV6 && len(packet) >= ipv6Len:
 		copy(sender.ip[:], packet[ipv6Source:ipv6Destination])
 	}
@@ -52,16 +58,16 @@ func (r *Returns) slotOf(frame []byte) (slot *atomic.Uint64, now uint64) {
 const returnStep = returnTime / 16
 
 func (r *Returns) sent(frame []byte) {
-	if slot, now := r.slotOf(frame); slot.Load() != now {
+	if slot, now := r.slotOf(frame, 0); slot.Load() != now {
 		slot.Store(now)
 	}
 }
 
-func (r *Returns) has(frame []byte) bool {
-	slot, now := r.slotOf(frame)
+func (r *Returns) has(frame []byte, stripped uint16) bool {
+	slot, now := r.slotOf(frame, stripped)
 	sent := slot.Load() // another worker may just have written a later time
 	return sent>>32 == now>>32 && int32(uint32(now)-uint32(sent)) <= int32(returnTime/returnStep)
 }
 
 // mayReturn reports whether a switch may flood a frame, and the NIC's rules bring it back.
-func (s *Settings) mayReturn(frame []byte) bool { return s.Claimed != nil || isMulticast(frame) }
+func (s *Settings) mayReturn(frame []byte) bool { return s.Promiscuous || isMulticast(frame) }

@@ -129,16 +129,28 @@ func TestReannounceCoversMACsUppersAndGroups(t *testing.T) {
 		d := openAddressed(t)
 		check(t, errors.Join(d.SetCarrier(true), d.AwaitAddresses([]netip.Prefix{ownIPv6}, nstest.Patience)))
 		shell(t, `ip link add link t0 name m0 index 50 address 02:00:00:00:00:50 up type macvlan
+			ip link add link t0 name backup index 51 address 00:00:5e:00:01:01 up type macvlan
 			ip address add 203.0.113.1/24 dev m0; ip address add 233.252.0.1/32 dev t0 autojoin`)
 		nstest.Eventually(t, "the upper link runs", func() bool { return strings.Contains(shell(t, "ip link show m0"), "state UP") })
-		check(t, d.Reannounce(endpoint.Move{MACs: [][6]byte{tapMAC, {2, 0, 0, 0, 0, 9}}, Uppers: []int{50}, Parent: [6]byte(peerMAC)}))
+		move := endpoint.Move{MACs: [][6]byte{tapMAC, {2, 5: 9}, {2, 5: 0x50}}, Uppers: []int{50, 51}, Parent: [6]byte(peerMAC)}
+		check(t, d.Reannounce(move))
 		seen := queued(t, d)
 		wantText(t, seen, "192.0.2.1 at 020000000001", "2001:db8::1 at 020000000001", "020000000009 sends type 8035", "203.0.113.1 at 020000000050")
+		if strings.Contains(seen, "00005e000101 sends type 8035") {
+			t.Error("a MAC that is left to another machine is announced")
+		}
 		// Only an answer to a query tells of the state, and not of a change.
 		nstest.Eventually(t, "the groups are reported", func() bool {
 			seen += queued(t, d)
 			return strings.Contains(seen, "233.252.0.1: MODE_IS_EXCLUDE") && strings.Contains(seen, "ff02::1:ff00:1: MODE_IS_EXCLUDE")
 		})
+		shell(t, "ip link delete m0; ip link delete backup; ip link add name br0 up type bridge; ip link set t0 master br0")
+		const received = "ip -s -j link show t0 | grep -o '\"rx\":{[^}]*'"
+		before := shell(t, received)
+		check(t, d.Reannounce(move))
+		if shell(t, received) != before {
+			t.Error("a bridge has been given a query")
+		}
 		check(t, d.Close())
 	})
 }

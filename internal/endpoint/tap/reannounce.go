@@ -10,7 +10,6 @@ import (
 	"github.com/rdmatap/rdmatap/internal/endpoint"
 	"github.com/rdmatap/rdmatap/internal/linux/neighbour"
 	"github.com/rdmatap/rdmatap/internal/linux/rtnl"
-	"github.com/rdmatap/rdmatap/internal/offload"
 )
 
 // maxUppers bounds the work that the TAP's user can cause, in links.
@@ -32,15 +31,18 @@ func (d *Device) Reannounce(move endpoint.Move) error {
 		defer d.closePacketSocket(socket)
 		above, err := linksAbove(conn, tap, move.Uppers)
 		err = cmp.Or(err, d.reannounce(conn, socket, tap, move.MACs))
-		d.askForGroups(move.Parent, 0)
+		vlans, isBridged := []uint16{0}, tap.Master != 0
 		for _, link := range above {
-			if link.Flags&unix.IFF_RUNNING == 0 {
-				continue
+			// A VRRP backup's link must not draw the master's frames.
+			if link.Flags&unix.IFF_RUNNING != 0 && slices.Contains(move.MACs, link.MAC) {
+				_ = d.reannounce(conn, socket, link, [][6]byte{link.MAC}) // it may be going down
 			}
-			_ = d.reannounce(conn, socket, link, [][6]byte{link.MAC}) // it may be going down
-			if link.VLAN != 0 {
-				d.askForGroups(move.Parent, link.VLAN)
+			if isBridged = isBridged || link.Master != 0; link.VLAN != 0 {
+				vlans = append(vlans, link.VLAN)
 			}
+		}
+		if !isBridged { // Linux's bridge would take us for the querier, and fall silent
+			d.askForGroups(move.Parent, vlans)
 		}
 		return err
 	})
@@ -58,12 +60,15 @@ func (d *Device) reannounce(conn *rtnl.Conn, socket *os.File, link rtnl.Summary,
 }
 
 // askForGroups gives the TAP a switch's queries. If it refuses them, the next real ones serve.
-func (d *Device) askForGroups(from [6]byte, vlan uint16) {
+func (d *Device) askForGroups(from [6]byte, vlans []uint16) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
+	if d.closed {
+		return
+	}
 	for _, query := range neighbour.GroupQueries(from) {
-		if !d.closed {
-			_ = d.queues[0].Write([][]byte{make([]byte, offload.VirtioHeaderLen), neighbour.Tagged(query, vlan)})
+		for _, vlan := range vlans {
+			_ = d.queues[0].Write([][]byte{make([]byte, HeaderSize), neighbour.Tagged(query, vlan)})
 		}
 	}
 }

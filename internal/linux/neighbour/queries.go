@@ -9,7 +9,7 @@ import (
 )
 
 // GroupQueries returns the general queries of IGMPv3 and MLDv2, to which each listener reports
-// its groups within a second. Their senders win no querier's election: one is 0.0.0.0, as a
+// its groups within a second. No router takes their senders for queriers: one is 0.0.0.0, as a
 // switch's (RFC 4541, 2.1.1), and the other the highest link-local address.
 func GroupQueries(from [6]byte) [][]byte {
 	const igmpQuery, mldQuery, tenths, milliseconds = 0x11, 130, 10, 1000

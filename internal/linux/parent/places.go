@@ -1,8 +1,10 @@
 package parent
 
 import (
+	"cmp"
 	"errors"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,12 +23,20 @@ type places struct {
 	// order has the claims, oldest first, and waiting the markers of those without a place.
 	order   [][6]byte
 	waiting map[[6]byte]marker
+	// overfilledAt is zero unless the latest sharing has left the list too long.
+	overfilledAt time.Time
 }
+
+// Grace is how long other processes get to give up their extra MACs, before a NIC's own yields to the host.
+const Grace = 100 * time.Millisecond
 
 // Room is the state of the list.
 type Room struct {
-	// Free is negative if the host has overfilled it. Others counts the entries that are not this Parent's.
-	Free, Others int
+	// Spare is the places that are free, less those that a NIC is waiting for. Others counts
+	// the entries that are not this Parent's.
+	Spare, Others int
+	// Again asks for another sharing after [Grace].
+	Again bool
 }
 
 // SetPlaces gives the length of the card's list, in which the parent's own MAC takes a place.
@@ -76,10 +86,10 @@ func (p *Parent) enter(s *stack, c census, mac [6]byte) (err error) {
 
 // leave is the reverse of enter.
 func (p *Parent) leave(mac [6]byte) (err error) {
-	if _, waits := p.places.waiting[mac]; waits {
-		err = p.endWait(mac)
-	} else {
+	if p.places.isPlaced(mac) {
 		err = p.setMembership(unix.PACKET_MR_UNICAST, mac[:], false)
+	} else {
+		err = p.endWait(mac)
 	}
 	if err == nil {
 		p.places.order = slices.DeleteFunc(p.places.order, func(other [6]byte) bool { return other == mac })
@@ -111,41 +121,62 @@ func (p *Parent) endWait(mac [6]byte) error {
 }
 
 // SharePlaces gives up the places that others have a better right to, and takes those that
-// have become free. No event tells of either, so it must be polled. It may not be called while
-// another process holds the same claims, since giving one up then frees nothing.
-func (p *Parent) SharePlaces(isOwn func([6]byte) bool) (Room, error) {
+// have become free. own has the claims that are NICs' own MACs, the best right first.
+//
+// No event tells of either, so it must be polled. It may not be called while another process
+// holds the same claims, since giving one up then frees nothing.
+func (p *Parent) SharePlaces(own [][6]byte) (room Room, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s, err := p.currentStack()
 	if err != nil {
-		return Room{}, err
+		return room, err
 	}
-	var own, extra [][6]byte
-	for _, mac := range p.places.order {
-		kind, rank := extraWaiting, &extra
-		if isOwn(mac) {
-			kind, rank = ownWaiting, &own
-		}
-		if _, waits := p.places.waiting[mac]; waits {
-			err = errors.Join(err, p.wait(mac, kind))
-		}
-		if mac != s.parent().MAC {
-			*rank = append(*rank, mac)
-		}
-	}
+	own, extra, err := p.rank(s, own)
 	c, readErr := readCensus(p.conn, p.index)
 	if readErr != nil {
-		return Room{}, readErr
+		return room, readErr
 	}
-	err = errors.Join(err, p.yield(s, c, extra, extraWaiting, len(c.markers[ownWaiting])), p.yield(s, c, own, ownWaiting, 0))
+	if err = errors.Join(err, p.yield(s, c, extra, extraWaiting, len(c.markers[ownWaiting]))); p.free(s, c) >= 0 {
+		p.places.overfilledAt = time.Time{}
+	} else if slices.ContainsFunc(own, p.places.isPlaced) {
+		p.places.overfilledAt = cmp.Or(p.places.overfilledAt, time.Now())
+		if room.Again = time.Since(p.places.overfilledAt) < Grace; !room.Again {
+			// Or each process would give one up.
+			err = errors.Join(err, p.underLock(s, &c, s.parent().MAC, func() error { return p.yield(s, c, own, ownWaiting, 0) }))
+		}
+	}
 	err = errors.Join(err, p.seat(s, &c, own, true), p.seat(s, &c, extra, false))
-	return Room{Free: p.free(s, c), Others: len(c.unicast) - len(p.places.order) + len(p.places.waiting)}, err
+	room.Spare, room.Others = p.free(s, c)-len(c.markers[ownWaiting]), len(c.unicast)-len(p.places.order)+len(p.places.waiting)
+	return room, err
 }
 
-// yield gives up the places of the newest of some claims, until so many are free.
+func (p *places) isPlaced(mac [6]byte) bool { return p.waiting[mac] == marker{} }
+
+// rank returns the claims that need a place, and has the markers of those that wait say which kind they are.
+func (p *Parent) rank(s *stack, named [][6]byte) (own, extra [][6]byte, err error) {
+	isOwn := make(map[[6]byte]bool, len(named))
+	for _, mac := range named {
+		if isOwn[mac] = true; p.claims[mac] != 0 && mac != s.parent().MAC {
+			own = append(own, mac)
+		}
+	}
+	for _, mac := range p.places.order {
+		kind := ownWaiting
+		if !isOwn[mac] {
+			kind, extra = extraWaiting, append(extra, mac)
+		}
+		if !p.places.isPlaced(mac) {
+			err = errors.Join(err, p.wait(mac, kind))
+		}
+	}
+	return own, extra, err
+}
+
+// yield gives up the places of the last of some claims, until so many are free.
 func (p *Parent) yield(s *stack, c census, claims [][6]byte, kind markerKind, wantFree int) error {
 	for _, mac := range slices.Backward(claims) {
-		if _, waits := p.places.waiting[mac]; waits || p.free(s, c) >= wantFree {
+		if !p.places.isPlaced(mac) || p.free(s, c) >= wantFree {
 			continue
 		}
 		if err := p.wait(mac, kind); err != nil {
@@ -155,25 +186,38 @@ func (p *Parent) yield(s *stack, c census, claims [][6]byte, kind markerKind, wa
 			return err
 		}
 		delete(c.unicast, mac)
+		c.markers[kind][kind.of(mac)] = true
 	}
 	return nil
 }
 
-// seat lists the oldest of some claims that wait, as far as they fit.
+// seat lists the first of some claims that wait, as far as they fit.
 func (p *Parent) seat(s *stack, c *census, claims [][6]byte, areOwn bool) error {
 	for _, mac := range claims {
 		// One that is listed by somebody else has what it needs, and would only keep us from yielding another.
-		if _, waits := p.places.waiting[mac]; !waits || c.unicast[mac] || !p.fits(s, *c, mac, areOwn) {
+		if p.places.isPlaced(mac) || c.unicast[mac] || !p.fits(s, *c, mac, areOwn) {
 			continue
 		}
-		if err := p.seatUnderLock(s, c, mac, areOwn); err != nil {
+		err := p.underLock(s, c, mac, func() error {
+			if !p.fits(s, *c, mac, areOwn) {
+				return nil
+			}
+			if err := p.setMembership(unix.PACKET_MR_UNICAST, mac[:], true); err != nil {
+				return err
+			}
+			c.unicast[mac] = true
+			delete(c.markers[ownWaiting], ownWaiting.of(mac))
+			return p.endWait(mac)
+		})
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *Parent) seatUnderLock(s *stack, c *census, mac [6]byte, isOwn bool) error {
+// underLock reads the census again, and does work before any rival can.
+func (p *Parent) underLock(s *stack, c *census, mac [6]byte, work func() error) error {
 	unlock, err := p.lock(s, mac)
 	if err != nil {
 		return err
@@ -183,13 +227,6 @@ func (p *Parent) seatUnderLock(s *stack, c *census, mac [6]byte, isOwn bool) err
 	if err != nil {
 		return err
 	}
-	if *c = now; !p.fits(s, now, mac, isOwn) {
-		return nil
-	}
-	if err := p.setMembership(unix.PACKET_MR_UNICAST, mac[:], true); err != nil {
-		return err
-	}
-	c.unicast[mac] = true
-	delete(c.markers[ownWaiting], ownWaiting.of(mac))
-	return p.endWait(mac)
+	*c = now
+	return work()
 }

@@ -57,6 +57,37 @@ func TestRivalsNeverOverfillTheList(t *testing.T) {
 	})
 }
 
+func TestAnOwnMACWaitsForAnotherProcessToGiveUpAnExtraOne(t *testing.T) {
+	nstest.Run(t, func() {
+		shell(t, makePort)
+		a, b, own := openShort(t), openShort(t), [][6]byte{mac(2)}
+		check(t, errors.Join(a.Claim(mac(2)), b.Claim(mac(3))))
+		shell(t, "bridge fdb add 02:00:00:00:00:50 dev p0")
+		room, err := a.SharePlaces(own)
+		if check(t, err); !room.Again || len(a.Placeless()) != 0 {
+			t.Fatalf("it has given way at once: %+v", room)
+		}
+		_, err = b.SharePlaces(nil)
+		check(t, err)
+		if room, err = a.SharePlaces(own); err != nil || room.Again || len(a.Placeless()) != 0 {
+			t.Errorf("it still has to give way: %+v, %v", room, err)
+		}
+	})
+}
+
+func TestAPlaceThatANICWaitsForIsNotSpare(t *testing.T) {
+	nstest.Run(t, func() {
+		shell(t, makePort)
+		a, b := openShort(t), openShort(t)
+		check(t, errors.Join(a.Claim(mac(2)), a.Claim(mac(3)), b.Claim(mac(4))))
+		_, err := b.SharePlaces([][6]byte{mac(4)})
+		check(t, errors.Join(err, a.Release(mac(3))))
+		if room, err := a.SharePlaces(nil); err != nil || room.Spare != 0 {
+			t.Errorf("got %+v, %v", room, err)
+		}
+	})
+}
+
 func TestTheHostComesFirstAndExtraMACsLast(t *testing.T) {
 	nstest.Run(t, func() {
 		shell(t, makePort)
@@ -70,13 +101,16 @@ func TestTheHostComesFirstAndExtraMACsLast(t *testing.T) {
 			{"bridge fdb del 02:00:00:00:00:50 dev p0; bridge fdb del 02:00:00:00:00:51 dev p0", "[3]"},
 		} {
 			shell(t, step.script)
-			var placeless []byte
-			for _, p := range []*Parent{b, a, b, a} {
-				_, err := p.SharePlaces(func(m [6]byte) bool { return m != mac(extraOfA) })
-				check(t, err)
+			var placeless []int
+			for i, p := range []*Parent{b, a, b, a} {
+				nstest.Eventually(t, "the grace ends", func() bool {
+					room, err := p.SharePlaces([][6]byte{mac(ownOfA), mac(ownOfB)})
+					check(t, err)
+					return !room.Again || i < 2
+				})
 			}
 			for _, m := range slices.Concat(slices.Collect(maps.Keys(a.Placeless())), slices.Collect(maps.Keys(b.Placeless()))) {
-				placeless = append(placeless, m[5])
+				placeless = append(placeless, int(m[5]))
 			}
 			if slices.Sort(placeless); fmt.Sprint(placeless) != step.placeless {
 				t.Errorf("after %q, %v have no place, want %s", step.script, placeless, step.placeless)

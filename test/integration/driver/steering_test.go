@@ -28,9 +28,10 @@ func TestTheCardDropsADownTAPsFrames(t *testing.T) {
 			p.carry(p.wire, host, rig.Probe(simctl.HostMAC, peerMAC, 0, 60))
 			c := p.Counters()
 			dropped, counted := c.Port.DroppedByRule, uint64(0)
-			if profile == simctl.Plain { // it lacks the drop action
+			switch profile {
+			case simctl.Plain: // it lacks the drop action
 				dropped = c.Receive.DroppedNotReady
-			} else if profile == simctl.Current {
+			case simctl.Current:
 				counted = dropped
 			}
 			equal(t, "frames dropped in the card", dropped, uint64(len(frames)))

@@ -133,5 +133,21 @@ func TestAHandOverKeepsEachPlace(t *testing.T) {
 			}
 			s.reaches(s.wire, nic, macOf(nic))
 		}
+		s.MustCLI("down", nameOf(0))
+		s.Eventually("a NIC to get the free place", func() bool {
+			return !s.Named(nameOf(3)).HasProblem(noPlace) || !s.Named(nameOf(4)).HasProblem(noPlace)
+		})
+	})
+}
+
+func TestANICKeepsItsPlaceUnderANewMAC(t *testing.T) {
+	t.Run(rig.InServe, func(t *testing.T) {
+		const newMAC = "02:00:00:00:03:01"
+		s := newShortList(t, simctl.Current)
+		all := []*rig.Daemon{s.up(0), s.up(1), s.up(2), s.up(3)}
+		s.IP(s.Host, "link set "+nameOf(0)+" address "+newMAC)
+		s.AwaitSteered(macOf(0), false)
+		all[0].AwaitNoProblem(noPlace)
+		s.reaches(s.host, 0, newMAC)
 	})
 }
