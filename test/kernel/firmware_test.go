@@ -93,6 +93,18 @@ func longerUnicastList(h *host) {
 	rig.AssertContains(h.t, h.CLI("doctor", simctl.HostLink).Stdout, "55 of the 256 places", "frames pass both ways")
 }
 
+func downTAP(h *host) {
+	d, wire := h.upOn(simctl.HostLink, "--queues", "1"), h.Wire()
+	h.IP(h.Host, "link set tap0 down")
+	h.Eventually("the card to drop a frame by its action, and to count that", func() bool {
+		h.Send(wire, rig.FarProbe(rig.TAPMAC, 0))
+		dropped := h.Counters().Port.DroppedByRule
+		return dropped != 0 && d.Stats().Rx().Drops["tap_down"] >= dropped
+	})
+	h.IP(h.Host, "link set tap0 up")
+	h.Exchange(h.Far, "", h.Host, rig.TAPIP, 1)
+}
+
 func noMaxMACs(h *host) {
 	if parameters := h.sh("devlink dev param show"); strings.Contains(parameters, "max_macs") {
 		h.t.Errorf("an old card has max_macs:\n%s", parameters)

@@ -19,7 +19,7 @@ func TestConnectX5(t *testing.T) {
 func TestRecovery(t *testing.T) {
 	// On some kernels, a fatal event leaves a thread that never ends. So it comes last.
 	inGuest(t, []string{"--cpus", "2"},
-		keysAndVectors, pulledCable, queueErrors, renamedDevice, reloads, longerUnicastList,
+		keysAndVectors, downTAP, pulledCable, queueErrors, renamedDevice, reloads, longerUnicastList,
 		unboundDriver, removedFromPCI, firmwareReset, fatalReceiveQueue)
 }
 
