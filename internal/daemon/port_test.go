@@ -18,14 +18,13 @@ func (h *host) startWithSmallRing(name string) mlx5.MAC {
 
 // overflow has some frames for a MAC find their ring full, and waits until the others have gone up.
 func (h *host) overflow(name string, to mlx5.MAC, excess int) {
-	before := h.frames(name)[0]
+	before := len(h.Received(name))
 	catchUp := h.Lag(func(fake.QueueSet, int) bool { return true })
 	for range ringSize + excess {
 		h.Deliver(fake.Frame(to, fake.PeerMAC, 46))
 	}
 	catchUp()
-	h.eventually("the ring to be emptied", func() bool { return len(h.Received(name)) >= ringSize })
-	h.eventually("its frames to be counted", func() bool { return h.frames(name)[0] == before+ringSize })
+	h.eventually("the ring to be emptied", func() bool { return len(h.Received(name)) == before+ringSize })
 }
 
 func TestDropsBelongToTheFloodedNIC(t *testing.T) {

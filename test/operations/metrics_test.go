@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
 	"github.com/rdmatap/rdmatap/sim/lab"
+	"github.com/rdmatap/rdmatap/sim/simctl"
 	"github.com/rdmatap/rdmatap/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
@@ -103,6 +104,24 @@ func TestMetricsEqualTheCounters(t *testing.T) {
 			t.Errorf("%s\n   served: %v\nreference: %v", what, served, listed)
 		}
 	}
+}
+
+func TestThePortsDropsAreReportedOnce(t *testing.T) {
+	r := quietRig(t)
+	r.Serve("--metrics", metricsAddress)
+	r.MustCLI("add", parent, "--name", "flooded", "--mac", rig.TAPMAC)
+	r.MustCLI("add", parent, "--name", "idle")
+	r.Must(r.Control.Inject(simctl.EmptyRing))
+	r.Send(r.Wire(), rig.FarProbe(rig.TAPMAC, 1), rig.FarProbe(rig.TAPMAC, 2))
+	r.Await("the drops", func(c simctl.Counters) bool { return c.Receive.OutOfBuffer == 2 })
+	want := []string{`out_of_buffer_frames_total{name="flooded"} 2`, `out_of_buffer_frames_total{name="idle"} 0`, `port_out_of_buffer_frames_total{parent="mlx0"} 2`}
+	r.Eventually(fmt.Sprint(want), func() bool {
+		text, err := scrape(r)
+		r.Must(err)
+		return slices.Equal(matches(`\nrdmatap_(\w*out_of_buffer.*)`, text), want)
+	})
+	table := squeeze(r.MustCLI("stats"))
+	rig.AssertContains(t, table, "flooded 0 0 0 0 out_of_buffer=2\n", "idle 0 0 0 0 0\n", `dropped 2 frames at full receive rings on "mlx0"`)
 }
 
 func TestMetricsAddressInUseLeavesNothing(t *testing.T) {
