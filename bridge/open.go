@@ -234,7 +234,8 @@ func (a *assembly) claimOwnMAC() error {
 			if err == nil && mac != a.Applied.MAC {
 				err = a.tenant.checkOwnMAC(a.wanted)
 			}
-			if places := &a.port.places; err == nil && a.offer == nil && places.Required && places.placeless[mac] {
+			// A NIC that has run before waits for a place, as it would have done without the restart.
+			if places := &a.port.places; err == nil && a.offer == nil && mac != a.Applied.MAC && places.Required && places.placeless[mac] {
 				if err = a.port.sharePlaces(); err == nil && places.placeless[mac] {
 					err, othersHavePlaces = a.macs.noPlace(mac), places.room.Others > 0
 				}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/rdmatap/rdmatap/internal/linux/parent"
-	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
@@ -89,8 +88,8 @@ func (t *macTable) own() (own []mlx5.MAC) {
 
 func (m *macs) isOwn(mac mlx5.MAC) bool { return mac == m.pinned || mac == m.link.MAC }
 
-func (m *macs) noPlace(mac mlx5.MAC) error {
-	return m.port.places.NoPlace("MAC "+nic.MACString(mac), m.port.location.Interface)
+func (m *macs) noPlace(macs ...mlx5.MAC) error {
+	return m.port.places.NoPlace(strings.Join(macStrings(macs), ", "), m.port.location.Interface)
 }
 
 // needsPlace is true of an extra MAC on a VF. Waiting would gain that nothing, and a tenant
@@ -100,11 +99,8 @@ func (m *macs) needsPlace(mac mlx5.MAC) bool { return m.port.places.Required && 
 // placeProblem names all the NIC's MACs that have no place.
 func (m *macs) placeProblem() error {
 	placeless := slices.DeleteFunc(slices.Clone(m.claimed), func(mac mlx5.MAC) bool { return !m.port.places.placeless[mac] })
-	switch len(placeless) {
-	case 0:
+	if len(placeless) == 0 {
 		return nil
-	case 1:
-		return m.noPlace(placeless[0])
 	}
-	return m.port.places.NoPlace("each of the MACs "+strings.Join(macStrings(placeless), ", "), m.port.location.Interface)
+	return m.noPlace(placeless...)
 }

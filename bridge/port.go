@@ -124,7 +124,7 @@ func (p *port) attach(location mlx5.Location) error {
 	p.moveTo(location)
 	p.drops.warned = p.drops.read().OutOfBuffer
 	p.places = places{AddressList: p.card.AddressList(location)}
-	netdev.SetPlaces(p.places.Places)
+	p.places.Places = netdev.AgreeOnPlaces(p.places.Places, p.places.Load)
 	p.moves.seen = 0
 	p.recordParent(link)
 	p.wakeNICs()

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -170,7 +171,7 @@ func (p *port) linked() bool { return (p.cable.Up || p.location.Bond) && p.paren
 
 // problems lists what is wrong with the port, and so with every NIC on it. Some may be nil.
 func (p *port) problems() []error {
-	problems := []error{errors.Join(p.openErr, p.missesFramesErr), p.queues.send.problem(), p.queues.multicast.problem()}
+	problems := []error{cmp.Or(p.missesFramesErr, p.openErr), p.queues.send.problem(), p.queues.multicast.problem()}
 	if problems[0] != nil {
 		problems[0] = fmt.Errorf("the parent is no longer fit for use: %w", problems[0])
 	}

@@ -92,7 +92,7 @@ func (r *reach) problem(location mlx5.Location) error {
 	if len(blind) == 0 {
 		return nil
 	}
-	return nic.Cure(fmt.Errorf("%w; if it need not, turn loopback off", location.NoLoopback(blind)), nic.KeyNoLoopback, "")
+	return nic.Cure(fmt.Errorf("%w; where the host is not needed, a flag ends this check", location.NoLoopback(blind)), nic.KeyNoLoopback, "")
 }
 
 func (p *port) measureReach() error {

@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -10,7 +9,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/eventlog"
-	"github.com/rdmatap/rdmatap/bridge/internal/policy"
 	"github.com/rdmatap/rdmatap/bridge/internal/pump"
 	"github.com/rdmatap/rdmatap/internal/guard"
 	"github.com/rdmatap/rdmatap/internal/nic"
@@ -106,24 +104,4 @@ func (r *refusals) addTo(s *nic.Status, spec nic.Spec) {
 	if slices.Sort(flags); len(flags) != 0 {
 		s.Problems = append(s.Problems, "the guard is dropping frames that the TAP sends ("+strings.Join(slices.Compact(flags), ", ")+")")
 	}
-}
-
-// Examine implements [engine.NIC]. An address that only listens causes no refusal, since
-// the TAP does not even get the ARP requests for it.
-func (h hosted) Examine() (problems []string) {
-	latest := h.report.Load()
-	if latest.status.Guard != nic.GuardStrict || latest.rules == nil {
-		return nil
-	}
-	addresses, _ := h.endpoint.Addresses() // the status tells of a TAP that cannot be read
-	var unlisted []string
-	for _, ip := range policy.IPs(addresses) {
-		if ip.Is4() && !latest.rules.MayHave(ip.As4(), false) && len(unlisted) < pump.RefusalsPerReason {
-			unlisted = append(unlisted, ip.String())
-		}
-	}
-	if len(unlisted) == 0 {
-		return nil
-	}
-	return []string{fmt.Sprintf("the TAP was not given %s, and cannot use that (%s)", strings.Join(unlisted, ", "), flagFor(latest.spec, nic.KeyAllow, unlisted...))}
 }

@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rdmatap/rdmatap/internal/linux/devlink"
 	"github.com/rdmatap/rdmatap/internal/linux/parent"
 )
 
 // ErrNoPlace means that a MAC does not fit in the port's [AddressList].
-var ErrNoPlace = errors.New("has no place in the address list")
+var ErrNoPlace = errors.New("there is no place in the address list")
 
 // AddressList is the card's copy of the MACs that a port's interface has and lists. The
 // kernel cuts it to length by the MACs' last bytes, and tells only its own log
@@ -21,48 +23,64 @@ type AddressList struct {
 	// Required is set on a VF, which gets no frames for other MACs (esw_add_uc_addr). Any
 	// other function gets those of the wire, but none that would be looped back.
 	Required bool
-	// Cure says how to get more places.
-	Cure string
+	// Load differs after each reload of the driver. Until then devlink shows a length that has only been asked for.
+	Load parent.Load
+
+	// devices are those whose max_macs sets the length, and bond the one that they are in.
+	devices []devlink.Device
+	bond    string
 }
 
 // AddressList reads the list's length, which changes only with a reload of the driver.
 func (l Location) AddressList() AddressList {
-	functions := []function{l.device.function}
+	functions, list := []function{l.device.function}, AddressList{Places: parent.DefaultPlaces, Required: l.device.function.isVF()}
 	if l.Bond { // each member has a list
-		functions = l.device.function.siblings()
+		functions, list.bond = l.device.function.siblings(), l.Interface
 	}
-	list := AddressList{Required: l.device.function.isVF()}
-	var devices []devlink.Device
+	var node unix.Stat_t
+	if unix.Stat(l.device.NodePath, &node) == nil {
+		list.Load = parent.Load(node.Ino)
+	}
 	for _, f := range functions {
-		device := devlink.Device{Bus: "pci", Name: f.name()}
-		if f.pciAddress() == "" {
-			device.Bus = "auxiliary"
-		}
+		device := f.devlink()
 		places, err := device.Parameter("max_macs")
 		if err != nil || f.isVF() != list.Required {
 			continue
 		}
-		if devices = append(devices, device); len(devices) == 1 || int(places) < list.Places {
+		if list.devices = append(list.devices, device); len(list.devices) == 1 || int(places) < list.Places {
 			list.Places = int(places)
 		}
 	}
-	if len(devices) == 0 {
-		list.Places, list.Cure = parent.DefaultPlaces, "remove a NIC or a macvlan, or use another port or VF: this one does not offer devlink's max_macs"
-		return list
-	}
-	var commands []string
-	for _, device := range devices {
-		commands = append(commands, fmt.Sprintf("devlink dev param set %s name max_macs value %d cmode driverinit && devlink dev reload %[1]s", device, max(1024, 2*list.Places)))
-	}
-	list.Cure = fmt.Sprintf("remove a NIC or a macvlan, or lengthen the list with `%s`, which takes the port down for a moment", strings.Join(commands, " && "))
 	return list
 }
 
-// NoPlace returns the [ErrNoPlace] of a MAC, with the cure.
-func (a AddressList) NoPlace(mac, parent string) error {
-	outcome := "it reaches the wire and this daemon's other NICs, but the host, its VFs and other daemons' NICs cannot reach it"
-	if a.Required {
-		outcome = "a VF gets no frames for it"
+func (f function) devlink() devlink.Device {
+	if f.pciAddress() == "" {
+		return devlink.Device{Bus: "auxiliary", Name: f.name()}
 	}
-	return fmt.Errorf("%s %w of %q, whose %d are taken, so %s; %s", mac, ErrNoPlace, parent, a.Places, outcome, a.Cure)
+	return devlink.Device{Bus: "pci", Name: f.name()}
+}
+
+// NoPlace returns the [ErrNoPlace] of one or more MACs, with the cure.
+func (a AddressList) NoPlace(macs, parent string) error {
+	outcome := "the wire and this daemon's other NICs reach such a MAC, but the host, its VFs and other daemons' NICs do not"
+	if a.Required {
+		outcome = "a VF gets no frames for such a MAC"
+	}
+	return fmt.Errorf("%w of %q for %s: all %d places are taken, and %s; remove a NIC or a macvlan, or %s", ErrNoPlace, parent, macs, a.Places, outcome, a.cure())
+}
+
+func (a AddressList) cure() string {
+	if len(a.devices) == 0 {
+		return "use another port or VF, since this one does not offer devlink's max_macs"
+	}
+	var commands []string
+	for _, device := range a.devices {
+		commands = append(commands, fmt.Sprintf("devlink dev param set %s name max_macs value %d cmode driverinit && devlink dev reload %[1]s", device, max(1024, 2*a.Places)))
+	}
+	run := "run `" + strings.Join(commands, " && ") + "`"
+	if a.bond != "" { // a reload is refused in a bond (mlx5_devlink_reload_down in Linux), or ends it
+		run = fmt.Sprintf("take the members out of %q, %s, and put them back", a.bond, run)
+	}
+	return "lengthen the list from a console, since that cuts the host off until the port is set up again: " + run
 }

@@ -118,6 +118,9 @@ func (m *machine) whyNoBridgePort(bridge rtnl.Summary) error {
 
 func (m *machine) whyNoBondPort(bond rtnl.Summary, members []rtnl.Summary) error {
 	functions := m.cardFunctions()
+	if len(members) == 0 && len(functions) != 0 {
+		return cardError{fmt.Errorf("%s %q has no members, and so %w; give it the ports of a card", bond.Kind, bond.Name, ErrNoPort)}
+	}
 	for _, member := range members {
 		if _, ok := m.functionAmong(functions, member); ok {
 			return m.whyNoPort(member)
@@ -159,7 +162,7 @@ func (m *machine) whyUnlisted(node, device string) error {
 	case !exists(path): // try_access_device in rdma-core
 		return fmt.Errorf("%w; pass it into the container, or on a host run `udevadm trigger`", &fs.PathError{Op: "find the device node", Path: path, Err: fs.ErrNotExist})
 	}
-	return errors.New("libibverbs has no provider for it; install libmlx5 (ibverbs-providers)")
+	return errors.New("libibverbs has no provider for it, unless it has only just appeared; install libmlx5 (ibverbs-providers)")
 }
 
 func (m *machine) seesRDMADevice(device string) bool {
@@ -169,11 +172,7 @@ func (m *machine) seesRDMADevice(device string) bool {
 
 // whyNoRDMA is for a function that offers Ethernet alone, as subfunctions do by default.
 func whyNoRDMA(f function) error {
-	handle := "pci/" + f.name()
-	if f.pciAddress() == "" {
-		handle = "auxiliary/" + f.name()
-	}
-	return fmt.Errorf("RDMA is switched off for it, unless a reload is in progress; run `devlink dev param set %s name enable_rdma value true cmode driverinit` and `devlink dev reload %[1]s`", handle)
+	return fmt.Errorf("RDMA is switched off for it, unless a reload is in progress; run `devlink dev param set %s name enable_rdma value true cmode driverinit` and `devlink dev reload %[1]s`", f.devlink())
 }
 
 // whyNoDevices explains why libibverbs lists no device at all.

@@ -99,7 +99,7 @@ func (p *Port) tallyOf(r rule) *tally {
 
 // newFlow installs a rule with its counter and its drop action, as far as the card has those.
 func (p *Port) newFlow(r rule) (*verbs.Flow, error) {
-	qp, t := p.targets[r.target], p.tallyOf(r)
+	qp, t, asked := p.targets[r.target], p.tallyOf(r), r
 	counted := t != nil && t.counter != nil
 	if counted {
 		withCounter := r.Rule
@@ -115,8 +115,7 @@ func (p *Port) newFlow(r rule) (*verbs.Flow, error) {
 		flow, err = qp.NewFlow(r.Rule)
 	}
 	if counted && err == nil {
-		t.counter = nil
-		p.plan.Uncounted = p.taken.counter == nil
+		t.counter, p.plan.Uncounted = nil, p.plan.Uncounted || r.Drop == asked.Drop // else only the action was refused
 	}
 	return flow, err
 }

@@ -170,6 +170,9 @@ func (m *machine) refresh(old Location) (Location, error) {
 			return m.behind(bond)
 		}
 	}
+	if _, err := m.byName(old.Interface); old.Bond && old.named == "" && errors.Is(err, ErrNotFound) {
+		old.named = old.device.function // the port stays, and is followed into its next bond
+	}
 	if !old.named.has() {
 		return m.find(old.Interface)
 	}

@@ -280,6 +280,12 @@ func TestRefreshFollowsTheFunction(t *testing.T) {
 	second.Master = 0
 	m.addDevice("mlx5_2", b, 1)
 	refreshTo("released", Location{Interface: "enp59s0f1", Device: "mlx5_2", Port: 1, PCIAddress: b})
+	location, first.Master, second.Master, bond.Name, bond.Kind = ofBond, 0, 0, "deleted", ""
+	refreshTo("without the bond", Location{Interface: first.Name, Device: "mlx5_0", Port: 1, PCIAddress: a})
+	if !location.IsBeside(must(m.survey().find(second.Name))) || location.IsBeside(location) {
+		t.Error("the card's other port is not known for that")
+	}
+	bond.Name, bond.Kind = "bond0", "bond"
 	location, first.Master, second.Master = ofBond, 0, bond.Index
 	refreshTo("the bond with another member", Location{Interface: "bond0", Bond: true, Device: "mlx5_2", Port: 1, PCIAddress: b})
 }

@@ -31,7 +31,7 @@ type Location struct {
 
 // Refresh returns the same port as it is now. After a reload of the driver its
 // device and its interface may have other names and numbers, and it may have
-// joined or left a bond. If its PCI function is no longer there, the port is
+// joined or left a bond. That of a bond which is deleted is its first member. If its PCI function is no longer there, the port is
 // looked for by the interface's name.
 func (l Location) Refresh() (Location, error) {
 	m, err := survey()
@@ -39,6 +39,11 @@ func (l Location) Refresh() (Location, error) {
 		return Location{}, err
 	}
 	return m.refresh(l)
+}
+
+// IsBeside reports whether another port is on the same card.
+func (l Location) IsBeside(other Location) bool {
+	return other.Index != l.Index && other.device.function != l.device.function && slices.Contains(l.device.function.siblings(), other.device.function)
 }
 
 // Renamed reports whether the verbs device has got another name than Device,

@@ -59,12 +59,13 @@ func (l Location) Warnings() []string {
 // NoLoopback explains, with the cure, that frames which the host sent through some of the
 // port's interfaces did not reach a second MAC's rings.
 func (l Location) NoLoopback(interfaces []string) error {
-	f, cure := l.device.function, "a port with Socket Direct or the vendor driver's force_local_lb_disable loops nothing back"
+	f, cure := l.device.function, "a port with Socket Direct or the vendor driver's force_local_lb_disable loops nothing back: go through a router"
 	switch {
 	case f.isInSwitchdevMode() || l.device.ports > 1:
 		cure = "a port in switchdev mode loops nothing back: " + legacyModeCure(f) + ", or use one of its VFs or subfunctions"
 	case l.Bond:
-		cure = "Linux turns loopback on only for the first function of a bond, " + f.name()
+		cure = "in a bond Linux turns loopback on only for the port at " + f.name() + ", and other daemons' NICs may be cut off too: " +
+			"in active-backup mode make that port the bond's primary, and otherwise go through a router"
 	case f.isVF():
 		cure = "a VF needs trust for a second MAC, if its own was given to it"
 	}

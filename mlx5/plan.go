@@ -21,7 +21,7 @@ type Features struct {
 	Striding    bool
 	Compression bool
 	Loopback    bool
-	// Uncounted is set once the card has refused a counter for [Counts.Taken].
+	// Uncounted is set once the card has refused a counter for the port's [Counts].
 	Uncounted bool
 	// Checksum is set if a [Packet] may ask for checksums.
 	Checksum bool

@@ -41,7 +41,7 @@ func (l Location) Register(f Filter) (*Registration, error) {
 
 func (r *Registration) add(f Filter, l Location) error {
 	list := l.AddressList()
-	r.netdev.SetPlaces(list.Places)
+	list.Places = r.netdev.AgreeOnPlaces(list.Places, list.Load)
 	for _, mac := range slices.Concat(f.Unicast, f.Drop) {
 		if err := r.netdev.Claim(mac); err != nil {
 			return err

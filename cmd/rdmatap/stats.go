@@ -75,7 +75,11 @@ func printAllStats(out io.Writer, all []control.NamedStats, asJSON bool) error {
 		sum := total(s.Stats)
 		drops := dropsOf(sum.Rx, sum.Tx)
 		drops["out_of_buffer"], drops["tap_dropped"] = s.OutOfBuffer, s.TAPDropped
-		t.row(s.Name, count(sum.Rx.Frames), count(sum.Rx.Bytes), count(sum.Tx.Frames), count(sum.Tx.Bytes), dropsInWords(drops))
+		words := dropsInWords(drops)
+		if s.OutOfBufferUnknown && s.Port.OutOfBuffer != 0 {
+			words += " (out_of_buffer unknown)"
+		}
+		t.row(s.Name, count(sum.Rx.Frames), count(sum.Rx.Bytes), count(sum.Tx.Frames), count(sum.Tx.Bytes), words)
 	}
 	if asJSON {
 		return printJSON(out, list)
@@ -117,7 +121,7 @@ func printStats(out io.Writer, stats nic.Stats) error {
 	r := stats.Recoveries
 	rest.row()
 	rest.row("out of buffer", countUnless(stats.OutOfBufferUnknown, stats.OutOfBuffer), "unicast for this NIC that the card dropped at its full receive ring")
-	rest.row("port's", countUnless(stats.Port.OutOfBufferUnknown, stats.Port.OutOfBuffer), "all that it dropped so, for all verbs programs on the port")
+	rest.row("on the port", countUnless(stats.Port.OutOfBufferUnknown, stats.Port.OutOfBuffer), "frames that the card dropped at any full receive ring, of any verbs program")
 	rest.row("TAP dropped", count(stats.TAPDropped), "dropped by the kernel before a worker read them")
 	rest.row("filtered", count(stats.Filtered), "multicast in the NIC's own rings that did not concern it")
 	rest.row("recoveries", count(r.SendResets+r.ReceiveResets+r.WatchdogResets+r.Rebuilds+r.Reopens),

@@ -83,7 +83,7 @@ type Parent interface {
 	InheritTakeOver() ([6]byte, error)
 	Release([6]byte) error
 	Conflicts() (map[[6]byte]error, error)
-	SetPlaces(count int)
+	AgreeOnPlaces(count int, load parent.Load) int
 	Placeless() map[[6]byte]bool
 	SharePlaces(own [][6]byte) (parent.Room, error)
 	SetAllMulticast(on bool) error

@@ -67,7 +67,7 @@ func addressList(location mlx5.Location) Finding {
 	case err != nil:
 		return Finding{Verdict: Warning, Text: err.Error()}
 	case free == 0:
-		return Finding{Verdict: Warning, Text: list.NoPlace("a further NIC's MAC", location.Interface).Error()}
+		return Finding{Verdict: Warning, Text: list.NoPlace("a further NIC", location.Interface).Error()}
 	}
 	return Finding{Text: fmt.Sprintf("%d of the %d places in its address list are free, and each NIC takes one", free, list.Places)}
 }

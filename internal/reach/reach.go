@@ -72,7 +72,7 @@ func onParent(location mlx5.Location, work func(*parent.Parent, mlx5.AddressList
 	}
 	defer netdev.Close()
 	list := location.AddressList()
-	netdev.SetPlaces(list.Places)
+	list.Places = netdev.AgreeOnPlaces(list.Places, list.Load)
 	return work(netdev, list)
 }
 

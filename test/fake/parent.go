@@ -195,8 +195,8 @@ func (l *parentLink) checkUnlisted(mac mlx5.MAC) error {
 
 // The list is never full: the simulator has that case.
 
-func (l *parentLink) SetPlaces(int)               {}
-func (l *parentLink) Placeless() map[[6]byte]bool { return nil }
+func (l *parentLink) AgreeOnPlaces(count int, _ parent.Load) int { return count }
+func (l *parentLink) Placeless() map[[6]byte]bool                { return nil }
 
 func (l *parentLink) SharePlaces([][6]byte) (parent.Room, error) {
 	return parent.Room{Spare: math.MaxInt32}, l.do("parent.SharePlaces", nothing)

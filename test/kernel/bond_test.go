@@ -193,6 +193,19 @@ func bondFormsAndBreaks(h *host) {
 		h.splitFarEnds()
 		h.assertReopensOn(d, simctl.HostLink, 2)
 	})
+	h.run("siblings that name different interfaces", func(h *host) {
+		h.allowLateDoorbells()
+		h.hardwareBond(activeBackup)
+		h.Serve()
+		h.MustCLI("add", hostBond, "--name", "first", "--rx-queue-size", "256")
+		h.MustCLI("add", members[1].link, "--name", "second", "--rx-queue-size", "256")
+		h.deleteBond()
+		h.splitFarEnds()
+		h.Named("second").AwaitProblem("the card's other port")
+		h.AwaitCarrier(h.Host, "first", true)
+		h.MustCLI("down", "first")
+		h.MustCLI("down", "second")
+	})
 	// The bond's device is on the first function, so this NIC has to move there and back.
 	h.run("active-backup of the second port", func(h *host) {
 		h.allowLateDoorbells()

@@ -84,8 +84,10 @@ func longerUnicastList(h *host) {
 	h.t.Cleanup(func() { resize(128) })
 	fill(128)
 	d := h.upOn(simctl.HostLink, "--queues", "1")
-	d.AwaitProblem("no place", "whose 128 are taken", "devlink dev param set pci/"+h.pciAddress())
+	d.AwaitProblem("no place", "all 128 places are taken", "devlink dev param set pci/"+h.pciAddress())
 	h.Exchange(h.Far, "", h.Host, rig.TAPIP, 1)
+	h.sh("devlink dev param set pci/%s name max_macs value 256 cmode driverinit", h.pciAddress())
+	rig.AssertContains(h.t, h.CLI("doctor", simctl.HostLink).Stdout, "all 128 places are taken")
 	d.StopCleanly()
 
 	resize(256)

@@ -19,6 +19,8 @@ const (
 	// These two stand for a MAC that is claimed, and has no place in the unicast list.
 	ownWaiting   markerKind = 0x77
 	extraWaiting markerKind = 0x7b
+	// length has the number of places that a process goes by.
+	length markerKind = 0x7f
 )
 
 func (m marker) kind() markerKind { return markerKind(m[0]) }
@@ -36,7 +38,7 @@ type census struct {
 }
 
 func readCensus(conn *rtnl.Conn, index int) (census, error) {
-	c := census{map[[6]byte]bool{}, map[markerKind]map[marker]bool{locking: {}, ownWaiting: {}, extraWaiting: {}}}
+	c := census{map[[6]byte]bool{}, map[markerKind]map[marker]bool{locking: {}, ownWaiting: {}, extraWaiting: {}, length: {}}}
 	err := conn.LinkEntries(index, func(entry rtnl.ForwardingEntry) bool {
 		if m := marker(entry.MAC); entry.Listed && !entry.Multicast() {
 			c.unicast[entry.MAC] = true

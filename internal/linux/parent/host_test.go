@@ -188,7 +188,7 @@ func TestOneSocketHoldsManyClaims(t *testing.T) {
 	nstest.Run(t, func() {
 		shell(t, makePort)
 		p := open(t)
-		p.SetPlaces(2048)
+		p.AgreeOnPlaces(2048, 0)
 		const claims = 1100
 		for i := range claims {
 			check(t, p.Claim([6]byte{2, 7, 0, 0, byte(i >> 8), byte(i)}))

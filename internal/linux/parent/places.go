@@ -39,11 +39,27 @@ type Room struct {
 	Again bool
 }
 
-// SetPlaces gives the length of the card's list, in which the parent's own MAC takes a place.
-func (p *Parent) SetPlaces(count int) {
+// Load tells one loading of the card's driver from those around it.
+type Load uint16
+
+// AgreeOnPlaces takes the length of the card's list, in which the parent's own MAC has a place,
+// and returns the one to go by. That is a shorter one if another process has found it during
+// the same load, since a longer one has then been asked for and is not in force yet.
+func (p *Parent) AgreeOnPlaces(count int, load Load) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	const most = 1<<24 - 1
+	count, own := min(count, most), marker{byte(length), byte(load >> 8), byte(load)}
+	c, _ := readCensus(p.conn, p.index) // the next claim tells of a failure, here and below
+	for m := range c.markers[length] {
+		if [3]byte(m[:3]) == [3]byte(own[:3]) {
+			count = min(count, int(m[3])<<16|int(m[4])<<8|int(m[5]))
+		}
+	}
+	own[3], own[4], own[5] = byte(count>>16), byte(count>>8), byte(count)
+	_ = p.setMarker(own, true)
 	p.places.count = count
+	return count
 }
 
 // Placeless returns the claimed MACs that have no place. It costs no system call.

@@ -14,8 +14,20 @@ import (
 // openShort opens the parent with room for two MACs beside its own.
 func openShort(t *testing.T) *Parent {
 	p := open(t)
-	p.SetPlaces(3)
+	p.AgreeOnPlaces(3, 0)
 	return p
+}
+
+func TestALongerListCountsOnlyAfterAReload(t *testing.T) {
+	nstest.Run(t, func() {
+		shell(t, makePort)
+		first, second := open(t), open(t)
+		got := []int{first.AgreeOnPlaces(300, 1), second.AgreeOnPlaces(1024, 1)}
+		check(t, first.Close())
+		if got = append(got, open(t).AgreeOnPlaces(1024, 1), open(t).AgreeOnPlaces(1024, 2)); !slices.Equal(got, []int{300, 300, 300, 1024}) {
+			t.Errorf("got %v", got)
+		}
+	})
 }
 
 func TestAMACWithoutAPlaceIsStillTaken(t *testing.T) {

@@ -76,6 +76,11 @@ func TestAnUnreadableCounterIsNotShownAsZero(t *testing.T) {
 		if stats := s.daemon.Stats(); stats.Port.OutOfBufferUnknown != card.NoRDMANetlink || stats.OutOfBufferUnknown != card.NoFlowCounters {
 			t.Errorf("%+v: %+v", card, stats)
 		}
+		s.IP(s.Host, "link set "+rig.TAP+" down")
+		s.MustCLI("set", rig.TAP, "--rx-queue-size", "512")
+		if unknown := s.daemon.Stats().OutOfBufferUnknown; unknown != card.NoFlowCounters {
+			t.Errorf("%+v: on new queues that only drop, unknown is %t", card, unknown)
+		}
 	}
 }
 

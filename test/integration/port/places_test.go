@@ -58,7 +58,7 @@ func TestAFullVFRefusesTheNextNICAndEvictsNobody(t *testing.T) {
 		s.IP(s.Host, "link add link mlx0 name hosts address 02:00:00:00:01:ff up type macvlan")
 		first, second := s.up(0), s.up(1)
 		refused := s.TryUp(append(flagsOf(2), "--name", nameOf(2))...)
-		s.Expect(refused, 1, noPlace, "whose 4 are taken", "devlink dev param set pci/", "max_macs")
+		s.Expect(refused, 1, noPlace, "all 4 places are taken", "devlink dev param set pci/", "max_macs")
 		if s.HasLink(s.Host, nameOf(2)) {
 			t.Error("the refused NIC has left its TAP")
 		}
@@ -138,6 +138,21 @@ func TestAHandOverKeepsEachPlace(t *testing.T) {
 			return !s.Named(nameOf(3)).HasProblem(noPlace) || !s.Named(nameOf(4)).HasProblem(noPlace)
 		})
 	})
+}
+
+func TestARestartOnAFullVFKeepsAllNICs(t *testing.T) {
+	s := newShortList(t, simctl.VF)
+	serve := s.Serve()
+	for nic := range 3 {
+		s.MustCLI(append([]string{"add", simctl.HostLink, "--name", nameOf(nic)}, flagsOf(nic)...)...)
+	}
+	serve.Kill()
+	s.IP(s.Host, "link add link mlx0 name hosts address 02:00:00:00:01:ff up type macvlan")
+	s.Serve()
+	placeless := slices.DeleteFunc(s.NICs(), func(n rig.Status) bool { return !rig.HasAll(fmt.Sprint(n.Problems), noPlace) })
+	if len(placeless) != 1 || !placeless[0].Carrier {
+		t.Errorf("without a place: %+v", placeless)
+	}
 }
 
 func TestANICKeepsItsPlaceUnderANewMAC(t *testing.T) {
