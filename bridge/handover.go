@@ -1,10 +1,12 @@
 package bridge
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/policy"
 	"github.com/rdmatap/rdmatap/bridge/internal/pump"
@@ -29,6 +31,8 @@ type offeredNIC struct {
 	TAP []byte `json:"tap"`
 	nic.Applied
 	Carrier bool `json:"carrier"`
+	// Since ranks it for a place in the address list.
+	Since time.Time `json:"since,omitzero"`
 	learned
 }
 
@@ -78,7 +82,7 @@ func (h hosted) Offer() (*endpoint.Exported, error) {
 		if h.phase == joining {
 			return errors.New("the NIC is still being taken over from another process")
 		}
-		o.NIC = offeredNIC{Applied: h.link.given.Applied, Carrier: h.link.given.Carrier, learned: h.learned()}
+		o.NIC = offeredNIC{Applied: h.link.given.Applied, Carrier: h.link.given.Carrier, Since: h.macs.since, learned: h.learned()}
 		o.NIC.TAP, exported.Files, err = h.endpoint.Export()
 		return err
 	})
@@ -93,6 +97,7 @@ func (h hosted) Offer() (*endpoint.Exported, error) {
 func (a *assembly) inherit(from *offeredNIC) {
 	l, shared := a.link, &a.port.queues.multicast
 	a.queues.aside, a.macs.aside, shared.aside = true, true, shared.aside || shared.set == nil
+	a.macs.since = cmp.Or(from.Since, a.macs.since)
 	l.given.Carrier, l.given.Offload = from.Carrier, a.endpoint.Facts().Checksum
 	if failed := a.Failed; failed != nil { // What that has set is not the user's choice.
 		if mac, _ := failed.OwnMAC(); mac == l.MAC {

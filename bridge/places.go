@@ -30,7 +30,7 @@ func (p *port) sharePlaces() (err error) {
 	if !p.attached() {
 		return nil
 	}
-	if !p.macs.inHandOver() {
+	if !p.macs.inHandOver() { // giving up a claim that both processes hold would free nothing
 		var room parent.Room
 		if room, err = p.parent.SharePlaces(p.macs.own()); err == nil {
 			p.places.room = room

@@ -173,7 +173,6 @@ func (q *nicQueues) updateMember() {
 // configure gives the workers their settings. With a new interest the NIC gets what it has missed.
 func (q *nicQueues) configure(s pump.Settings) {
 	q.pump.Configure(s)
-	q.claimed = s.Claimed
 	if s.Interest == q.interest {
 		return
 	}

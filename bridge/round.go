@@ -166,6 +166,9 @@ func (w world) Observe() policy.Observation {
 
 func (w world) Decided(plan *policy.Plan) {
 	w.link.given.MTU, w.maxFrame = plan.MTU, plan.MaxFrame
+	if q := w.queues; q.claimed != nil || plan.Steer != nil && plan.Steer.Promiscuous {
+		q.claimed = q.claimed.With(w.macs.claimed)
+	}
 	// The workers get a new Spec's trust and rates only once the card has taken its queues.
 	if !w.trial || plan.NewQueues == 0 || w.queues.set == nil {
 		w.queues.configure(w.pumpSettings())
@@ -181,6 +184,7 @@ func (w world) pumpSettings() pump.Settings {
 	settings := pump.Settings{
 		MAC: l.MAC, Private: s.Private, Looped: l.looped, MTU: w.port.parentLink.MTU, MaxFrame: w.maxFrame,
 		Offload: !s.NoOffload, RateIn: pump.Rate(s.MaxRateIn), RateOut: pump.Rate(s.MaxRateOut), Speakers: l.speakers,
+		Claimed: w.queues.claimed,
 		Merging: offload.Merging{TCP: merge, UDP: merge && l.UDPGROForwarding && granted.USO, MaxSize: l.GROMaxSize, MaxSizeIPv4: l.GROIPv4MaxSize},
 	}
 	if merge && granted.Tunnel {
@@ -200,7 +204,6 @@ func (w world) pumpSettings() pump.Settings {
 	}
 	settings.Guard = w.tenant.rulesFor(settings.MAC, policy.MACsOf(w.queues.installed), shape.VLAN)
 	settings.FollowsMACs = w.tenant.level == nic.GuardOn || w.tenant.keptApartByMAC() && len(w.tenant.allowed.MACs) != 0
-	settings.Claimed, settings.Promiscuous = w.queues.claimed.With(w.macs.claimed), w.queues.installed.Promiscuous
 	settings.Interest = w.groups.interestUnder(settings.Guard)
 	return settings
 }

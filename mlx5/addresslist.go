@@ -31,7 +31,7 @@ type AddressList struct {
 	bond    string
 }
 
-// AddressList reads the list's length, which changes only with a reload of the driver.
+// AddressList reads the list's length, as it is to be from the driver's next load on.
 func (l Location) AddressList() AddressList {
 	functions, list := []function{l.device.function}, AddressList{Places: parent.DefaultPlaces, Required: l.device.function.isVF()}
 	if l.Bond { // each member has a list

@@ -97,25 +97,31 @@ func (p *Port) tallyOf(r rule) *tally {
 	return &p.taken
 }
 
-// newFlow installs a rule with its counter and its drop action, as far as the card has those.
+// newFlow installs a rule with its drop action and its counter, as far as the card has those.
 func (p *Port) newFlow(r rule) (*verbs.Flow, error) {
-	qp, t, asked := p.targets[r.target], p.tallyOf(r), r
-	counted := t != nil && t.counter != nil
-	if counted {
-		withCounter := r.Rule
-		withCounter.Counter = t.counter
-		if flow, err := qp.NewFlow(withCounter); !t.isLackedBy(err) {
-			t.allocated = t.allocated || err == nil
-			return flow, err
-		}
-	}
-	flow, err := qp.NewFlow(r.Rule)
+	flow, err := p.newCountedFlow(r)
 	if r.Drop && isRefusal(err) {
 		r.Drop = false
-		flow, err = qp.NewFlow(r.Rule)
+		return p.newCountedFlow(r)
 	}
-	if counted && err == nil {
-		t.counter, p.plan.Uncounted = nil, p.plan.Uncounted || r.Drop == asked.Drop // else only the action was refused
+	return flow, err
+}
+
+func (p *Port) newCountedFlow(r rule) (*verbs.Flow, error) {
+	qp, t := p.targets[r.target], p.tallyOf(r)
+	if t == nil || t.counter == nil {
+		return qp.NewFlow(r.Rule)
+	}
+	counted := r.Rule
+	counted.Counter = t.counter
+	flow, err := qp.NewFlow(counted)
+	if !t.isLackedBy(err) {
+		t.allocated = t.allocated || err == nil
+		return flow, err
+	}
+	if flow, err = qp.NewFlow(r.Rule); err == nil {
+		t.counter = nil
+		p.plan.Uncounted = p.taken.counter == nil || !p.taken.allocated
 	}
 	return flow, err
 }

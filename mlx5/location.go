@@ -31,8 +31,8 @@ type Location struct {
 
 // Refresh returns the same port as it is now. After a reload of the driver its
 // device and its interface may have other names and numbers, and it may have
-// joined or left a bond. That of a bond which is deleted is its first member. If its PCI function is no longer there, the port is
-// looked for by the interface's name.
+// joined or left a bond. A bond that has been deleted leaves its first port. If its
+// PCI function is no longer there, the port is looked for by the interface's name.
 func (l Location) Refresh() (Location, error) {
 	m, err := survey()
 	if err != nil {

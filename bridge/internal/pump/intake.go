@@ -1,7 +1,8 @@
 package pump
 
 import (
-	"slices"
+	"maps"
+	"time"
 
 	"github.com/rdmatap/rdmatap/mlx5"
 )
@@ -9,35 +10,47 @@ import (
 // The card counts the frames that a NIC's rules take, and a ring those that it has got by
 // them. The difference was dropped for want of room, or still waits in the ring.
 
+// lingerTime is how long a MAC's frames may still be in a ring after its rule has gone.
+const lingerTime = time.Second
+
 // MACSet never changes once a worker may see it.
 type MACSet struct {
-	// former are those of the set before, whose frames may still be in a ring.
-	macs, former map[mlx5.MAC]bool
+	macs map[mlx5.MAC]bool
+	// former has those that have left it lately, and when.
+	former map[mlx5.MAC]time.Duration
 }
 
 // With returns the set of some MACs, which is s if that has just those.
 func (s *MACSet) With(macs []mlx5.MAC) *MACSet {
-	if s != nil && len(macs) == len(s.macs) && !slices.ContainsFunc(macs, func(mac mlx5.MAC) bool { return !s.macs[mac] }) {
-		return s
-	}
-	fresh := &MACSet{macs: make(map[mlx5.MAC]bool, len(macs))}
+	fresh := &MACSet{map[mlx5.MAC]bool{}, map[mlx5.MAC]time.Duration{}}
 	for _, mac := range macs {
 		fresh.macs[mac] = true
 	}
-	if s != nil {
-		fresh.former = s.macs
+	if s == nil {
+		return fresh
+	} else if maps.Equal(s.macs, fresh.macs) {
+		return s
+	}
+	maps.Copy(fresh.former, s.former)
+	maps.DeleteFunc(fresh.former, func(mac mlx5.MAC, _ time.Duration) bool { return !s.has(mac) })
+	for mac := range s.macs {
+		fresh.former[mac] = clock()
 	}
 	return fresh
+}
+
+func (s *MACSet) has(mac mlx5.MAC) bool {
+	if s.macs[mac] {
+		return true
+	}
+	left, was := s.former[mac]
+	return was && clock()-left < lingerTime
 }
 
 // wasTaken reports whether a frame has come by a rule that takes. In doubt it says so, since
 // the frame would otherwise count as dropped.
 func (s *Settings) wasTaken(frame []byte) bool {
-	if len(frame) < ethernetHeader {
-		return true
-	}
-	to := destinationOf(frame)
-	return to == s.MAC || !isMulticast(frame) && (s.Claimed == nil || s.Claimed.macs[to] || s.Claimed.former[to])
+	return len(frame) < ethernetHeader || !isMulticast(frame) && (s.Claimed == nil || destinationOf(frame) == s.MAC || s.Claimed.has(destinationOf(frame)))
 }
 
 // Intake is how many frames a NIC's ring has got by rules that take. Anyone may read it.

@@ -1,6 +1,11 @@
 package pump
 
-import "testing"
+import (
+	"testing"
+	"time"
+
+	"github.com/rdmatap/rdmatap/mlx5"
+)
 
 func TestARingAccountsForEveryFrameThatItsRulesHaveTaken(t *testing.T) {
 	r := newHeldRing(t)
@@ -21,4 +26,16 @@ func TestARingAccountsForEveryFrameThatItsRulesHaveTaken(t *testing.T) {
 		r.Step()
 	}
 	check("caught up", true)
+}
+
+func TestAFormerMACsFramesCountAsTakenOnlyForAMoment(t *testing.T) {
+	first, second, third := mlx5.MAC{2, 5: 1}, mlx5.MAC{2, 5: 2}, mlx5.MAC{2, 5: 3}
+	set := new(MACSet).With([]mlx5.MAC{first}).With([]mlx5.MAC{second}).With([]mlx5.MAC{third})
+	if _, remembered := set.former[first]; !remembered {
+		t.Error("a second change has forgotten the first MAC")
+	}
+	set.former[first], set.former[second] = clock()-lingerTime, clock()+time.Hour
+	if set.has(first) || !set.has(second) || !set.has(third) {
+		t.Errorf("got %+v", set)
+	}
 }

@@ -37,9 +37,8 @@ type Settings struct {
 	RateIn, RateOut Rate
 	// Speakers is nil for a TAP without extra MACs.
 	Speakers *Speakers
-	// Claimed has the NIC's MACs. With Promiscuous it gets others' unicast too.
-	Claimed     *MACSet
-	Promiscuous bool
+	// Claimed has the NIC's MACs, once it has been about to get others' unicast too. Until then it is nil.
+	Claimed *MACSet
 }
 
 // TunnelFinder knows the tunnels behind a TAP. tap.Device has the contract of each method.

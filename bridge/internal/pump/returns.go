@@ -70,4 +70,4 @@ func (r *Returns) has(frame []byte, stripped uint16) bool {
 }
 
 // mayReturn reports whether a switch may flood a frame, and the NIC's rules bring it back.
-func (s *Settings) mayReturn(frame []byte) bool { return s.Promiscuous || isMulticast(frame) }
+func (s *Settings) mayReturn(frame []byte) bool { return s.Claimed != nil || isMulticast(frame) }

@@ -31,21 +31,30 @@ func (d *Device) Reannounce(move endpoint.Move) error {
 		defer d.closePacketSocket(socket)
 		above, err := linksAbove(conn, tap, move.Uppers)
 		err = cmp.Or(err, d.reannounce(conn, socket, tap, move.MACs))
-		vlans, isBridged := []uint16{0}, tap.Master != 0
+		vlans := []uint16{0}
 		for _, link := range above {
 			// A VRRP backup's link must not draw the master's frames.
 			if link.Flags&unix.IFF_RUNNING != 0 && slices.Contains(move.MACs, link.MAC) {
 				_ = d.reannounce(conn, socket, link, [][6]byte{link.MAC}) // it may be going down
 			}
-			if isBridged = isBridged || link.Master != 0; link.VLAN != 0 {
+			if link.VLAN != 0 {
 				vlans = append(vlans, link.VLAN)
 			}
 		}
-		if !isBridged { // Linux's bridge would take us for the querier, and fall silent
+		// Linux's bridge would take us for the querier, and fall silent.
+		if !slices.ContainsFunc(append(above, tap), func(link rtnl.Summary) bool { return isBridged(conn, link) }) {
 			d.askForGroups(move.Parent, vlans)
 		}
 		return err
 	})
+}
+
+func isBridged(conn *rtnl.Conn, link rtnl.Summary) bool {
+	if link.Master == 0 {
+		return false
+	}
+	master, err := conn.Summary(rtnl.Query{Index: link.Master})
+	return err != nil || master.Kind == "bridge"
 }
 
 func (d *Device) reannounce(conn *rtnl.Conn, socket *os.File, link rtnl.Summary, macs [][6]byte) (err error) {

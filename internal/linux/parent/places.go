@@ -27,7 +27,9 @@ type places struct {
 	overfilledAt time.Time
 }
 
-// Grace is how long other processes get to give up their extra MACs, before a NIC's own yields to the host.
+// Grace is how long other processes get to give up their extra MACs, before a NIC's own yields to
+// the host. It serves those that the same event wakes. To wait for their polls would leave it
+// to the kernel, for that long, whom to evict.
 const Grace = 100 * time.Millisecond
 
 // Room is the state of the list.
@@ -43,8 +45,8 @@ type Room struct {
 type Load uint16
 
 // AgreeOnPlaces takes the length of the card's list, in which the parent's own MAC has a place,
-// and returns the one to go by. That is a shorter one if another process has found it during
-// the same load, since a longer one has then been asked for and is not in force yet.
+// and returns the one to go by. That is another process's, if one has begun during
+// the same load: a length that differs has been asked for since, and is not in force yet.
 func (p *Parent) AgreeOnPlaces(count int, load Load) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -53,7 +55,7 @@ func (p *Parent) AgreeOnPlaces(count int, load Load) int {
 	c, _ := readCensus(p.conn, p.index) // the next claim tells of a failure, here and below
 	for m := range c.markers[length] {
 		if [3]byte(m[:3]) == [3]byte(own[:3]) {
-			count = min(count, int(m[3])<<16|int(m[4])<<8|int(m[5]))
+			count = int(m[3])<<16 | int(m[4])<<8 | int(m[5])
 		}
 	}
 	own[3], own[4], own[5] = byte(count>>16), byte(count>>8), byte(count)
@@ -139,8 +141,7 @@ func (p *Parent) endWait(mac [6]byte) error {
 // SharePlaces gives up the places that others have a better right to, and takes those that
 // have become free. own has the claims that are NICs' own MACs, the best right first.
 //
-// No event tells of either, so it must be polled. It may not be called while another process
-// holds the same claims, since giving one up then frees nothing.
+// No event tells of either, so it must be polled.
 func (p *Parent) SharePlaces(own [][6]byte) (room Room, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -191,6 +192,12 @@ func (p *Parent) rank(s *stack, named [][6]byte) (own, extra [][6]byte, err erro
 
 // yield gives up the places of the last of some claims, until so many are free.
 func (p *Parent) yield(s *stack, c census, claims [][6]byte, kind markerKind, wantFree int) error {
+	// One that has been given up is still listed while another process holds it too, as in a hand-over.
+	for mac := range p.places.waiting {
+		if c.unicast[mac] {
+			wantFree--
+		}
+	}
 	for _, mac := range slices.Backward(claims) {
 		if !p.places.isPlaced(mac) || p.free(s, c) >= wantFree {
 			continue
@@ -210,8 +217,9 @@ func (p *Parent) yield(s *stack, c census, claims [][6]byte, kind markerKind, wa
 // seat lists the first of some claims that wait, as far as they fit.
 func (p *Parent) seat(s *stack, c *census, claims [][6]byte, areOwn bool) error {
 	for _, mac := range claims {
-		// One that is listed by somebody else has what it needs, and would only keep us from yielding another.
-		if p.places.isPlaced(mac) || c.unicast[mac] || !p.fits(s, *c, mac, areOwn) {
+		// One that somebody else lists stays given up for as long as its place is wanted.
+		isWanted := p.free(s, *c) < 0 || !areOwn && p.free(s, *c) < len(c.markers[ownWaiting])
+		if p.places.isPlaced(mac) || isWanted || !p.fits(s, *c, mac, areOwn) {
 			continue
 		}
 		err := p.underLock(s, c, mac, func() error {

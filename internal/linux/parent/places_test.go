@@ -87,6 +87,27 @@ func TestAnOwnMACWaitsForAnotherProcessToGiveUpAnExtraOne(t *testing.T) {
 	})
 }
 
+func TestAMACThatAnotherListsTooIsGivenUpOnlyOnce(t *testing.T) {
+	nstest.Run(t, func() {
+		shell(t, makePort)
+		old, successor := openShort(t), openShort(t)
+		check(t, errors.Join(old.Claim(mac(2)), old.Claim(mac(3)), successor.Inherit(mac(2)), successor.Inherit(mac(3))))
+		for _, step := range []struct {
+			verb string
+			want int
+		}{{"add", 1}, {"del", 0}} {
+			script := "bridge fdb " + step.verb + " 02:00:00:00:00:50 dev p0"
+			shell(t, script)
+			for range 3 {
+				_, err := old.SharePlaces(nil)
+				if check(t, err); len(old.Placeless()) != step.want {
+					t.Fatalf("after %q it has given up %v", script, old.Placeless())
+				}
+			}
+		}
+	})
+}
+
 func TestAPlaceThatANICWaitsForIsNotSpare(t *testing.T) {
 	nstest.Run(t, func() {
 		shell(t, makePort)

@@ -122,7 +122,8 @@ func sendOversize(s *setup) time.Time {
 	return time.Now()
 }
 
-func outOfBuffer(s *setup) uint64 { return s.daemon.Stats().OutOfBuffer }
+// outOfBuffer is the port's, since the NIC's own leaves out any multicast that the fault meets.
+func outOfBuffer(s *setup) uint64 { return s.daemon.Stats().Port.OutOfBuffer }
 
 func emptyRings(s *setup) time.Time {
 	s.t.Helper()

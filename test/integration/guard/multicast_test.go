@@ -210,7 +210,7 @@ func TestManyNICsGetEachBroadcastOnceAndAnswerDuringAFlood(t *testing.T) {
 		}
 		l.Eventually("each frame to be delivered or counted", func() bool {
 			now := pods[1].Stats()
-			return now.Rx().Frames-before.Frames+now.Rx().Drops["shed"]+now.OutOfBuffer >= flood
+			return now.Rx().Frames-before.Frames+now.Rx().Drops["shed"]+now.Port.OutOfBuffer >= flood
 		})
 	})
 }

@@ -134,9 +134,9 @@ func TestAHandOverKeepsEachPlace(t *testing.T) {
 			s.reaches(s.wire, nic, macOf(nic))
 		}
 		s.MustCLI("down", nameOf(0))
-		s.Eventually("a NIC to get the free place", func() bool {
-			return !s.Named(nameOf(3)).HasProblem(noPlace) || !s.Named(nameOf(4)).HasProblem(noPlace)
-		})
+		s.Named(nameOf(3)).AwaitNoProblem(noPlace)
+		s.IP(s.Host, "link add link mlx0 name hosts address 02:00:00:00:01:ff up type macvlan")
+		s.Named(nameOf(3)).AwaitProblem(noPlace)
 	})
 }
 
