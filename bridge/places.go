@@ -25,6 +25,9 @@ func (p *places) areScarce() bool {
 	return p.room.Spare < few || len(p.placeless) != 0
 }
 
+// areUrgent asks for a poll in each tick. With very many MACs waiting, that would make an idle daemon costly.
+func (p *places) areUrgent() bool { return p.areScarce() && len(p.placeless) < p.Places }
+
 // sharePlaces trades places with the host and with other processes.
 func (p *port) sharePlaces() (err error) {
 	if !p.attached() {

@@ -24,7 +24,7 @@ func (p *port) tick(ticks int) {
 	if ticks%slowTicks == 0 && p.mayChangeUnseen() || p.attached() && p.card.Renamed(p.location) {
 		p.wake()
 	}
-	if (ticks%slowTicks == 0 || p.places.areScarce()) && p.sharePlaces() != nil {
+	if (ticks%slowTicks == 0 || p.places.areUrgent()) && p.sharePlaces() != nil {
 		p.wake() // its round tries again, and reports the error
 	}
 	rounds := (len(p.nics) + untrustedPerTick - 1) / untrustedPerTick
