@@ -235,10 +235,8 @@ func (a *assembly) claimOwnMAC() error {
 				err = a.tenant.checkOwnMAC(a.wanted)
 			}
 			// A NIC that has run before waits for a place, as it would have done without the restart.
-			if places := &a.port.places; err == nil && a.offer == nil && mac != a.Applied.MAC && places.Required && places.placeless[mac] {
-				if err = a.port.sharePlaces(); err == nil && places.placeless[mac] {
-					err, othersHavePlaces = a.macs.noPlace(mac), places.room.Others > 0
-				}
+			if err == nil && mac != a.Applied.MAC && a.offer == nil {
+				othersHavePlaces, err = a.macs.requirePlace(mac)
 			}
 			heldHere = a.port.macs.claims[mac] != nil
 			return err

@@ -99,6 +99,19 @@ func (m *macs) noPlace(macs ...mlx5.MAC) error {
 // could fill the parent's multicast list with markers.
 func (m *macs) needsPlace(mac mlx5.MAC) bool { return m.port.places.Required && !m.isOwn(mac) }
 
+// requirePlace fails if a claim has no place on a VF. It then also reports whether another
+// process may still give one up.
+func (m *macs) requirePlace(mac mlx5.MAC) (othersHavePlaces bool, err error) {
+	places := &m.port.places
+	if !places.Required || !places.placeless[mac] {
+		return false, nil
+	}
+	if err := m.port.sharePlaces(); err != nil || !places.placeless[mac] {
+		return false, err
+	}
+	return places.room.Others > 0, m.noPlace(mac)
+}
+
 // placeProblem names all the NIC's MACs that have no place.
 func (m *macs) placeProblem() error {
 	placeless := slices.DeleteFunc(slices.Clone(m.claimed), func(mac mlx5.MAC) bool { return !m.port.places.placeless[mac] })
