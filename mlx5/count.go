@@ -112,18 +112,36 @@ func (p *Port) newCountedFlow(r rule) (*verbs.Flow, error) {
 	if t == nil || t.counter == nil {
 		return qp.NewFlow(r.Rule)
 	}
-	counted := r.Rule
-	counted.Counter = t.counter
-	flow, err := qp.NewFlow(counted)
-	if !t.isLackedBy(err) {
-		t.allocated = t.allocated || err == nil
-		return flow, err
+	if t.allocated || p.device.canGetCounter() {
+		counted := r.Rule
+		counted.Counter = t.counter
+		if flow, err := qp.NewFlow(counted); !t.isLackedBy(err) {
+			t.allocated = t.allocated || err == nil
+			return flow, err
+		}
 	}
-	if flow, err = qp.NewFlow(r.Rule); err == nil {
+	flow, err := qp.NewFlow(r.Rule)
+	if err == nil {
 		t.counter = nil
 		p.plan.Uncounted = p.taken.counter == nil || !p.taken.allocated
 	}
 	return flow, err
+}
+
+// canGetCounter finds out whether the firmware would give a counter now, since a refusal would
+// crash the kernel: see [verbs.Context.NewCounter]. Where DevX cannot tell, it trusts a ConnectX-5 or
+// later whose firmware answers.
+func (d *device) canGetCounter() bool {
+	most, err := d.context.MaxCounters()
+	if isRefusal(err) {
+		const connectX5 = 0x1017
+		_, err = d.context.QueryPort(d.location.Port)
+		return err == nil && d.caps.MLX5 && d.caps.Model >= connectX5
+	} else if err != nil || most == 0 {
+		return false
+	}
+	err = d.context.TryCounter()
+	return err == nil || isRefusal(err) // a context without DevX may only query
 }
 
 // isRefusal recognises how the firmware, the kernel and a kernel without the ioctl

@@ -8,7 +8,9 @@ type Counter struct {
 	object[C.struct_ibv_counters]
 }
 
-// NewCounter makes a counter. Whether the card has any shows only when a rule is given it.
+// NewCounter makes a counter, which the firmware is asked for when a rule is first given it.
+// If that fails, the kernel keeps the error as a pointer and crashes when the counter is destroyed
+// (mlx5_ib_flow_counters_set_data in Linux). So ask [Context.MaxCounters] and [Context.TryCounter] first.
 func (c *Context) NewCounter() (*Counter, error) {
 	const step = "create a flow counter"
 	if c.c == nil {

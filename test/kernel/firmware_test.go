@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/rdmatap/rdmatap/sim/lab"
@@ -105,6 +106,20 @@ func downTAP(h *host) {
 	})
 	h.IP(h.Host, "link set tap0 up")
 	h.Exchange(h.Far, "", h.Host, rig.TAPIP, 1)
+}
+
+func uncountedNIC(h *host) {
+	d := h.upOn(simctl.HostLink, "--queues", "1")
+	h.Exchange(h.Far, "", h.Host, rig.TAPIP, 1)
+	if !d.Stats().OutOfBufferUnknown {
+		h.t.Error("the NIC claims to know its drops")
+	}
+	d.StopCleanly()
+}
+
+func outOfCounters(h *host) {
+	h.Must(h.Control.FailNamedCommand("ALLOC_FLOW_COUNTER", 1, syscall.ENOMEM))
+	uncountedNIC(h)
 }
 
 func noMaxMACs(h *host) {

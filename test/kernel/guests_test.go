@@ -8,6 +8,10 @@ func TestSystemd(t *testing.T) {
 	inGuest(t, []string{"--systemd"}, packagedUnit, besideNetworkd, thirtyNICs)
 }
 
+func TestHardwareBond(t *testing.T) {
+	inGuest(t, []string{"--ports", "2"}, lacpBond, activeBackupBond, bondFormsAndBreaks, hiddenSecondDevice)
+}
+
 func TestConnectX5(t *testing.T) {
 	inGuest(t, nil,
 		mlx5eCarriesTCP, mlx5eTestsTheCard, addressTables, pausedByThePeer,
@@ -19,7 +23,7 @@ func TestConnectX5(t *testing.T) {
 func TestRecovery(t *testing.T) {
 	// On some kernels, a fatal event leaves a thread that never ends. So it comes last.
 	inGuest(t, []string{"--cpus", "2"},
-		keysAndVectors, downTAP, pulledCable, queueErrors, renamedDevice, reloads, longerUnicastList,
+		keysAndVectors, downTAP, outOfCounters, pulledCable, queueErrors, renamedDevice, reloads, longerUnicastList,
 		unboundDriver, removedFromPCI, firmwareReset, fatalReceiveQueue)
 }
 
@@ -37,10 +41,11 @@ func TestVF(t *testing.T) {
 	inGuest(t, []string{"--profile", "vf"}, virtualFunction)
 }
 
-func TestTwoCards(t *testing.T) {
-	inGuest(t, []string{"--cards", "2"}, softwareBond, bondGrowsLater)
+// The kernel crashes if it is asked for a counter that the firmware refuses.
+func TestNoFlowCounters(t *testing.T) {
+	inGuest(t, []string{"--card", `{"NoFlowCounters": true}`}, uncountedNIC)
 }
 
-func TestHardwareBond(t *testing.T) {
-	inGuest(t, []string{"--ports", "2"}, lacpBond, activeBackupBond, bondFormsAndBreaks, hiddenSecondDevice)
+func TestTwoCards(t *testing.T) {
+	inGuest(t, []string{"--cards", "2"}, softwareBond, bondGrowsLater)
 }
