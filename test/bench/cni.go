@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -20,6 +21,9 @@ import (
 
 // podsPerSample is how many pods are added, one after another, for one median.
 const podsPerSample = 20
+
+// podRunDir is the daemon's, on the lab's host.
+const podRunDir = "/run/rdmatap"
 
 // stockPlugins are where Debian, Fedora and Kubernetes keep the reference plugins.
 var stockPlugins = []string{"/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"}
@@ -39,21 +43,23 @@ func (o options) timeCNIAdd(ctx context.Context, c contender, pods int) (_ repor
 		}
 		err = errors.Join(err, takeErr, l.Close())
 	}()
-	runDir := l.Host.File("/run/rdmatap")
-	plugin := o.plugin
+	plugin, err := filepath.Abs(o.plugin)
+	if err != nil {
+		return report.Sample{}, err
+	}
 	if c.name == report.Macvlan {
 		plugin, err = invoke.FindInPath("macvlan", stockPlugins)
 	} else {
 		var stop func()
-		stop, err = serveForPods(ctx, l, c.binary, runDir)
+		stop, err = serveForPods(ctx, l, c.binary)
 		defer stop()
 	}
 	if err != nil {
 		return report.Sample{}, err
 	}
 	config := fmt.Sprintf(`{"cniVersion": "1.0.0", "name": "bench", "type": "plugin", "master": "mlx0", "runDir": %q,
-		"ipam": {"type": "host-local", "dataDir": %q, "subnet": "192.0.2.0/24", "rangeStart": "192.0.2.10", "routes": [{"dst": "0.0.0.0/0"}]}}`,
-		runDir, l.Host.File("/run/leases"))
+		"ipam": {"type": "host-local", "dataDir": "/run/leases", "subnet": "192.0.2.0/24", "rangeStart": "192.0.2.10", "routes": [{"dst": "0.0.0.0/0"}]}}`,
+		podRunDir)
 	var (
 		micros []float64
 		total  time.Duration
@@ -69,9 +75,9 @@ func (o options) timeCNIAdd(ctx context.Context, c contender, pods int) (_ repor
 }
 
 // serveForPods starts the daemon. Call stop also after an error.
-func serveForPods(ctx context.Context, l *lab.Lab, binary, runDir string) (stop func(), err error) {
+func serveForPods(ctx context.Context, l *lab.Lab, binary string) (stop func(), err error) {
 	daemon := l.Host.Command(binary, "serve")
-	daemon.Env = append(daemon.Env, control.DirVariable+"=/run/rdmatap")
+	daemon.Env = append(daemon.Env, control.DirVariable+"="+podRunDir)
 	err = daemon.Start()
 	if err != nil {
 		return func() {}, err
@@ -82,7 +88,7 @@ func serveForPods(ctx context.Context, l *lab.Lab, binary, runDir string) (stop 
 	}
 	var refusal error
 	err = traffic.Await(ctx, traffic.Patience, func() (bool, error) {
-		refusal = control.Dir(runDir).Ping(ctx)
+		refusal = control.Dir(l.Host.File(podRunDir)).Ping(ctx)
 		return refusal == nil, nil
 	})
 	return stop, errors.Join(err, refusal)
@@ -94,11 +100,16 @@ func addPod(ctx context.Context, l *lab.Lab, plugin, config string, number int) 
 	if err != nil {
 		return 0, err
 	}
-	// Started from a thread in the namespace, the plugin needs no launcher that would be timed too.
-	err = l.Host.Do(func() error {
+	// Runtimes pass a mount. Given a path in /proc, rdmatap would make the TAP at home and move it.
+	name := fmt.Sprint("pod", number)
+	if err := l.NameNamespace(pod, name); err != nil {
+		return 0, err
+	}
+	// Started from a thread on the host, the plugin needs no launcher that would be timed too.
+	err = doWithMounts(l.Host, func() error {
 		cmd := exec.CommandContext(ctx, plugin)
 		cmd.Stdin = strings.NewReader(config)
-		cmd.Env = append(os.Environ(), "CNI_COMMAND=ADD", fmt.Sprint("CNI_CONTAINERID=pod", number), "CNI_NETNS="+pod.Path(),
+		cmd.Env = append(os.Environ(), "CNI_COMMAND=ADD", "CNI_CONTAINERID="+name, "CNI_NETNS=/run/netns/"+name,
 			"CNI_IFNAME=net1", "CNI_PATH="+strings.Join(stockPlugins, ":"))
 		start := time.Now()
 		output, err := cmd.CombinedOutput()

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"runtime"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -79,6 +80,22 @@ func doAt(path string, f func() error) error {
 	}
 	defer file.Close()
 	return namespace.Do(file, f)
+}
+
+// doWithMounts is like n.Do, but f sees n's mounts too, as do the processes that it starts.
+func doWithMounts(n *lab.Namespace, f func() error) error {
+	mounts, err := os.Open(fmt.Sprintf("/proc/%d/ns/mnt", n.PID()))
+	if err != nil {
+		return err
+	}
+	defer mounts.Close()
+	return n.Do(func() error {
+		runtime.LockOSThread() // There is no way back, so the thread ends with its goroutine.
+		if err := errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(int(mounts.Fd()), unix.CLONE_NEWNS)); err != nil {
+			return fmt.Errorf("join the host's mounts: %w", err)
+		}
+		return f()
+	})
 }
 
 // disableIPv6 keeps new links from sending anything of their own accord.
