@@ -65,8 +65,8 @@ func (r *compareRun) prepare() error {
 			return fmt.Errorf("find the binary of %s (build it, or give --rdmatap): %w", c.name, err)
 		}
 		r.results.Contenders = append(r.results.Contenders, c.name)
-		if c.judged {
-			r.results.Judged = append(r.results.Judged, c.name)
+		if c.studied && c.name != report.Default {
+			r.results.Added = append(r.results.Added, c.name)
 		}
 	}
 	r.describe()
@@ -149,7 +149,7 @@ func (r *compareRun) sample(ctx context.Context, e entry, w workload, duration t
 		return report.Sample{}, err
 	}
 	m := meter{testbed: testbed, duration: duration}
-	if e.judged {
+	if e.studied {
 		m.profiler = r.profiler
 	}
 	var sample report.Sample

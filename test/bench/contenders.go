@@ -23,15 +23,15 @@ type contender struct {
 	binary string
 	flags  []string
 	mode   string
-	// judged contenders are profiled, and held to the targets.
-	judged bool
+	// studied contenders are profiled, and run the workloads that compare rdmatap with itself.
+	studied bool
 }
 
 func (c contender) String() string { return c.name }
 
 func standardContenders(rdmatap string) []contender {
 	return []contender{
-		{name: report.Default, binary: rdmatap, mode: "dv", judged: true},
+		{name: report.Default, binary: rdmatap, mode: "dv", studied: true},
 		{name: "ibv", binary: rdmatap, mode: "ibv", flags: []string{"--mode", "ibv"}},
 		{name: "no-offload", binary: rdmatap, flags: []string{"--no-offload"}},
 		{name: report.Testpmd},

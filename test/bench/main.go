@@ -1,5 +1,5 @@
-// Command bench measures rdmatap against DPDK's testpmd, the kernel's macvlan and
-// the floor that a TAP sets, on the simulated card or on a port of its user's.
+// Command bench measures rdmatap against DPDK's testpmd and the kernel's macvlan,
+// on the simulated card or on a port of its user's.
 package main
 
 import (

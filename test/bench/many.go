@@ -59,7 +59,9 @@ func parseManyOptions(arguments []string, help io.Writer) (o manyOptions, err er
 	f.StringVar(&o.rdmatap, "rdmatap", filepath.Join(filepath.Dir(self), "rdmatap"), "the `binary` to measure")
 	f.StringVar(&o.mlx5sim, "mlx5sim", filepath.Join(filepath.Dir(self), "mlx5sim"), "the simulator's `binary`")
 	f.Usage = func() {
-		fmt.Fprint(help, "Usage: bench many [flags]\n\nMeasures one `rdmatap serve` with many NICs, on a simulated card. It needs root.\n\n", f.FlagUsagesWrapped(100))
+		fmt.Fprint(help, "Usage: bench many [flags]\n\nMeasures one `rdmatap serve` with many NICs, on a simulated card. It needs root.\n"+
+			"A ratio has its 95% interval in brackets or, with fewer than six rounds, its range.\n\n"+
+			"  bench many -p busy --nics 20 --most-nics 0 -r 50\n\n", f.FlagUsagesWrapped(100))
 	}
 	if err := f.Parse(arguments); err != nil {
 		return o, err

@@ -32,12 +32,13 @@ func (m *manyRun) compare(ours, base func() (report.Sample, error)) (comparison,
 	return comparison{samples[0], samples[1]}, err
 }
 
-// inTurns returns the samples of each kind, one for each round.
+// inTurns returns the samples of each kind, one for each round. Each round begins with another.
 func (m *manyRun) inTurns(kinds ...func() (report.Sample, error)) ([][]report.Sample, error) {
 	samples := make([][]report.Sample, len(kinds))
-	for range m.rounds {
-		for i, take := range kinds {
-			sample, err := take()
+	for round := range m.rounds {
+		for turn := range kinds {
+			i := (round + turn) % len(kinds)
+			sample, err := kinds[i]()
 			if err != nil {
 				return samples, err
 			}
@@ -56,11 +57,15 @@ func (c comparison) rates() string {
 	return fmt.Sprintf("%.3g and %.3g Gbit/s", median(ours), median(base))
 }
 
-// ratio gives the median and the range of a figure's ratio, round by round.
+// ratio gives the median of a figure's ratio, round by round, with its 95% interval.
+// Of too few rounds for that, it gives their range.
 func (c comparison) ratio(figure func(report.Sample) float64) string {
 	var ratios []float64
 	for i := range c.ours {
 		ratios = append(ratios, figure(c.ours[i])/figure(c.base[i]))
+	}
+	if low, high, ok := report.MedianInterval(ratios); ok {
+		return fmt.Sprintf("%.3f× (95%%: %.3f–%.3f)", median(ratios), low, high)
 	}
 	return fmt.Sprintf("%.2f× (%.2f–%.2f)", median(ratios), report.Quantile(ratios, 0), report.Quantile(ratios, 1))
 }
@@ -83,7 +88,8 @@ func (m *manyRun) busyNIC(ctx context.Context) error {
 		if err != nil {
 			return errors.Join(err, alone.up.Stop())
 		}
-		m.row("TCP "+direction+" over that of `up`: rate, CPU per byte", "within 10%", "%s, %s", c.ratio(gigabits), c.ratio(costPerByte))
+		m.row("TCP "+direction+" of a NIC of `serve`, over that of `up`: rate", "", "%s", c.ratio(gigabits))
+		m.row("The same: CPU per byte", "≤ 1.03×", "%s", c.ratio(costPerByte))
 	}
 	return alone.up.Stop()
 }
@@ -118,7 +124,7 @@ func (m *manyRun) besideAFlood(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		m.row("TCP "+direction+" beside a neighbour's flood "+direction+", over its rate alone", "≥ 0.4×, no ping lost", "%s, %d pings lost", c.ratio(gigabits), pingsLost)
+		m.row("TCP "+direction+" beside a neighbour's flood "+direction+", over its rate alone", "no ping lost", "%s, %d pings lost", c.ratio(gigabits), pingsLost)
 	}
 	return nil
 }

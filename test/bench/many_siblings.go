@@ -52,8 +52,8 @@ func (m *manyRun) betweenSiblings(ctx context.Context) (err error) {
 		return err
 	}
 	overVeth, overTestpmd := comparison{samples[0], samples[1]}, comparison{samples[0], samples[2]}
-	m.row("TCP between two NICs, over a veth pair's rate", "≥ 0.4×", "%s; %s", overVeth.ratio(gigabits), overVeth.rates())
-	m.row("The same, over testpmd's between two TAPs", "≥ 10×", "%s; %s, with `%s` of %s", overTestpmd.ratio(gigabits), overTestpmd.rates(), best, listOf(m.testpmdConfigs))
+	m.row("TCP between two NICs, over a veth pair's rate", "", "%s; %s", overVeth.ratio(gigabits), overVeth.rates())
+	m.row("The same, over DPDK net_tap's between two TAPs", "", "%s; %s, with `%s` of %s", overTestpmd.ratio(gigabits), overTestpmd.rates(), best, listOf(m.testpmdConfigs))
 	return nil
 }
 

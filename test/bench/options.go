@@ -52,12 +52,14 @@ const usage = `Usage: bench [flags]
        bench guest [flags]   rdmatap against a macvlan on mlx5e, in an emulated guest
 
 Runs each contender under each workload in interleaved rounds, and prints tables
-of the results and of rdmatap's targets. Unless it is given --interface, all its
-traffic stays on simulated cards in private network namespaces. It needs root.
+of the results and of their ratios. testpmd is DPDK with its net_tap driver. Unless
+it is given --interface, all its traffic stays on simulated cards in private network
+namespaces. It needs root.
 
   bench
   bench -w tcp-in -c dv,testpmd --testpmd vector
   bench -w 'small-*' -c dv --add base=/tmp/old/rdmatap --add 'q1=--queues 1'
+  bench -w tcp-in,rtt -c dv --add base=/tmp/old/rdmatap -r 50 --no-profile
   bench --interface enp1s0f0 --addr 192.0.2.10/24 --remote 192.0.2.2
 
 The chart of docs/performance.md is that of a run with no flags:
@@ -80,7 +82,7 @@ func parseOptions(arguments []string, help io.Writer) (options, error) {
 	f := pflag.NewFlagSet("bench", pflag.ContinueOnError)
 	f.SortFlags = false
 	contenders := f.StringSliceP("contenders", "c", nil, "`names` or patterns, of: "+listOf(standardContenders(""))+" (default all)")
-	added := f.StringArray("add", nil, "a further rdmatap, as `NAME=[BINARY] [FLAGS]`, to compare with dv and the targets; repeatable")
+	added := f.StringArray("add", nil, "a further rdmatap, as `NAME=[BINARY] [FLAGS]`, to compare dv with; repeatable")
 	chosen := f.StringSliceP("workloads", "w", nil, "`names` or patterns, of: "+listOf(workloads)+" (default all)")
 	configs := f.StringSlice("testpmd", nil, "`names` or patterns of the configurations that testpmd tries out, of: "+listOf(testpmdConfigs)+" (default all)")
 	f.IntVarP(&o.rounds, "rounds", "r", 5, "how often each figure is measured")
@@ -177,7 +179,7 @@ func parseAdded(text, binary string) (contender, error) {
 	if len(flags) > 0 && !strings.HasPrefix(flags[0], "-") {
 		binary, flags = flags[0], flags[1:]
 	}
-	return contender{name: name, binary: binary, flags: flags, judged: true}, nil
+	return contender{name: name, binary: binary, flags: flags, studied: true}, nil
 }
 
 func (p ownPort) validate() error {

@@ -21,8 +21,8 @@ func TestChoosing(t *testing.T) {
 		t.Errorf("got %s, want %s", got, want)
 	}
 	want := []contender{
-		{name: "base", binary: "/old", flags: []string{"--queues", "1"}, judged: true},
-		{name: "spin", binary: "/new", flags: []string{"--busy-poll"}, judged: true},
+		{name: "base", binary: "/old", flags: []string{"--queues", "1"}, studied: true},
+		{name: "spin", binary: "/new", flags: []string{"--busy-poll"}, studied: true},
 	}
 	if !reflect.DeepEqual(o.contenders[2:], want) {
 		t.Errorf("added %#v", o.contenders[2:])

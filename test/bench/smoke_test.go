@@ -43,7 +43,7 @@ func bench(t *testing.T, where traffic.Namespace, flags string) (results report.
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
-	for name, want := range map[string]string{"results.md": "## Targets", "chart.svg": `class="ours"`} {
+	for name, want := range map[string]string{"results.md": "## Results", "chart.svg": `class="ours"`} {
 		if text := readText(filepath.Join(dir, name)); !strings.Contains(text, want) {
 			t.Errorf("%s lacks %s:\n%s", name, want, text)
 		}
@@ -149,7 +149,7 @@ func TestManyNICs(t *testing.T) {
 	if err != nil {
 		t.Fatalf("%v\n%s", err, &table)
 	}
-	for _, row := range []string{"| 4 | The same, over testpmd's", "| 4 | kill -9", "| 6 | Threads"} {
+	for _, row := range []string{"| 4 | The same, over DPDK net_tap's", "| 4 | kill -9", "| 6 | Threads"} {
 		if !strings.Contains(table.String(), row) {
 			t.Errorf("no row begins with %q:\n%s", row, &table)
 		}

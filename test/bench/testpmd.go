@@ -92,7 +92,7 @@ func (r *compareRun) tuneTestpmd(ctx context.Context) error {
 		r.chosenConfig[w.like] = best
 		chosen = append(chosen, fmt.Sprintf("`%s` for %s", best, w.like))
 	}
-	r.note("testpmd (%s) has one forwarding core. At MTU 9000 it cuts frames down for its TAP driver, which writes none above 1522 bytes.", dpdkVersion())
+	r.note("DPDK net_tap: testpmd (%s) with one forwarding core. At MTU 9000 it cuts frames down for its TAP driver, which writes none above 1522 bytes.", dpdkVersion())
 	if len(chosen) > 0 {
 		r.note("Of testpmd's configurations (%s) the best was %s. Related workloads use the same.", listOf(r.testpmdConfigs), strings.Join(chosen, ", "))
 	}

@@ -75,7 +75,7 @@ func (w workload) takes(c contender) bool {
 		return c.name == report.Default || c.name == report.Macvlan
 	}
 	if w.flows > 1 || w.tunnel != "" || w.Kind == report.Soak {
-		return c.judged
+		return c.studied
 	}
 	return w.Kind != report.Idle || c.name != report.Macvlan
 }

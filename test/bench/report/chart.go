@@ -106,7 +106,7 @@ func (r Results) draw(b *strings.Builder, p panel) {
 	for i, contender := range p.contenders {
 		figures, y := r.series(p.workload.Name, contender, p.metric), panelTitle+i*barPitch
 		length := func(q float64) float64 { return figures.quantile(q) / longest * (panelWidth - labelWidth - valueWidth) }
-		fmt.Fprintf(b, `<text x="%d" y="%d" text-anchor="end">%s</text>`, labelWidth-8, y+barHeight-3, html.EscapeString(contender))
+		fmt.Fprintf(b, `<text x="%d" y="%d" text-anchor="end">%s</text>`, labelWidth-8, y+barHeight-3, html.EscapeString(peerName(contender)))
 		fmt.Fprintf(b, `<rect class="%s" x="%d" y="%d" width="%.1f" height="%d"/>`, barClass(contender), labelWidth, y, max(length(0.5), 1), barHeight)
 		fmt.Fprintf(b, `<path class="range" d="M%.1f %d.5H%.1f"/>`, labelWidth+length(0), y+barHeight/2-1, labelWidth+length(1))
 		fmt.Fprintf(b, "<text x=\"%.1f\" y=\"%d\">%s</text>\n", labelWidth+length(1)+6, y+barHeight-3, number(figures.median()))

@@ -42,7 +42,7 @@ func Progress(kind Kind, s Sample) string {
 }
 
 // Markdown returns the setting, a table for each workload, the profile, and
-// last the targets.
+// last the ratios.
 func (r Results) Markdown() string {
 	var b strings.Builder
 	b.WriteString("## Setting\n\n- " + strings.Join(r.Setting, "\n- ") + "\n")
@@ -61,7 +61,7 @@ func (r Results) Markdown() string {
 	r.profileTable().write(&b, "## Where the forwarder's CPU goes\n\n"+
 		"The floor is the first two columns: the TAP calls that moved a frame, with the network stack inside them.\n"+
 		"Page faults are how a sleeping simulator hears a doorbell; they count against the forwarder all the same.")
-	r.targetTable().write(&b, "## Targets")
+	r.ratioTable().write(&b, "## Ratios\n\nEach is taken round by round. The interval is that of the median, and takes six rounds.")
 	var others []float64
 	for _, s := range r.Samples {
 		others = append(others, otherShare(s))
@@ -95,9 +95,9 @@ func (r Results) workloadTable(w Workload) table {
 		}}
 	}
 	ratio := func(base string, metric Metric) column {
-		return column{"× " + base, func(c string) string {
+		return column{"× " + peerName(base), func(c string) string {
 			// Added contenders are there to be compared with the default one.
-			if c == base || base == Default && !slices.Contains(r.Judged, c) {
+			if c == base || base == Default && !slices.Contains(r.Added, c) {
 				return absent
 			}
 			return of(c, metric).over(of(base, metric)).String()
@@ -144,7 +144,7 @@ func (r Results) workloadTable(w Workload) table {
 func tabulate(contenders []string, columns []column) table {
 	t := table{{""}}
 	for _, contender := range contenders {
-		t = append(t, []string{contender})
+		t = append(t, []string{peerName(contender)})
 	}
 	for _, c := range columns {
 		if !slices.ContainsFunc(contenders, func(name string) bool {
@@ -187,22 +187,6 @@ func (r Results) profileTable() table {
 			}
 			t = append(t, append(row, fmt.Sprintf("%.0f", sum.Total())))
 		}
-	}
-	return t
-}
-
-func (r Results) targetTable() table {
-	t := table{{"Target", "Goal"}}
-	for _, contender := range r.Judged {
-		t[0] = append(t[0], contender, "")
-	}
-	for _, target := range r.targets() {
-		row := []string{target.title, target.goal()}
-		for _, contender := range r.Judged {
-			figures := target.figure(r, contender)
-			row = append(row, figures.String(), target.verdict(figures))
-		}
-		t = append(t, row)
 	}
 	return t
 }

@@ -30,6 +30,22 @@ func TestRatiosPairRounds(t *testing.T) {
 	}
 }
 
+// The ranks are those of the sign test's tables.
+func TestMedianInterval(t *testing.T) {
+	for count, want := range map[int][2]float64{0: {}, 5: {}, 6: {1, 6}, 10: {2, 9}, 50: {18, 33}, 2000: {956, 1045}} {
+		var values []float64
+		for rank := count; rank > 0; rank-- {
+			values = append(values, float64(rank))
+		}
+		if low, high, ok := MedianInterval(values); [2]float64{low, high} != want || ok != (count > 5) {
+			t.Errorf("of %d values: ranks %v to %v (%v), want %v", count, low, high, ok, want)
+		}
+	}
+	if got := (series{1: 1, 2: 2, 3: 3, 4: 4, 5: 5, 6: 6, 7: 7, 8: 8, 9: 9, 10: 10}).interval(); got != "2.00–9.00" {
+		t.Errorf("shown as %s", got)
+	}
+}
+
 func TestNumber(t *testing.T) {
 	for value, want := range map[float64]string{0: "0", 0.01234: "0.012", 1.234: "1.23", -12.34: "-12.3", 1234.4: "1234", math.NaN(): absent} {
 		if got := number(value); got != want {
@@ -55,7 +71,7 @@ func example() Results {
 			{"tcp-in", "In", Bytes, ""}, {"small-out", "Small", Frames, ""}, {"rtt", "Trip", RoundTrip, ""},
 			{"vxlan-in", "VXLAN", Bytes, ""}, {"geneve-in", "Geneve", Bytes, "no such devices"},
 		},
-		Contenders: []string{Default, Testpmd, "a<b"}, Judged: []string{Default},
+		Contenders: []string{Default, Testpmd, "a<b"}, Added: []string{"a<b"},
 	}
 	for round, gigabytes := range []uint64{8, 10, 4} {
 		r.Samples = append(r.Samples,
@@ -68,6 +84,7 @@ func example() Results {
 			Sample{Workload: "vxlan-in", Contender: Default, Round: round, Seconds: 2, Delivered: 1e9, CPU: CPU{Forwarder: float64(gigabytes) / 16}},
 			Sample{Workload: "small-out", Contender: Default, Round: round, Seconds: 2, Delivered: 1e6, CPU: CPU{Forwarder: 1}},
 			Sample{Workload: "rtt", Contender: Default, Round: round, Seconds: 2, Median: 30},
+			Sample{Workload: "rtt", Contender: "a<b", Round: round, Seconds: 2, Median: 60},
 			Sample{Workload: "rtt", Contender: Testpmd, Round: round, Seconds: 2, Median: 40},
 		)
 	}
@@ -81,22 +98,22 @@ func TestMarkdown(t *testing.T) {
 		lines = append(lines, strings.Join(strings.Fields(line), " "))
 	}
 	for _, want := range []string{
-		"| dv | 32.0 (16.0–40.0) | 4.00 (2.00–5.00) | 0.250 (0.250–0.250) | 0.125 | 0.250 | 100% |",
-		"| a<b | 0 (0–0) | 0 (0–0) | – | – | – | – |",
+		"| dv | 32.0 (16.0–40.0) | 4.00 (2.00–5.00) | – | 0.250 (0.250–0.250) | 0.125 | 0.250 | 100% |",
+		"| a<b | 0 (0–0) | 0 (0–0) | 0 (0–0) | – | – | – | – |",
 		"| dv | 500 (500–500) | 1000 (1000–1000) | 1000 | 50% |",
-		"| In: rate over testpmd's | ≥ 5.5× | 4.00 (2.00–5.00) | **missed** |",
-		"| VXLAN: CPU per byte over plain TCP's | ≤ 2× | 2.00 (1.00–2.50) | met in 2 of 3 rounds |",
-		"| Geneve: CPU per byte over plain TCP's | ≤ 2× | – | not measured |",
 		"Left out: no such devices.",
-		"| In: testpmd's CPU per byte over ours | ≥ 5× | 4.00 (4.00–4.00) | **missed** |",
-		"| In: CPU over the floor | ≤ 1.3× | 2.00 (2.00–2.00) | **missed** |",
-		"| Small: CPU over the floor | ≤ 1.2× | – | not measured |",
-		"| Small: rate over testpmd's | ≥ 1× | – | not measured |",
-		"| Trip: median over testpmd's | ≤ 1× | 0.750 (0.750–0.750) | met |",
+		"| In | rate | DPDK net_tap | 4.00 | too few rounds; range 2.00–5.00 | 3 |",
+		"| In | CPU per byte | DPDK net_tap | 0.250 | too few rounds; range 0.250–0.250 | 3 |",
+		"| In | CPU | its own TAP calls (the floor) | 2.00 | too few rounds; range 2.00–2.00 | 3 |",
+		"| VXLAN | CPU | its own with plain TCP | 2.00 | too few rounds; range 1.00–2.50 | 3 |",
+		"| Trip | median | a<b | 0.500 | too few rounds; range 0.500–0.500 | 3 |",
 	} {
 		if !slices.Contains(lines, want) {
 			t.Errorf("no line %s", want)
 		}
+	}
+	if strings.Contains(markdown, Testpmd) {
+		t.Error("testpmd is named without its driver")
 	}
 	if t.Failed() {
 		t.Log(markdown)
@@ -116,7 +133,7 @@ func TestBusyMachineIsReported(t *testing.T) {
 
 func TestAGuestIsCountedWhole(t *testing.T) {
 	r := Results{
-		Card: Emulated, Workloads: []Workload{{Name: "tcp-in", Title: "In", Kind: Bytes}}, Contenders: []string{Default, Macvlan}, Judged: []string{Default},
+		Card: Emulated, Workloads: []Workload{{Name: "tcp-in", Title: "In", Kind: Bytes}}, Contenders: []string{Default, Macvlan},
 		Samples: []Sample{
 			{Workload: "tcp-in", Contender: Default, Seconds: 4, Delivered: 1e9, CPU: CPU{Forwarder: 1, Endpoints: 1.5, Other: 0.5}},
 			{Workload: "tcp-in", Contender: Macvlan, Seconds: 4, Delivered: 2e9, CPU: CPU{Endpoints: 2, Other: 2}},
@@ -140,7 +157,7 @@ func TestChartIsToScale(t *testing.T) {
 	if err := xml.Unmarshal([]byte(example().Chart()), &chart); err != nil || len(chart.Panels) != 4 {
 		t.Fatalf("%d panels: %v", len(chart.Panels), err)
 	}
-	if rates := chart.Panels[0]; rates.Bars[0].Width != 4*rates.Bars[1].Width || !slices.Contains(rates.Texts, "a<b") {
+	if rates := chart.Panels[0]; rates.Bars[0].Width != 4*rates.Bars[1].Width || !slices.Contains(rates.Texts, "a<b") || !slices.Contains(rates.Texts, "DPDK net_tap") {
 		t.Errorf("the panel of rates is %+v", rates)
 	}
 }

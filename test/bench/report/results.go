@@ -1,5 +1,4 @@
-// Package report turns the benchmark's samples into tables, a chart and a
-// verdict on each target.
+// Package report turns the benchmark's samples into tables and a chart.
 package report
 
 import (
@@ -55,8 +54,8 @@ type Results struct {
 	Card       Card
 	Workloads  []Workload
 	Contenders []string
-	// Judged are the contenders that are held to the targets.
-	Judged  []string
+	// Added are the contenders of --add, with which the default one is compared.
+	Added   []string
 	Samples []Sample
 }
 

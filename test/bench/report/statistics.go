@@ -22,6 +22,31 @@ func Quantile(values []float64, q float64) float64 {
 	return sorted[int(whole)]*(1-fraction) + sorted[int(whole)+1]*fraction
 }
 
+// MedianInterval returns two of the values, between which their true median lies
+// with a chance of at least 95%, however they are distributed. That takes six values.
+func MedianInterval(values []float64) (low, high float64, ok bool) {
+	// The number of values below the median is binomial. Each end may miss it by a chance of 2.5%.
+	n := float64(len(values))
+	outside, logChance := 0, -n*math.Ln2
+	for missed := math.Exp(logChance); missed <= 0.025; missed += math.Exp(logChance) {
+		outside++
+		logChance += math.Log((n - float64(outside) + 1) / float64(outside))
+	}
+	if outside == 0 {
+		return 0, 0, false
+	}
+	sorted := slices.Sorted(slices.Values(values))
+	return sorted[outside-1], sorted[len(sorted)-outside], true
+}
+
+// interval gives the median's 95% interval or, of too few rounds, their range.
+func (s series) interval() string {
+	if low, high, ok := MedianInterval(slices.Collect(maps.Values(s))); ok {
+		return number(low) + "–" + number(high)
+	}
+	return fmt.Sprintf("too few rounds; range %s–%s", number(s.quantile(0)), number(s.quantile(1)))
+}
+
 func (s series) quantile(q float64) float64 { return Quantile(slices.Collect(maps.Values(s)), q) }
 func (s series) median() float64            { return s.quantile(0.5) }
 

@@ -1,0 +1,70 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+)
+
+// peerName is what the reports call a contender. DPDK has several ways to a TAP,
+// so testpmd goes by its driver.
+func peerName(contender string) string {
+	if contender == Testpmd {
+		return "DPDK net_tap"
+	}
+	return contender
+}
+
+// figure is a metric with its name.
+type figure struct {
+	name   string
+	metric Metric
+}
+
+// figures are those by which contenders are compared.
+func (k Kind) figures() []figure {
+	switch k {
+	case Bytes:
+		return []figure{{"rate", Rate}, {"CPU per byte", forwarderCost}}
+	case Frames:
+		return []figure{{"rate", Rate}, {"CPU per frame", forwarderCost}}
+	case RoundTrip:
+		return []figure{{"median", medianTrip}, {"99th percentile", tailTrip}}
+	case CNIAdd:
+		return []figure{{"median", medianTrip}}
+	case Idle:
+		return []figure{{"CPU", forwarderShare}}
+	default:
+		return nil
+	}
+}
+
+// simplerWorkloads are those with whose cost a workload's is compared.
+var simplerWorkloads = map[string]struct{ name, title string }{
+	"vxlan-in": {"tcp-in", "plain TCP"}, "vxlan-out": {"tcp-out", "plain TCP"},
+	"geneve-in": {"tcp-in", "plain TCP"}, "geneve-out": {"tcp-out", "plain TCP"},
+	"flows1000-in": {"flows10-in", "10 flows"}, "flows1000-out": {"flows10-out", "10 flows"},
+}
+
+// ratioTable has the default contender's figures over those of each peer.
+func (r Results) ratioTable() table {
+	t := table{{"Workload", "Figure of " + Default, "Over", "Median", "95% interval", "Rounds"}}
+	for _, w := range r.Workloads {
+		add := func(figure, peer string, ratios series) {
+			if len(ratios) > 0 {
+				t = append(t, []string{w.Title, figure, peer, number(ratios.median()), ratios.interval(), fmt.Sprint(len(ratios))})
+			}
+		}
+		for _, f := range w.Kind.figures() {
+			ours := r.series(w.Name, Default, f.metric)
+			for _, peer := range slices.Concat(r.Added, []string{Testpmd, Macvlan}) {
+				add(f.name, peerName(peer), ours.over(r.series(w.Name, peer, f.metric)))
+			}
+		}
+		cost := r.series(w.Name, Default, forwarderCost)
+		if simpler, has := simplerWorkloads[w.Name]; has {
+			add("CPU", "its own with "+simpler.title, cost.over(r.series(simpler.name, Default, forwarderCost)))
+		}
+		add("CPU", "its own TAP calls (the floor)", r.series(w.Name, Default, overFloor))
+	}
+	return t
+}
