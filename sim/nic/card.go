@@ -56,6 +56,9 @@ type Card struct {
 	Sniffer *FlowTable
 	// Bond is set while the port is in one.
 	Bond *Bond
+	// VXLANPorts are the UDP ports on which the card finds VXLAN in what it sends. It
+	// always does on IANA's.
+	VXLANPorts []uint16
 
 	front FrontEnd
 	port  port
@@ -100,8 +103,8 @@ func NewOnWire(config simctl.Config, wire Wire, front FrontEnd) (*Card, error) {
 	c.Counters.RunLengths, c.Counters.CommandsByName = map[int]uint64{}, map[string]uint64{}
 	c.Counters.Faults = map[simctl.Fault]uint64{}
 	c.port.wire, c.port.failed = wire, make(chan error, 1)
-	if wire, ok := wire.(tunnelWire); ok {
-		c.port.takesTunnels = wire.TakesTunnels()
+	if wire, ok := wire.(fastWire); ok {
+		c.port.takesTunnels, c.port.takesDatagrams = wire.TakesTunnels(), wire.TakesDatagrams()
 	}
 	if err := c.openEngine(); err != nil {
 		return nil, err

@@ -18,6 +18,8 @@ type Features struct {
 	MultiPacket, Moderation    bool
 	// ReceiveOffloads stands for VLAN stripping, FCS scatter, end padding and tunnels.
 	ReceiveOffloads bool
+	// ParsesVXLAN and SoftwareParser are the two ways to inner checksums and LSO.
+	ParsesVXLAN, SoftwareParser bool
 	// OrderedSelfFilter is firmware without tis_tir_td_order.
 	OrderedSelfFilter bool
 	// FlowCounters and DropAction are what a flow entry can do besides forwarding.
@@ -28,12 +30,12 @@ func featuresOf(config simctl.Config) Features {
 	f := Features{
 		PartID: 4119, Firmware: [3]uint16{16, 35, 3006}, Priorities: 16, MaxTable: 2048,
 		TSO: true, Striding: true, Compression: true, MultiPacket: true, Moderation: true, ReceiveOffloads: true,
-		FlowCounters: true, DropAction: true,
+		FlowCounters: true, DropAction: true, ParsesVXLAN: true, SoftwareParser: true,
 	}
 	switch config.Profile {
 	case simctl.Old:
 		f.PartID, f.Firmware, f.MinInline, f.Priorities, f.MaxTable = 4115, [3]uint16{12, 21, 1000}, 18, 8, 512
-		f.Striding, f.MultiPacket, f.FlowCounters, f.OrderedSelfFilter = false, false, false, true
+		f.Striding, f.MultiPacket, f.FlowCounters, f.SoftwareParser, f.OrderedSelfFilter = false, false, false, false, true
 	case simctl.Plain:
 		f = Features{PartID: 4117, Firmware: [3]uint16{14, 12, 1100}, MinInline: 18, Priorities: 8}
 	case simctl.VF:
@@ -41,5 +43,6 @@ func featuresOf(config simctl.Config) Features {
 	}
 	f.FlowCounters = f.FlowCounters && !config.NoFlowCounters
 	f.DropAction = f.DropAction && !config.NoDropAction
+	f.SoftwareParser = f.SoftwareParser && !config.NoSoftwareParser
 	return f
 }

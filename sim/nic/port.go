@@ -54,8 +54,10 @@ type port struct {
 
 	wire         Wire
 	takesTunnels bool
-	unplugged    atomic.Bool
-	failed       chan error
+	// takesDatagrams is how many UDP datagrams it takes in one frame.
+	takesDatagrams int
+	unplugged      atomic.Bool
+	failed         chan error
 }
 
 func (p *port) recentMTU() int {

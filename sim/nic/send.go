@@ -19,14 +19,15 @@ const (
 	wqeSize       = 7
 	wqeFlags      = 11
 	wqeImmediate  = 12
+	wqeHints      = 16
 	wqeChecksum   = 20
+	wqeHintFlags  = 21
 	wqeMSS        = 22
 	wqeInlineSize = 28
 	wqeInline     = 30
 
-	wantsCQE               = 0x08
-	checksumL3, checksumL4 = 0x40, 0x80
-	inlineData             = 1 << 31
+	wantsCQE   = 0x08
+	inlineData = 1 << 31
 	// With insertTag in the inline size, a VLAN's TCI takes the place of the inline bytes.
 	insertTag, insertSTag = 1 << 15, 1 << 0
 
@@ -187,22 +188,23 @@ type outgoing struct {
 	size    int
 	// tag is a VLAN tag for the card to insert, or 0.
 	tag uint32
+	offloads
 }
 
 func (c *Card) sendOne(q *SQ, wqe []byte) Syndrome {
 	inline := int(be.Uint16(wqe[wqeInlineSize:]))
-	var tag uint32
+	tag, inserted := uint32(0), 0
 	if q.InsertsVLAN && inline&insertTag != 0 {
 		tag = packet.TypeCTag<<16 | uint32(be.Uint16(wqe[wqeInline:]))
 		if inline&insertSTag != 0 {
 			tag = packet.TypeSTag<<16 | tag&0xffff
 		}
-		inline = 0
+		inline, inserted = 0, packet.TagBytes
 	}
 	if wqeInline+inline > len(wqe) {
 		return c.Reject(q, SyndromeOperation, simctl.BadWQE, "an inline size of %#x in a WQE of %d bytes", inline, len(wqe))
 	}
-	out := outgoing{inline: wqe[wqeInline:][:inline], buffers: c.buffers[:0], size: inline, tag: tag}
+	out := outgoing{inline: wqe[wqeInline:][:inline], buffers: c.buffers[:0], size: inline, tag: tag, offloads: readOffloads(wqe, inserted)}
 	for segments := wqe[roundUp(wqeInline+inline, SegmentBytes):]; len(segments) > 0; {
 		b, rest, why := c.nextBuffer(q, segments)
 		if why != 0 {
@@ -221,27 +223,24 @@ func (c *Card) sendOne(q *SQ, wqe []byte) Syndrome {
 	}
 	mss := int(be.Uint16(wqe[wqeMSS:]))
 	if wqe[wqeOpcode] == opcodeLSO {
-		return c.sendLarge(q, &out, wqe[wqeChecksum], mss)
+		return c.sendLarge(q, &out, mss)
 	}
 	if mss != 0 {
 		return c.Reject(q, SyndromeOperation, simctl.BadWQE, "an MSS of %d without LSO", mss)
 	}
-	if wqe[wqeChecksum]&checksumL4 != 0 {
-		q.ChecksumRequests++
-	}
-	return c.sendFrame(q, &out, wqe[wqeChecksum])
+	out.count(q)
+	return c.sendFrame(q, &out)
 }
 
 // sendMany executes an enhanced multi-packet WQE, in which each segment is a frame.
 func (c *Card) sendMany(q *SQ, wqe []byte) Syndrome {
 	q.MultiPacketRequests++
-	if wqe[wqeChecksum]&checksumL4 != 0 {
-		q.ChecksumRequests++
-	}
+	asked := readOffloads(wqe, 0)
+	asked.count(q)
 	for segments := wqe[2*SegmentBytes:]; len(segments) > 0; {
 		b, rest, why := c.nextBuffer(q, segments)
 		if why == 0 {
-			why = c.sendFrame(q, &outgoing{buffers: append(c.buffers[:0], b), size: b.size}, wqe[wqeChecksum])
+			why = c.sendFrame(q, &outgoing{buffers: append(c.buffers[:0], b), size: b.size, offloads: asked})
 		}
 		if why != 0 {
 			return why

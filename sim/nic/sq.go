@@ -29,6 +29,8 @@ type SQ struct {
 	Blocks       uint32
 	// InsertsVLAN lets a WQE ask for a VLAN tag.
 	InsertsVLAN bool
+	// TakesHints lets a WQE use the software parser. It is allow_swp.
+	TakesHints bool
 	// SharedRegister says that another queue's doorbell may have hidden this one's.
 	SharedRegister bool
 	// Affinity may be nil outside a bond.

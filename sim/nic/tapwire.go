@@ -49,6 +49,8 @@ func (w *tapWire) Descriptor() int { return w.FD }
 
 func (w *tapWire) TakesTunnels() bool { return w.Tunnels }
 
+func (w *tapWire) TakesDatagrams() int { return w.Datagrams }
+
 func (w *tapWire) FarEndUp() bool {
 	_, up := tap.Attributes(w.links, w.Index)
 	return up

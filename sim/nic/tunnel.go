@@ -28,18 +28,10 @@ const (
 	tcpPSH, tcpACK        = 0x08, 0x10
 )
 
-// tunnelWire is a Wire whose far end may take large tunnelled frames.
-type tunnelWire interface{ TakesTunnels() bool }
-
 // wrap makes the tunnel's headers fit a segment that was cut from a large frame.
 func (in *ingress) wrap(segment []byte) {
 	h := &in.tunnel
-	h.End = len(segment)
-	if h.Version == 4 {
-		be.PutUint16(segment[h.L3+4:], be.Uint16(segment[h.L3+4:])+uint16(in.segmenter.Count()-1))
-	}
-	h.SetLength(segment)
-	be.PutUint16(segment[h.L4+udpLength:], uint16(h.End-h.L4))
+	h.Wrap(segment, in.segmenter.Count()-1)
 	if be.Uint16(segment[h.ChecksumOffset():]) != 0 {
 		h.SetL4Checksum(segment)
 	}
@@ -119,16 +111,8 @@ func (c *Card) sendTunnelRun() {
 	}
 	virtio := plainVirtio[:]
 	if r.segments > 1 {
-		r.outer.End = len(r.frame)
-		r.outer.SetLength(r.frame)
-		be.PutUint16(r.frame[r.outer.L4+udpLength:], uint16(r.outer.End-r.outer.L4))
-		be.PutUint16(r.frame[r.outer.ChecksumOffset():], r.outer.PseudoSum(r.frame))
 		r.inner.End = len(r.frame)
-		virtio = c.describeLarge(r.frame, r.inner, r.mss)
-		virtio[virtioFlags] |= virtioTunnelChecksum
-		virtio[virtioGSOType] |= virtioTunnelIPv4
-		binary.LittleEndian.PutUint16(virtio[virtioOuterTransport:], uint16(r.outer.L4))
-		binary.LittleEndian.PutUint16(virtio[virtioInnerNetwork:], uint16(r.inner.L3))
+		virtio = c.describeTunnelled(r.frame, r.outer, r.inner, r.mss)
 	}
 	c.CountWrite(&c.Counters.Port.ToWire, r.segments, c.port.wire.Write(append(c.parts[:0], virtio, r.frame)...))
 	r.segments = 0

@@ -18,13 +18,14 @@ const (
 	TCP = 6
 	UDP = 17
 
+	VXLANPort  = 4789
+	GenevePort = 6081
+
 	ipv4Header   = 20
 	ipv6Header   = 40
 	tcpHeader    = 20
 	udpHeader    = 8
-	vxlanPort    = 4789
 	vxlanHeader  = 8
-	genevePort   = 6081
 	geneveHeader = 8
 )
 
@@ -51,11 +52,13 @@ type Headers struct {
 }
 
 // Parse finds the outermost headers. It accepts any bytes.
-func Parse(frame []byte) (h Headers) {
-	if len(frame) < EthernetHeader {
+func Parse(frame []byte) Headers { return parseEthernet(frame, 0) }
+
+func parseEthernet(frame []byte, start int) (h Headers) {
+	if len(frame) < start+EthernetHeader {
 		return h
 	}
-	h.EtherType, h.L3 = be.Uint16(frame[12:]), EthernetHeader
+	h.EtherType, h.L3 = be.Uint16(frame[start+12:]), start+EthernetHeader
 	for (h.EtherType == TypeCTag || h.EtherType == TypeSTag) && h.Tags < 2 && len(frame) >= h.L3+TagBytes {
 		if h.Tags == 0 {
 			h.CTag, h.TCI = h.EtherType == TypeCTag, be.Uint16(frame[h.L3:])
@@ -156,10 +159,28 @@ func (h *Headers) Addresses(frame []byte) (src, dst []byte) {
 	return frame[h.L3+8 : h.L3+24], frame[h.L3+24 : h.L3+40]
 }
 
+// UDPPort returns the destination port of an unfragmented UDP packet, or else 0.
+func (h *Headers) UDPPort(frame []byte) uint16 {
+	if !h.HasPorts() || h.Proto != UDP {
+		return 0
+	}
+	return be.Uint16(frame[h.L4+2:])
+}
+
+// StatedEnd is End even if the frame is shorter.
+func (h *Headers) StatedEnd(frame []byte) int {
+	if h.Version == 6 {
+		return h.L3 + ipv6Header + int(be.Uint16(frame[h.L3+4:]))
+	}
+	return h.L3 + int(be.Uint16(frame[h.L3+2:]))
+}
+
+// InVXLAN returns the inner headers of a UDP packet that is taken for VXLAN.
+func (h *Headers) InVXLAN(frame []byte) Headers { return parseEthernet(frame, h.Payload+vxlanHeader) }
+
 // VXLAN returns the frame inside a VXLAN packet and its network identifier, or nil.
 func (h *Headers) VXLAN(frame []byte) (inner []byte, vni uint32) {
-	if !h.HasPorts() || h.Proto != UDP || be.Uint16(frame[h.L4+2:]) != vxlanPort ||
-		h.End < h.Payload+vxlanHeader+EthernetHeader {
+	if h.UDPPort(frame) != VXLANPort || h.End < h.Payload+vxlanHeader+EthernetHeader {
 		return nil, 0
 	}
 	return frame[h.Payload+vxlanHeader : h.End], be.Uint32(frame[h.Payload+4:]) >> 8
@@ -173,9 +194,9 @@ func (h *Headers) InTunnel(frame []byte) Headers {
 	}
 	start := h.Payload + EthernetHeader
 	switch be.Uint16(frame[h.L4+2:]) {
-	case vxlanPort:
+	case VXLANPort:
 		start += vxlanHeader
-	case genevePort:
+	case GenevePort:
 		start += geneveHeader + 4*int(frame[h.Payload]&geneveOptionWords)
 	default:
 		return Headers{}

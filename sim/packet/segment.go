@@ -1,7 +1,8 @@
 package packet
 
-// MaxHeaders is the longest run of headers that a Segmenter repeats.
-const MaxHeaders = 256
+// MaxHeaders is the longest run of headers that a Segmenter repeats: the furthest
+// offset that a send request can name, and a TCP header.
+const MaxHeaders = 510 + 60
 
 const (
 	tcpFIN = 0x01
@@ -9,7 +10,7 @@ const (
 	tcpCWR = 0x80
 )
 
-// Segmenter cuts a large TCP frame into frames of one MSS. It works in place:
+// Segmenter cuts a large TCP or UDP frame into frames of one MSS. It works in place:
 // each segment's headers overwrite the end of the segment before.
 type Segmenter struct {
 	// Headers describes the segment that Next returned last.
@@ -22,8 +23,8 @@ type Segmenter struct {
 	clearsCWR bool
 }
 
-// Start begins on frame, whose TCP payload starts at h.Payload <= MaxHeaders.
-// The frame's length and checksum fields are ignored.
+// Start begins on frame, whose payload starts at h.Payload <= MaxHeaders.
+// Its IP length and its checksums are ignored. A UDP length is only repeated.
 func (s *Segmenter) Start(frame []byte, h Headers, mss int, clearsCWR bool) {
 	copy(s.template[:], frame[:h.Payload])
 	s.Headers, s.rest, s.mss, s.index, s.clearsCWR = h, frame, mss, 0, clearsCWR
@@ -38,24 +39,45 @@ func (s *Segmenter) Next() []byte {
 	h.End = min(h.Payload+s.mss, len(s.rest))
 	segment := s.rest[:h.End]
 	copy(segment, s.template[:h.Payload])
-	ip, tcp := segment[h.L3:], segment[h.L4:]
 	if h.End == len(s.rest) {
 		s.rest = nil
 	} else {
 		s.rest = s.rest[s.mss:]
+	}
+	if h.Proto == TCP {
+		s.advanceTCP(segment[h.L4:])
+	}
+	h.advanceID(segment, s.index)
+	h.SetLength(segment)
+	h.SetL4Checksum(segment)
+	s.index++
+	return segment
+}
+
+func (s *Segmenter) advanceTCP(tcp []byte) {
+	if s.rest != nil {
 		tcp[13] &^= tcpFIN | tcpPSH
 	}
 	if s.index > 0 && s.clearsCWR {
 		tcp[13] &^= tcpCWR
 	}
-	if h.Version == 4 {
-		be.PutUint16(ip[4:], be.Uint16(ip[4:])+uint16(s.index))
-	}
 	be.PutUint32(tcp[4:], be.Uint32(tcp[4:])+uint32(s.index*s.mss))
+}
+
+func (h *Headers) advanceID(frame []byte, by int) {
+	if h.Version == 4 {
+		be.PutUint16(frame[h.L3+4:], be.Uint16(frame[h.L3+4:])+uint16(by))
+	}
+}
+
+// Wrap makes a tunnel's headers fit the segment of that index, but for a UDP checksum.
+func (h *Headers) Wrap(segment []byte, index int) {
+	h.End = len(segment)
+	h.advanceID(segment, index)
 	h.SetLength(segment)
-	h.SetL4Checksum(segment)
-	s.index++
-	return segment
+	if h.Proto == UDP {
+		be.PutUint16(segment[h.L4+4:], uint16(h.End-h.L4))
+	}
 }
 
 // Count is how many segments Next has returned.

@@ -15,6 +15,7 @@ import (
 var cardSettings = []string{
 	"Profile", "VF", "Lenient", "Speed", "PortMTU", "NoRoCE", "NoDevX", "TrustDSCP", "TimestampOverFCS",
 	"Loopback", "RunsCrossRingEnd", "MaxRun", "NoFlowControl", "NoFlowCounters", "NoDropAction", "NoMaxMACs",
+	"NoSoftwareParser", "L4OnlyChecksums",
 }
 
 // Check reports a card that cannot be a PCI function.

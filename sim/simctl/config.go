@@ -18,8 +18,8 @@ const (
 	// Current is a ConnectX-5 physical function with every feature.
 	Current Profile = "current"
 	// Old is a ConnectX-4 on an old kernel. It demands 18 inline bytes, has no
-	// striding or flow counters, 8 rule priorities, and filters self-loopback only
-	// for send queues that existed when the receiving QP was made.
+	// striding, flow counters or software parser, 8 rule priorities, and filters
+	// self-loopback only for send queues that existed when the receiving QP was made.
 	Old Profile = "old"
 	// Plain has no indirection tables, and so no RSS and no work queues for direct
 	// verbs to drive. Nor has it TSO, striding, compression, VLAN stripping, FCS
@@ -81,6 +81,13 @@ type Config struct {
 	NoRoCE, NoDevX bool
 	// NoFlowCounters and NoDropAction are firmware whose rules cannot count, or drop.
 	NoFlowCounters, NoDropAction bool
+	// NoSoftwareParser is firmware to which a send request cannot say where a tunnel's
+	// headers are. Old and Plain imply it.
+	NoSoftwareParser bool
+	// L4OnlyChecksums is devlink's swp_l4_csum_mode l4_only: the software parser adds
+	// no pseudo-header, and starts from what the checksum field holds. It does not act
+	// on VXLAN to a port that the card knows, nor on Geneve to port 6081.
+	L4OnlyChecksums bool
 	// NoMaxMACs is firmware without devlink's parameter max_macs, which tells
 	// Limits.UnicastList. Old and Plain imply it, unless that limit is set.
 	NoMaxMACs bool
@@ -124,7 +131,7 @@ type Config struct {
 	// privileges. Otherwise RLIMIT_MEMLOCK and CAP_IPC_LOCK decide.
 	MemlockLimit uint64
 
-	// FastWire passes TCP between the card and the far end as 64 KiB frames,
+	// FastWire passes TCP and LSO requests to and from the far end as 64 KiB frames,
 	// and pauses the wire for as long as a full ring keeps draining. It is for
 	// benchmarks: the far end no longer sees the frames a cable would carry.
 	FastWire bool
@@ -266,6 +273,8 @@ func (c Config) Resolve() (Config, error) {
 		return c, ValidateDeviceName(c.UdevName)
 	case c.MaxRun < 2 || c.MaxRun > 256:
 		return c, fmt.Errorf("longest run %d: use 2 to 256", c.MaxRun)
+	case c.L4OnlyChecksums && (c.NoSoftwareParser || c.Profile == Old || c.Profile == Plain):
+		return c, errors.New("this card has no software parser: leave out L4OnlyChecksums")
 	case c.VF != VFSettings{} && c.Profile != VF:
 		return c, fmt.Errorf("VF settings need the profile %q, not %q", VF, c.Profile)
 	}

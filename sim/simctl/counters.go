@@ -157,6 +157,10 @@ type SendCounters struct {
 	Requests, Frames, Bytes uint64
 	// ChecksumRequests are WQEs other than LSO that asked for an L4 checksum.
 	LSORequests, ChecksumRequests, MultiPacketRequests uint64
+	// UDPLSORequests and TunnelLSORequests are those of LSORequests that cut UDP, and
+	// a packet inside a tunnel. InnerChecksumRequests are those of ChecksumRequests
+	// for such a packet.
+	UDPLSORequests, TunnelLSORequests, InnerChecksumRequests uint64
 	// WQEs of several 64-byte blocks, of several data segments, that crossed
 	// the ring's end, and that carried inline headers.
 	MultiBlock, MultiSegment, Wrapped, InlineHeaders uint64

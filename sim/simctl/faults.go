@@ -47,11 +47,14 @@ const (
 	HoldWire
 	// RefuseDontTrap fails new copying rules with EOPNOTSUPP.
 	RefuseDontTrap
-	// WrongSendChecksum spoils offloaded L4 checksums, except in LSO.
+	// WrongSendChecksum spoils offloaded L4 checksums, inner ones too, except in LSO.
 	WrongSendChecksum
-	// WrongLSO spoils a payload byte of each LSO segment after the first, under
-	// a valid checksum.
+	// WrongLSO spoils a payload byte of each LSO segment of plain TCP after the
+	// first, under a valid checksum. WrongUDPLSO does so for plain UDP, and
+	// WrongTunnelLSO for all that is inside a tunnel.
 	WrongLSO
+	WrongUDPLSO
+	WrongTunnelLSO
 	// WrongVerdict inverts "L4 ok".
 	WrongVerdict
 	// WrongHash reports another hash than the one that chose the queue.
@@ -72,8 +75,8 @@ const (
 var faultNames = [FaultCount]string{
 	"SendError", "SendStall", "ReceiveProtectionError", "OversizeFrame", "NonsenseLength", "NonsenseIndex",
 	"NonsenseRunSize", "NonsenseSendIndex", "SendCQError", "ReceiveCQError", "QPFatal", "WQFatal", "EmptyRing",
-	"HoldWire", "RefuseDontTrap", "WrongSendChecksum", "WrongLSO", "WrongVerdict", "WrongHash", "WrongQueue",
-	"WrongMinis", "WrongStrides", "NoInterrupts",
+	"HoldWire", "RefuseDontTrap", "WrongSendChecksum", "WrongLSO", "WrongUDPLSO", "WrongTunnelLSO", "WrongVerdict",
+	"WrongHash", "WrongQueue", "WrongMinis", "WrongStrides", "NoInterrupts",
 }
 
 func (f Fault) String() string {

@@ -62,6 +62,7 @@ const (
 	BadWQE           ViolationKind = "malformed WQE"
 	ShortInline      ViolationKind = "inline header too short"
 	BadLSO           ViolationKind = "bad LSO request"
+	BadTunnel        ViolationKind = "bad tunnel offload request"
 	OversizeSend     ViolationKind = "frame above the MTU"
 	BadRecord        ViolationKind = "doorbell record out of range"
 	UnrungDoorbell   ViolationKind = "doorbell not rung"

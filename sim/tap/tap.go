@@ -32,7 +32,9 @@ type Link struct {
 	Index int
 	// Tunnels says that large TCP frames may be inside a UDP tunnel.
 	Tunnels bool
-	carrier bool
+	// Datagrams is how many UDP datagrams a frame that is written may hold, or 0.
+	Datagrams int
+	carrier   bool
 }
 
 // Setup is how a link starts out.
@@ -63,8 +65,30 @@ func Open(links *netlink.Handle, s Setup) (*Link, error) {
 		unix.Close(fd)
 		return nil, fmt.Errorf("create %s: %w", s.Name, err)
 	}
-	tunnels := s.Offloads && unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, tcpOffloads|tunnelOffloads) == nil
-	return &Link{FD: fd, Index: link.Attrs().Index, Tunnels: tunnels, carrier: true}, nil
+	l := &Link{FD: fd, Index: link.Attrs().Index, carrier: true}
+	if s.Offloads {
+		if err := l.findOffloads(); err != nil {
+			l.Close()
+			return nil, fmt.Errorf("set the offloads of %s: %w", s.Name, err)
+		}
+	}
+	return l, nil
+}
+
+// findOffloads learns what the kernel has beyond TCP. Large UDP frames stay off, since
+// they can be written without that, and none is to be read.
+func (l *Link) findOffloads() error {
+	// UDP_MAX_SEGMENTS was doubled in Linux 6.9, before TAPs had tunnels.
+	const datagrams, laterDatagrams = 64, 128
+	offer := func(more int) error { return unix.IoctlSetInt(l.FD, unix.TUNSETOFFLOAD, tcpOffloads|more) }
+	if offer(unix.TUN_F_USO4|unix.TUN_F_USO6) == nil {
+		l.Datagrams = datagrams
+	}
+	if offer(tunnelOffloads) == nil {
+		l.Tunnels, l.Datagrams = true, laterDatagrams
+		return nil
+	}
+	return offer(0)
 }
 
 func attach(fd int, links *netlink.Handle, s Setup) (netlink.Link, error) {

@@ -92,7 +92,14 @@ func (d *Device) queryDevice(r *request) unix.Errno {
 		core.device_cap_flags_ex |= C.IBV_DEVICE_RAW_SCATTER_FCS | C.IBV_DEVICE_PCI_WRITE_END_PADDING
 		core.raw_packet_caps |= C.IBV_RAW_PACKET_CAP_CVLAN_STRIPPING | C.IBV_RAW_PACKET_CAP_SCATTER_FCS
 		driver.rss_caps.rx_hash_fields_mask |= C.__u64(nic.HashInner)
+	}
+	if f.ParsesVXLAN {
 		driver.tunnel_offloads_caps = C.MLX5_IB_TUNNELED_OFFLOADS_VXLAN
+	}
+	if f.SoftwareParser {
+		driver.sw_parsing_caps = C.struct_mlx5_ib_sw_parsing_caps{
+			sw_parsing_offloads: C.MLX5_IB_SW_PARSING | C.MLX5_IB_SW_PARSING_CSUM | C.MLX5_IB_SW_PARSING_LSO, supported_qpts: rawPacketOnly,
+		}
 	}
 	if f.Moderation {
 		core.cq_moderation_caps.max_cq_moderation_count, core.cq_moderation_caps.max_cq_moderation_period = 1<<16-1, maxModeration

@@ -189,6 +189,7 @@ func (d *Device) openRawQP(r *request, qp *queuePair, args *C.struct_ib_uverbs_e
 		qp.send = &sendQueue{ring: ring, record: record, SQ: nic.SQ{
 			Owner: &r.Owner, Number: qp.number, UserIndex: uint32(driver.uidx), PD: qp.pd.number, Domain: r.domain, CQ: &sendCQ.CQ,
 			Ring: nic.Flat(ring.bytes), Record: record.words, Blocks: blocks, Unready: qpReset.String(), OnFatal: fatal,
+			TakesHints: d.card.Features.SoftwareParser,
 		}}
 		d.card.AddSQ(&qp.send.SQ)
 	}

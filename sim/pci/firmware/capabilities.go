@@ -145,7 +145,9 @@ func (f *Firmware) ethernetOffloads() values {
 		ifc.EthMaxLSOCap: logMaxLSO, ifc.EthRSSIndTblCap: f.logMaxRQTEntries(),
 		ifc.EthWQEInlineMode: inlineMode, ifc.EthWQEVLANInsert: flag(!f.needsInlineHeaders()),
 		ifc.EthRegUMRSQ: flag(has.Striding), ifc.EthEnhancedMultiPktSendWQE: flag(has.MultiPacket),
-		ifc.EthScatterFCS: flag(has.ReceiveOffloads), ifc.EthTunnelStatelessVXLAN: flag(has.ReceiveOffloads),
+		ifc.EthScatterFCS: flag(has.ReceiveOffloads), ifc.EthTunnelStatelessVXLAN: flag(has.ParsesVXLAN),
+		ifc.EthMaxVXLANUDPPorts: maxVXLANPorts, ifc.EthSWPCsumL4Partial: flag(f.card.Config.L4OnlyChecksums),
+		ifc.EthSWP: flag(has.SoftwareParser), ifc.EthSWPCsum: flag(has.SoftwareParser), ifc.EthSWPLSO: flag(has.SoftwareParser),
 	}
 }
 

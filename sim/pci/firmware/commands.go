@@ -41,8 +41,8 @@ var commands = map[opcode]command{
 	0x761: {"SET_ROCE_ADDRESS", whenInitialised, accept},
 	0x765: {"QUERY_HCA_VPORT_PKEY", whenInitialised, (*Firmware).queryPartitionKey},
 	0x770: {"QUERY_VPORT_COUNTER", whenInitialised, accept},
-	0x827: {"ADD_VXLAN_UDP_DPORT", whenInitialised, accept},
-	0x828: {"DELETE_VXLAN_UDP_DPORT", whenInitialised, accept},
+	0x827: {"ADD_VXLAN_UDP_DPORT", whenInitialised, (*Firmware).addVXLANPort},
+	0x828: {"DELETE_VXLAN_UDP_DPORT", whenInitialised, (*Firmware).deleteVXLANPort},
 	0x829: {"SET_L2_TABLE_ENTRY", whenInitialised, (*Firmware).setL2Entry},
 	0x82b: {"DELETE_L2_TABLE_ENTRY", whenInitialised, (*Firmware).deleteL2Entry},
 

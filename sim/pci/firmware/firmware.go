@@ -114,7 +114,7 @@ func (f *Firmware) forget() {
 	for _, owner := range f.owners {
 		owner.Dead = true
 	}
-	f.card.Root, f.card.Config.TimestampOverFCS = nil, f.stampsOverFCS
+	f.card.Root, f.card.VXLANPorts, f.card.Config.TimestampOverFCS = nil, nil, f.stampsOverFCS
 	if f.isFirst() && f.card.Bond != nil {
 		f.setBond(nil)
 	}

@@ -68,6 +68,7 @@ func (f *Firmware) createSQ(r *request) {
 	r.require(ring.Get(ifc.WQWQType) == cyclicRing && w.entryBytes == blockBytes, "a send ring is cyclic, with blocks of %d bytes", blockBytes)
 	r.require(context.Get(ifc.SQState) == stateCodes[nic.Reset], "a new queue is in the reset state")
 	r.require(r.uid == 0 || !context.Has(ifc.SQRegUMR), "a user's queue for UMRs")
+	r.require(f.card.Features.SoftwareParser || !context.Has(ifc.SQAllowSWP), "a software parser, which this card lacks")
 	f.uars.use(r, uar)
 	// A queue without a TIS only runs NOPs and UMRs.
 	tis := &sendInterface{}
@@ -83,7 +84,7 @@ func (f *Firmware) createSQ(r *request) {
 	q.SQ = nic.SQ{
 		Owner: w.owner, Number: simctl.QueueNumber(added.number), UserIndex: context.Get(ifc.SQUserIndex),
 		PD: w.pd, Domain: tis.domain, Affinity: &tis.affinity, CQ: w.cq, Ring: w.ring, Record: w.record, Blocks: w.entries,
-		InsertsVLAN: !f.needsInlineHeaders(), NoFrames: tis.domain == 0,
+		InsertsVLAN: !f.needsInlineHeaders(), TakesHints: context.Has(ifc.SQAllowSWP), NoFrames: tis.domain == 0,
 		OnFatal: func() { f.announce(queueErrorEvent(kindSQ, added.number)) },
 	}
 	if context.Has(ifc.SQRegUMR) {

@@ -92,6 +92,11 @@ var (
 	EthScatterFCS              = Field{0x19, 1}
 	EthEnhancedMultiPktSendWQE = Field{0x1a, 1}
 	EthTunnelStatelessVXLAN    = Field{0x1f, 1}
+	EthSWP                     = Field{0x20, 1}
+	EthSWPCsum                 = Field{0x21, 1}
+	EthSWPLSO                  = Field{0x22, 1}
+	EthMaxVXLANUDPPorts        = Field{0x30, 8}
+	EthSWPCsumL4Partial        = Field{0x38, 1}
 
 	// roce_cap
 	RoCEL3Type               = Field{0x8c, 4}

@@ -2,6 +2,9 @@ package ifc
 
 // The commands and their answers, each under the name of its structure.
 var (
+	// add_vxlan_udp_dport_in, and delete_vxlan_udp_dport_in
+	AddVXLANUDPDportVXLANUDPPort = Field{0x70, 16}
+
 	// The head of every command, as in destroy_cq_in. Most name their object in this place.
 	CommandOpcode = Field{0x0, 16}
 	CommandUID    = Field{0x10, 16}

@@ -59,6 +59,7 @@ var (
 	// sqc
 	SQState     = Field{0x8, 4}
 	SQRegUMR    = Field{0xc, 1}
+	SQAllowSWP  = Field{0xd, 1}
 	SQUserIndex = Field{0x28, 24}
 	SQCQN       = Field{0x48, 24}
 	SQTISLstSz  = Field{0x100, 16}
