@@ -336,6 +336,14 @@ static int find_family(int through_libc)
 	return reply.nlmsg_type != GENL_ID_CTRL;
 }
 
+static void print_parsers(void)
+{
+	struct mlx5dv_context dv = { .comp_mask = MLX5DV_CONTEXT_MASK_SWP | MLX5DV_CONTEXT_MASK_TUNNEL_OFFLOADS };
+
+	need(mlx5dv_query_device(context, &dv) ? NULL : &dv, "query");
+	printf("%u %u %u", dv.sw_parsing_caps.sw_parsing_offloads, dv.sw_parsing_caps.supported_qpts, dv.tunnel_offloads_caps);
+}
+
 static void obey(const char *command, unsigned long a, unsigned long b)
 {
 #define ON(name, result) if (!strcmp(command, name)) { printf("%d", (int)(result)); return; }
@@ -372,6 +380,7 @@ static void obey(const char *command, unsigned long a, unsigned long b)
 	DO("sent", complete(send_cq))
 	DO("received", complete(receive_cq))
 	DO("read", read_counters(a, b))
+	DO("parsers", print_parsers())
 	DO("cqe", print_cqe(a))
 	printf("unknown command");
 }
