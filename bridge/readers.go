@@ -72,6 +72,7 @@ func (r *readers) start(fresh []reader, inTurn bool) error {
 			return err
 		}
 		next.thread().await(sendPatience, next.CaughtUp)
+		next.thread().await(sendPatience, next.Flush) // what waits for the rate
 		next.awaitSent()
 	}
 	return r.resume()

@@ -50,7 +50,7 @@ var reasons = [Drops]struct {
 	DropOwnFrame:   {"own_frame", true, false},
 	DropTAPDown:    {"tap_down", true, false},
 	DropTAPError:   {"tap_error", true, false},
-	DropRateLimit:  {"rate_limit", true, false},
+	DropRateLimit:  {"rate_limit", true, true},
 	DropBadOffload: {"bad_offload", false, true},
 	DropSpoofed:    {"spoofed_source", false, true},
 	DropTagged:     {"tagged", true, true},

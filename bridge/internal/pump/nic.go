@@ -74,6 +74,8 @@ type NIC struct {
 	settings atomic.Pointer[Settings]
 	tracer   atomic.Pointer[tracer]
 	in, out  limiter
+	// express and discards ration the frames that go ahead of the rate out, and those dropped to make room.
+	express, discards limiter
 	// These are set once the kernel has rejected a merged frame of that protocol.
 	noMergedTCP, noMergedUDP, noMergedTunnels atomic.Bool
 }
@@ -101,6 +103,7 @@ func (n *NIC) Configure(s Settings) {
 	}
 	if old != nil && old.RateOut != s.RateOut {
 		n.out.reset()
+		n.express.reset()
 	}
 }
 

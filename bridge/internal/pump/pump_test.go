@@ -203,27 +203,6 @@ func checkRate(t *testing.T, bytes uint64, rate Rate) {
 	}
 }
 
-func TestTheRateOutHoldsTheSenderBackAndDropsNothing(t *testing.T) {
-	atRates(t, func(t *testing.T, rate Rate) {
-		p := newFakePort(t)
-		n := p.add(func(s *Settings) { s.RateOut = rate })
-		n.tap.waiting = slices.Repeat([][]byte{large(t, farMAC, n.mac, 60)}, 200)
-		for start := time.Now(); time.Since(start) < floodTime; {
-			if n.reader.Step().Frames == 0 {
-				time.Sleep(n.reader.Park())
-			}
-		}
-		_, tx := n.totals()
-		checkRate(t, tx.Bytes, rate)
-		for !n.reader.Flush() {
-		}
-		n.reader.Abandon()
-		if read := 200 - len(n.tap.waiting); len(p.card.sent) != read*60 {
-			t.Errorf("%d frames were read, and %d segments sent", read, len(p.card.sent))
-		}
-	})
-}
-
 func TestTheRateInDropsTheExcessBeforeAWrite(t *testing.T) {
 	atRates(t, func(t *testing.T, rate Rate) {
 		p := newFakePort(t)

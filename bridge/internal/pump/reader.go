@@ -35,14 +35,16 @@ const (
 	batchDone stop = iota
 	tapEmpty
 	ringFull
+	// At rateReached no more may be read ahead. At allReadAhead the TAP is empty, and frames wait for the rate.
 	rateReached
+	allReadAhead
 	lobbyBlocks
 	tapGone
 )
 
 // Reader is the task that empties one queue of a TAP. It reads straight into
-// the sender's registered memory. While that is full, or the NIC is ahead of
-// its rate, frames wait in the TAP.
+// the sender's registered memory. While that is full, frames wait in the TAP.
+// While the NIC is ahead of its rate, they wait in the backlog, and then in the TAP.
 type Reader struct {
 	queue   Queue
 	sender  *Sender
@@ -53,6 +55,8 @@ type Reader struct {
 	pending int
 	// behind counts down the frames that may have been in the TAP when it was made.
 	behind int
+	// nextLook is when to read the TAP again after allReadAhead, if no signal comes.
+	nextLook time.Duration
 
 	// These are as of the start of the batch.
 	settings *Settings
@@ -68,26 +72,37 @@ type Reader struct {
 // Backlog is what has been read from one queue of a TAP, and has not left yet. The queue
 // keeps it from reader to reader. The zero value is empty.
 type Backlog struct {
-	pacer pacer
-	lobby lobby
+	// A frame passes these in their order.
+	pacer      pacer
+	classifier classifier
+	ahead      fairQueue
+	lobby      lobby
 }
 
-func (b *Backlog) pending() bool { return b.pacer.pending() || len(b.lobby.waiting) != 0 }
+func (b *Backlog) pending() bool { return b.unjudged() || len(b.lobby.waiting) != 0 }
+
+// unjudged reports whether it has frames that have not come as far as the lobby.
+func (b *Backlog) unjudged() bool { return b.pacer.pending() || b.ahead.pending() }
 
 // NewReader returns the reader of a queue.
 func NewReader(queue Queue, backlog *Backlog, sender *Sender, scratch *Scratch) *Reader {
 	return &Reader{queue: queue, Backlog: backlog, sender: sender, scratch: scratch, behind: longestQueue}
 }
 
-// Signal implements [worker.Task]. While the reader waits for room or for its
-// rate, each further frame in the TAP would wake the worker in vain.
+// Signal implements [worker.Task]. While the reader has no room for a frame,
+// each further frame in the TAP would wake the worker in vain.
 func (r *Reader) Signal() worker.Signal {
 	waiting := !r.sender.hardware.broken && (r.stopped == ringFull || r.stopped == rateReached || r.stopped == lobbyBlocks)
 	return worker.Signal{FD: r.queue.TAP.FD(), Edge: true, Muted: waiting}
 }
 
 // Wake implements [worker.Task].
-func (r *Reader) Wake() bool { return r.stopped != tapGone }
+func (r *Reader) Wake() bool {
+	r.nextLook = 0
+	return r.stopped != tapGone
+}
+
+func (r *Reader) awaitsRate() bool { return r.stopped == rateReached || r.stopped == allReadAhead }
 
 // Step reads one batch and sends it with one doorbell.
 func (r *Reader) Step() worker.Load { return r.step(false) }
@@ -125,8 +140,15 @@ func (r *Reader) step(flushing bool) (moved worker.Load) {
 
 func (r *Reader) fillRing(flushing bool) (moved worker.Load, err error) {
 	rate := r.settings.RateOut
-	paced := rate != 0 || r.table != nil || r.pacer.pending()
+	paced := rate != 0 || r.table != nil || r.unjudged()
 	for {
+		// early says that the NIC is ahead of its rate.
+		var early bool
+		var now time.Duration
+		if rate != 0 && !flushing {
+			now = clock()
+			early = r.queue.NIC.out.lead(now) > 0
+		}
 		packets, err := r.sender.post()
 		moved.Frames = max(moved.Frames, min(packets, 1))
 		switch {
@@ -135,8 +157,11 @@ func (r *Reader) fillRing(flushing bool) (moved worker.Load, err error) {
 		case moved.Frames >= maxSendBatch || moved.Bytes >= maxSendBatchBytes || flushing && !r.Backlog.pending():
 			r.stopped = batchDone
 			return moved, nil
-		case rate != 0 && !flushing && r.queue.NIC.out.lead(clock()) > 0:
+		case early && (len(r.lobby.waiting) != 0 || !r.makeRoom(now)): // nothing may pass those who leave the lobby
 			r.stopped = rateReached
+			return moved, nil
+		case early && now < r.nextLook && r.ahead.pending():
+			r.stopped = allReadAhead
 			return moved, nil
 		case !flushing && !r.sender.hasRoomFor(r):
 			return moved, mlx5.ErrFull
@@ -149,24 +174,33 @@ func (r *Reader) fillRing(flushing bool) (moved worker.Load, err error) {
 			if n := r.lobby.release(buffer, r.settings.Guard, r.looked, r.isFromUnknownMAC); n != 0 {
 				moved = moved.Plus(worker.Load{Frames: max(1, r.takeUp(buffer[:n], false)), Bytes: n})
 				continue
-			} else if flushing && !r.pacer.pending() || !flushing && r.lobby.blocks() {
+			} else if flushing && !r.unjudged() || !flushing && r.lobby.blocks() {
 				r.stopped = lobbyBlocks
 				return moved, nil
 			}
 		}
 		var n int
 		var errno syscall.Errno
-		if paced {
-			n, errno = r.pacer.read(r.queue.TAP, buffer, r.settings, r.table != nil)
-		} else {
+		switch {
+		case !paced:
 			n, errno = r.queue.TAP.Read(buffer)
+		case !early && r.ahead.pending():
+			n = r.takeDeferred(buffer, rate != 0 && !flushing)
+		default:
+			n, errno = r.pacer.read(r.queue.TAP, buffer, r.settings, r.table != nil)
+			if rate != 0 && errno == 0 && r.defers(buffer[:n], now, early) {
+				moved = moved.Plus(worker.Load{Frames: 1, Bytes: n})
+				continue
+			}
 		}
 		switch errno {
 		case 0:
 			// Copies to siblings count toward the batch, or broadcasts would make it long.
 			moved = moved.Plus(worker.Load{Frames: max(1, r.takeUp(buffer[:n], r.settings.FollowsMACs)), Bytes: n})
 		case syscall.EAGAIN:
-			r.stopped = tapEmpty
+			if r.stopped = tapEmpty; r.ahead.pending() {
+				r.stopped, r.nextLook = allReadAhead, now+lookInterval
+			}
 			return moved, nil
 		case syscall.EINTR:
 			r.stopped = batchDone
@@ -297,7 +331,7 @@ func (r *Reader) Park() time.Duration {
 		return worker.UntilSignal
 	case r.stopped == batchDone:
 		return 0
-	case r.stopped == rateReached:
+	case r.awaitsRate():
 		return min(max(r.queue.NIC.out.lead(clock()), 0), pendingSleepLimit)
 	case r.stopped == ringFull:
 		if h.arm(true) {

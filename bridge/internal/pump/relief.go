@@ -12,14 +12,14 @@ func (r *Reader) Flush() (done bool) {
 
 // Abandon counts as lost what Flush has not sent.
 func (r *Reader) Abandon() {
-	r.queue.Counters.tx.drops[DropRingReset].Add(uint64(r.pacer.abandon() + r.lobby.abandon()))
+	r.queue.Counters.tx.drops[DropRingReset].Add(uint64(r.ahead.abandon() + r.pacer.abandon() + r.lobby.abandon()))
 }
 
 func (r *Reader) hasFrameInHand() bool { return r.sender.owner == r && r.sender.holding() }
 
 // CaughtUp reports whether it has read all that was in the TAP when it was made, or cannot soon.
 func (r *Reader) CaughtUp() bool {
-	return r.behind == 0 || r.sender.hardware.broken || r.stopped == tapGone || r.stopped == rateReached || r.stopped == lobbyBlocks
+	return r.behind == 0 || r.sender.hardware.broken || r.stopped == tapGone || r.awaitsRate() || r.stopped == lobbyBlocks
 }
 
 // Mark is a place in the sequence of a sender's packets.

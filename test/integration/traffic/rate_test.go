@@ -35,8 +35,9 @@ func TestRateLimitsHoldWhateverTheTenantDoes(t *testing.T) {
 		for _, peer := range []*tenant{far, sibling} {
 			h.transferSlowly(n, peer)
 		}
-		if drops := h.stats(n).Tx().Drops; len(drops) != 0 {
-			h.t.Errorf("the sender was not held back: %v", drops)
+		drops := h.stats(n).Tx().Drops
+		if delete(drops, "rate_limit"); len(drops) != 0 {
+			h.t.Errorf("frames were dropped for other reasons than the limit: %v", drops)
 		}
 
 		h.must("set", n.name, "--max-rate-out", "0", "--max-rate-in", limit)
@@ -45,6 +46,22 @@ func TestRateLimitsHoldWhateverTheTenantDoes(t *testing.T) {
 		}
 		if s, drops := h.status(n), h.stats(n).Rx().Drops; s.MaxRateIn != 8*bytesASecond || s.MaxRateOut != 0 || drops["rate_limit"] == 0 {
 			h.t.Errorf("the limits are %d and %d, and the drops %v", s.MaxRateIn, s.MaxRateOut, drops)
+		}
+	})
+}
+
+func TestChangesLoseNoDatagramWhileTCPFillsALimit(t *testing.T) {
+	inBothKinds(t, func(h *host, start func(...string) *tenant) {
+		n := start(roomy, "--max-rate-out", limit, "--queues", "2")
+		set := func(flags ...string) func() {
+			return func() { h.must(append([]string{"set", n.name}, flags...)...) }
+		}
+		filled := func() {
+			h.Eventually("TCP above the limit", func() bool { return h.stats(n).Tx().Drops["rate_limit"] != 0 })
+		}
+		h.losingNothing(n, nil, filled, func() { h.replace(n) }, set("--queues", "4"), set("--max-rate-out", "0"))
+		if drops := h.stats(n).Tx().Drops; len(drops) != 1 {
+			h.t.Errorf("frames were dropped for other reasons than the limit: %v", drops)
 		}
 	})
 }
