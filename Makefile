@@ -8,7 +8,7 @@ LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 # The tests make network namespaces, so they run as root; the compiler does not.
 GO_TEST = MLX5SIM_BIN_DIR=$(CURDIR)/bin $(GO) test -count=1 -exec $(CURDIR)/scripts/run-test
 
-.PHONY: compat build build-race demo test test-race test-kernel lint test-newest-verbs soak soak-race fuzz bench clean
+.PHONY: compat build build-race demo test test-race test-kernel lint test-newest-verbs soak soak-race fuzz bench replay clean
 
 build:
 	@scripts/install-packages build
@@ -121,6 +121,12 @@ bench: build
 	scripts/run-test bin/bench $(BENCH_FLAGS)
 	$(if $(BENCH_FLAGS),,scripts/run-test bin/bench many)
 	$(if $(BENCH_FLAGS),,bin/bench guest)
+
+# The checkout's data path against that of BASE, a commit.
+BASE ?= HEAD
+replay:
+	@scripts/install-packages build
+	$(GO) run ./test/replay --base '$(BASE)' $(REPLAY_FLAGS)
 
 clean:
 	rm -rf bin dist

@@ -71,7 +71,7 @@ func (w *Worker) round() {
 		w.moderator.worked(moved)
 	case w.busyPoll:
 	case w.moderator.holds():
-		sleepKeepingProcessor(holdTime)
+		hold()
 	case w.spinner.spins():
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	default:

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -15,10 +14,4 @@ func waitKeepingProcessor(epoll int, events []unix.EpollEvent, milliseconds int)
 		return 0, errno
 	}
 	return int(n), nil
-}
-
-// sleepKeepingProcessor is nanosleep(2) in the same way.
-func sleepKeepingProcessor(d time.Duration) {
-	length := unix.NsecToTimespec(d.Nanoseconds())
-	_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&length)), 0, 0)
 }

@@ -1,0 +1,13 @@
+package worker
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// hold sleeps for holdTime, without a word to Go's scheduler.
+func hold() {
+	length := unix.NsecToTimespec(holdTime.Nanoseconds())
+	_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&length)), 0, 0)
+}

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+)
+
+// Each player checks that its batches arrive whole, and that nothing is dropped.
+func TestEveryRowIsPlayed(t *testing.T) {
+	var table strings.Builder
+	if err := (options{base: ".", time: time.Nanosecond}).run(&table); err != nil {
+		t.Fatal(err)
+	}
+	for _, name := range []string{"tcp-in", "tcp-out", "vxlan-in", "vxlan-out", "udp-out", "small-in", "small-out"} {
+		if !regexp.MustCompile(`\| ` + name + ` \| [^|]+ \| [\d.]+ \| [\d.]+ \| [\d.]+ \(`).MatchString(table.String()) {
+			t.Errorf("%s has no figures:\n%s", name, &table)
+		}
+	}
+}
+
+func TestRowDividesTurnByTurn(t *testing.T) {
+	r := row{work: work{"w", "frame"}}
+	r.add([]float64{1000, 4000, 2000}, []float64{500, 2000, 9000})
+	r.add([]float64{2000}, []float64{1200})
+	r.add([]float64{2000}, []float64{1400})
+	if got, want := r.String(), "| w | frame | 2 | 1.4 | 0.600 (0.500–0.700) |"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}

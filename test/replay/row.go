@@ -1,0 +1,51 @@
+package main
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/rdmatap/rdmatap/test/bench/report"
+)
+
+// row is the outcome of one kind of work. It has a figure for each pair of processes.
+type row struct {
+	work
+	skipped                unplayable
+	base, checkout, ratios []float64
+}
+
+func median(values []float64) float64 { return report.Quantile(values, 0.5) }
+
+// add takes a pair's times. It divides turn by turn, since the machine's speed drifts.
+func (r *row) add(base, checkout []float64) {
+	var ratios []float64
+	for i := range base {
+		ratios = append(ratios, checkout[i]/base[i])
+	}
+	r.base, r.checkout, r.ratios = append(r.base, median(base)), append(r.checkout, median(checkout)), append(r.ratios, median(ratios))
+}
+
+// interval is the one that the sign test gives the median ratio, at 95%.
+func (r *row) interval() (low, high float64) {
+	reach := min(0.98/math.Sqrt(float64(len(r.ratios))), 0.5)
+	return report.Quantile(r.ratios, 0.5-reach), report.Quantile(r.ratios, 0.5+reach)
+}
+
+// doubt orders rows by their need of another pair.
+func (r *row) doubt() float64 {
+	if r.skipped != "" {
+		return -1
+	} else if len(r.ratios) < leastPairs {
+		return float64(2*leastPairs - len(r.ratios))
+	}
+	low, high := r.interval()
+	return min(high/low-1, leastPairs)
+}
+
+func (r *row) String() string {
+	if r.skipped != "" {
+		return fmt.Sprintf("| %s | | | | %s |", r.name, r.skipped)
+	}
+	low, high := r.interval()
+	return fmt.Sprintf("| %s | %s | %.3g | %.3g | %.3f (%.3f–%.3f) |", r.name, r.unit, median(r.base)/1000, median(r.checkout)/1000, median(r.ratios), low, high)
+}
