@@ -8,6 +8,7 @@ import (
 
 // sendShape suits all the NICs that share send rings. Those are as long as any asks. They
 // are driven through libibverbs, which is slower, and go without loopback only if all ask.
+// A kind of LSO that one NIC distrusts is off for all, since the fault would be the card's.
 func sendShape(nics []mlx5.Config) mlx5.Config {
 	shape := mlx5.Config{SendOnly: true, Mode: nics[0].Mode, TxQueueSize: nics[0].TxQueueSize, NoLoopback: true}
 	size := func(c mlx5.Config) int { return cmp.Or(c.TxQueueSize, mlx5.DefaultQueueSize) }
@@ -19,6 +20,8 @@ func sendShape(nics []mlx5.Config) mlx5.Config {
 			shape.TxQueueSize = c.TxQueueSize
 		}
 		shape.NoLoopback = shape.NoLoopback && c.NoLoopback
+		shape.NoUDPLSO = shape.NoUDPLSO || c.NoUDPLSO
+		shape.NoTunnelLSO = shape.NoTunnelLSO || c.NoTunnelLSO
 	}
 	return shape
 }

@@ -111,6 +111,8 @@ func (b *Bridge) describeQueues(s *nic.Status) {
 		{"cqe-compression", receive.Compression},
 		{"checksum", send.Checksum && offloads.Checksum},
 		{"lso", send.MaxLSOPayload != 0 && offloads.TSO},
+		{"udp-lso", send.UDPLSO && offloads.USO},
+		{"tunnel-lso", send.TunnelLSO && offloads.Tunnel},
 		{"uso", offloads.USO},
 		{"tunnel-gso", offloads.Tunnel},
 		{featureTCPMerging, merging.TCP},

@@ -127,7 +127,7 @@ func (p *Port) buildSenders() (err error) {
 		}
 		_, q.payload.memory, q.headers.memory = p.share(i)
 		q.batches = make([]batch, p.plan.TxQueueSize)
-		q.maxLSO = p.plan.MaxLSOPayload
+		q.maxLSO, q.tunnels = p.plan.MaxLSOPayload, p.plan.TunnelLSO
 	}
 	if p.plan.Mode == ModeDirect {
 		return p.driveSendersDirectly(qps)

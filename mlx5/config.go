@@ -41,6 +41,8 @@ type Config struct {
 	// NoMultiSegment gives each frame one buffer, and so turns striding off.
 	NoMultiSegment bool
 	NoCompression  bool
+	// NoUDPLSO and NoTunnelLSO go without [Features.UDPLSO] and [Features.TunnelLSO].
+	NoUDPLSO, NoTunnelLSO bool
 	// MaxFrame is the longest frame, without its FCS, that the buffers must
 	// hold. The default follows from the interface's MTU.
 	MaxFrame int

@@ -66,7 +66,7 @@ func (d *device) query() error {
 
 // lacksAllExtras reports whether all that libmlx5 remembers from its own query is missing.
 func lacksAllExtras(caps verbs.Capabilities) bool {
-	return caps.Compression == 0 && caps.Striding == verbs.StridingLimits{} && !caps.InnerHash
+	return caps.Compression == 0 && caps.Striding == verbs.StridingLimits{} && !caps.InnerHash && !caps.SoftwareParser
 }
 
 var errLibraryQuery = errors.New("libmlx5 could not query the card while it opened the device; try again")

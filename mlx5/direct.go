@@ -34,7 +34,13 @@ func (s *directSender) inlineLimit() int { return maxInline }
 // segments that the card reads from registered memory.
 func (s *directSender) post(header []byte, p *Packet) error {
 	r := &s.request
-	r.MSS, r.Checksum, r.Segments = p.MSS, p.Checksum, s.segments[1:]
+	r.MSS, r.Checksum, r.Tunnel, r.Segments = p.MSS, p.Checksum, rings.Tunnel{}, s.segments[1:]
+	if p.InnerIP != 0 {
+		var found bool
+		if r.Tunnel, found = findTunnel(p); !found {
+			return ErrBadPacket
+		}
+	}
 	switch {
 	case s.inlineHeaders && p.MSS == 0:
 		s.inlineAllHeaders(header, p.Payload)

@@ -20,7 +20,12 @@ func needsInlineHeaders(caps verbs.Capabilities) bool {
 	return caps.MLX5 && caps.Model >= connectX4 && caps.Model <= connectX4LxVF
 }
 
-const etherType, tagSize = 12, 4
+const (
+	etherType, tagSize         = 12, 4
+	ipv4Header, ipv4Protocol   = 20, 9
+	ipv6Header, ipv6NextHeader = 40, 6
+	udpHeader, tcpHeader       = 8, 20
+)
 
 func isTag(field []byte) bool {
 	kind := binary.BigEndian.Uint16(field)
@@ -47,7 +52,7 @@ func splitEthernet(frame []byte) (inline, rest []byte) {
 // headersLength is the length of a frame's Ethernet, IP and TCP or UDP headers,
 // as far as they lie in start, which has at least minInline bytes.
 func headersLength(start []byte) int {
-	const ipv4Header, ipv6Header, udpHeader, tcpHeader, extensionUnit = 20, 40, 8, 20, 8
+	const extensionUnit = 8
 	at := func(i int) int { // 0 beyond the end
 		if i < len(start) {
 			return int(start[i])
@@ -57,9 +62,9 @@ func headersLength(start []byte) int {
 	end, protocol := ethernetLength(start), -1
 	switch binary.BigEndian.Uint16(start[end-2:]) {
 	case unix.ETH_P_IP:
-		end, protocol = end+max(at(end)&0x0f*4, ipv4Header), at(end+9)
+		end, protocol = end+max(at(end)&0x0f*4, ipv4Header), at(end+ipv4Protocol)
 	case unix.ETH_P_IPV6:
-		end, protocol = end+ipv6Header, at(end+6)
+		end, protocol = end+ipv6Header, at(end+ipv6NextHeader)
 	}
 	for end < len(start) {
 		switch protocol {

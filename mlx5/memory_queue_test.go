@@ -34,7 +34,7 @@ func (q *Queue) OnMemory(caps verbs.Capabilities, memory []byte, play func(rings
 	}
 	q.receiver = &directReceiver{ring: receive}
 	q.receiveAlarm.ring = q.receiver
-	q.batches, q.maxLSO = make([]batch, plan.TxQueueSize), plan.MaxLSOPayload
+	q.batches, q.maxLSO, q.tunnels = make([]batch, plan.TxQueueSize), plan.MaxLSOPayload, plan.TunnelLSO
 	q.useSender(&directSender{ring: send})
 	play(layout, buffers, received, sendMemory, sent)
 	return plan.Features, q.Release()

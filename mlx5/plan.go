@@ -28,6 +28,8 @@ type Features struct {
 	// MaxLSOPayload and MaxLSOHeader bound a [Packet] with an MSS; 0 if there
 	// is no segmentation offload.
 	MaxLSOPayload, MaxLSOHeader int
+	// UDPLSO is set if a Packet with an MSS may be UDP, and TunnelLSO if a Packet may have an InnerIP.
+	UDPLSO, TunnelLSO bool
 	// MaxFrame is the longest frame that the buffers hold, without its FCS.
 	MaxFrame int
 	// PinnedBytes is the size of the buffers and rings, which counts against
@@ -221,6 +223,12 @@ func (p *plan) chooseSend() {
 		return
 	}
 	p.MaxLSOPayload, p.MaxLSOHeader = p.caps.MaxLSO, maxInline
+	// No capability stands for UDP: Linux's mlx5e_build_nic_netdev offers it on every card.
+	p.UDPLSO = !p.config.NoUDPLSO
+	p.TunnelLSO = !p.config.NoTunnelLSO && p.caps.SoftwareParser
+	if !p.config.NoTunnelLSO && !p.caps.SoftwareParser {
+		p.fallBack("segmenting tunnels in software: the card lacks the software parser")
+	}
 }
 
 func (p *plan) chooseReceive() {

@@ -21,7 +21,7 @@ func planFor(config Config, change func(*caps)) (*plan, error) {
 	card := caps{
 		MaxRequests: 32768, MaxPieces: 30, MaxCompletions: 1<<22 - 1, MaxTableSize: 2048, MaxLSO: 256 << 10,
 		Checksum: true, StripVLAN: true, KeepFCS: true, EndPadding: true, Moderation: true,
-		MLX5: true, CQEVersion1: true, InnerHash: true, Compression: verbs.CompressHash | verbs.CompressStrideIndex,
+		MLX5: true, CQEVersion1: true, InnerHash: true, SoftwareParser: true, Compression: verbs.CompressHash | verbs.CompressStrideIndex,
 		Striding: verbs.StridingLimits{MinLogSize: 6, MaxLogSize: 13, MinLogCount: 3, MaxLogCount: 16},
 	}
 	if change != nil {
@@ -81,6 +81,28 @@ func TestPlanFallsBackAndSaysWhy(t *testing.T) {
 		p := must(planFor(test.config, test.change))
 		if got := p.inWords(); got != test.want || !slices.EqualFunc(p.Fallbacks, test.fallbacks, strings.Contains) {
 			t.Errorf("%s: uses %q and says %q; want %q and %q", name, got, p.Fallbacks, test.want, test.fallbacks)
+		}
+	}
+}
+
+func TestPlanLeavesUDPAndTunnelsToTheCardThatCan(t *testing.T) {
+	lacksParser := func(c *caps) { c.SoftwareParser = false }
+	for name, test := range map[string]struct {
+		config       Config
+		change       func(*caps)
+		udp, tunnels bool
+		fallbacks    []string
+	}{
+		"everything":       {Config{}, nil, true, true, nil},
+		"no UDP":           {Config{NoUDPLSO: true}, nil, false, true, nil},
+		"no tunnels":       {Config{NoTunnelLSO: true}, lacksParser, true, false, nil},
+		"lacks the parser": {Config{}, lacksParser, true, false, []string{"lacks the software parser"}},
+		"lacks TSO":        {Config{}, func(c *caps) { c.MaxLSO = 0 }, false, false, []string{"lacks TSO"}},
+		"ibv":              {Config{Mode: ModeVerbs}, nil, false, false, nil},
+	} {
+		p := must(planFor(test.config, test.change))
+		if p.UDPLSO != test.udp || p.TunnelLSO != test.tunnels || !slices.EqualFunc(p.Fallbacks, test.fallbacks, strings.Contains) {
+			t.Errorf("%s: got %+v", name, p.Features)
 		}
 	}
 }

@@ -84,7 +84,7 @@ func Open(location Location, config Config) (*Port, error) {
 
 // Branch makes further receive queues, with buffers, RSS and rules of their own,
 // in p's device context. They never get the frames that p's queues send. They
-// have no send rings, so TxQueueSize, SendOnly and NoLoopback do not count.
+// have no send rings, so TxQueueSize, SendOnly, NoLoopback and the choices of LSO do not count.
 //
 // A branch takes no thread, and its cost does not depend on how many there are.
 // A port and its branches may be closed in any order, and at the same time.

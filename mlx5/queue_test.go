@@ -117,6 +117,7 @@ func TestSendRefusesWhatWouldStopTheRing(t *testing.T) {
 			"LSO with a long header":  {Header: header[:193], Payload: payload, MSS: 50},
 			"LSO without a payload":   {Header: header[:tcpHeaders], MSS: 50},
 			"LSO beyond the card's":   {Header: header[:tcpHeaders], Payload: make([]byte, r.port.Features().MaxLSOPayload+1), MSS: 50},
+			"a tunnel in no IP":       {Header: header[:100], Payload: payload, Checksum: true, InnerIP: 64},
 			"LSO with only 18 inline": {Header: header[:18], Payload: payload, MSS: 50},
 		} {
 			if err := r.Send(&p); !errors.Is(err, ErrBadPacket) || r.Pending() != 0 {

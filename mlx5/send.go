@@ -32,11 +32,17 @@ type Packet struct {
 	// Payload lies in the latest [Queue.Buffer]. If it does not, the card
 	// refuses it and the send ring stops.
 	Payload []byte
-	// MSS, if not zero, has the card cut Payload into TCP segments of that
-	// size, within the limits of [Features]. Header is then exactly the headers.
+	// MSS, if not zero, has the card cut Payload into segments of that size, within
+	// the limits of [Features]. Header is then exactly the headers. For UDP and in a
+	// tunnel, Payload is a multiple of MSS, and Header has the first segment's lengths.
 	MSS uint16
 	// Checksum has the card fill in the IP and the TCP or UDP checksum.
 	Checksum bool
+	// InnerIP, if not zero, is where the IP header inside a UDP tunnel starts. MSS and
+	// Checksum, which must be set, then concern that packet. Its checksum field holds the
+	// sum of one segment's pseudo-header, and the outer UDP checksum is sent as it is.
+	// All the headers are in Header, or all in Payload, and IPv6 has no extension headers.
+	InnerIP uint8
 }
 
 // batch is the sends of one doorbell, which complete together.
@@ -52,6 +58,7 @@ type sending struct {
 	sender      sender
 	inlineLimit int
 	maxLSO      int
+	tunnels     bool
 
 	payload, headers arena
 
@@ -82,7 +89,7 @@ func (q *Queue) Send(p *Packet) error {
 		p = q.pad(p)
 	}
 	header := p.Header
-	if len(header) != 0 && len(header) < minInline || len(header) > MaxHeader ||
+	if len(header) != 0 && len(header) < minInline || len(header) > MaxHeader || p.InnerIP != 0 && (!q.tunnels || !p.Checksum) ||
 		p.MSS != 0 && (len(header) <= minInline || len(header) > maxInline || len(p.Payload) == 0 || len(p.Payload) > q.maxLSO) {
 		return ErrBadPacket
 	}
@@ -108,7 +115,7 @@ func (s *sending) pad(p *Packet) *Packet {
 	n := copy(s.padded[:], p.Header)
 	n += copy(s.padded[n:], p.Payload)
 	clear(s.padded[n:])
-	s.runt = Packet{Header: s.padded[:], Checksum: p.Checksum}
+	s.runt = Packet{Header: s.padded[:], Checksum: p.Checksum, InnerIP: p.InnerIP}
 	return &s.runt
 }
 

@@ -26,11 +26,14 @@ type Request struct {
 	// Segments lie in the registered memory and must stay unchanged until the
 	// request completes. Empty ones are left out.
 	Segments [][]byte
-	// MSS, if not zero, has the card cut the segments into TCP payloads of that
+	// MSS, if not zero, has the card cut the segments into TCP or UDP payloads of that
 	// size, with checksums. Inline must then be exactly the frame's headers.
 	MSS uint16
 	// Checksum has the card fill in the IP and the TCP or UDP checksum.
 	Checksum bool
+	// Tunnel, if set, has the card fill in both IP checksums and the inner TCP or UDP
+	// checksum instead. An MSS then cuts the inner packet.
+	Tunnel Tunnel
 }
 
 // Position counts the blocks posted to a send ring since it was made or reset.

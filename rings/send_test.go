@@ -94,6 +94,10 @@ func TestSendWritesKnownBytes(t *testing.T) {
 		"plain": {Request{}, `0012340a 00abcd03 00000008 00000000  00000000 00000000 00000000 00000000`},
 		"inline and checksum": {Request{Inline: unhex("020000000002 020000000001 0800 45000056"), Checksum: true},
 			`0012340a 00abcd04 00000008 00000000  00000000 c0000000 00000000 00120200  00000002 02000000 00010800 45000056`},
+		"tunnel": {Request{Tunnel: NewTunnel(Headers{IP: 14, Transport: 34, UDP: true}, Headers{IP: 64, Transport: 104, IPv6: true})},
+			`0012340a 00abcd03 00000008 00000000  11073420 70210000 00000000 00000000`},
+		"LSO in a tunnel": {Request{MSS: 1398, Checksum: true, Tunnel: NewTunnel(Headers{IP: 18, Transport: 58, IPv6: true, UDP: true}, Headers{IP: 96, Transport: 116, UDP: true})},
+			`0012340e 00abcd03 00000008 00000000  1d093a30 70320576 00000000 00000000`},
 		"LSO": {Request{Inline: bytes.Repeat([]byte{0x11}, 34), MSS: 1448},
 			`0012340e 00abcd05 00000008 00000000  00000000 c00005a8 00000000 00221111  11111111 11111111 11111111 11111111  11111111 11111111 11111111 11111111`},
 	} {

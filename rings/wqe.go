@@ -27,23 +27,59 @@ const (
 	wqeChecksums      = 0x40 | 0x80 // MLX5_ETH_WQE_L3_CSUM and MLX5_ETH_WQE_L4_CSUM
 )
 
+// mlx5dv.h calls the software parser's fields reserved. These follow struct mlx5_wqe_eth_seg
+// in Linux's mlx5/qp.h, and mlx5e_txwqe_build_eseg_csum.
+const (
+	wqeTunnelChecksums = 0x40 | 0x10 | 0x20 // MLX5_ETH_WQE_L3_CSUM, _L3_INNER_CSUM and _L4_INNER_CSUM
+
+	parserInnerIPv6 = 0x01
+	parserInnerUDP  = 0x02
+	parserOuterIPv6 = 0x10
+	parserOuterUDP  = 0x20
+)
+
+// Headers locates the IP and the TCP or UDP header of a packet, by even offsets from
+// the frame's start.
+type Headers struct {
+	IP, Transport uint8
+	IPv6, UDP     bool
+}
+
+// Tunnel tells the card's software parser of a packet inside another. The zero value is none.
+type Tunnel struct {
+	word uint64 // the start of the Ethernet segment, without the MSS
+}
+
+// NewTunnel describes a frame as mlx5e_set_eseg_swp in Linux does, in units of two bytes.
+func NewTunnel(outer, inner Headers) Tunnel {
+	flag := func(set bool, bit uint64) uint64 {
+		if set {
+			return bit
+		}
+		return 0
+	}
+	offsets := uint64(outer.Transport/2)<<24 | uint64(outer.IP/2)<<16 | uint64(inner.Transport/2)<<8 | uint64(inner.IP/2)
+	flags := flag(outer.IPv6, parserOuterIPv6) | flag(outer.UDP, parserOuterUDP) | flag(inner.IPv6, parserInnerIPv6) | flag(inner.UDP, parserInnerUDP)
+	return Tunnel{offsets<<32 | wqeTunnelChecksums<<24 | flags<<16}
+}
+
 // block is the first block of a request, which never wraps.
 type block [blockSize]byte
 
 // setHeader writes the control segment and the Ethernet segment up to the
 // inline bytes.
 func (b *block) setHeader(index uint16, queue QueueNumber, units int, r *Request) {
-	operation, checksums := uint64(wqeSend), uint64(0)
+	operation, offloads := uint64(wqeSend), r.Tunnel.word
 	if r.MSS != 0 {
 		operation = wqeLSO
 	}
-	if r.Checksum || r.MSS != 0 {
-		checksums = wqeChecksums
+	if offloads == 0 && (r.Checksum || r.MSS != 0) {
+		offloads = wqeChecksums << 24
 	}
 	binary.BigEndian.PutUint64(b[0:], uint64(index)<<40|operation<<32|uint64(queue)<<8|uint64(units))
 	binary.BigEndian.PutUint64(b[8:], 0)
 	// Left to PutUint64, the compiler would store this one byte by byte.
-	binary.LittleEndian.PutUint64(b[16:], bits.ReverseBytes64(checksums<<24|uint64(r.MSS)))
+	binary.LittleEndian.PutUint64(b[16:], bits.ReverseBytes64(offloads|uint64(r.MSS)))
 	binary.BigEndian.PutUint64(b[24:], uint64(len(r.Inline))<<16)
 }
 

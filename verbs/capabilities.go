@@ -34,6 +34,9 @@ type Capabilities struct {
 	Compression Compression
 	Striding    StridingLimits
 	InnerHash   bool // RSS on the packet inside VXLAN
+	// SoftwareParser is set if a send request can say where a tunnel's headers are, for
+	// both checksums and LSO (mlx5_tx_swp_supported in Linux).
+	SoftwareParser bool
 }
 
 // StridingLimits bounds a striding receive queue, in powers of two.
@@ -44,8 +47,8 @@ type StridingLimits struct {
 
 const rawPacket = 1 << C.IBV_QPT_RAW_PACKET
 
-// Capabilities queries the device. libmlx5 answers for Compression, Striding and
-// InnerHash from a query that it made while opening, and leaves them zero if
+// Capabilities queries the device. libmlx5 answers for Compression and the fields
+// after it from a query that it made while opening, and leaves them zero if
 // that failed (mlx5_query_device_ctx in rdma-core).
 func (c *Context) Capabilities() (Capabilities, error) {
 	if c.c == nil {
@@ -83,13 +86,15 @@ func (c *Context) Capabilities() (Capabilities, error) {
 
 func (c *Context) queryMLX5(caps *Capabilities) error {
 	attr := C.struct_mlx5dv_context{
-		comp_mask: C.MLX5DV_CONTEXT_MASK_CQE_COMPRESION | C.MLX5DV_CONTEXT_MASK_STRIDING_RQ | C.MLX5DV_CONTEXT_MASK_TUNNEL_OFFLOADS, //nolint:misspell // as in mlx5dv.h
+		comp_mask: C.MLX5DV_CONTEXT_MASK_CQE_COMPRESION | C.MLX5DV_CONTEXT_MASK_STRIDING_RQ | C.MLX5DV_CONTEXT_MASK_TUNNEL_OFFLOADS | C.MLX5DV_CONTEXT_MASK_SWP, //nolint:misspell // as in mlx5dv.h
 	}
 	if err := check("query the mlx5 device", C.mlx5dv_query_device(c.c, &attr)); err != nil {
 		return err
 	}
 	caps.CQEVersion1 = attr.flags&C.MLX5DV_CONTEXT_FLAGS_CQE_V1 != 0
 	caps.InnerHash = attr.tunnel_offloads_caps&C.MLX5DV_RAW_PACKET_CAP_TUNNELED_OFFLOAD_VXLAN != 0
+	const parsing = C.MLX5DV_SW_PARSING | C.MLX5DV_SW_PARSING_CSUM | C.MLX5DV_SW_PARSING_LSO
+	caps.SoftwareParser = attr.sw_parsing_caps.sw_parsing_offloads&parsing == parsing && attr.sw_parsing_caps.supported_qpts&rawPacket != 0
 	if attr.cqe_comp_caps.max_num != 0 {
 		caps.Compression = Compression(attr.cqe_comp_caps.supported_format)
 	}

@@ -55,6 +55,7 @@ func TestEachFlagSetsItsOwnSetting(t *testing.T) {
 		"--no-striding":                             {NoStriding: true},
 		"--no-multi-seg":                            {NoMultiSegment: true},
 		"--no-cqe-compression":                      {NoCompression: true},
+		"--no-udp-lso|--no-tunnel-lso":              {NoUDPLSO: true, NoTunnelLSO: true},
 		"--max-pktlen|64":                           {MaxFrame: 64},
 		"--keep-fcs":                                {KeepFCS: true},
 		"--rx-end-padding":                          {EndPadding: true},

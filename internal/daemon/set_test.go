@@ -69,6 +69,8 @@ var effects = map[nic.Key]effect{
 	"no_cqe_compression": {"on", onRings(receiveRings, func(c mlx5.Config) bool { return c.NoCompression })},
 	"rx_end_padding":     {"on", onRings(receiveRings, func(c mlx5.Config) bool { return c.EndPadding })},
 	"tx_queue_size":      {"512", onRings(sendRings, func(c mlx5.Config) bool { return c.TxQueueSize == 512 })},
+	"no_udp_lso":         {"on", onRings(sendRings, func(c mlx5.Config) bool { return c.NoUDPLSO })},
+	"no_tunnel_lso":      {"on", onRings(sendRings, func(c mlx5.Config) bool { return c.NoTunnelLSO })},
 	"no_loopback":        {"on", onRings(sendRings, func(c mlx5.Config) bool { return c.NoLoopback })},
 	"mode":               {"ibv", onRings(anyRings, func(c mlx5.Config) bool { return c.Mode == mlx5.ModeVerbs })},
 	"cpus":               {fmt.Sprint(allowedCPU()), onRings(anyRings, func(c mlx5.Config) bool { return c.CPUs == mlx5.NewCPUList(allowedCPU(), allowedCPU()) })},

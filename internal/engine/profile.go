@@ -49,6 +49,7 @@ func (p Profile) CardConfig(s nic.Spec) mlx5.Config {
 		Mode: mode, Queues: cmp.Or(s.Queues, p.Queues), RSS: rss,
 		RxQueueSize: cmp.Or(s.RxQueueSize, p.RxQueueSize), TxQueueSize: s.TxQueueSize,
 		NoStriding: s.NoStriding, NoMultiSegment: s.NoMultiSegment, NoCompression: s.NoCompression,
+		NoUDPLSO: s.NoUDPLSO, NoTunnelLSO: s.NoTunnelLSO,
 		MaxFrame: s.MaxFrame, VLAN: uint16(s.VLAN), KeepFCS: s.KeepFCS, EndPadding: s.EndPadding, NoLoopback: s.NoLoopback,
 	}
 }

@@ -62,6 +62,8 @@ type Spec struct {
 	NoStriding     bool     `json:"no_striding,omitempty"`
 	NoMultiSegment bool     `json:"no_multi_seg,omitempty"`
 	NoCompression  bool     `json:"no_cqe_compression,omitempty"`
+	NoUDPLSO       bool     `json:"no_udp_lso,omitempty"`
+	NoTunnelLSO    bool     `json:"no_tunnel_lso,omitempty"`
 	MaxFrame       int      `json:"max_pktlen,omitempty"`
 	KeepFCS        bool     `json:"keep_fcs,omitempty"`
 	EndPadding     bool     `json:"rx_end_padding,omitempty"`

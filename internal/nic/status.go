@@ -48,8 +48,8 @@ type Status struct {
 	Firmware string `json:"firmware"`
 	Mode     string `json:"mode"`
 	// Features names those in use, of: striding, cqe-compression, checksum, lso,
-	// uso, tunnel-gso, tcp-merging, udp-merging, back-pressure, loopback, keep-fcs,
-	// rx-end-padding, busy-poll.
+	// udp-lso, tunnel-lso, uso, tunnel-gso, tcp-merging, udp-merging, back-pressure,
+	// loopback, keep-fcs, rx-end-padding, busy-poll.
 	Features []string `json:"features"`
 	// Fallbacks says which defaults the card lacks.
 	Fallbacks   []string `json:"fallbacks"`

@@ -13,8 +13,12 @@ import (
 var (
 	noOffloads   = Card{}
 	checksumCard = Card{Checksum: true}
-	fullCard     = Card{Checksum: true, MaxLSOPayload: 256 << 10, MaxLSOHeader: 192}
-	allCards     = []Card{noOffloads, checksumCard, fullCard, {Checksum: true, MaxLSOPayload: 4000, MaxLSOHeader: 66}}
+	tcpCard      = Card{Checksum: true, MaxLSOPayload: 256 << 10, MaxLSOHeader: 192}
+	fullCard     = Card{Checksum: true, MaxLSOPayload: 256 << 10, MaxLSOHeader: 192, UDP: true, Tunnels: true}
+	allCards     = []Card{
+		noOffloads, checksumCard, fullCard, {Checksum: true, MaxLSOPayload: 4000, MaxLSOHeader: 66, UDP: true, Tunnels: true},
+		tcpCard, {Checksum: true, MaxLSOPayload: 4000, MaxLSOHeader: 130, Tunnels: true},
+	}
 )
 
 // decoded is a TCP or UDP frame as gopacket reads it.
@@ -67,6 +71,9 @@ func transmit(card Card, send Send) (wire [][]byte, err error) {
 	frame := slices.Concat(send.Header, send.Payload)
 	if !send.Checksum && send.MSS == 0 {
 		return [][]byte{frame}, nil
+	}
+	if isPartial(send) {
+		return transmitPartial(card, send)
 	}
 	d, err := decode(frame)
 	switch {

@@ -1,7 +1,7 @@
 package offload
 
 // segment builds segment i as Linux's inet_gso_segment, tcp_gso_segment and
-// __udp_gso_segment would. It must follow segment i-1.
+// __udp_gso_segment would. Unless it is the last, it must follow segment i-1.
 func (s *Segmenter) segment(i int) (header, payload []byte) {
 	l := &s.layout
 	from := l.payload + i*s.mss
@@ -11,25 +11,31 @@ func (s *Segmenter) segment(i int) (header, payload []byte) {
 	if alike {
 		s.advanceHeaders(header)
 	} else {
-		s.buildHeaders(header, i, len(header)+len(payload))
+		s.buildHeaders(header, i, len(header)+len(payload), i == s.segments-1)
 	}
-	if s.cardChecksum {
-		return header, payload
-	}
-
-	payloadSum := sum(payload)
-	l.putChecksum(header, add(s.headerSum, payloadSum))
-	// This follows __skb_udp_tunnel_segment. Inner packets of one length all have
-	// the same sum once their checksums are in, so the outer checksum stays.
-	if outer := &s.outer; s.inTunnel && s.outerChecksum && !alike {
-		put16(header, outer.checksumField(), add(s.outerSeed, uint16(len(header)+len(payload)-outer.l4)))
-		outer.putChecksum(header, add(sum(header[outer.l4:]), payloadSum))
+	if !s.cardChecksum {
+		l.putChecksum(header, add(s.headerSum, sum(payload)))
 	}
 	return header, payload
 }
 
+// wholeSegments returns the first segment's headers, and the payload of all full segments.
+//
+// The seed is that of one segment too. A card whose parser leaves out the pseudo-header
+// needs that (mlx5e_swp_encap_csum_partial in Linux), and the others ignore it.
+func (s *Segmenter) wholeSegments() (header, payload []byte) {
+	l, hasTail := &s.layout, s.sends > 1
+	header, payload = s.scratch[:l.payload], s.frame[l.payload:l.end]
+	if hasTail {
+		payload = payload[:(s.segments-1)*s.mss]
+	}
+	s.buildHeaders(header, 0, l.payload+s.mss, !hasTail)
+	return header, payload
+}
+
 // buildHeaders writes the headers of segment i, which ends at end, with the seed for a checksum.
-func (s *Segmenter) buildHeaders(header []byte, i, end int) {
+// last keeps the flags that belong to the frame's end.
+func (s *Segmenter) buildHeaders(header []byte, i, end int, last bool) {
 	l := &s.layout
 	copy(header, s.frame)
 	l.describeSegment(header, i, end)
@@ -42,11 +48,19 @@ func (s *Segmenter) buildHeaders(header []byte, i, end int) {
 		if i > 0 {
 			tcp[tcpFlags] &^= tcpCWR
 		}
-		if i < s.segments-1 {
+		if !last {
 			tcp[tcpFlags] &^= tcpLastOnly
 		}
 	}
-	put16(header, l.checksumField(), add(s.seed, uint16(end-l.l4)))
+	seed := add(s.seed, uint16(end-l.l4))
+	put16(header, l.checksumField(), seed)
+	// This follows __skb_udp_tunnel_segment. Once its checksum is in, a TCP or UDP segment
+	// sums to the opposite of its seed. So the outer checksum needs no look at the payload,
+	// and is the same for all segments of one length.
+	if outer := &s.outer; s.outerChecksum {
+		put16(header, outer.checksumField(), add(s.outerSeed, uint16(end-outer.l4)))
+		outer.putChecksum(header, add(sum(header[outer.l4:l.l4]), ^seed))
+	}
 	if !s.cardChecksum {
 		s.headerSum = sum(header[l.l4:])
 	}

@@ -2,6 +2,7 @@ package offload
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"math/rand/v2"
 	"net"
@@ -57,6 +58,7 @@ type spec struct {
 	vlans     []uint16
 	host      byte // sets the source address
 	port      uint16
+	dstPort   uint16 // of UDP; 0 stands for 30000
 
 	class, hops uint8
 	id          uint16
@@ -110,7 +112,7 @@ func (p spec) transportBytes() []byte {
 		pseudo = &layers.IPv6{SrcIP: src, DstIP: dst}
 	}
 	if p.udp {
-		udp := &layers.UDP{SrcPort: layers.UDPPort(20000 + p.port), DstPort: 30000}
+		udp := &layers.UDP{SrcPort: layers.UDPPort(20000 + p.port), DstPort: layers.UDPPort(cmp.Or(p.dstPort, 30000))}
 		check(udp.SetNetworkLayerForChecksum(pseudo))
 		return encode(finished, udp, gopacket.Payload(p.payload))
 	}

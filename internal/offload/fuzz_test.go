@@ -34,6 +34,14 @@ func FuzzSegment(f *testing.F) {
 		}
 		h, frame := tunnelSpec{outer: spec{ipv6: i%2 == 0}, inner: p, kind: VXLAN, noChecksum: i%4 == 0}.fromTAP(10)
 		f.Add(slices.Concat(h[:], frame), uint8(i), uint16(1500), i%3 == 0)
+		for _, kind := range []TunnelKind{VXLAN, Geneve} {
+			for _, mss := range []int{0, 10} {
+				h, frame = tunnelSpec{outer: spec{ipv6: i%2 == 0}, inner: p, kind: kind, optionWords: i}.onItsPort().fromSocket(mss)
+				f.Add(slices.Concat(h[:], frame), uint8(slices.Index(allCards, fullCard)), uint16(1500), i%2 == 0)
+			}
+		}
+		h, frame = p.with(100).fromTAP(30)
+		f.Add(slices.Concat(h[:], frame), uint8(slices.Index(allCards, fullCard)), uint16(1500), false)
 		h, frame = p.fromTAP(10)
 		f.Add(slices.Concat(h[:], p.withoutLength(frame)), uint8(i), uint16(1500), false)
 		h, frame, _ = tunnelled(p)
@@ -66,7 +74,11 @@ func FuzzSegment(f *testing.F) {
 		linkHeader := before[:linkHeaderLen(before)]
 
 		segments, total := 0, 0
-		for _, send := range drain(t, s, frame) {
+		sends := drain(t, s, frame)
+		if isPartial(sends[0]) {
+			wantAsInSoftware(t, s.card, h, before)
+		}
+		for _, send := range sends {
 			if !bytes.HasPrefix(slices.Concat(send.Header, send.Payload), linkHeader) {
 				t.Fatal("the Ethernet header or a tag was changed")
 			}

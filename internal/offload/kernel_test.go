@@ -327,8 +327,8 @@ func TestKernelStacksTalkThroughUs(t *testing.T) {
 			for want := range slices.Chunk(data[:9500], 1001) {
 				wantFrames(t, [][]byte{buf[:must(udpIn.Read(buf))]}, [][]byte{want})
 			}
-			if seen.cut.Load() < 10 || seen.summedHere.Load() != 0 {
-				t.Errorf("%d segments were cut in software, and %d summed there", seen.cut.Load(), seen.summedHere.Load())
+			if seen.cut.Load() != 1 || seen.summedHere.Load() != 0 {
+				t.Errorf("%d segments were cut in software, and %d summed there; want only the short one cut", seen.cut.Load(), seen.summedHere.Load())
 			}
 		})
 	}

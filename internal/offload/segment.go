@@ -4,22 +4,10 @@ package offload
 // headers gets near it; a frame that must be cut and has more is a BadOffload.
 const MaxHeaderLen = 512
 
-// maxLSOHeader is MLX5_MAX_TSO_HEADER in DPDK's mlx5 driver.
-const maxLSOHeader = 192
-
-// Card is what the card can do for a frame. The zero value asks nothing of it.
-type Card struct {
-	Checksum bool
-	// MaxLSOPayload and MaxLSOHeader bound one LSO request, which also needs
-	// Checksum. If either is 0, all segmentation is done in software.
-	MaxLSOPayload, MaxLSOHeader int
-}
-
 // Send is one request to the card: Header followed by Payload.
 type Send struct {
 	// Header is empty for a frame that goes out as it is. For LSO it is exactly
-	// the frame's headers. For a software segment it is the Segmenter's scratch,
-	// valid until the next call of Next.
+	// the headers. It may be the Segmenter's scratch, valid until the next call of Next.
 	// Payload is a part of the frame given to Start, never empty, and lies after
 	// the Payload of the send before.
 	Header, Payload []byte
@@ -27,6 +15,9 @@ type Send struct {
 	MSS uint16
 	// Checksum asks the card for the IP and the TCP or UDP checksum.
 	Checksum bool
+	// InnerIP, unless it is 0, is where the packet inside a tunnel starts. MSS and
+	// Checksum then concern that packet, and the outer UDP checksum is final.
+	InnerIP uint8
 }
 
 // method is how a frame gets to the wire.
@@ -35,6 +26,10 @@ type method uint8
 const (
 	asItIs method = iota
 	byLSO
+	// byPartialLSO is Linux's partial GSO: the card gets only whole segments, behind the
+	// headers of the first, since it renews neither a UDP length nor a tunnel's checksum.
+	// A short last segment is a send of its own.
+	byPartialLSO
 	bySoftware
 )
 
@@ -47,6 +42,7 @@ type Segmenter struct {
 	request
 	method       method
 	cardChecksum bool
+	innerIP      uint8
 	mss          int
 	seed         uint16 // sum of the pseudo-header without its length
 	// outerSeed is the same for a tunnel, if outerChecksum asks for its checksum.
@@ -105,53 +101,46 @@ func (s *Segmenter) completeHeaders(h *VirtioHeader) {
 }
 
 func (s *Segmenter) startSingle(h *VirtioHeader) {
-	s.method, s.sends, s.cardChecksum = asItIs, 1, false
+	s.method, s.sends, s.cardChecksum, s.innerIP = asItIs, 1, false, 0
 	if h.Flags()&NeedsChecksum == 0 {
 		return
 	}
-	start := int(h.ChecksumStart())
-	field := start + int(h.ChecksumOffset())
-	s.cardChecksum = s.isTransport && s.namesOwnChecksum(h) && s.cardCanSum(get16(s.frame, field))
+	switch {
+	case !s.isTransport:
+	case s.namesOwnChecksum(h):
+		s.cardChecksum = s.cardCanSum()
+	case s.cardCanSumInside(h):
+		s.cardChecksum, s.innerIP = true, uint8(s.layout.ip)
+	}
 	if !s.cardChecksum {
 		// As Linux's skb_checksum_help, whatever the protocol: the field holds
 		// the seed, and the sum runs to the end of the frame.
-		put16(s.frame, field, nonzero(^sum(s.frame[start:])))
+		put16(s.frame, h.ChecksumField(), nonzero(^sum(s.frame[h.ChecksumStart():])))
 	}
 }
 
 func (s *Segmenter) startGSO(h *VirtioHeader) {
 	l := &s.layout
-	seed := get16(s.frame, l.checksumField())
-	s.mss, s.cardChecksum = int(h.GSOSize()), !s.inTunnel && s.cardCanSum(seed)
-	if s.inTunnel {
-		s.outerChecksum = h.Flags()&TunnelChecksum != 0
-		s.outerSeed = s.outer.seedWithoutLength(s.frame)
-	}
-	if s.cardChecksum && s.cardCanCut() {
+	s.mss, s.cardChecksum, s.innerIP = int(h.GSOSize()), s.cardCanSum(), 0
+	if s.cardChecksum && l.proto == protoTCP && !s.inTunnel && s.cardCanCut(l.end-l.payload) {
 		s.method, s.sends = byLSO, 1
 		return
 	}
 	s.method, s.sends = bySoftware, s.segments
 	s.seed = l.seedWithoutLength(s.frame)
-}
-
-// cardCanSum reports whether the card would find the TCP or UDP header and reach
-// the right checksum. It builds its own pseudo-header and ignores the seed, so the
-// two must agree; with a source route they do not.
-func (s *Segmenter) cardCanSum(seed uint16) bool {
-	l := &s.layout
-	if !s.card.Checksum || l.tags() > 1 || l.ipv6 && l.extended() {
-		return false
+	s.outerChecksum = s.inTunnel && h.Flags()&TunnelChecksum != 0
+	if s.outerChecksum {
+		s.outerSeed = s.outer.seedWithoutLength(s.frame)
 	}
-	return seed == l.pseudoSum(s.frame, l.end)
-}
-
-// cardCanCut reports whether LSO serves the frame. The card does not renew a UDP
-// length (see __udp_gso_segment), and Linux does not trust it with CWR.
-func (s *Segmenter) cardCanCut() bool {
-	l := &s.layout
-	return l.proto == protoTCP && s.frame[l.l4+tcpFlags]&tcpIrregular == 0 && l.lengthFits() &&
-		l.payload <= s.card.MaxLSOHeader && l.end-l.payload <= s.card.MaxLSOPayload
+	if !s.cardChecksum {
+		return
+	}
+	if s.inTunnel {
+		s.innerIP = uint8(l.ip)
+	}
+	if whole := (l.end - l.payload) / s.mss; (s.inTunnel || l.proto == protoUDP) && s.cardCanCutWhole(whole) {
+		s.method, s.sends = byPartialLSO, 1+s.segments-whole
+	}
 }
 
 // Pending reports whether sends remain. The caller may pause between them for as
@@ -172,13 +161,20 @@ func (s *Segmenter) WireBytes() int { return s.wireBytes }
 // Precondition: Pending.
 func (s *Segmenter) Next() *Send {
 	send := &s.send
-	send.MSS, send.Checksum = 0, s.cardChecksum
+	send.MSS, send.Checksum, send.InnerIP = 0, s.cardChecksum, s.innerIP
 	switch s.method {
 	case asItIs:
 		send.Header, send.Payload = nil, s.frame
 	case byLSO:
 		at := s.layout.payload
 		send.Header, send.Payload, send.MSS = s.frame[:at], s.frame[at:], uint16(s.mss)
+	case byPartialLSO:
+		if s.sent == 0 {
+			send.Header, send.Payload = s.wholeSegments()
+			send.MSS = uint16(s.mss)
+		} else {
+			send.Header, send.Payload = s.segment(s.segments - 1)
+		}
 	default:
 		send.Header, send.Payload = s.segment(s.sent)
 	}

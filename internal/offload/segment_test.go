@@ -23,12 +23,17 @@ func TestSegmentsAreWhatGopacketEncodes(t *testing.T) {
 	})
 }
 
+// work is what a frame's sends ask of the card.
+type work struct {
+	sends         int
+	lso, checksum bool
+}
+
 func TestWhatIsLeftToTheCard(t *testing.T) {
-	type work struct {
-		sends         int
-		lso, checksum bool
-	}
 	lso, checksums, nothing := work{1, true, true}, work{3, false, true}, work{3, false, false}
+	limited := func(payload, header int) Card {
+		return Card{Checksum: true, MaxLSOPayload: payload, MaxLSOHeader: header}
+	}
 	for name, tc := range map[string]struct {
 		card Card
 		p    spec
@@ -40,16 +45,22 @@ func TestWhatIsLeftToTheCard(t *testing.T) {
 		"one tag":               {fullCard, spec{vlans: []uint16{1}}, 1000, lso},
 		"IPv4 options":          {fullCard, spec{ipOptions: 10}, 1000, lso},
 		"FIN, PSH and ECE":      {fullCard, spec{flags: tcpFIN | tcpPSH | tcpECE}, 1000, lso},
-		"at the card's limits":  {Card{true, 3000, 54}, spec{}, 1000, lso},
-		"payload beyond them":   {Card{true, 2999, 54}, spec{}, 1000, checksums},
-		"header beyond them":    {Card{true, 3000, 53}, spec{}, 1000, checksums},
+		"at the card's limits":  {limited(3000, 54), spec{}, 1000, lso},
+		"payload beyond them":   {limited(2999, 54), spec{}, 1000, checksums},
+		"header beyond them":    {limited(3000, 53), spec{}, 1000, checksums},
 		"no LSO":                {checksumCard, spec{}, 1000, checksums},
-		"UDP":                   {fullCard, spec{udp: true}, 1000, checksums},
+		"UDP":                   {fullCard, spec{udp: true}, 1000, lso},
+		"UDP with a tail":       {fullCard, spec{udp: true, ipv6: true, vlans: []uint16{1}}, 700, work{2, true, true}},
+		"one whole datagram":    {fullCard, spec{udp: true}, 2000, work{2, false, true}},
+		"125 datagrams":         {fullCard, spec{udp: true}, 24, work{1, true, true}},
+		"130 datagrams":         {fullCard, spec{udp: true}, 23, work{131, false, true}},
+		"no LSO for UDP":        {tcpCard, spec{udp: true}, 1000, checksums},
+		"UDP, two tags":         {fullCard, spec{udp: true, vlans: []uint16{1, 2}}, 1000, nothing},
 		"CWR":                   {fullCard, spec{flags: tcpCWR}, 1000, checksums},
 		"SYN":                   {fullCard, spec{flags: tcpSYN}, 1000, checksums},
 		"RST":                   {fullCard, spec{flags: tcpRST}, 1000, checksums},
 		"URG":                   {fullCard, spec{flags: tcpURG}, 1000, checksums},
-		"LSO without checksums": {Card{false, 3000, 54}, spec{}, 1000, nothing},
+		"LSO without checksums": {Card{MaxLSOPayload: 3000, MaxLSOHeader: 54}, spec{}, 1000, nothing},
 		"two tags":              {fullCard, spec{vlans: []uint16{1, 2}}, 1000, nothing},
 		"three tags":            {fullCard, spec{vlans: []uint16{1, 2, 3}}, 1000, nothing},
 		"extension header":      {fullCard, spec{ipv6: true, ipOptions: 1}, 1000, nothing},
@@ -260,6 +271,7 @@ func BenchmarkSegment(b *testing.B) {
 	}{
 		{"64 bytes", fullCard, spec{udp: true}.with(22), 0},
 		{"LSO", fullCard, spec{}.with(44 * 1460), 1460},
+		{"UDP", fullCard, spec{udp: true}.with(44*1460 - 1), 1460},
 		{"card checksums", checksumCard, spec{}.with(44 * 1460), 1460},
 		{"all in software", noOffloads, spec{}.with(44 * 1460), 1460},
 	} {

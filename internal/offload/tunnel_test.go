@@ -24,6 +24,12 @@ func everyTunnel(kind TunnelKind) Merging {
 	return Merging{TCP: true, UDP: true, Tunnels: &Tunnels{{kind, 30000, false}, {kind, 30000, true}}}
 }
 
+// onItsPort gives the tunnel the port that is assigned to its kind.
+func (p tunnelSpec) onItsPort() tunnelSpec {
+	p.outer.dstPort = map[TunnelKind]uint16{VXLAN: 4789, Geneve: 6081}[p.kind]
+	return p
+}
+
 func (p tunnelSpec) around(inner []byte) spec {
 	p.outer.udp = true
 	if p.kind == VXLAN {
@@ -91,6 +97,9 @@ func drawTunnelledTCP(t *rapid.T) (tunnelSpec, int) {
 func TestTunnelledSegmentsAreWhatGopacketEncodes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		p, mss := drawTunnel(t, drawAny(t))
+		if !rarely(t, "another port") {
+			p = p.onItsPort()
+		}
 		h, frame := p.fromTAP(mss)
 		if len(p.outer.vlans) == 0 && rapid.Bool().Draw(t, "our tag") {
 			frame, p.outer.vlans = append(make([]byte, tagLen), frame...), []uint16{7}
@@ -261,8 +270,8 @@ func TestKernelSegmentsTunnelsAlike(t *testing.T) {
 		inner := drawPlain(t)
 		inner.ipv6 = inner.ipv6 && !inner.udp // Linux takes UDP in a tunnel to be IPv4.
 		p, mss := drawTunnel(t, inner)
-		h, frame := p.fromTAP(mss)
-		k.agrees(t, h, frame, fullCard)
+		h, frame := p.onItsPort().fromTAP(mss)
+		k.agrees(t, h, frame, fullCard, noOffloads)
 		if !inner.udp {
 			frames := p.split(mss)
 			wantFrames(t, k.forward(t, batch(NewCoalescer(len(frames)), everyTunnel(p.kind), false, frames)[0].Pieces...), frames)

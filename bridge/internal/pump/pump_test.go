@@ -97,6 +97,21 @@ func TestAResetCountsEachNICsOwnLoss(t *testing.T) {
 	}
 }
 
+func TestAResetCountsTheFramesOfLSORequests(t *testing.T) {
+	p := newFakePort(t)
+	f := &p.hardware.Features
+	f.Checksum, f.MaxLSOPayload, f.MaxLSOHeader = true, 64<<10, 192
+	p.sender = NewSender(p.hardware)
+	n := p.add(nil)
+	p.card.stalled, p.card.room = true, 3
+	reads := [][]byte{large(t, farMAC, n.mac, 3), large(t, farMAC, n.mac, 1), large(t, farMAC, n.mac, 5), large(t, farMAC, n.mac, 7)}
+	n.send(reads...)
+	p.sender.Finish(time.Now())
+	if _, tx := n.totals(); len(p.card.sent) != 3 || tx.Frames != 16 || tx.Drops["ring_reset"] != 16 {
+		t.Errorf("%d requests for %d frames, and the drops are %v", len(p.card.sent), tx.Frames, tx.Drops)
+	}
+}
+
 func TestTheWatchdogOutlastsAPeersPause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newFakePort(t)

@@ -40,18 +40,19 @@ const (
 	contestPackets = 8192
 )
 
-// run is consecutive packets of one reader.
+// run is consecutive packets of one reader, of which each makes so many frames on the wire.
 type run struct {
-	reader  *Reader
-	packets int
+	reader              *Reader
+	packets, framesEach int
 }
 
 // NewSender returns the sender of a queue.
 func NewSender(hardware *Hardware) *Sender {
 	f := hardware.Features
+	card := offload.Card{Checksum: f.Checksum, MaxLSOPayload: f.MaxLSOPayload, MaxLSOHeader: f.MaxLSOHeader, UDP: f.UDPLSO, Tunnels: f.TunnelLSO}
 	return &Sender{
 		hardware:  hardware,
-		segmenter: offload.NewSegmenter(offload.Card{Checksum: f.Checksum, MaxLSOPayload: f.MaxLSOPayload, MaxLSOHeader: f.MaxLSOHeader}),
+		segmenter: offload.NewSegmenter(card),
 		runs:      make([]run, f.TxQueueSize),
 	}
 }
@@ -101,6 +102,13 @@ func (s *Sender) post() (packets int, err error) {
 		}
 		s.held = false
 		packets++
+		frames := s.framesOfPacket()
+		if latest := s.run(s.newest - 1); s.oldest != s.newest && latest.reader == s.owner && latest.framesEach == frames {
+			latest.packets++
+		} else {
+			*s.run(s.newest) = run{s.owner, 1, frames}
+			s.newest++
+		}
 	}
 	if packets == 0 {
 		return 0, err
@@ -108,13 +116,16 @@ func (s *Sender) post() (packets int, err error) {
 	s.posted += Mark(packets)
 	s.owner.pending += packets
 	s.contested = max(s.contested-packets, 0)
-	if s.oldest != s.newest && s.run(s.newest-1).reader == s.owner {
-		s.run(s.newest - 1).packets += packets
-	} else {
-		*s.run(s.newest) = run{s.owner, packets}
-		s.newest++
-	}
 	return packets, err
+}
+
+// framesOfPacket returns how many frames the latest piece makes on the wire. Only
+// the first piece of a frame can be for LSO.
+func (s *Sender) framesOfPacket() int {
+	if s.packet.MSS == 0 {
+		return 1
+	}
+	return s.segmenter.Segments() - s.segmenter.Left()
 }
 
 // reclaim frees what the card has sent.
@@ -158,7 +169,7 @@ func (s *Sender) reset(cause error, met *Queue) {
 func (s *Sender) losePending() {
 	for ; s.oldest != s.newest; s.oldest++ {
 		lost := s.run(s.oldest)
-		lost.reader.queue.Counters.tx.drops[DropRingReset].Add(uint64(lost.packets))
+		lost.reader.queue.Counters.tx.drops[DropRingReset].Add(uint64(lost.packets * lost.framesEach))
 		lost.reader.pending, lost.reader = 0, nil
 	}
 }
@@ -183,6 +194,7 @@ func (s *Sender) Finish(deadline time.Time) {
 	_ = s.reclaim() // a ring that has failed may still tell of earlier sends
 	s.losePending()
 	if s.holding() {
-		s.owner.queue.Counters.tx.drops[DropRingReset].Add(1)
+		s.next()
+		s.owner.queue.Counters.tx.drops[DropRingReset].Add(uint64(s.framesOfPacket() + s.segmenter.Left()))
 	}
 }

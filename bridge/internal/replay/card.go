@@ -11,7 +11,7 @@ import (
 // connectX5 is the card that is played.
 var connectX5 = verbs.Capabilities{
 	MaxRequests: 1 << 15, MaxPieces: 30, MaxCompletions: 1<<22 - 1, MaxTableSize: 2048, MaxLSO: 1 << 18,
-	Checksum: true, MLX5: true, CQEVersion1: true, Compression: verbs.CompressHash | verbs.CompressStrideIndex,
+	Checksum: true, MLX5: true, CQEVersion1: true, SoftwareParser: true, Compression: verbs.CompressHash | verbs.CompressStrideIndex,
 	Striding: verbs.StridingLimits{MinLogSize: 6, MaxLogSize: 13, MinLogCount: 3, MaxLogCount: 16},
 }
 

@@ -18,8 +18,8 @@ func TestDefaultsFallBackAndSaySoOnce(t *testing.T) {
 		fallbacks []string
 	}{
 		{"current", simctl.Current, nil, "dv", nil},
-		{"old", simctl.Old, nil, "dv", []string{"lacks striding"}},
-		{"old, not wanted", simctl.Old, []string{"--no-striding"}, "dv", nil},
+		{"old", simctl.Old, nil, "dv", []string{"lacks striding", "lacks the software parser"}},
+		{"old, not wanted", simctl.Old, []string{"--no-striding", "--no-tunnel-lso"}, "dv", nil},
 		{"plain", simctl.Plain, nil, "ibv", []string{"ibv mode instead of dv", "lacks RSS"}},
 		{"plain, not wanted", simctl.Plain, []string{"--mode", "ibv", "--queues", "1"}, "ibv", nil},
 	} {

@@ -4,9 +4,7 @@ import (
 	"encoding/binary"
 	"net"
 	"os"
-	"slices"
 
-	"github.com/gopacket/gopacket"
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmatap/rdmatap/test/rig"
@@ -52,10 +50,7 @@ func (o offloader) send(f flow, payload []byte, size int) [][]byte {
 	o.t.Helper()
 	f.outbound = true
 	frame := f.frame(0, 0, payload)
-	source, destination := f.addresses()
-	pseudoHeader := slices.Concat([]byte(source), destination, []byte{0, byte(f.protocol())})
-	sum := gopacket.ComputeChecksum(pseudoHeader, uint32(len(frame)-f.transportOffset()))
-	binary.BigEndian.PutUint16(frame[f.checksumOffset():], ^gopacket.FoldChecksum(sum))
+	f.seed(frame)
 
 	header := virtioHeader{
 		Flags: unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, HeaderLength: uint16(f.headerLength()),
