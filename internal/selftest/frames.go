@@ -1,6 +1,7 @@
 package selftest
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
@@ -124,10 +125,12 @@ type packet struct {
 	endpoints
 	mac        mlx5.MAC
 	sourcePort uint16
-	id         uint16 // IPv4 only
-	sequence   uint32 // TCP only
-	push       bool   // TCP only
-	payload    []byte
+	// destinationPort is that of the discard service unless it is set.
+	destinationPort uint16
+	id              uint16 // IPv4 only
+	sequence        uint32 // TCP only
+	push            bool   // TCP only
+	payload         []byte
 }
 
 // unfinished is the frame as a TAP hands it over for offload: the TCP or UDP
@@ -156,7 +159,7 @@ func (p packet) unfinished() []byte {
 	}
 
 	be.PutUint16(l4, p.sourcePort)
-	be.PutUint16(l4[2:], discardPort)
+	be.PutUint16(l4[2:], cmp.Or(p.destinationPort, discardPort))
 	if p.transport == udp {
 		be.PutUint16(l4[4:], uint16(len(l4)))
 	} else {
@@ -184,7 +187,7 @@ func (p packet) finished() []byte {
 	return frame
 }
 
-// segments is what TCP segmentation makes of the packet.
+// segments is what segmentation makes of the packet.
 func (p packet) segments(mss int) (frames [][]byte) {
 	segment, left := p, len(p.payload)
 	for segment.payload = range slices.Chunk(p.payload, mss) {

@@ -27,6 +27,7 @@ type probe struct {
 	headerLength int
 	mss          uint16
 	checksum     bool
+	innerIP      uint8
 	// want is the frames that must come back. No two in an exchange are alike.
 	want [][]byte
 	// spoiled says that a checksum is wrong on purpose.
@@ -127,13 +128,16 @@ func (l *loopback) forEachKind(kinds []kind, run func() error) error {
 func (l *loopback) longest() int { return l.test.Location.MTU + ethernetLength }
 
 // packet makes a packet of about that frame length, unlike any before it.
-func (l *loopback) packet(length int) packet {
+func (l *loopback) packet(length int) packet { return l.packetOf(l.kind, length) }
+
+// packetOf is packet for a kind that the rules need not take.
+func (l *loopback) packetOf(k kind, length int) packet {
 	l.serial++
-	payload := make([]byte, max(length-l.kind.headerLength(), 2))
+	payload := make([]byte, max(length-k.headerLength(), 2))
 	_, _ = l.random.Read(payload) // never fails
 	be.PutUint16(payload, l.serial)
 	return packet{
-		kind: l.kind, endpoints: l.test.endpoints[l.kind.family], mac: l.test.mac,
+		kind: k, endpoints: l.test.endpoints[k.family], mac: l.test.mac,
 		sourcePort: firstSourcePort, id: l.serial, sequence: uint32(l.random.Uint64()), payload: payload,
 	}
 }
@@ -196,7 +200,7 @@ func (l *loopback) post(burst []probe) error {
 			return mlx5.ErrFull
 		}
 		copy(payload, p.frame[p.headerLength:])
-		if err := l.sender.Send(&mlx5.Packet{Header: p.frame[:p.headerLength], Payload: payload, MSS: p.mss, Checksum: p.checksum}); err != nil {
+		if err := l.sender.Send(&mlx5.Packet{Header: p.frame[:p.headerLength], Payload: payload, MSS: p.mss, Checksum: p.checksum, InnerIP: p.innerIP}); err != nil {
 			return err
 		}
 	}

@@ -110,7 +110,7 @@ func (l *loopback) largeProbes() (probes []probe) {
 		p.push = true
 		probes = append(probes, probe{frame: p.unfinished(), headerLength: header, mss: uint16(mss), checksum: true, want: p.segments(mss)})
 	}
-	const maxIPPacket, smallMSS = 65535, 100
+	const smallMSS = 100
 	most := min(l.port.Features().MaxLSOPayload, maxIPPacket+ethernetLength-header)
 	mss := max(min(l.longest()-header, most/3), 1)
 	for _, payload := range []int{min(most, mss*burstFrames), 2*mss + 1, 3 * mss} {

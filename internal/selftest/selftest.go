@@ -117,12 +117,13 @@ func New(name string, peer netip.Addr) (*Test, error) {
 
 // The checks that later ones depend on.
 const (
-	checkVerbs    = "ibv mode"
-	checkDirect   = "dv mode"
-	checkVerdicts = "receive verdicts"
-	checkStriding = "striding receive"
-	checkRSS      = "RSS spread"
-	checkPeer     = "peer"
+	checkVerbs     = "ibv mode"
+	checkDirect    = "dv mode"
+	checkChecksums = "send checksums"
+	checkVerdicts  = "receive verdicts"
+	checkStriding  = "striding receive"
+	checkRSS       = "RSS spread"
+	checkPeer      = "peer"
 )
 
 // check is one line of the report. run says what it saw.
@@ -135,9 +136,11 @@ func (t *Test) checks() []check {
 	checks := []check{
 		{"legacy receive", "--no-multi-seg", t.inEachMode(t.scatterLists)},
 		{checkStriding, "--no-striding", t.striding},
-		{"send checksums", "--no-offload", t.inEachMode(t.sendChecksums)},
+		{checkChecksums, "--no-offload", t.inEachMode(t.sendChecksums)},
 		{checkVerdicts, "--no-offload", t.verdicts},
 		{"LSO", "--no-offload", t.segmentation},
+		{"UDP LSO", "--no-udp-lso", t.udpSegmentation},
+		{"tunnel LSO", "--no-tunnel-lso", t.tunnelSegmentation},
 		{"legacy compression", "--no-cqe-compression", func() (string, error) { return t.compression(false) }},
 		{"striding compression", "--no-cqe-compression", func() (string, error) { return t.compression(true) }},
 		{checkRSS, "--queues 1", t.inEachMode(t.spread)},

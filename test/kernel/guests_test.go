@@ -16,7 +16,7 @@ func TestConnectX5(t *testing.T) {
 	inGuest(t, nil,
 		mlx5eCarriesTCP, mlx5eTestsTheCard, addressTables, pausedByThePeer,
 		plainCommands, hostOnTheVLAN, bothModes, macChange, captureBesideHost, siblings, selftest, killedDaemon,
-		vlanDevices, mlx5eSegmentsUDP, mlx5eSegmentsTunnels, accessPort, trunkTenant, twoTags, largeRings, keptFCS,
+		vlanDevices, mlx5eSegmentsUDP, mlx5eSegmentsTunnels, ourUDPAndTunnels, accessPort, trunkTenant, twoTags, largeRings, keptFCS,
 		enteredNetworkOnly, noVerbsDevice, parentInAnotherNamespace)
 }
 

@@ -14,10 +14,11 @@ import (
 
 	"github.com/rdmatap/rdmatap/sim/lab"
 	"github.com/rdmatap/rdmatap/sim/simctl"
+	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 // In these checks the kernel's own netdev, with its default features, vouches for
-// how the emulated card segments UDP and tunnels.
+// how the emulated card segments UDP and tunnels. Then rdmatap asks the same of it.
 
 const hostIPv6 = "2001:db8::1"
 
@@ -28,9 +29,13 @@ func (h *host) addHostIPv6() {
 }
 
 func mlx5eSegmentsUDP(h *host) {
-	const port, size, tail = 7000, 1200, 345
 	h.addHostIPv6()
-	for _, address := range []string{lab.FarIPForHost, lab.FarIPv6} {
+	h.assertCardSegmentsUDP(lab.FarIPForHost, lab.FarIPv6)
+}
+
+func (h *host) assertCardSegmentsUDP(addresses ...string) {
+	const port, size, tail = 7000, 1200, 345
+	for _, address := range addresses {
 		far, near := h.ListenUDP(h.Far, address, port), h.ListenUDP(h.Host, "::", 0)
 		raw, err := near.SyscallConn()
 		h.Must(err)
@@ -56,7 +61,7 @@ func mlx5eSegmentsUDP(h *host) {
 	h.assertNoChecksumErrors()
 }
 
-// tunnel is one between mlx0 and the far end. Its options are the near end's.
+// tunnel is one between the host and the far end. Its options are the near end's.
 type tunnel struct {
 	kind, options string
 	near, far     string
@@ -82,6 +87,30 @@ func mlx5eSegmentsTunnels(h *host) {
 	h.farVLANs("1500", "802.1Q")
 	h.stackVLANs("", simctl.HostLink, nearVLANIP, "1500", "802.1Q")
 	h.undo("ip link delete mlx0.10")
+	h.assertTunnelsCarry(tunnels, true)
+}
+
+// ourUDPAndTunnels needs Linux 6.17 for the card to see the TAP's tunnels. On any kernel it
+// sees those of the self-test.
+func ourUDPAndTunnels(h *host) {
+	d := h.Up()
+	h.assertCardSegmentsUDP(lab.FarIP, lab.FarIPv6)
+	features := d.Status().Features
+	offered := slices.Contains(features, "tunnel-gso")
+	if !slices.Contains(features, "udp-lso") || slices.Contains(features, "tunnel-lso") != offered || len(d.Status().Fallbacks) != 0 {
+		h.t.Errorf("the status is %+v", d.Status())
+	}
+	h.assertTunnelsCarry([]tunnel{
+		{"vxlan dstport 8472", "udpcsum", rig.TAPIP, lab.FarIP},
+		{"geneve", "udp6zerocsumtx", rig.TAPIPv6, lab.FarIPv6},
+	}, offered)
+	if stats := d.Stats(); len(stats.Tx().Drops) != 0 || stats.Recoveries != (rig.Stats{}).Recoveries {
+		h.t.Errorf("want no drops or recoveries, got %+v", stats)
+	}
+}
+
+// assertTunnelsCarry makes the tunnels and sends TCP through each, which the card must segment if byCard is set.
+func (h *host) assertTunnelsCarry(tunnels []tunnel, byCard bool) {
 	var near, far []string
 	for i, t := range tunnels {
 		near = append(near, tunnelEnd(i, 1, t.kind+" remote "+t.far+" "+t.options)...)
@@ -99,7 +128,7 @@ func mlx5eSegmentsTunnels(h *host) {
 		for _, address := range insideTunnel(i, 2) {
 			h.Transfer(h.Host, h.Far, address, 20_000)
 			now := h.Counters().Send
-			if now.TunnelLSORequests == before.TunnelLSORequests || now.InnerChecksumRequests == before.InnerChecksumRequests {
+			if byCard && (now.TunnelLSORequests == before.TunnelLSORequests || now.InnerChecksumRequests == before.InnerChecksumRequests) {
 				h.t.Errorf("to %s in %v, the card's counters went from %+v to %+v", address, t, before, now)
 			}
 			before = now

@@ -146,13 +146,13 @@ func siblings(h *host) {
 }
 
 func selftest(h *host) {
-	pings := h.PingHost()
+	pings, before := h.PingHost(), h.Counters().Send
 	result := h.CLI("selftest", simctl.HostLink, "--peer", lab.FarIPForHost)
 	pings.Finish()
 	if result.Code != 0 || strings.Contains(result.Stdout, "FAILED") {
 		h.t.Errorf("it exited with %d:\n%s%s", result.Code, result.Stdout, result.Stderr)
 	}
-	for _, name := range []string{"ibv mode", "dv mode", "LSO", "RSS hash", "send recovery", "peer"} {
+	for _, name := range []string{"ibv mode", "dv mode", "LSO", "UDP LSO", "RSS hash", "send recovery", "peer"} {
 		passed := false
 		for line := range strings.Lines(result.Stdout) {
 			passed = passed || strings.Contains(line, name) && strings.Contains(line, "passed")
@@ -160,6 +160,11 @@ func selftest(h *host) {
 		if !passed {
 			h.t.Errorf("%q has not passed:\n%s", name, result.Stdout)
 		}
+	}
+	const connectX4 = "0x1013"
+	hasParser := h.sh("cat /sys/class/net/mlx0/device/device") != connectX4
+	if requests := h.Counters().Send.TunnelLSORequests - before.TunnelLSORequests; (requests > 0) != hasParser {
+		h.t.Errorf("the card got %d LSO requests for tunnels:\n%s", requests, result.Stdout)
 	}
 	h.allowSelftestViolations()
 }

@@ -14,12 +14,12 @@ import (
 var (
 	loopbackChecks = []string{
 		"ibv mode", "dv mode", "legacy receive", "striding receive", "send checksums", "receive verdicts", "LSO",
-		"legacy compression", "striding compression", "RSS spread", "RSS hash", "kept FCS", "interrupts",
+		"UDP LSO", "tunnel LSO", "legacy compression", "striding compression", "RSS spread", "RSS hash", "kept FCS", "interrupts",
 		"standby rule", "send recovery", "receive recovery",
 	}
 	// frameChecks need a mode that works.
 	frameChecks  = append(slices.Clone(loopbackChecks), "host")
-	directChecks = []string{"striding receive", "receive verdicts", "LSO", "legacy compression", "striding compression", "RSS hash"}
+	directChecks = []string{"striding receive", "receive verdicts", "LSO", "UDP LSO", "tunnel LSO", "legacy compression", "striding compression", "RSS hash"}
 
 	linePattern = regexp.MustCompile(`(?m)^(\S.*?)  +(passed|FAILED|not testable)  +(\S.*)$`)
 )

@@ -19,7 +19,7 @@ func newRig(t *testing.T, card simctl.Config) *rig.Rig {
 
 func TestPassesBesideTheHostAndANIC(t *testing.T) {
 	lacking := map[simctl.Profile][]string{
-		simctl.Old:   {"striding receive", "striding compression"},
+		simctl.Old:   {"striding receive", "striding compression", "tunnel LSO"},
 		simctl.Plain: append([]string{"dv mode", "RSS spread", "kept FCS"}, directChecks...),
 	}
 	for _, profile := range simctl.Profiles() {
@@ -55,13 +55,14 @@ func TestPassesBesideTheHostAndANIC(t *testing.T) {
 // The lines must not pass without the card having done the work.
 func TestExercisesTheCard(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Options{MTU: 9000, Quiet: true})
+	r := rig.New(t, rig.Options{Card: simctl.Config{L4OnlyChecksums: true}, MTU: 9000, Quiet: true})
 	check(t, r, report{})
 	c := r.Counters()
 	for what, count := range map[string]uint64{
 		"scattered frames": c.Receive.ScatterFrames, "frames of several strides": c.Receive.MultiStrideFrames, "fillers": c.Receive.Fillers,
 		"runs of hashes": c.Receive.HashRuns, "runs of stride indices": c.Receive.StrideIndexRuns, "frames hashed by port": c.Receive.HashedPorts,
 		"LSO requests": c.Send.LSORequests, "checksum requests": c.Send.ChecksumRequests, "requests across the ring's end": c.Send.Wrapped,
+		"LSO requests for UDP": c.Send.UDPLSORequests, "LSO requests for tunnels": c.Send.TunnelLSORequests,
 		"send errors": c.Send.Errors, "flushed sends": c.Send.Flushed, "send resets": c.Send.Resets, "receive resets": c.Receive.Resets,
 		"events": c.CompletionEvents,
 	} {
@@ -91,8 +92,10 @@ func TestNoticesMisbehaviour(t *testing.T) {
 		simctl.NonsenseRunSize:        {failed: lines{"legacy compression": "compressed run.*" + noCompression}},
 		simctl.EmptyRing:              {failed: lines{"ibv mode": "no buffer in the receive ring$", "dv mode": "no buffer in the receive ring$"}, notTestable: frameChecks},
 		simctl.RefuseDontTrap:         {failed: lines{"copying rules": "rdmatap cannot run here"}},
-		simctl.WrongSendChecksum:      {failed: lines{"send checksums": "at byte 5[01],.*" + with("--no-offload")}},
+		simctl.WrongSendChecksum:      {failed: lines{"send checksums": "at byte 5[01],.*" + with("--no-offload")}, notTestable: []string{"tunnel LSO"}},
 		simctl.WrongLSO:               {failed: lines{"LSO": with("--no-offload")}},
+		simctl.WrongUDPLSO:            {failed: lines{"UDP LSO": with("--no-udp-lso")}},
+		simctl.WrongTunnelLSO:         {failed: lines{"tunnel LSO": "inside VXLAN.*" + with("--no-tunnel-lso")}},
 		simctl.WrongVerdict:           {failed: lines{"receive verdicts": "damaged frame good" + with("--no-offload")}},
 		simctl.WrongHash:              {failed: lines{"RSS hash": "Toeplitz.*" + with("--queues 1")}},
 		simctl.WrongQueue:             {failed: lines{"RSS spread": "1 of 4 queues" + with("--queues 1")}, notTestable: []string{"RSS hash"}},
