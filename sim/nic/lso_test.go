@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"slices"
 	"testing"
@@ -356,5 +357,23 @@ func TestFastWireHidesNoWrongRequest(t *testing.T) {
 		if got := newSender(t, simctl.Config{L4OnlyChecksums: true, FastWire: true}).send(r); len(got) < 3 || !sameFrames(got, want) {
 			t.Errorf("%s: the far end got\n%x, want\n%x", name, got, want)
 		}
+	}
+}
+
+func TestSpoiledRequestsCrashNothing(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for i, f := range allFlows() {
+		s := newSender(t, simctl.Config{FastWire: i%3 == 0, L4OnlyChecksums: true})
+		for range 200 {
+			r := f.request(t, []int{testMSS, 2 * testMSS}[random.IntN(2)])
+			for _, part := range [][]byte{r.segment[wqeHints:wqeInlineSize], r.headers, r.headers} {
+				part[random.IntN(len(part))] ^= byte(random.IntN(2) << random.IntN(8))
+			}
+			s.send(r)
+		}
+		if s.q.LSORequests == 0 || len(s.violations) == 0 {
+			t.Errorf("%+v: %d requests were cut, with violations %v", f, s.q.LSORequests, s.violations)
+		}
+		s.violations = nil
 	}
 }

@@ -156,7 +156,7 @@ func (c *Card) followHints(l *layout, frame []byte, o *offloads) string {
 	case !l.tunnelled:
 		return ""
 	}
-	l.Headers, l.reached = inner, named && inner.HasPorts()
+	l.Headers, l.reached = inner, (named || c.Config.Lenient.DeepParse) && inner.HasPorts()
 	// The software parser acts only where the card's own gets no further (DPDK's
 	// txq_mbuf_to_swp). A card with this mode must know Geneve too, since mlx5e seeds no
 	// checksum for it.
