@@ -175,10 +175,11 @@ func TestAFloodOfDatagramsStaysInTheTAPAndInOrder(t *testing.T) {
 		const count = 1000
 		p := newFakePort(t)
 		n := p.add(limitedTo(1e6))
+		p.siblings.table.Store(nil) // only what waits keeps the reader from its plain reads
 		for i := range count {
 			n.tap.waiting = append(n.tap.waiting, plain(n.datagram(i)))
 		}
-		n.runFor(50*time.Millisecond, func() {})
+		n.runFor(dropInterval, func() {})
 		for n.reader.Step().Frames != 0 {
 		}
 		if read := count - len(n.tap.waiting); read*mss > minAhead || !n.reader.Signal().Muted {
