@@ -161,6 +161,9 @@ func (r *Receive) possibleRun(length uint32) bool {
 
 // readRun reads on in a compressed run, until it ends or frames is full.
 func (r *Receive) readRun(frames []Frame) (n int, err error) {
+	if r.layout.Striding {
+		n = r.readUsualStrides(frames)
+	}
 	next := r.runNext
 	for ; next != r.runLength && n < len(frames); next++ {
 		m, frame := r.done.miniAt(next), &frames[n]
@@ -183,6 +186,30 @@ func (r *Receive) readRun(frames []Frame) (n int, err error) {
 		r.runLength = 0
 	}
 	return n, err
+}
+
+// readUsualStrides is the short way through a striding run, with its state in registers. It
+// stops at a filler, at the end of an entry, and at anything impossible.
+func (r *Receive) readUsualStrides(frames []Frame) (n int) {
+	if r.current == r.posted {
+		return 0
+	}
+	stride, pieces, size, flags := r.stride, r.layout.Pieces, r.layout.PieceSize, r.runFlags
+	entry := r.buffers[int(r.current&r.mask)*r.entryBytes:][:r.entryBytes]
+	frames = frames[:min(len(frames), int(r.runLength-r.runNext))]
+	for ; n < len(frames); n++ {
+		m := r.done.miniAt(r.runNext + uint32(n))
+		byteCount := m.byteCount()
+		strides, length := int(byteCount>>stridingStridesShift&stridingStridesMask), int(byteCount&stridingLengthMask)
+		if byteCount&stridingFiller != 0 || int(m.strideIndex()) != stride || strides == 0 || stride+strides >= pieces || length > strides*size {
+			break
+		}
+		frame := &frames[n]
+		frame.Data, frame.Hash, frame.Flags = entry[stride*size:][:length:length], 0, flags
+		stride += strides
+	}
+	r.runNext, r.stride = r.runNext+uint32(n), stride
+	return n
 }
 
 func (r *Receive) isCurrent(counter uint16) bool { return (uint32(counter)^r.current)&r.mask == 0 }

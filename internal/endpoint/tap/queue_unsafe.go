@@ -10,7 +10,13 @@ import (
 // MaxPieces is the most pieces that one Write takes.
 const MaxPieces = 260
 
-const fewPieces = 4
+const (
+	fewPieces = 4
+	// usualPieces is enough for 64 KiB at an MTU of 1500, also in a tunnel.
+	usualPieces = 50
+	// Up to shortWrite bytes, joining the pieces costs less than the kernel takes to read their list.
+	shortWrite = 256
+)
 
 // Queue is one queue of a TAP. Its methods neither block nor allocate, and are
 // safe for concurrent use. Every frame starts with HeaderSize bytes of virtio header.
@@ -47,8 +53,17 @@ func (q *Queue) Read(buffer []byte) (int, syscall.Errno) {
 func (q *Queue) Write(pieces [][]byte) syscall.Errno {
 	// An array is cleared on every call, so a single frame gets a short one.
 	switch {
+	case len(pieces) == 2 && len(pieces[0])+len(pieces[1]) <= shortWrite:
+		var joined [shortWrite]byte
+		n := copy(joined[:], pieces[0])
+		n += copy(joined[n:], pieces[1])
+		_, _, errno := syscall.RawSyscall6(unix.SYS_WRITE, uintptr(q.writeFD), uintptr(unsafe.Pointer(&joined)), uintptr(n), 0, 0, 0)
+		return errno
 	case len(pieces) <= fewPieces:
 		var vectors [fewPieces]unix.Iovec
+		return q.writev(vectors[:len(pieces)], pieces)
+	case len(pieces) <= usualPieces:
+		var vectors [usualPieces]unix.Iovec
 		return q.writev(vectors[:len(pieces)], pieces)
 	case len(pieces) <= MaxPieces:
 		var vectors [MaxPieces]unix.Iovec
