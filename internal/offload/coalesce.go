@@ -9,6 +9,14 @@ type Packet struct {
 	Pieces [][]byte
 	// Frames are the frames in the packet, numbered from 0 in the order of Add.
 	Frames []int
+	// Bytes is the sum of their lengths.
+	Bytes int
+}
+
+// IsBig reports whether the packet is longer than 64 KiB, which a kernel may lack the memory for.
+func (p *Packet) IsBig() bool {
+	headers := len(p.Pieces[0]) - VirtioHeaderLen
+	return p.Bytes-(len(p.Frames)-1)*headers > maxMergedLen
 }
 
 // integrity is what is known of a frame's checksums.
@@ -46,7 +54,7 @@ type Coalescer struct {
 	frames  []received
 	runs    []run // in the order of their first frames
 	flows   flowTable
-	// latest is the run that the last two frames went to, or noRun, and pattern describes it.
+	// latest is the run that the last two frames went to, or noRun. Follow makes a pattern of it.
 	latest  int
 	pattern pattern
 	// outers has the outer layout of each run that is in a tunnel, at the run's index.
@@ -95,9 +103,6 @@ func (c *Coalescer) Add(frame []byte, cardVerified bool) {
 	index := len(c.frames)
 	c.frames = append(c.frames, received{})
 	c.frames[index].frame = frame
-	if c.latest != noRun && c.followsOn(index, cardVerified) {
-		return
-	}
 
 	// The frame starts as a run of its own. It is filled in where it lies, since
 	// copying fields that were just written stalls the processor.
@@ -129,7 +134,7 @@ func (c *Coalescer) Add(frame []byte, cardVerified bool) {
 				c.joined(slot.run)
 				return
 			}
-			r.open, r.longest = !endsRun(frame, l), c.merging.longest(l.ipv6)
+			r.open, r.longest = !endsRun(frame, l), c.merging.longestPlain(l)
 		}
 		slot.run = newest
 	}
@@ -139,7 +144,7 @@ func (c *Coalescer) Add(frame []byte, cardVerified bool) {
 func (c *Coalescer) joined(earlier int) {
 	c.runs = c.runs[:len(c.runs)-1]
 	r := &c.runs[earlier]
-	if r.open && c.frames[r.last-1].next == r.last && c.pattern.describe(c.frames[r.first].frame, &r.layout, c.outerOf(earlier)) {
+	if r.open && c.frames[r.last-1].next == r.last {
 		c.latest = earlier
 	}
 }
@@ -150,27 +155,6 @@ func (c *Coalescer) outerOf(run int) *layout {
 		return nil
 	}
 	return &c.outers[run]
-}
-
-// followsOn is the short way for bulk traffic: it adds the newest frame to the
-// latest run, if that is a segment just like the ones before.
-func (c *Coalescer) followsOn(index int, cardVerified bool) bool {
-	r, next := &c.runs[c.latest], &c.frames[index]
-	head, frame, l := c.frames[r.first].frame, next.frame, &r.layout
-	if !r.open || len(frame) != len(head) || !r.hasRoomFor(l) || !c.pattern.matches(frame) ||
-		!l.idFollows(head, frame, r.count) || l.proto == protoTCP && !r.sequenceFollows(head, frame) {
-		return false
-	}
-	if r.inTunnel {
-		if !followsInTunnel(head, frame, r, &c.outers[c.latest], cardVerified) {
-			return false
-		}
-	} else if !hasChecksum(frame, l) || !cardVerified && !next.verify(l) {
-		return false
-	}
-	next.integrity = intact
-	c.link(r, index, l)
-	return true
 }
 
 func (c *Coalescer) continues(r *run, frame []byte, l *layout) bool {
@@ -212,17 +196,28 @@ func (c *Coalescer) Packets() []Packet {
 			}
 			pieces = append(pieces, h[:], head.frame)
 			indices = append(indices, r.first)
+			packets[i].Bytes = r.length
 		} else {
 			start := len(headers)
 			headers = r.appendHeaders(headers, head.frame, c.frames[r.last].frame, c.outerOf(i))
 			pieces = append(pieces, headers[start:])
-			for n, index := 0, r.first; n < r.count; n, index = n+1, c.frames[index].next {
-				pieces = append(pieces, c.frames[index].frame[r.layout.payload:])
-				indices = append(indices, index)
-			}
+			pieces, indices = slices.Grow(pieces, r.count)[:firstPiece+1+r.count], slices.Grow(indices, r.count)[:firstIndex+r.count]
+			c.list(r, pieces[firstPiece+1:], indices[firstIndex:])
+			packets[i].Bytes = r.length + (r.count-1)*r.layout.payload
 		}
 		packets[i].Pieces = slices.Clip(pieces[firstPiece:])
 		packets[i].Frames = slices.Clip(indices[firstIndex:])
 	}
 	return packets
+}
+
+// list fills in the payloads of a run's frames, and their numbers.
+func (c *Coalescer) list(r *run, payloads [][]byte, indices []int) {
+	frames, index, start := c.frames, r.first, r.layout.payload
+	indices = indices[:len(payloads)]
+	for n := range payloads {
+		frame := &frames[index]
+		payloads[n], indices[n] = frame.frame[start:], index
+		index = frame.next
+	}
 }

@@ -8,14 +8,25 @@ import (
 
 	"github.com/gopacket/gopacket/layers"
 	"pgregory.net/rapid"
+
+	"github.com/rdmatap/rdmatap/rings"
 )
 
 var mergeAll = Merging{TCP: true, UDP: true}
 
 func batch(c *Coalescer, m Merging, cardVerified bool, frames [][]byte) []Packet {
 	c.Reset(m)
+	var buffer [256]rings.Frame
+	received := buffer[:0]
 	for _, frame := range frames {
-		c.Add(frame, cardVerified)
+		if received = append(received, rings.Frame{Data: frame}); cardVerified {
+			received[len(received)-1].Flags = rings.ChecksumGood
+		}
+	}
+	// The short way is taken wherever it can be, as in the pump.
+	for len(received) != 0 {
+		c.Add(received[0].Data, cardVerified)
+		received = received[1+c.Follow(received[1:]):]
 	}
 	return c.Packets()
 }
@@ -45,6 +56,9 @@ func coalesce(t failer, m Merging, cardVerified bool, frames [][]byte) []Packet 
 			}
 			want, copies[i] = append(want, frames[i]), nil
 		}
+		if bytes := len(slices.Concat(want...)); p.Bytes != bytes {
+			t.Fatalf("a packet stands for %d bytes, want %d", p.Bytes, bytes)
+		}
 		h, frame := written(p)
 		if len(want) == 1 {
 			if h != (VirtioHeader{}) && h != (VirtioHeader{byte(DataValid)}) {
@@ -53,7 +67,7 @@ func coalesce(t failer, m Merging, cardVerified bool, frames [][]byte) []Packet 
 			wantFrames(t, [][]byte{frame}, want)
 			continue
 		}
-		if len(frame) > 65535 || len(p.Pieces) > 1024 || h.Flags()&^TunnelChecksum != NeedsChecksum {
+		if big := len(frame) > 65535; big != p.IsBig() || big && !m.IsBig() || len(p.Pieces) > 1024 || h.Flags()&^TunnelChecksum != NeedsChecksum {
 			t.Fatalf("merged %d bytes in %d pieces, with header %x", len(frame), len(p.Pieces), h)
 		}
 		wire, _ := toWire(t, noOffloads, h, frame)

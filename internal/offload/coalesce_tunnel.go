@@ -44,16 +44,16 @@ func (c *Coalescer) continuesTunnel(index int, frame []byte, outer, inner *layou
 		outer.sameThroughPorts(head, frame, 0, r.count) && hasChecksum(head, outer) == hasChecksum(frame, outer)
 }
 
-// followsInTunnel checks what followsOn leaves open of a frame that matches its run's pattern.
-func followsInTunnel(head, frame []byte, r *run, outer *layout, cardVerified bool) bool {
-	if !outer.idFollows(head, frame, r.count) || hasChecksum(head, outer) != hasChecksum(frame, outer) {
+// followsInTunnel checks what Follow leaves open of a frame that matches its run's pattern.
+func followsInTunnel(head, frame []byte, place int, outer, inner *layout, cardVerified bool) bool {
+	if !outer.idFollows(head, frame, place) || hasChecksum(head, outer) != hasChecksum(frame, outer) {
 		return false
 	}
 	// Sound inner packets of one flow and length all have the same sum, and so the
 	// same outer checksum. If the card has checked that, it has checked the inner TCP.
 	field := outer.checksumField()
 	if cardVerified && hasChecksum(frame, outer) && get16(frame, field) == get16(head, field) {
-		return r.layout.ipChecksumGood(frame)
+		return inner.ipChecksumGood(frame)
 	}
-	return tunnelChecksumsGood(frame, outer, &r.layout, cardVerified)
+	return tunnelChecksumsGood(frame, outer, inner, cardVerified)
 }

@@ -201,9 +201,10 @@ func TestKernelFinishesAnyPartialSumAlike(t *testing.T) {
 
 func TestKernelCutsMergedPacketsBackIntoTheirFrames(t *testing.T) {
 	k := newKernelBridge(t)
+	merging := mergeAll
 	roundTrip := func(t failer, segments []spec) {
 		frames := framesOf(segments)
-		packets := batch(NewCoalescer(len(frames)), mergeAll, false, frames)
+		packets := batch(NewCoalescer(len(frames)), merging, false, frames)
 		var got [][]byte
 		for _, p := range packets {
 			got = append(got, k.forward(t, p.Pieces...)...)
@@ -221,6 +222,10 @@ func TestKernelCutsMergedPacketsBackIntoTheirFrames(t *testing.T) {
 		roundTrip(t, p.with(65535-p.headerLen()).split(1400))
 		roundTrip(t, p.with(256*1400).split(1400))
 		roundTrip(t, p.with(1030*minTCPSegment).split(minTCPSegment))
+	}
+	merging.MaxSizeIPv4 = 1 << 18
+	for _, payload := range []int{65535 - 54, 65535 - 40, 65536 - 40, 256 * 1400} {
+		roundTrip(t, spec{}.with(payload).split(1400))
 	}
 }
 

@@ -265,7 +265,11 @@ func (l *layout) setLengths(headers []byte, end int) {
 		put16(ip, ipv6PayloadLen, uint16(end-l.ip-ipv6Len))
 		return
 	}
-	put16(ip, ipv4TotalLen, uint16(end-l.ip))
+	length := end - l.ip
+	if length > math.MaxUint16 {
+		length = 0
+	}
+	put16(ip, ipv4TotalLen, uint16(length))
 	put16(ip, ipv4Checksum, 0)
 	put16(ip, ipv4Checksum, ^sum(ip))
 }

@@ -2,6 +2,9 @@ package offload
 
 import "cmp"
 
+// UsualMaxSize is GRO_LEGACY_MAX_SIZE, the default of gro_max_size.
+const UsualMaxSize = 65536
+
 // Merging holds the settings of a link that decide what Linux's GRO merges.
 type Merging struct {
 	// TCP needs generic-receive-offload on, and no XDP program (netif_elide_gro).
@@ -28,6 +31,19 @@ func (m *Merging) longest(ipv6 bool) int {
 	}
 	return min(ethernetLen+size-1, maxMergedLen)
 }
+
+// longestPlain is longest for a packet that is in no tunnel. Linux merges only TCP beyond
+// 64 KiB. Over IPv4 all kernels that have gro_ipv4_max_size take a length of 0 for that
+// (iph_totlen). IPv6 is left out, since kernels differ in whether it needs a jumbo option.
+func (m *Merging) longestPlain(l *layout) int {
+	if l.proto == protoTCP && !l.ipv6 && m.IsBig() {
+		return ethernetLen + m.MaxSizeIPv4 - 1
+	}
+	return m.longest(l.ipv6)
+}
+
+// IsBig reports whether a merged frame may be longer than 64 KiB.
+func (m *Merging) IsBig() bool { return m.MaxSizeIPv4 > UsualMaxSize }
 
 // Admits reports whether a frame read from one TAP may be written whole to a TAP
 // with these settings: it is no GSO frame, or one that GRO could have made.

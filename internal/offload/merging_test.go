@@ -46,3 +46,27 @@ func TestAdmitsWhatMergingWouldMake(t *testing.T) {
 		t.Error("65 datagrams are admitted")
 	}
 }
+
+func TestOnlyPlainTCPOverIPv4IsMergedBeyond64KiB(t *testing.T) {
+	const mss, segments = 1400, 100
+	big := Merging{TCP: true, UDP: true, MaxSize: 1 << 18, MaxSizeIPv4: 1 << 18}
+	lower, older, tunnelled := big, big, big
+	lower.MaxSizeIPv4, older.MaxSizeIPv4, tunnelled.Tunnels = 60*mss+40, 0, everyTunnel(VXLAN).Tunnels
+	plain := framesOf(spec{}.with(segments * mss).split(mss))
+	for name, tc := range map[string]struct {
+		merging Merging
+		frames  [][]byte
+		want    int
+	}{
+		"TCP":                {big, plain, segments},
+		"below the limit":    {lower, plain, 59},
+		"before Linux 6.3":   {older, plain, 46},
+		"TCP over IPv6":      {big, framesOf(spec{ipv6: true}.with(segments * mss).split(mss)), 46},
+		"UDP":                {big, framesOf(spec{udp: true}.with(segments * mss).split(mss)), 46},
+		"TCP inside a VXLAN": {tunnelled, tunnelSpec{kind: VXLAN, inner: spec{}.with(segments * mss)}.split(mss), 46},
+	} {
+		if got := len(coalesce(t, tc.merging, true, tc.frames)[0].Frames); got != tc.want {
+			t.Errorf("%s: %d frames were merged, want %d", name, got, tc.want)
+		}
+	}
+}

@@ -79,7 +79,19 @@ func (r *run) continuedBy(head, frame []byte, start int, l *layout) bool {
 
 // hasRoomFor reports whether the run may grow by a segment that is laid out as l.
 func (r *run) hasRoomFor(l *layout) bool {
-	return r.length+l.end-l.payload <= r.longest && (r.count < maxUDPSegments || l.proto == protoTCP && r.count < maxTCPSegments)
+	return r.length+l.end-l.payload <= r.longest && r.count < r.maxSegments()
+}
+
+// segmentsLeft is by how many segments of a size the run may grow.
+func (r *run) segmentsLeft(size int) int {
+	return min((r.longest-r.length)/size, r.maxSegments()-r.count)
+}
+
+func (r *run) maxSegments() int {
+	if r.layout.proto == protoTCP {
+		return maxTCPSegments
+	}
+	return maxUDPSegments
 }
 
 // sequenceFollows reports whether a TCP segment starts where the run ends.

@@ -75,6 +75,8 @@ type fakeTAP struct {
 	waiting, written [][]byte
 	// writeTime is for a test on a fake clock.
 	writeTime time.Duration
+	// longest, unless 0, is the most that a write may have.
+	longest int
 }
 
 func (f *fakeTAP) Read(buffer []byte) (int, syscall.Errno) {
@@ -87,7 +89,11 @@ func (f *fakeTAP) Read(buffer []byte) (int, syscall.Errno) {
 }
 
 func (f *fakeTAP) Write(pieces [][]byte) syscall.Errno {
-	f.written = append(f.written, slices.Concat(pieces...))
+	frame := slices.Concat(pieces...)
+	if f.longest != 0 && len(frame) > f.longest {
+		return syscall.ENOBUFS
+	}
+	f.written = append(f.written, frame)
 	time.Sleep(f.writeTime)
 	return 0
 }

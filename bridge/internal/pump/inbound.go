@@ -11,10 +11,6 @@ import (
 	"github.com/rdmatap/rdmatap/rings"
 )
 
-// fetchAhead is how many frames before its turn a frame's headers are asked for,
-// which covers the time that they take to come from memory.
-const fetchAhead = 8
-
 // inbound is the way from a NIC's own receive ring to its TAP.
 type inbound struct {
 	Queue
@@ -43,9 +39,17 @@ func (in *inbound) deliver(frames []mlx5.Frame) (bytes, writes int) {
 	}
 	for _, packet := range coalescer.Packets() {
 		errno := in.TAP.Write(packet.Pieces)
-		if errno == syscall.EINVAL && len(packet.Frames) > 1 {
+		switch {
+		case errno == 0 && in.tracer == nil:
+			in.tally.add(len(packet.Frames), packet.Bytes)
+		case errno != 0 && packet.IsBig():
 			in.deliverSingly(frames, packet)
-		} else {
+			in.NIC.pauseBigFrames()
+		case errno == syscall.EINVAL && len(packet.Frames) > 1:
+			if in.deliverSingly(frames, packet) { // then merging was the trouble
+				in.NIC.stopMerging((*offload.VirtioHeader)(packet.Pieces[0]).GSOType())
+			}
+		default:
 			in.account(frames, packet.Frames, errno)
 		}
 	}
@@ -92,14 +96,14 @@ func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
 	if rate != 0 {
 		now = clock()
 	}
-	for i := 1; i < min(fetchAhead, len(frames)); i++ {
+	for i := 1; i < min(offload.FetchAhead, len(frames)); i++ {
 		prefetch.Start(frames[i].Data)
 	}
 	var kept int
 	var taken uint64
-	for i := range frames {
-		if i+fetchAhead < len(frames) {
-			prefetch.Start(frames[i+fetchAhead].Data)
+	for i := 0; i < len(frames); i++ {
+		if i+offload.FetchAhead < len(frames) {
+			prefetch.Start(frames[i+offload.FetchAhead].Data)
 		}
 		frame := &frames[i]
 		wasTaken := in.settings.wasTaken(frame.Data)
@@ -141,24 +145,43 @@ func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
 				frames[kept] = *frame
 			}
 			kept++
+			alike := in.admitAlike(frames[i+1:], len(frames[i].Data), now)
+			if wasTaken {
+				taken += uint64(alike)
+			}
+			if kept != i+1 {
+				copy(frames[kept:], frames[i+1:][:alike])
+			}
+			i, kept = i+alike, kept+alike
 		}
 	}
 	in.intake.Add(taken)
 	return frames[:kept]
 }
 
-// deliverSingly writes the frames of a packet that the kernel rejected. If it
-// takes them one by one, merging was the trouble.
-func (in *inbound) deliverSingly(frames []mlx5.Frame, packet offload.Packet) {
-	taken := true
+// admitAlike admits the frames that have the length and the headers of the one before them,
+// and returns how many they are. Only the rate could judge them differently.
+func (in *inbound) admitAlike(frames []mlx5.Frame, length int, now time.Duration) int {
+	rate, limiter := in.settings.RateIn, &in.NIC.in
+	if rate != 0 && !limiter.fits(now, rate.timeFor(len(frames)*length)) {
+		return 0
+	}
+	alike := in.scratch.coalescer.Follow(frames)
+	if rate != 0 && alike != 0 {
+		limiter.charge(now, rate.timeFor(alike*length))
+	}
+	return alike
+}
+
+// deliverSingly writes the frames of a packet that the kernel rejected, and reports whether it took all.
+func (in *inbound) deliverSingly(frames []mlx5.Frame, packet offload.Packet) (taken bool) {
+	taken = true
 	for n, i := range packet.Frames {
 		errno := in.scratch.write(in.TAP, offload.VirtioHeader{}, nil, frames[i].Data, false)
 		in.account(frames, packet.Frames[n:n+1], errno)
 		taken = taken && errno == 0
 	}
-	if taken {
-		in.NIC.stopMerging((*offload.VirtioHeader)(packet.Pieces[0]).GSOType())
-	}
+	return taken
 }
 
 // account counts the frames of one write.

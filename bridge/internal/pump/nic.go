@@ -3,6 +3,7 @@ package pump
 import (
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/eventlog"
 	"github.com/rdmatap/rdmatap/internal/guard"
@@ -78,6 +79,8 @@ type NIC struct {
 	express, discards limiter
 	// These are set once the kernel has rejected a merged frame of that protocol.
 	noMergedTCP, noMergedUDP, noMergedTunnels atomic.Bool
+	// bigFramesFrom is when frames may be merged beyond 64 KiB again, on the limiters' clock.
+	bigFramesFrom atomic.Int64
 }
 
 // serial orders NICs by their age, from 1 on.
@@ -117,11 +120,18 @@ func (n *NIC) merging(s *Settings) offload.Merging {
 	merging := s.Merging
 	merging.TCP = merging.TCP && !n.noMergedTCP.Load()
 	merging.UDP = merging.UDP && !n.noMergedUDP.Load()
+	if merging.IsBig() && int64(clock()) < n.bigFramesFrom.Load() {
+		merging.MaxSizeIPv4 = offload.UsualMaxSize
+	}
 	if s.Tunnels != nil && !n.noMergedTunnels.Load() {
 		merging.Tunnels = s.Tunnels.Tunnels()
 	}
 	return merging
 }
+
+// pauseBigFrames is for when the TAP has refused one. It needs pages of a higher order for
+// those, which fragmented memory lacks, and which it does not ask for before Linux 6.6 (tun_alloc_skb).
+func (n *NIC) pauseBigFrames() { n.bigFramesFrom.Store(int64(clock() + time.Second)) }
 
 var errMergedRejected = errors.New("the kernel rejects merged frames")
 

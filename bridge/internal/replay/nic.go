@@ -59,7 +59,7 @@ func openNIC(w workload, buffers []byte) (*nic, error) {
 	q := pump.Queue{NIC: pump.NewNIC(log, new(pump.Switch), func() {}), TAP: n.tap, Counters: &n.counters}
 	settings := pump.Settings{
 		MAC: mlx5.MAC(outer.ourMAC()), MTU: mtu, MaxFrame: mlx5.LargestFrame(mtu), Offload: true,
-		Merging: offload.Merging{TCP: true, MaxSize: w.groSize},
+		Merging: offload.Merging{TCP: true, MaxSize: w.groSize, MaxSizeIPv4: w.groSize},
 	}
 	if device.Facts().Tunnel {
 		settings.Tunnels = device
