@@ -66,6 +66,7 @@ type Reader struct {
 	returns  *Returns
 	looked   Look
 	tally    tally
+	sequel   worker.Sequel
 	passing  passing
 }
 
@@ -114,7 +115,7 @@ func (r *Reader) step(flushing bool) (moved worker.Load) {
 	nic := r.queue.NIC
 	r.looked = Look(nic.Looks.finished.Load()) // the settings are then at least as new
 	r.settings, r.tracer, r.table, r.taken = nic.settings.Load(), nic.tracer.Load(), nic.port.table.Load(), nic.port.taken.Load()
-	r.returns = nic.port.Returns.Load()
+	r.returns, r.sequel = nic.port.Returns.Load(), worker.Nothing
 	err := r.sender.reclaim()
 	if err == nil {
 		moved, err = r.fillRing(flushing)
@@ -134,6 +135,9 @@ func (r *Reader) step(flushing bool) (moved worker.Load) {
 	if err != nil {
 		r.stopped = batchDone
 		r.sender.reset(err, &r.queue)
+	}
+	if r.stopped == tapEmpty {
+		moved.Sequel = r.sequel
 	}
 	return moved
 }
@@ -284,6 +288,7 @@ func (r *Reader) takeUp(read []byte, mayWait bool) (writes int) {
 		}
 		var taken bool
 		writes, taken = r.table.forward(r.scratch, &r.queue, p)
+		r.sequel = worker.MoreWork // a sibling may answer, and the Spreader may have got the frame
 		if taken {
 			r.count(frame, header, p.segments, p.wireBytes, nil)
 			return writes

@@ -34,7 +34,8 @@ type Ring struct {
 	hardware *Hardware
 	scratch  *Scratch
 	to       destination
-	// maxBatch is at most a quarter of the buffers, since the card lacks them during a batch.
+	// maxBatch is about a quarter of the buffers, since the card lacks them during a batch.
+	// It is rounded up so that a busy flow's last merged frame is full too.
 	maxBatch int
 	// capacity is the most frames that can wait in the ring.
 	capacity int
@@ -66,9 +67,10 @@ func NewMulticastRing(hardware *Hardware, scratch *Scratch, to *Switch) *Ring {
 }
 
 func newRing(hardware *Hardware, scratch *Scratch, to destination) *Ring {
-	const stridesPerBuffer = 4
+	const stridesPerBuffer, mergedSegments = 4, 45
 	size := hardware.Features.RxQueueSize
-	return &Ring{hardware: hardware, scratch: scratch, to: to, maxBatch: min(maxReceiveBatch, size/4), capacity: stridesPerBuffer * size}
+	batch := (size/4 + mergedSegments - 1) / mergedSegments * mergedSegments
+	return &Ring{hardware: hardware, scratch: scratch, to: to, maxBatch: min(maxReceiveBatch, batch, size/2), capacity: stridesPerBuffer * size}
 }
 
 // Signal implements [worker.Task].
@@ -93,6 +95,9 @@ func (r *Ring) Step() worker.Load {
 	}
 	moved := r.receive(batch)
 	r.short = moved.Bytes < moved.Frames*shortFrame
+	if r.emptied {
+		moved.Sequel = worker.Replies
+	}
 
 	// A rest begins only once all that waited has been taken, so that no frame waits twice.
 	r.sinceRest += moved.Frames

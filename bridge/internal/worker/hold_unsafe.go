@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// hold sleeps for holdTime, without a word to Go's scheduler.
-func hold() {
+// sleepForHold sleeps for holdTime, without a word to Go's scheduler.
+func sleepForHold() {
 	length := unix.NsecToTimespec(holdTime.Nanoseconds())
 	_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&length)), 0, 0)
 }

@@ -11,6 +11,9 @@ const (
 	bulkFrames = 8
 	bulkBytes  = 16 << 10
 
+	// A worker that moves endlessFrames without an idle round is in bulk traffic too.
+	endlessFrames = 1024
+
 	// Each bulk load earns one credit, and the worker holds once it has creditToHold.
 	creditToHold, maxCredit = 16, 32
 	// A light load costs more than a bulk one earns, so short requests with long
@@ -33,9 +36,20 @@ type moderator struct {
 // worked takes note of a round that moved something.
 func (m *moderator) worked(moved Load) { m.load = m.load.Plus(moved) }
 
+func (m *moderator) isBulk() bool { return m.load.Frames > bulkFrames || m.load.Bytes > bulkBytes }
+
+func (m *moderator) isSaturated() bool { return m.load.Frames > endlessFrames }
+
+// isLight reports whether there has been no bulk traffic to speak of lately.
+func (m *moderator) isLight() bool { return m.credit == 0 }
+
+// holdsAtOnce is holds after a round that has left no work. In steady bulk traffic that
+// spares the round which would find nothing, or the few frames that have come meanwhile.
+func (m *moderator) holdsAtOnce() bool { return m.isBulk() && m.credit >= creditToHold && m.holds() }
+
 // holds takes note of a round that moved nothing, and says whether to sleep for holdTime.
 func (m *moderator) holds() bool {
-	bulk := m.load.Frames > bulkFrames || m.load.Bytes > bulkBytes
+	bulk := m.isBulk()
 	switch {
 	case bulk:
 		m.credit = min(m.credit+1, maxCredit)

@@ -3,7 +3,7 @@ package worker
 import "testing"
 
 func TestOnlySteadyBulkTrafficIsHeldBack(t *testing.T) {
-	nothing, ping, large, burst := Load{}, Load{1, 100}, Load{1, 65536}, Load{30, 1800}
+	nothing, ping, large, burst := Load{}, Load{Frames: 1, Bytes: 100}, Load{Frames: 1, Bytes: 65536}, Load{Frames: 30, Bytes: 1800}
 	for _, test := range []struct {
 		name        string
 		spells      []Load
@@ -32,6 +32,47 @@ func TestOnlySteadyBulkTrafficIsHeldBack(t *testing.T) {
 		holdsIn(test.spells) // what came before must wear off
 		if holds := holdsIn(test.spells); holds < test.least || holds > test.most {
 			t.Errorf("%s: %d holds", test.name, holds)
+		}
+	}
+}
+
+func TestOnlySteadyBulkTrafficIsHeldBackAtOnce(t *testing.T) {
+	var m moderator
+	large := Load{Frames: 1, Bytes: 65536}
+	for range creditToHold {
+		if m.worked(large); m.holdsAtOnce() {
+			t.Fatal("a hold before the traffic is steady")
+		}
+		m.holds()
+	}
+	if m.worked(large); !m.holdsAtOnce() {
+		t.Error("steady traffic is not held back")
+	}
+	if m.worked(Load{Frames: 1, Bytes: 100}); m.holdsAtOnce() {
+		t.Error("a ping is held back")
+	}
+}
+
+func TestARoundIsOverOnlyIfNoStepHasLeftWorkOrReplies(t *testing.T) {
+	idle, emptyTAP := Load{}, Load{Sequel: Nothing}
+	behind, received, sent := Load{Frames: 1}, Load{Frames: 1, Sequel: Replies}, Load{Frames: 1, Sequel: Nothing}
+	for name, test := range map[string]struct {
+		steps []Load
+		over  bool
+	}{
+		"replies are sent":          {[]Load{idle, received, sent, idle}, true},
+		"there are no replies":      {[]Load{received, idle, emptyTAP}, true},
+		"only sending":              {[]Load{{Sequel: Replies}, sent}, true},
+		"the TAP was read too soon": {[]Load{sent, received, idle}, false},
+		"the ring is behind":        {[]Load{behind, sent}, false},
+		"the TAP is behind":         {[]Load{received, behind, emptyTAP}, false},
+	} {
+		var round Load
+		for _, step := range test.steps {
+			round = round.then(step)
+		}
+		if over := round.Sequel == Nothing; over != test.over {
+			t.Errorf("%s: the round is over: %v", name, over)
 		}
 	}
 }

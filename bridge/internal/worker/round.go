@@ -19,10 +19,6 @@ const (
 	// maxOverrun keeps a task from paying for all the time that the thread was preempted.
 	maxOverrun = 2 * time.Millisecond
 
-	// napLimit is how long after work a worker sleeps without telling Go's
-	// scheduler. Telling it hands the processor on and wakes the runtime's
-	// monitor thread, which under load costs more than the sleep saves.
-	napLimit = 10 * time.Millisecond
 	// sleepLimit bounds the damage of a lost interrupt.
 	sleepLimit = 5 * time.Second
 )
@@ -59,7 +55,7 @@ func (w *Worker) round() {
 	if len(w.tasks) <= fewTasks {
 		w.activateAll()
 		for _, e := range w.all {
-			moved = moved.Plus(e.task.Step())
+			moved = moved.then(e.task.Step())
 		}
 	} else {
 		moved = w.stepFairly()
@@ -69,9 +65,14 @@ func (w *Worker) round() {
 	case moved.Frames != 0:
 		w.spinner.worked(moved)
 		w.moderator.worked(moved)
+		if moved.Sequel == Nothing && !w.busyPoll && w.moderator.holdsAtOnce() {
+			w.hold()
+		} else if w.moderator.isSaturated() {
+			w.slice.choose(false)
+		}
 	case w.busyPoll:
 	case w.moderator.holds():
-		hold()
+		w.hold()
 	case w.spinner.spins():
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	default:
@@ -83,6 +84,19 @@ func (w *Worker) round() {
 	}
 }
 
+// hold lets work gather. Nobody else has wanted the time, so no task owes any.
+func (w *Worker) hold() {
+	w.slice.choose(false)
+	w.forgiveOverruns()
+	sleepForHold()
+}
+
+func (w *Worker) forgiveOverruns() {
+	for _, e := range w.active {
+		e.overrun = 0
+	}
+}
+
 // lookForSignals wakes parked tasks without waiting. A busy worker looks only once
 // in a timeShare, since that costs as much as reading a short frame.
 func (w *Worker) lookForSignals(busy bool) {
@@ -91,8 +105,7 @@ func (w *Worker) lookForSignals(busy bool) {
 		return
 	}
 	w.lastLook = now
-	n, _ := waitKeepingProcessor(w.epoll, w.events[:], 0)
-	w.wake(n)
+	w.wake(waitKeepingProcessor(w.epoll, &w.events, 0))
 }
 
 // stepFairly is a round among many tasks. It returns nothing only if every
@@ -106,11 +119,10 @@ func (w *Worker) stepFairly() Load {
 	}
 	moved, skipped := w.stepWithinShare()
 	if moved.Frames == 0 && skipped {
-		// Nobody else wants the time.
-		for _, e := range w.active {
-			e.overrun = 0
-		}
+		w.forgiveOverruns() // nobody else wants the time
 		moved, _ = w.stepWithinShare()
+	} else if skipped {
+		moved.Sequel = MoreWork
 	}
 	if moved.Frames != 0 {
 		for _, e := range w.active {
@@ -132,13 +144,12 @@ func (w *Worker) stepWithinShare() (moved Load, skipped bool) {
 			continue
 		}
 		load := e.task.Step()
-		if load.Frames == 0 {
+		if moved = moved.then(load); load.Frames == 0 {
 			continue
 		}
 		after := time.Since(epoch)
 		e.overrun = min(after-before-timeShare, maxOverrun)
 		e.idleRounds, before = 0, after
-		moved = moved.Plus(load)
 	}
 	return moved, skipped
 }
@@ -169,17 +180,21 @@ func (w *Worker) sleep(limit time.Duration) {
 	if limit == 0 && len(w.tasks) <= fewTasks {
 		return
 	}
-	// An error is a signal's interruption, after which the next round sleeps again.
 	var n int
-	var err error
 	w.Heart.Rest()
-	switch {
+	switch now := time.Since(epoch); {
 	case w.pendingRequests.Load() != 0: // its edge may have been consumed with an earlier one
-	case limit == 0 || time.Since(w.spinner.idleSince) < napLimit:
-		n, _ = waitKeepingProcessor(w.epoll, w.events[:], milliseconds(min(limit, napLimit)))
+	case limit == 0:
+		n = waitKeepingProcessor(w.epoll, &w.events, 0)
+	case w.napper.naps(now) && time.Since(w.spinner.idleSince) < napLimit:
+		if w.moderator.isLight() {
+			w.slice.choose(true)
+		}
+		n = waitKeepingProcessor(w.epoll, &w.events, milliseconds(min(limit, napLimit)))
 	default:
-		n, err = unix.EpollWait(w.epoll, w.events[:], milliseconds(min(limit, sleepLimit)))
-		if n == 0 && err == nil && limit >= sleepLimit {
+		w.slice.choose(true)
+		n = waitWithoutProcessor(w.epoll, &w.events, milliseconds(min(limit, sleepLimit)))
+		if time.Since(epoch)-now >= sleepLimit {
 			w.activateAll()
 		}
 	}

@@ -37,7 +37,35 @@ type Signal struct {
 }
 
 // Load is how much one step moved.
-type Load struct{ Frames, Bytes int }
+type Load struct {
+	Frames, Bytes int
+	Sequel        Sequel
+}
 
-// Plus adds two loads.
-func (l Load) Plus(other Load) Load { return Load{l.Frames + other.Frames, l.Bytes + other.Bytes} }
+// Sequel is what may follow from a step.
+type Sequel uint8
+
+const (
+	// MoreWork says that the task may have left some.
+	MoreWork Sequel = iota
+	// Replies says that it has left none, but that its frames may have been answered already.
+	Replies
+	// Nothing says that it has left none, and caused none.
+	Nothing
+)
+
+// Plus adds the frames and bytes of two loads.
+func (l Load) Plus(other Load) Load {
+	return Load{Frames: l.Frames + other.Frames, Bytes: l.Bytes + other.Bytes}
+}
+
+// then is Plus for the steps of a round. A step with Nothing to follow is taken to have
+// found the replies to earlier ones, if there were any.
+func (l Load) then(later Load) Load {
+	both := l.Plus(later)
+	both.Sequel = later.Sequel
+	if l.Frames != 0 && (l.Sequel == MoreWork || later.Frames == 0 && later.Sequel != Nothing) {
+		both.Sequel = l.Sequel
+	}
+	return both
+}

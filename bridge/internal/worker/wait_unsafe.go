@@ -1,17 +1,42 @@
 package worker
 
 import (
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// waitKeepingProcessor is epoll_wait(2) without a word to Go's scheduler. It does
-// not hold up a garbage collection: the runtime's signal to preempt ends it with EINTR.
-func waitKeepingProcessor(epoll int, events []unix.EpollEvent, milliseconds int) (int, error) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), uintptr(milliseconds), 0, 0)
+// waitKeepingProcessor is epoll_wait(2) without a word to Go's scheduler, and returns the
+// number of events. It does not hold up a garbage collection: the runtime's signal to
+// preempt ends it, as any signal does, with none.
+//
+//go:nosplit
+//go:norace
+func waitKeepingProcessor(epoll int, events *events, milliseconds int) int {
+	n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(unsafe.Pointer(events)), uintptr(len(events)), uintptr(milliseconds), 0, 0)
 	if errno != 0 {
-		return 0, errno
+		return 0
 	}
-	return int(n), nil
+	return int(n)
 }
+
+// waitWithoutProcessor gives the processor up at once. After an ordinary system call Go's
+// monitor thread would poll some sixty times before it takes that back.
+//
+//go:nosplit
+//go:norace
+func waitWithoutProcessor(epoll int, events *events, milliseconds int) int {
+	entersyscallblock()
+	n := waitKeepingProcessor(epoll, events, milliseconds)
+	exitsyscall()
+	return n
+}
+
+// Go keeps these two for programs that link to them (go.dev/issue/67401).
+
+//go:linkname entersyscallblock runtime.entersyscallblock
+func entersyscallblock()
+
+//go:linkname exitsyscall runtime.exitsyscall
+func exitsyscall()

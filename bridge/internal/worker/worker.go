@@ -35,9 +35,13 @@ type Worker struct {
 	active    []*entry         // those that are not parked
 	spinner   spinner
 	moderator moderator
+	napper    napper
+	slice     slice
 	lastLook  time.Duration // for signals, since epoch
-	events    [64]unix.EpollEvent
+	events    events
 }
+
+type events [64]unix.EpollEvent
 
 // Start starts a worker without tasks.
 func Start(cpu int, busyPoll bool) (*Worker, error) {

@@ -26,7 +26,7 @@ func TestSpinsFollowLightWorkAndGrowRareWhenInVain(t *testing.T) {
 			}
 			return spins
 		}
-		ping, bulk := Load{1, 100}, Load{45, 65536}
+		ping, bulk := Load{Frames: 1, Bytes: 100}, Load{Frames: 45, Bytes: 65536}
 		if n := spinsIn(bulk, spinTime/2); n != 0 {
 			t.Errorf("%d spins in bulk traffic", n)
 		}
@@ -136,7 +136,7 @@ func TestAMutedSignalComesOnlyOnceItIsUnmuted(t *testing.T) {
 			w.activate(e)
 			w.park(0)
 			_, _ = unix.Write(task.write, []byte{1})
-			n, _ := waitKeepingProcessor(w.epoll, w.events[:], 0)
+			n := waitKeepingProcessor(w.epoll, &w.events, 0)
 			return slices.ContainsFunc(w.events[:n], func(event unix.EpollEvent) bool { return int(event.Fd) == task.read })
 		}
 		if muted, unmuted := signalled(true), signalled(false); muted || !unmuted {

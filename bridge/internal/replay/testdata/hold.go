@@ -5,7 +5,7 @@ package worker
 
 var held bool
 
-func hold() { held = true }
+func sleepForHold() { held = true }
 
 // Held reports whether the worker has wanted to hold since the last call.
 func (*Worker) Held() (was bool) {
