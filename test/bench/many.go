@@ -39,7 +39,7 @@ func (p part) String() string { return p.name }
 
 var parts = []part{
 	{"rest", (*manyRun).atRest, true}, {"multicast", (*manyRun).forOneNIC, true}, {"broadcast", (*manyRun).underBroadcasts, true},
-	{"busy", (*manyRun).busyNIC, false}, {"siblings", (*manyRun).betweenSiblings, false}, {"flood", (*manyRun).besideAFlood, false},
+	{"light", (*manyRun).inLightTraffic, false}, {"busy", (*manyRun).busyNIC, false}, {"siblings", (*manyRun).betweenSiblings, false}, {"flood", (*manyRun).besideAFlood, false},
 	{"rates", (*manyRun).underLimits, false}, {"delay", (*manyRun).delayUnderLimits, false},
 	{"replace", (*manyRun).handOver, true}, {"crash", (*manyRun).afterACrash, false},
 }
