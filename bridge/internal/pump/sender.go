@@ -95,6 +95,7 @@ func (s *Sender) next() *mlx5.Packet {
 
 // post queues what remains of the frame in hand, and returns how many packets that made.
 func (s *Sender) post() (packets int, err error) {
+	singles := 0
 	for s.holding() {
 		err = s.hardware.Card.Send(s.next())
 		if err != nil {
@@ -102,21 +103,33 @@ func (s *Sender) post() (packets int, err error) {
 		}
 		s.held = false
 		packets++
-		frames := s.framesOfPacket()
-		if latest := s.run(s.newest - 1); s.oldest != s.newest && latest.reader == s.owner && latest.framesEach == frames {
-			latest.packets++
+		if s.packet.MSS == 0 {
+			singles++
 		} else {
-			*s.run(s.newest) = run{s.owner, 1, frames}
-			s.newest++
+			s.note(1, s.framesOfPacket())
 		}
 	}
 	if packets == 0 {
 		return 0, err
 	}
+	if singles != 0 {
+		s.note(singles, 1)
+	}
 	s.posted += Mark(packets)
 	s.owner.pending += packets
 	s.contested = max(s.contested-packets, 0)
 	return packets, err
+}
+
+// note adds packets of the frame in hand to the runs.
+func (s *Sender) note(packets, framesEach int) {
+	latest := s.run(s.newest - 1)
+	if s.oldest == s.newest || latest.reader != s.owner || latest.framesEach != framesEach {
+		latest = s.run(s.newest)
+		*latest = run{s.owner, 0, framesEach}
+		s.newest++
+	}
+	latest.packets += packets
 }
 
 // framesOfPacket returns how many frames the latest piece makes on the wire. Only
