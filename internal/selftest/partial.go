@@ -124,7 +124,11 @@ func (l *loopback) tunnelProbes(t tunnel, inside kind) (probes []probe, err erro
 	if l.longest() <= headers+leastDatagram {
 		return nil, errNoRoomForTunnel
 	}
-	for _, c := range append(l.wholeCuts(headers), cut{l.longest() - headers, 1}, cut{leastDatagram + 1, 1}) {
+	cuts := []cut{{min(l.longest()-headers, maxIPPacket/4), 3}}
+	if inside == tcp4 { // one kind is enough for the long requests
+		cuts = l.wholeCuts(headers)
+	}
+	for _, c := range append(cuts, cut{l.longest() - headers, 1}, cut{leastDatagram + 1, 1}) {
 		inner := l.packetOf(inside, inside.headerLength()+c.mss*c.count)
 		inner.push = true
 		if inside.transport == udp {
