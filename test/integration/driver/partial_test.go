@@ -258,7 +258,7 @@ func TestUDPAndTunnelsLeaveAsFromTheKernel(t *testing.T) {
 			tcp, udp := s.carryTunnels()
 			card := s.Counters().Send
 			equal(t, "LSO requests for tunnels", card.TunnelLSORequests, only(c.tunnels, tcp+only(c.udp, udp)))
-			used(t, "inner checksums without LSO", card.InnerChecksumRequests-card.TunnelLSORequests, c.tunnels)
+			used(t, "inner checksums without LSO", card.InnerChecksumRequests, c.tunnels)
 
 			features := s.daemon.Status().Features
 			equal(t, "udp-lso is shown", slices.Contains(features, "udp-lso"), c.udp)
@@ -288,7 +288,6 @@ func TestATenantsOffsetsDoNotReachTheCard(t *testing.T) {
 			s.carry(name, lie.wrap(flow{}.unfinished(text(0, 3000), 500)))
 		}
 	}
-	equal(t, "inner checksums", s.Counters().Send.InnerChecksumRequests, 0)
 
 	if s.knowsTunnels {
 		oversize := tunnels[0].wrap(flow{}.unfinished(text(0, 6000), 1411))
@@ -299,5 +298,6 @@ func TestATenantsOffsetsDoNotReachTheCard(t *testing.T) {
 	}
 	card := s.Counters().Send
 	equal(t, "frames", card.Frames, s.frames)
+	equal(t, "requests for a tunnel", card.TunnelLSORequests+card.InnerChecksumRequests, 0)
 	equal(t, "resets", card.Resets, 0)
 }
