@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -37,7 +38,7 @@ const (
 	ScalarStriding = VectorStriding + ",rx_vec_en=0,mprq_log_stride_size=8,mprq_log_stride_num=9"
 )
 
-const startPatience = 60 * time.Second
+const patience = 60 * time.Second
 
 // Card returns config with what DPDK needs of a card. The profiles with 8 rule
 // priorities will not do: DPDK, built against a recent rdma-core, assumes 16.
@@ -51,11 +52,16 @@ func Card(config simctl.Config) simctl.Config {
 type Options struct {
 	// DeviceArgs are added to those of the mlx5 device.
 	DeviceArgs string
+	// VirtioUser reaches the TAP through the kernel's vhost-net, in place of DPDK's
+	// net_tap driver. Only then can the kernel hand over frames of 64 KiB.
+	VirtioUser bool
 	Queues     int
 	// Checksums forwards with the csum engine and has the card fill them in.
 	Checksums bool
 	// TSO, if set, also has the card cut TCP frames at this MSS.
 	TSO int
+	// Megabytes, if set, is its memory.
+	Megabytes int
 	// Args are added to testpmd's own arguments. Commands are run while the ports
 	// are stopped; port 0 is the card and port 1 the TAP.
 	Args, Commands []string
@@ -72,8 +78,36 @@ type Forwarder struct {
 // Start runs testpmd on the host of a lab whose card came from Card, and returns
 // once it forwards. The TAP is then in guest, up, with the given addresses.
 func Start(l *lab.Lab, guest *lab.Namespace, options Options, addresses ...string) (*Forwarder, error) {
-	card := strings.TrimSuffix(simctl.PCIAddress+",dv_flow_en=0,"+options.DeviceArgs, ",") // dv_flow_en=0 keeps it to verbs
-	return start(l, guest, []string{"-a", card}, options, addresses)
+	return start(l, guest, options.card(simctl.PCIAddress), options, addresses)
+}
+
+// StartInGuest is like Start, on the first card of an emulated guest. It counts its Polls.
+func StartInGuest(l *lab.Lab, near *lab.Namespace, options Options) (*Forwarder, error) {
+	device, err := os.Readlink("/sys/class/net/" + simctl.HostLink + "/device")
+	if err != nil {
+		return nil, fmt.Errorf("find the card: %w", err)
+	}
+	options.Args = append(slices.Clone(options.Args), "--record-burst-stats")
+	return start(l, near, options.card(filepath.Base(device)), options, nil)
+}
+
+func (o Options) card(address string) []string {
+	return []string{"-a", strings.TrimSuffix(address+",dv_flow_en=0,"+o.DeviceArgs, ",")} // dv_flow_en=0 keeps it to verbs
+}
+
+// tap returns the device that makes port 1.
+func (o Options) tap() string {
+	if o.VirtioUser {
+		// With in_order, which is its default, DPDK 22.11 cuts large frames short.
+		return fmt.Sprintf("virtio_user0,path=/dev/vhost-net,queues=%d,queue_size=1024,in_order=0,iface=%s,mac=%s", cmp.Or(o.Queues, 1), Link, MAC)
+	}
+	return "net_tap0,iface=" + Link + ",mac=" + MAC
+}
+
+// String gives the options as testpmd is told them.
+func (o Options) String() string {
+	return fmt.Sprintf("`%s`, with `%s`", strings.Join(slices.Concat(o.card("CARD"), []string{"--vdev", o.tap(), "--"}, o.Args), " "),
+		strings.ReplaceAll(strings.TrimSpace(o.script()), "\n", "; "))
 }
 
 // StartBetweenTAPs is like Start, with SecondLink as port 0. That TAP is then in
@@ -103,7 +137,7 @@ func start(l *lab.Lab, guest *lab.Namespace, firstPort []string, options Options
 	if err := b.launch(l, firstPort, options); err != nil {
 		return nil, fmt.Errorf("start testpmd: %w", err)
 	}
-	err = b.awaitForwarding()
+	err = b.await(0, "packet forwarding - ports=2")
 	if err == nil {
 		_, err = l.Host.Run("ip", "link", "set", Link, "netns", strconv.Itoa(guest.PID()))
 	}
@@ -134,6 +168,9 @@ func (o Options) script() string {
 		}
 		lines = append(lines, "set fwd csum")
 	}
+	if o.TSO > 0 && o.VirtioUser {
+		lines = append(lines, "port config 1 rx_offload tcp_lro on", "port config 1 rx_offload tcp_cksum on", "port config 1 rx_offload udp_cksum on", "port config 1 rx_offload scatter on")
+	}
 	if o.TSO > 0 {
 		lines = append(lines, fmt.Sprintf("tso set %d 0", o.TSO))
 	}
@@ -157,9 +194,9 @@ func (b *Forwarder) launch(l *lab.Lab, firstPort []string, o Options) error {
 	queues := strconv.Itoa(cmp.Or(o.Queues, 1))
 	// stdbuf makes it print its progress at once.
 	b.cmd = l.Host.Command("stdbuf", slices.Concat([]string{
-		"-oL", "dpdk-testpmd", "--no-huge", "-m", "256", "--no-shconf", "--no-telemetry", "--lcores", "0@" + cpus + ",1@" + cpus,
+		"-oL", "dpdk-testpmd", "--no-huge", "-m", strconv.Itoa(cmp.Or(o.Megabytes, 256)), "--no-shconf", "--no-telemetry", "--lcores", "0@" + cpus + ",1@" + cpus,
 	}, firstPort, []string{
-		"--vdev", "net_tap0,iface=" + Link + ",mac=" + MAC,
+		"--vdev", o.tap(),
 		"--", "--total-num-mbufs", "16384", "--rxd", "1024", "--txd", "1024", "--rxq", queues, "--txq", queues,
 		"--no-mlockall", "--disable-link-check", "--disable-device-start", "-i", "--cmdline-file", script,
 	}, o.Args)...)
@@ -194,17 +231,18 @@ func allowedCPUs() (string, error) {
 	return "(" + strings.Join(cpus, ",") + ")", nil
 }
 
-func (b *Forwarder) awaitForwarding() error {
-	deadline := time.After(startPatience)
-	for !strings.Contains(b.Output(), "packet forwarding - ports=2") {
+// await waits for a text in the output from an offset on.
+func (b *Forwarder) await(offset int, text string) error {
+	deadline := time.After(patience)
+	for !strings.Contains(b.Output()[offset:], text) {
 		if strings.Contains(b.Output(), "Fail to start port") {
 			return errors.New("a port did not start")
 		}
 		select {
 		case <-b.exited:
-			return errors.New("it ended before it began to forward")
+			return fmt.Errorf("it ended before it printed %q", text)
 		case <-deadline:
-			return fmt.Errorf("it did not forward within %v", startPatience)
+			return fmt.Errorf("it did not print %q within %v", text, patience)
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
@@ -218,6 +256,32 @@ func (b *Forwarder) PID() int { return b.cmd.Process.Pid }
 func (b *Forwarder) Output() string {
 	text, _ := os.ReadFile(filepath.Join(b.dir, "output"))
 	return string(text)
+}
+
+// Polls returns how often it has asked either port for frames.
+func (b *Forwarder) Polls() (uint64, error) {
+	earlier := len(b.Output())
+	if _, err := io.WriteString(b.input, "show fwd stats all\n"); err != nil {
+		return 0, fmt.Errorf("ask testpmd: %w", err)
+	}
+	if err := b.await(earlier, "Accumulated forward statistics"); err != nil {
+		return 0, fmt.Errorf("ask testpmd: %w", err)
+	}
+	return parsePolls(b.Output()[earlier:])
+}
+
+var receiveBursts = regexp.MustCompile(`RX-bursts *: (\d+) `)
+
+// parsePolls adds up the bursts of the ports. The empty ones are among them.
+func parsePolls(statistics string) (polls uint64, err error) {
+	for _, match := range receiveBursts.FindAllStringSubmatch(statistics, -1) {
+		bursts, parseErr := strconv.ParseUint(match[1], 10, 64)
+		polls, err = polls+bursts, errors.Join(err, parseErr)
+	}
+	if polls == 0 {
+		return 0, fmt.Errorf("testpmd has counted no bursts: %s", statistics)
+	}
+	return polls, err
 }
 
 // Stop kills testpmd and waits for it.

@@ -128,9 +128,6 @@ func (r *compareRun) round(ctx context.Context, round int) error {
 			r.say(fmt.Sprintf("%d of %d", round, r.rounds), w, e.name, sample)
 		}
 	}
-	if r.card == report.Emulated { // a new process would only have its code translated again
-		return nil
-	}
 	return r.closeTestbeds()
 }
 

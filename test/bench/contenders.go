@@ -49,12 +49,12 @@ func (b *testbed) startRdmatap(ctx context.Context, c contender, parent string, 
 		return err
 	}
 	b.onClose(func() error { return os.RemoveAll(runDir) })
-	command := func(args ...string) *exec.Cmd {
+	b.rdmatap = func(args ...string) *exec.Cmd {
 		cmd := b.host.Command(c.binary, args...)
 		cmd.Env = append(cmd.Environ(), "RDMATAP_RUN_DIR="+runDir)
 		return cmd
 	}
-	daemon, err := traffic.Spawn(command(slices.Concat(
+	daemon, err := traffic.Spawn(b.rdmatap(slices.Concat(
 		[]string{"up", parent, "--name", benchLink, "--netns", b.near.Namespace.Path(), "--mtu", strconv.Itoa(mtu)}, c.flags)...))
 	if err != nil {
 		return err
@@ -69,7 +69,7 @@ func (b *testbed) startRdmatap(ctx context.Context, c contender, parent string, 
 		if describe(&b.near, benchLink) != nil { // this costs far less than a command
 			return false, daemon.Err()
 		}
-		answer, err := command("show", benchLink, "--json").Output()
+		answer, err := b.rdmatap("show", benchLink, "--json").Output()
 		if err != nil { // it does not listen yet, unless it has ended
 			return false, daemon.Err()
 		}

@@ -48,7 +48,7 @@ func parse(arguments []string) (benchmark, error) {
 		return o.run, err
 	}
 	o, err := parseOptions(arguments, os.Stdout)
-	return asRoot(func(ctx context.Context) error { return o.publish(ctx, o.measure) }), err
+	return asRoot(func(ctx context.Context) error { return publish(ctx, o.output, o.measure) }), err
 }
 
 func asRoot(measure benchmark) benchmark {
@@ -68,9 +68,12 @@ func run(measure benchmark) error {
 	return measure(ctx)
 }
 
+// findings are those of a whole run.
+type findings interface{ Markdown() string }
+
 // publish prints and saves what measure finds.
-func (o options) publish(ctx context.Context, measure func(context.Context) (report.Results, error)) error {
-	if err := os.MkdirAll(o.output, 0o755); err != nil {
+func publish[R findings](ctx context.Context, dir string, measure func(context.Context) (R, error)) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return fmt.Errorf("make the output directory: %w", err)
 	}
 	results, err := measure(ctx)
@@ -81,17 +84,19 @@ func (o options) publish(ctx context.Context, measure func(context.Context) (rep
 		return err
 	}
 	fmt.Print(results.Markdown())
-	if err := save(results, o.output); err != nil {
+	if err := save(results, dir); err != nil {
 		return fmt.Errorf("save the results: %w", err)
 	}
-	fmt.Fprintf(os.Stderr, "\nresults.md, chart.svg and samples.json are in %s\n", o.output)
+	fmt.Fprintf(os.Stderr, "\nThe results and their samples are in %s\n", dir)
 	return nil
 }
 
-func save(results report.Results, dir string) error {
+func save(results findings, dir string) error {
 	samples, err := json.Marshal(results)
+	if timed, is := results.(report.Results); is {
+		err = errors.Join(err, os.WriteFile(filepath.Join(dir, "chart.svg"), []byte(timed.Chart()), 0o644))
+	}
 	return errors.Join(err,
 		os.WriteFile(filepath.Join(dir, "results.md"), []byte(results.Markdown()), 0o644),
-		os.WriteFile(filepath.Join(dir, "chart.svg"), []byte(results.Chart()), 0o644),
 		os.WriteFile(filepath.Join(dir, "samples.json"), samples, 0o644))
 }

@@ -109,12 +109,12 @@ func (m meter) read(load traffic.Load) (r reading, err error) {
 	r.delivered, errs[1] = load.Delivered()
 	r.at = time.Now()
 	if m.forwarder != 0 {
-		r.forwarder, errs[2] = processCPU(m.forwarder)
+		r.forwarder, errs[2] = traffic.ProcessCPU(m.forwarder)
 	}
 	if m.lab != nil {
-		r.simulator, errs[3] = processCPU(m.lab.SimulatorPID())
+		r.simulator, errs[3] = traffic.ProcessCPU(m.lab.SimulatorPID())
 	}
-	r.endpoints, errs[4] = processCPU(append(load.PIDs(), os.Getpid())...)
+	r.endpoints, errs[4] = traffic.ProcessCPU(append(load.PIDs(), os.Getpid())...)
 	return r, errors.Join(errs[:]...)
 }
 

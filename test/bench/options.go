@@ -49,7 +49,7 @@ type ownPort struct {
 
 const usage = `Usage: bench [flags]
        bench many [flags]    one daemon with many NICs; see its own --help
-       bench guest [flags]   rdmatap against a macvlan on mlx5e, in an emulated guest
+       bench guest [flags]   instructions beside DPDK's virtio-user and mlx5e, in an emulated guest
 
 Runs each contender under each workload in interleaved rounds, and prints tables
 of the results and of their ratios. testpmd is DPDK with its net_tap driver. Unless
@@ -103,7 +103,7 @@ func parseOptions(arguments []string, help io.Writer) (options, error) {
 	if err := f.Parse(arguments); err != nil {
 		return o, err
 	}
-	if err := o.checkCommon(f); err != nil {
+	if err := o.check(f); err != nil {
 		return o, err
 	}
 	var errs [4]error
@@ -131,8 +131,7 @@ func parseOptions(arguments []string, help io.Writer) (options, error) {
 	return o, err
 }
 
-// checkCommon checks what `bench` and `bench guest` share.
-func (o options) checkCommon(f *pflag.FlagSet) error {
+func (o options) check(f *pflag.FlagSet) error {
 	switch {
 	case f.NArg() != 0:
 		return fmt.Errorf("unexpected argument %q", f.Arg(0))

@@ -41,10 +41,11 @@ func TestTheGuestGetsTheSameCommandLine(t *testing.T) {
 		t.Fatal(err)
 	}
 	inside, err := parseGuestOptions(append(outside.arguments[1:], "--inside"), io.Discard)
-	if err != nil || !inside.inside || !reflect.DeepEqual(inside.options, outside.options) {
+	outside.inside = true
+	if err != nil || !reflect.DeepEqual(inside, outside) {
 		t.Errorf("inside: %+v, %v\noutside: %+v", inside, err, outside)
 	}
-	if got, want := listOf(inside.contenders)+"; "+listOf(inside.workloads), "dv, macvlan; geneve-in, geneve-out"; got != want {
+	if got, want := listOf(inside.contenders)+"; "+listOf(inside.workloads), "dv, virtio-user, testpmd, macvlan; geneve-in, geneve-out"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
@@ -105,5 +106,25 @@ func TestDamagedPackets(t *testing.T) {
 	const snmp = "Ip: InReceives InHdrErrors\nIp: 900 1\nUdp: InErrors InCsumErrors Other\nUdp: 500 20 7\n"
 	if got := damagedPackets(snmp); got != 21 {
 		t.Errorf("got %d, want 21", got)
+	}
+}
+
+func TestParseFrames(t *testing.T) {
+	const table = " face |bytes packets errs\n    lo: 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\nbench0:123456789 21 0 0 0 0 0 0 1386 13 0 0 0 0 0 0\n"
+	if got, err := parseFrames(table, "bench0"); got != (frameCounts{received: 21, sent: 13}) || err != nil {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	if _, err := parseFrames(table, "bench1"); err == nil {
+		t.Error("a link that is not there has counters")
+	}
+}
+
+func TestBadCommandLinesOfTheGuest(t *testing.T) {
+	for line, want := range map[string]string{
+		"--bursts 0": "at least 1", "--burst-size 0": "from 1 to", "--burst-size 13": "overflow", "-c ibv": "is none of dv", "-w rtt": "is none of tcp-in", "extra": "unexpected",
+	} {
+		if _, err := parseGuestOptions(strings.Fields(line), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", line, err, want)
+		}
 	}
 }

@@ -7,23 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
-
-// processCPU adds up the scheduler's own count for processes. Unlike the times
-// in /proc/PID/stat, that is not sampled.
-func processCPU(pids ...int) (total time.Duration, err error) {
-	const cpuClockSched = 2 // see make_process_cpuclock in linux/posix-timers.h
-	for _, pid := range pids {
-		var t unix.Timespec
-		if err := unix.ClockGettime(int32(^pid<<3|cpuClockSched), &t); err != nil {
-			return 0, fmt.Errorf("read the CPU clock of process %d: %w", pid, err)
-		}
-		total += time.Duration(t.Nano())
-	}
-	return total, nil
-}
 
 var origin = time.Now()
 
@@ -97,4 +81,17 @@ func damagedPackets(snmp string) (count uint64) {
 		names = values
 	}
 	return count
+}
+
+type frameCounts struct{ received, sent uint64 }
+
+// parseFrames reads /proc/net/dev.
+func parseFrames(table, link string) (frames frameCounts, err error) {
+	const receivedColumn, sentColumn = 1, 9
+	columns := strings.Fields(field(table, link))
+	if len(columns) <= sentColumn {
+		return frames, fmt.Errorf("%s has no counters", link)
+	}
+	_, err = fmt.Sscan(columns[receivedColumn]+" "+columns[sentColumn], &frames.received, &frames.sent)
+	return frames, err
 }

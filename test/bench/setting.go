@@ -12,16 +12,21 @@ import (
 	"github.com/rdmatap/rdmatap/test/bench/report"
 )
 
-// describe notes what a reader needs to judge the figures, or to repeat them.
-func (r *compareRun) describe() {
+// commandLine is what to type to repeat a run.
+func commandLine(arguments []string) string {
 	command := []string{"bench"}
-	for _, argument := range r.arguments {
+	for _, argument := range arguments {
 		if strings.ContainsAny(argument, " *?[") {
 			argument = "'" + argument + "'"
 		}
 		command = append(command, argument)
 	}
-	r.note("Command: `%s`. Rounds: %d, of %v for each figure.", strings.Join(command, " "), r.rounds, r.duration)
+	return strings.Join(command, " ")
+}
+
+// describe notes what a reader needs to judge the figures, or to repeat them.
+func (r *compareRun) describe() {
+	r.note("Command: `%s`. Rounds: %d, of %v for each figure.", commandLine(r.arguments), r.rounds, r.duration)
 
 	cpu, kind := readText("/proc/cpuinfo"), "machine"
 	if slices.Contains(strings.Fields(field(cpu, "flags")), "hypervisor") {
@@ -32,8 +37,6 @@ func (r *compareRun) describe() {
 	switch r.card {
 	case report.Simulated:
 		r.note("Port: simulated by mlx5sim with its fast wire. The simulator and both endpoints share those CPUs with the forwarder; nothing is pinned.")
-	case report.Emulated:
-		r.note("Port: the emulated card of `mlx5sim vm`, under the kernel's own drivers. The far end is in the guest too, so its work counts for every contender.")
 	case report.Real:
 		r.note("Port: `%s`, against iperf3 at %v.", r.port.name, r.port.remote)
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -153,5 +154,28 @@ func TestManyNICs(t *testing.T) {
 		if !strings.Contains(table.String(), row) {
 			t.Errorf("no row begins with %q:\n%s", row, &table)
 		}
+	}
+}
+
+func TestAStreamCarriesWholeBursts(t *testing.T) {
+	t.Parallel()
+	o := options{mlx5sim: simtest.Binary(t, "mlx5sim"), card: report.Simulated}
+	b, err := o.newTestbed(t.Context(), entry{contender: contender{name: report.Macvlan}}, usualMTU)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer b.close()
+	s, err := traffic.OpenStream(b.near, b.far, true, 2)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	if err := s.Send(); err != nil || s.Arrived() || s.Verify() == nil {
+		t.Fatalf("before it was read, the burst has arrived or is intact: %v", err)
+	}
+	err = traffic.Await(t.Context(), traffic.Patience, func() (bool, error) { err := s.Receive(); return s.Arrived(), err })
+	segments, segmentsErr := s.Segments()
+	if err := errors.Join(err, segmentsErr, s.Verify()); err != nil || s.BurstBytes() != 90*1448 || segments.FromFar < 90 || segments.UnderWay != 0 {
+		t.Errorf("a burst of %d bytes: %+v, %v", s.BurstBytes(), segments, err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os/exec"
 	"slices"
 
 	"github.com/vishvananda/netlink"
@@ -37,7 +38,9 @@ type testbed struct {
 	pinger     *traffic.Pinger
 	// forwarder is the contender's process, or 0 for the kernel.
 	forwarder int
-	closers   []func() error
+	// rdmatap makes a command that reaches the forwarder, if that is rdmatap.
+	rdmatap func(args ...string) *exec.Cmd
+	closers []func() error
 }
 
 func (b *testbed) onClose(f func() error) { b.closers = append(b.closers, f) }
@@ -62,8 +65,6 @@ func (o options) newTestbed(ctx context.Context, e entry, mtu int) (_ *testbed, 
 	switch o.card {
 	case report.Simulated:
 		err = b.simulate(ctx, e, mtu, o.mlx5sim)
-	case report.Emulated:
-		err = b.useEmulatedCard(ctx, e.contender, mtu)
 	case report.Real:
 		err = b.usePort(ctx, e.contender, mtu, o.port)
 	}

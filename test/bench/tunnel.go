@@ -52,9 +52,8 @@ func (t tunnelled) Stop() float64 {
 
 // start begins a run of TCP inside a new tunnel between its two ends.
 func (t tunnel) start(ctx context.Context, run traffic.TCP, mtu int) (traffic.Load, error) {
-	near, far := run.Near, run.Far
-	load := tunnelled{ends: []traffic.End{near, far}}
-	err := errors.Join(t.add(&run.Near, far.IP, "203.0.113.1/24", mtu), t.add(&run.Far, near.IP, "203.0.113.2/24", mtu))
+	load := tunnelled{ends: []traffic.End{run.Near, run.Far}}
+	err := t.join(&run.Near, &run.Far, mtu)
 	if err == nil {
 		load.Load, err = run.Start(ctx)
 	}
@@ -63,6 +62,12 @@ func (t tunnel) start(ctx context.Context, run traffic.TCP, mtu int) (traffic.Lo
 		return nil, err
 	}
 	return load, nil
+}
+
+// join makes two ends those of a new tunnel between them.
+func (t tunnel) join(near, far *traffic.End, mtu int) error {
+	nearIP, farIP := near.IP, far.IP
+	return errors.Join(t.add(near, farIP, "203.0.113.1/24", mtu), t.add(far, nearIP, "203.0.113.2/24", mtu))
 }
 
 // add makes end that of the tunnel.

@@ -49,11 +49,7 @@ func (r Results) panels() (all []panel) {
 		switch w.Kind {
 		case Bytes:
 			add(unit+", more is better", rate)
-			if r.Card == Emulated {
-				add("CPU of the whole guest in s/GB, less is better", machineCost)
-			} else {
-				add("CPU of the forwarder in s/GB, less is better", forwarderCost)
-			}
+			add("CPU of the forwarder in s/GB, less is better", forwarderCost)
 		case Frames:
 			add(unit+", more is better", rate)
 		case RoundTrip:
@@ -80,11 +76,8 @@ func (r Results) Chart() string {
 		top += panelTitle + bars*barPitch + panelGap
 	}
 	title := "rdmatap on the port given"
-	switch r.Card {
-	case Simulated:
+	if r.Card == Simulated {
 		title = "rdmatap on a simulated ConnectX port"
-	case Emulated:
-		title = "rdmatap and a macvlan on an emulated ConnectX card"
 	}
 	width, height := 2*(margin+panelWidth), top
 	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" role="img">
@@ -106,7 +99,7 @@ func (r Results) draw(b *strings.Builder, p panel) {
 	for i, contender := range p.contenders {
 		figures, y := r.series(p.workload.Name, contender, p.metric), panelTitle+i*barPitch
 		length := func(q float64) float64 { return figures.quantile(q) / longest * (panelWidth - labelWidth - valueWidth) }
-		fmt.Fprintf(b, `<text x="%d" y="%d" text-anchor="end">%s</text>`, labelWidth-8, y+barHeight-3, html.EscapeString(peerName(contender)))
+		fmt.Fprintf(b, `<text x="%d" y="%d" text-anchor="end">%s</text>`, labelWidth-8, y+barHeight-3, html.EscapeString(PeerName(contender)))
 		fmt.Fprintf(b, `<rect class="%s" x="%d" y="%d" width="%.1f" height="%d"/>`, barClass(contender), labelWidth, y, max(length(0.5), 1), barHeight)
 		fmt.Fprintf(b, `<path class="range" d="M%.1f %d.5H%.1f"/>`, labelWidth+length(0), y+barHeight/2-1, labelWidth+length(1))
 		fmt.Fprintf(b, "<text x=\"%.1f\" y=\"%d\">%s</text>\n", labelWidth+length(1)+6, y+barHeight-3, number(figures.median()))

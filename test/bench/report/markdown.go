@@ -47,11 +47,7 @@ func (r Results) Markdown() string {
 	var b strings.Builder
 	b.WriteString("## Setting\n\n- " + strings.Join(r.Setting, "\n- ") + "\n")
 	b.WriteString("\n## Results\n\nEach figure is the median of the rounds, with their range in brackets. Ratios are taken round by round.\n")
-	if r.Card == Emulated {
-		b.WriteString("Costs are CPU time for what was delivered: all that the guest was not idle, and the part of it in rdmatap's process.\n")
-	} else {
-		b.WriteString("Costs are CPU time for what was delivered; \"All\" adds up the forwarder, the simulator and the endpoints, and the last columns give each one's share of a core.\n")
-	}
+	b.WriteString("Costs are CPU time for what was delivered; \"All\" adds up the forwarder, the simulator and the endpoints, and the last columns give each one's share of a core.\n")
 	for _, w := range r.Workloads {
 		if w.LeftOut != "" {
 			fmt.Fprintf(&b, "\n### %s\n\nLeft out: %s.\n", w.Title, w.LeftOut)
@@ -66,8 +62,7 @@ func (r Results) Markdown() string {
 	for _, s := range r.Samples {
 		others = append(others, otherShare(s))
 	}
-	// In a guest, the other work is its kernel's.
-	if other := Quantile(others, 0.75); other > busyMachine && r.Card != Emulated {
+	if other := Quantile(others, 0.75); other > busyMachine {
 		fmt.Fprintf(&b, "\n**The machine was not quiet:** in a quarter of the measurements, other work took %s of a core or more.\n", percent(other))
 	}
 	return b.String()
@@ -95,7 +90,7 @@ func (r Results) workloadTable(w Workload) table {
 		}}
 	}
 	ratio := func(base string, metric Metric) column {
-		return column{"× " + peerName(base), func(c string) string {
+		return column{"× " + PeerName(base), func(c string) string {
 			// Added contenders are there to be compared with the default one.
 			if c == base || base == Default && !slices.Contains(r.Added, c) {
 				return absent
@@ -110,13 +105,6 @@ func (r Results) workloadTable(w Workload) table {
 	case Bytes, Frames:
 		unit, rate := w.Kind.scaled()
 		cost := w.Kind.costUnit()
-		if r.Card == Emulated {
-			columns = []column{
-				spread("Mbit/s", func(s Sample) float64 { return Rate(s) * 8 / 1e6 }), ratio(Macvlan, rate), spread("Guest "+cost, machineCost), ratio(Macvlan, machineCost),
-				spread("Forwarder "+cost, forwarderCost), share("Guest busy", machineShare),
-			}
-			break
-		}
 		columns = append([]column{
 			spread(unit, rate), ratio(Testpmd, rate), ratio(Default, rate),
 			spread("Forwarder "+cost, forwarderCost), ratio(Default, forwarderCost), median("Floor "+cost, floorCost),
@@ -144,7 +132,7 @@ func (r Results) workloadTable(w Workload) table {
 func tabulate(contenders []string, columns []column) table {
 	t := table{{""}}
 	for _, contender := range contenders {
-		t = append(t, []string{peerName(contender)})
+		t = append(t, []string{PeerName(contender)})
 	}
 	for _, c := range columns {
 		if !slices.ContainsFunc(contenders, func(name string) bool {

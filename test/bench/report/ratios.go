@@ -5,11 +5,14 @@ import (
 	"slices"
 )
 
-// peerName is what the reports call a contender. DPDK has several ways to a TAP,
+// PeerName is what the reports call a contender. DPDK has several ways to a TAP,
 // so testpmd goes by its driver.
-func peerName(contender string) string {
-	if contender == Testpmd {
+func PeerName(contender string) string {
+	switch contender {
+	case Testpmd:
 		return "DPDK net_tap"
+	case VirtioUser:
+		return "DPDK virtio-user"
 	}
 	return contender
 }
@@ -57,7 +60,7 @@ func (r Results) ratioTable() table {
 		for _, f := range w.Kind.figures() {
 			ours := r.series(w.Name, Default, f.metric)
 			for _, peer := range slices.Concat(r.Added, []string{Testpmd, Macvlan}) {
-				add(f.name, peerName(peer), ours.over(r.series(w.Name, peer, f.metric)))
+				add(f.name, PeerName(peer), ours.over(r.series(w.Name, peer, f.metric)))
 			}
 		}
 		cost := r.series(w.Name, Default, forwarderCost)

@@ -131,20 +131,6 @@ func TestBusyMachineIsReported(t *testing.T) {
 	}
 }
 
-func TestAGuestIsCountedWhole(t *testing.T) {
-	r := Results{
-		Card: Emulated, Workloads: []Workload{{Name: "tcp-in", Title: "In", Kind: Bytes}}, Contenders: []string{Default, Macvlan},
-		Samples: []Sample{
-			{Workload: "tcp-in", Contender: Default, Seconds: 4, Delivered: 1e9, CPU: CPU{Forwarder: 1, Endpoints: 1.5, Other: 0.5}},
-			{Workload: "tcp-in", Contender: Macvlan, Seconds: 4, Delivered: 2e9, CPU: CPU{Endpoints: 2, Other: 2}},
-		},
-	}
-	markdown := strings.Join(strings.Fields(r.Markdown()), " ")
-	if !strings.Contains(markdown, "| dv | 2000 | 0.500 | 3.00 | 1.50 | 1.00 | 75% |") || strings.Contains(markdown, "not quiet") {
-		t.Error(r.Markdown())
-	}
-}
-
 func TestChartIsToScale(t *testing.T) {
 	var chart struct {
 		Panels []struct {

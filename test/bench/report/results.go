@@ -18,10 +18,9 @@ const (
 // Card says what the contenders ran on.
 type Card string
 
-// The cards of `mlx5sim run`, of `mlx5sim vm`, and of the user.
+// The cards of `mlx5sim run` and of the user.
 const (
 	Simulated Card = "simulated"
-	Emulated  Card = "emulated"
 	Real      Card = "real"
 )
 
@@ -112,18 +111,11 @@ func totalCost(s Sample) float64 {
 	return s.per(s.CPU.Forwarder + s.CPU.Simulator + s.CPU.Endpoints)
 }
 
-func machineCost(s Sample) float64 {
-	return s.per(s.CPU.Forwarder + s.CPU.Simulator + s.CPU.Endpoints + s.CPU.Other)
-}
-
 // The shares are percentages of one core.
 func forwarderShare(s Sample) float64 { return 100 * s.CPU.Forwarder / s.Seconds }
 func simulatorShare(s Sample) float64 { return 100 * s.CPU.Simulator / s.Seconds }
 func endpointShare(s Sample) float64  { return 100 * s.CPU.Endpoints / s.Seconds }
 func otherShare(s Sample) float64     { return 100 * s.CPU.Other / s.Seconds }
-func machineShare(s Sample) float64 {
-	return forwarderShare(s) + simulatorShare(s) + endpointShare(s) + otherShare(s)
-}
 
 func lostShare(s Sample) float64  { return 100 * s.Lost }
 func medianTrip(s Sample) float64 { return s.Median }

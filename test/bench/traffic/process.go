@@ -78,3 +78,17 @@ func (p *Process) Output() string {
 	defer p.mu.Unlock()
 	return p.output.String()
 }
+
+// ProcessCPU adds up the scheduler's own count for processes. Unlike the times
+// in /proc/PID/stat, that is not sampled.
+func ProcessCPU(pids ...int) (total time.Duration, err error) {
+	const cpuClockSched = 2 // see make_process_cpuclock in linux/posix-timers.h
+	for _, pid := range pids {
+		var t unix.Timespec
+		if err := unix.ClockGettime(int32(^pid<<3|cpuClockSched), &t); err != nil {
+			return 0, fmt.Errorf("read the CPU clock of process %d: %w", pid, err)
+		}
+		total += time.Duration(t.Nano())
+	}
+	return total, nil
+}
