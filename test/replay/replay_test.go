@@ -13,8 +13,8 @@ func TestEveryRowIsPlayed(t *testing.T) {
 	if err := (options{base: ".", time: time.Nanosecond}).run(&table); err != nil {
 		t.Fatal(err)
 	}
-	for _, name := range []string{"tcp-in", "tcp-out", "vxlan-in", "vxlan-out", "udp-out", "small-in", "small-out"} {
-		if !regexp.MustCompile(`\| ` + name + ` \| [^|]+ \| [\d.]+ \| [\d.]+ \| [\d.]+ \(`).MatchString(table.String()) {
+	for _, name := range []string{"tcp-in", "tcp-in-256k", "tcp-out", "vxlan-in", "vxlan-out", "udp-out", "small-in", "small-out"} {
+		if !regexp.MustCompile(`\| ` + name + ` \| [^|]+ \| [\d.]+ \| [\d.]+ \| [\d.]+ \(|\| ` + name + ` [| ]+the kernel`).MatchString(table.String()) {
 			t.Errorf("%s has no figures:\n%s", name, &table)
 		}
 	}

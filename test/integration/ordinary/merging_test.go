@@ -46,14 +46,14 @@ func TestFirewallSeesEachDatagram(t *testing.T) {
 	})
 }
 
-// arrivals returns a function that sends 20 packets of 1,000 bytes in a burst. It
+// arrivals returns a function that sends some packets of 1,000 bytes in a burst. It
 // reports the payload that a packet socket saw: all of it, and the most in one frame.
-func (s *subject) arrivals() func(flow) (total, most int) {
+func (s *subject) arrivals(packets int) func(flow) (total, most int) {
 	near, far := s.Frames(s.Host, rig.TAP), s.Frames(s.Far, s.farLink)
 	return func(f flow) (total, most int) {
 		s.t.Helper()
 		var frames [][]byte
-		for i := range 20 {
+		for i := range packets {
 			frames = append(frames, f.frame(i, make([]byte, 1000)))
 		}
 		// A longer packet of the same flow makes GRO let go of those before it.
@@ -72,7 +72,7 @@ func TestMergingFollowsTheLinksSettings(t *testing.T) {
 	const unlimited = 4 // or more
 	tcp4, tcp6, udp4, udp6 := flow{}, flow{ipv6: true}, flow{udp: true}, flow{udp: true, ipv6: true}
 	onBoth(t, func(s *subject) {
-		send := s.arrivals()
+		send := s.arrivals(20)
 		for _, step := range []struct {
 			command  string
 			segments map[flow]int
@@ -98,6 +98,23 @@ func TestMergingFollowsTheLinksSettings(t *testing.T) {
 				})
 			}
 		}
+	})
+}
+
+func TestTCPIsMergedBeyond64KiBOnlyIfTheLinkSaysSo(t *testing.T) {
+	onBoth(t, func(s *subject) {
+		send := s.arrivals(120)
+		if total, most := send(flow{}); total != 120_000 || most > 1<<16 {
+			s.t.Fatalf("by default %d bytes arrived, and %d in one frame", total, most)
+		}
+		s.apply("gro_ipv4_max_size 80000")
+		s.Eventually("79 segments in one frame", func() bool {
+			total, most := send(flow{})
+			if total != 120_000 || most > 79_000 {
+				s.t.Fatalf("%d bytes arrived, and %d in one frame", total, most)
+			}
+			return most == 79_000
+		})
 	})
 }
 
@@ -135,7 +152,7 @@ func TestXDPSeesWireFrames(t *testing.T) {
 			s.t.Fatalf("load an XDP program, which needs real root: %v", err)
 		}
 		defer os.NewFile(uintptr(fd), "program").Close()
-		send := s.arrivals()
+		send := s.arrivals(20)
 		for _, mode := range []int{unix.XDP_FLAGS_SKB_MODE, unix.XDP_FLAGS_DRV_MODE} {
 			s.onLink(func(link netlink.Link) error { return netlink.LinkSetXdpFdWithFlags(link, fd, mode) })
 			s.awaitFeature("tcp-merging", false)
