@@ -61,6 +61,8 @@ type World struct {
 	// KillSwitch is killswitch.Arm, and Patience how long a hand-over waits for the other side's word.
 	KillSwitch func() (trigger *os.File, disarm func(), err error)
 	Patience   time.Duration
+	// FreeMemory is debug.FreeOSMemory.
+	FreeMemory func()
 }
 
 // Finder is a store.Finder.
@@ -132,6 +134,9 @@ func Run(ctx context.Context, p Process) (err error) {
 
 // useTheMachine fills in what the World leaves out.
 func (p *Process) useTheMachine() {
+	if p.FreeMemory == nil {
+		p.FreeMemory = debug.FreeOSMemory
+	}
 	if p.TAPs == nil {
 		p.TAPs = func() Finder { return store.NewFinder(p.Dir) }
 	}
@@ -197,7 +202,7 @@ func newDaemon(p Process, logger *zap.Logger, lostLogLines func() uint64) *daemo
 	d.seat = &seat{dir: p.Dir, log: d.log, metricsAddress: p.Role.flags.Settings.Metrics}
 	d.launcher = &launcher{
 		role: &d.Role, dir: p.Dir, seat: d.seat, nics: d.nics, taps: p.TAPs, logger: logger, level: level,
-		freeMemory: time.AfterFunc(time.Hour, debug.FreeOSMemory),
+		freeMemory: time.AfterFunc(time.Hour, p.FreeMemory),
 	}
 	d.restorer = &restorer{launcher: d.launcher, log: d.log}
 	d.handler = &handler{

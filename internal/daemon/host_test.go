@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"regexp"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -31,6 +32,7 @@ func TestMain(m *testing.M) {
 	os.Setenv("GOGC", "100")
 	os.Setenv("GOMAXPROCS", "8")
 	runtime.GOMAXPROCS(8)
+	debug.SetGCPercent(400)
 	os.Unsetenv("NOTIFY_SOCKET")
 	m.Run()
 }
@@ -156,6 +158,7 @@ func (h *host) spawn(wish control.Wish, dial func(store.Seat) (*control.Conn, er
 	}
 	world := daemon.World{
 		Card: p.Process, Endpoints: p.OpenTAP, TAPs: func() daemon.Finder { return p.Process }, Dial: p.untilKilled(dial), KillSwitch: p.armKillSwitch, Patience: h.patience,
+		FreeMemory: func() {}, // each would collect the garbage of all the others
 	}
 	go func() {
 		defer close(p.done)
