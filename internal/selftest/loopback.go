@@ -18,6 +18,8 @@ const (
 	burstBytes  = 128 << 10
 
 	firstSourcePort = 40000
+	// leastPayload holds a packet's serial number.
+	leastPayload = 2
 )
 
 // probe is one request to the card.
@@ -111,9 +113,14 @@ func (l *loopback) filter() mlx5.Filter {
 	return mlx5.Filter{Unicast: []mlx5.MAC{l.test.mac}, OnlyTo: l.test.endpoints[l.kind.family].to}
 }
 
-// forEachKind names the kind in an error.
-func (l *loopback) forEachKind(kinds []kind, run func() error) error {
+// forEachKind names the kind in an error. One that does not fit the MTU makes the check
+// untestable, unless another fails.
+func (l *loopback) forEachKind(kinds []kind, run func() error) (skipped error) {
 	for _, k := range kinds {
+		if k.headerLength()+leastPayload > l.longest() {
+			skipped = untestable("the MTU is too small for " + k.String())
+			continue
+		}
 		if err := l.use(k); err != nil {
 			return err
 		}
@@ -121,7 +128,7 @@ func (l *loopback) forEachKind(kinds []kind, run func() error) error {
 			return fmt.Errorf("%s: %w", k, err)
 		}
 	}
-	return nil
+	return skipped
 }
 
 // longest is the longest frame that the port sends.
@@ -133,7 +140,7 @@ func (l *loopback) packet(length int) packet { return l.packetOf(l.kind, length)
 // packetOf is packet for a kind that the rules need not take.
 func (l *loopback) packetOf(k kind, length int) packet {
 	l.serial++
-	payload := make([]byte, max(length-k.headerLength(), 2))
+	payload := make([]byte, max(length-k.headerLength(), leastPayload))
 	_, _ = l.random.Read(payload) // never fails
 	be.PutUint16(payload, l.serial)
 	return packet{
