@@ -105,7 +105,7 @@ func (c *Card) setChecksums(q *SQ, frame []byte, l *layout, flags checksumFlags)
 	} else {
 		l.SetL4Checksum(frame)
 	}
-	if c.strikes(simctl.WrongSendChecksum, q.Owner, q.Number) {
+	if c.strikes(simctl.WrongSendChecksum, q.Owner, q.Number) || l.byHints && c.strikes(simctl.WrongSoftwareParser, q.Owner, q.Number) {
 		frame[l.ChecksumOffset()] ^= 0x55
 	}
 }

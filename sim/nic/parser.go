@@ -74,6 +74,8 @@ type layout struct {
 	tunnelled bool
 	// reached says that a parser gets to that packet's TCP or UDP header.
 	reached bool
+	// byHints says that only the software parser does.
+	byHints bool
 	// seeded says that the card adds no pseudo-header to that checksum, and starts
 	// from what its field holds.
 	seeded bool
@@ -160,6 +162,7 @@ func (c *Card) followHints(l *layout, frame []byte, o *offloads) string {
 	// The software parser acts only where the card's own gets no further (DPDK's
 	// txq_mbuf_to_swp). A card with this mode must know Geneve too, since mlx5e seeds no
 	// checksum for it.
-	l.seeded = c.Config.L4OnlyChecksums && !c.knowsVXLAN(frame, outer) && outer.UDPPort(frame) != packet.GenevePort
+	l.byHints = !c.knowsVXLAN(frame, outer) && outer.UDPPort(frame) != packet.GenevePort
+	l.seeded = l.byHints && c.Config.L4OnlyChecksums
 	return ""
 }

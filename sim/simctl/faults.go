@@ -55,6 +55,9 @@ const (
 	WrongLSO
 	WrongUDPLSO
 	WrongTunnelLSO
+	// WrongSoftwareParser is WrongSendChecksum for the tunnels that only a request's
+	// offsets lead into: not VXLAN to a port that the card knows, nor Geneve to 6081.
+	WrongSoftwareParser
 	// WrongVerdict inverts "L4 ok".
 	WrongVerdict
 	// WrongHash reports another hash than the one that chose the queue.
@@ -75,8 +78,8 @@ const (
 var faultNames = [FaultCount]string{
 	"SendError", "SendStall", "ReceiveProtectionError", "OversizeFrame", "NonsenseLength", "NonsenseIndex",
 	"NonsenseRunSize", "NonsenseSendIndex", "SendCQError", "ReceiveCQError", "QPFatal", "WQFatal", "EmptyRing",
-	"HoldWire", "RefuseDontTrap", "WrongSendChecksum", "WrongLSO", "WrongUDPLSO", "WrongTunnelLSO", "WrongVerdict",
-	"WrongHash", "WrongQueue", "WrongMinis", "WrongStrides", "NoInterrupts",
+	"HoldWire", "RefuseDontTrap", "WrongSendChecksum", "WrongLSO", "WrongUDPLSO", "WrongTunnelLSO",
+	"WrongSoftwareParser", "WrongVerdict", "WrongHash", "WrongQueue", "WrongMinis", "WrongStrides", "NoInterrupts",
 }
 
 func (f Fault) String() string {

@@ -52,6 +52,13 @@ func TestPassesBesideTheHostAndANIC(t *testing.T) {
 	}
 }
 
+func TestTheLeastMTUFailsNothing(t *testing.T) {
+	r := newRig(t, simctl.Config{})
+	r.IP(r.Host, "link set "+simctl.HostLink+" mtu 68")
+	output := check(t, r, report{notTestable: []string{"send checksums", "receive verdicts", "LSO", "tunnel LSO", "RSS spread", "RSS hash"}})
+	rig.AssertContains(t, output, "the MTU is too small for TCP over IPv6")
+}
+
 // The lines must not pass without the card having done the work.
 func TestExercisesTheCard(t *testing.T) {
 	t.Parallel()
@@ -96,6 +103,7 @@ func TestNoticesMisbehaviour(t *testing.T) {
 		simctl.WrongLSO:               {failed: lines{"LSO": with("--no-offload")}},
 		simctl.WrongUDPLSO:            {failed: lines{"UDP LSO": with("--no-udp-lso")}},
 		simctl.WrongTunnelLSO:         {failed: lines{"tunnel LSO": "inside VXLAN.*" + with("--no-tunnel-lso")}},
+		simctl.WrongSoftwareParser:    {failed: lines{"tunnel LSO": "inside VXLAN to another port.*" + with("--no-tunnel-lso")}},
 		simctl.WrongVerdict:           {failed: lines{"receive verdicts": "damaged frame good" + with("--no-offload")}},
 		simctl.WrongHash:              {failed: lines{"RSS hash": "Toeplitz.*" + with("--queues 1")}},
 		simctl.WrongQueue:             {failed: lines{"RSS spread": "1 of 4 queues" + with("--queues 1")}, notTestable: []string{"RSS hash"}},
