@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -71,9 +72,15 @@ type tunnel struct {
 const tunnelGroup = 7
 
 func mlx5eSegmentsTunnels(h *host) {
+	// An outer checksum needs partial GSO, which mlx5e_build_nic_netdev in Linux 5.10
+	// leaves out of vlan_features. That kernel cuts such a tunnel in software behind a tag.
+	behindTag := "udpcsum"
+	if strings.HasPrefix(h.sh("uname -r"), "5.10.") {
+		behindTag = "noudpcsum"
+	}
 	tunnels := []tunnel{
 		// The card knows port 4789 by itself, and the kernel must tell it of the other.
-		{"vxlan dstport 4789", "udpcsum", nearVLANIP, farVLANIP},
+		{"vxlan dstport 4789", behindTag, nearVLANIP, farVLANIP},
 		{"vxlan dstport 8472", "noudpcsum", lab.HostIP, lab.FarIPForHost},
 		{"vxlan dstport 8472", "noudp6zerocsumtx", hostIPv6, lab.FarIPv6},
 		{"vxlan dstport 4789", "udp6zerocsumtx", hostIPv6, lab.FarIPv6},
