@@ -1,7 +1,8 @@
 package offload
 
-// This file decides what is left to the card. It gets only what Linux's mlx5e would give
-// it, so that no sender can take it where no driver has been.
+// This file decides what is left to the card. It gets only the kinds of request that
+// Linux's mlx5e makes, so that no sender can take it where no driver has been. The exception is
+// VXLAN, which has offsets and may be on any port, as a custom UDP tunnel in DPDK.
 
 const (
 	// maxLSOHeader is MLX5_MAX_TSO_HEADER in DPDK's mlx5 driver. It also keeps a tunnel's
