@@ -268,6 +268,9 @@ func (q *nicQueues) close(why ending) <-chan error {
 	}
 	q.readers.stopFrom(0)
 	q.readers.flush(flushLimit)
+	for _, backlog := range q.readers.backlogs { // a NIC without queues has no reader to flush them
+		backlog.Close(q.pump)
+	}
 	q.forgetFailures()
 	destroyed := q.drop()
 	q.port.leave(q)

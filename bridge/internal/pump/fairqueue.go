@@ -23,6 +23,9 @@ type fairQueue struct {
 	// memory is that of all the parcels, and tcpMemory that of those in TCP's lines.
 	memory, tcpMemory int
 	frames            int
+	// heldBack says that other frames than TCP's have filled it, and some are still there.
+	// Their senders wait for the TAP, so a drop would only be a loss.
+	heldBack bool
 }
 
 type line struct {
@@ -77,6 +80,7 @@ func (q *fairQueue) takeFrom(l *line) *parcel {
 		l.tail = nil
 	}
 	q.account(l, p, -1)
+	q.heldBack = q.heldBack && q.memory != q.tcpMemory
 	return p
 }
 
@@ -85,7 +89,7 @@ func (q *fairQueue) takeFrom(l *line) *parcel {
 func (q *fairQueue) take(now time.Duration, spare int) (p *parcel, drop bool) {
 	l := q.turn()
 	p = q.takeFrom(l)
-	if now-p.since < targetDelay || int(l.bytes) < spare {
+	if now-p.since < targetDelay || int(l.bytes) < spare || q.heldBack && !l.isTCP {
 		l.calmAt = now
 	} else if p.since > l.calmAt+dropInterval { // so its sender has had time to act on the last drop
 		l.calmAt = now
@@ -121,10 +125,12 @@ func (q *fairQueue) takeFromLongestTCP() *parcel {
 	return q.takeFrom(longest)
 }
 
-// abandon forgets all frames, and returns their number.
-func (q *fairQueue) abandon() (frames int) {
-	for ; q.pending(); frames++ {
-		q.takeFrom(q.turn()).free()
+// abandon forgets all frames, and returns how many they would have made on the wire.
+func (q *fairQueue) abandon(mtu int) (frames int) {
+	for q.pending() {
+		p := q.takeFrom(q.turn())
+		frames += p.segments(mtu)
+		p.free()
 	}
 	return frames
 }

@@ -30,34 +30,47 @@ type flowKey struct {
 
 // Offsets and fields of IPv4 (RFC 791) and of IPv6's fragment header (RFC 8200).
 const (
-	ipv4Fragment, ipv4Addresses, ipv4OffsetMask = 6, 12, 0x1fff
-	ipv6Addresses                               = 8
-	fragmentOffset, fragmentLen                 = 2, 8
+	ipv4ID, ipv4Fragment, ipv4Addresses        = 4, 6, 12
+	ipv4MoreFragments, ipv4OffsetMask          = 0x2000, 0x1fff
+	ipv6Addresses                              = 8
+	fragmentOffset, fragmentLowID, fragmentLen = 2, 6, 8
 )
+
+// fragment says which part of a datagram a frame is. It is zero for a whole one.
+type fragment struct {
+	first, later bool
+	// id is the lower 16 bits of the datagram's.
+	id uint16
+}
 
 // classifier finds the line of each read of one queue. The zero value is ready for use.
 type classifier struct {
-	// Only a datagram's first fragment has its ports. The others come right behind it.
-	latest lineIndex
+	// Only a datagram's first fragment has its ports, so its line is kept by its ID. Other
+	// senders' frames may come before the rest, but seldom many.
+	datagrams [64]lineIndex
 }
 
 func (c *classifier) lineOf(read []byte) lineIndex {
 	if len(read) < offload.VirtioHeaderLen+ethernetHeader {
 		return 0
 	}
-	key, laterFragment := keyOf(read[offload.VirtioHeaderLen:])
-	if laterFragment {
-		return c.latest
+	key, part := keyOf(read[offload.VirtioHeaderLen:])
+	ofDatagram := &c.datagrams[int(part.id)%len(c.datagrams)]
+	if part.later {
+		return *ofDatagram
 	}
-	c.latest = lineIndex(maphash.Comparable(lineSeed, key) % linesPerKind)
+	index := lineIndex(maphash.Comparable(lineSeed, key) % linesPerKind)
 	if key.protocol == unix.IPPROTO_TCP {
-		c.latest += linesPerKind
+		index += linesPerKind
 	}
-	return c.latest
+	if part.first {
+		*ofDatagram = index
+	}
+	return index
 }
 
 // keyOf takes a frame of at least an Ethernet header.
-func keyOf(frame []byte) (key flowKey, laterFragment bool) {
+func keyOf(frame []byte) (key flowKey, part fragment) {
 	tags := guard.ReadTags(frame)
 	key.etherType = tags.EtherType
 	var transport []byte
@@ -65,12 +78,16 @@ func keyOf(frame []byte) (key flowKey, laterFragment bool) {
 	case tags.EtherType == unix.ETH_P_IP && len(packet) >= ipv4Len:
 		copy(key.addresses[:], packet[ipv4Addresses:ipv4Len])
 		key.protocol, transport = uint16(packet[ipv4Protocol]), packet[min(4*int(packet[0]&0x0f), len(packet)):]
-		laterFragment = binary.BigEndian.Uint16(packet[ipv4Fragment:])&ipv4OffsetMask != 0
+		field := binary.BigEndian.Uint16(packet[ipv4Fragment:])
+		if later := field&ipv4OffsetMask != 0; later || field&ipv4MoreFragments != 0 {
+			part = fragment{!later, later, binary.BigEndian.Uint16(packet[ipv4ID:])}
+		}
 	case tags.EtherType == unix.ETH_P_IPV6 && len(packet) >= ipv6Len:
 		copy(key.addresses[:], packet[ipv6Addresses:ipv6Len])
 		key.protocol, transport = uint16(packet[ipv6NextHeader]), packet[ipv6Len:]
 		if key.protocol == unix.IPPROTO_FRAGMENT && len(transport) >= fragmentLen {
-			laterFragment = binary.BigEndian.Uint16(transport[fragmentOffset:])>>3 != 0
+			later := binary.BigEndian.Uint16(transport[fragmentOffset:])>>3 != 0
+			part = fragment{!later, later, binary.BigEndian.Uint16(transport[fragmentLowID:])}
 			key.protocol, transport = uint16(transport[0]), transport[fragmentLen:]
 		}
 	default:
@@ -79,5 +96,5 @@ func keyOf(frame []byte) (key flowKey, laterFragment bool) {
 	if key.protocol == unix.IPPROTO_TCP || key.protocol == unix.IPPROTO_UDP {
 		copy(key.ports[:], transport)
 	}
-	return key, laterFragment
+	return key, part
 }

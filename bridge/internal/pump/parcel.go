@@ -3,6 +3,8 @@ package pump
 import (
 	"sync"
 	"time"
+
+	"github.com/rdmatap/rdmatap/internal/offload"
 )
 
 // parcel is a copy of one read of a TAP.
@@ -35,6 +37,17 @@ func newParcel(read []byte, now time.Duration) *parcel {
 }
 
 func (p *parcel) memory() int { return cap(p.read) + parcelOverhead }
+
+func (p *parcel) frame() []byte { return p.read[min(len(p.read), offload.VirtioHeaderLen):] }
+
+// segments is how many frames it would make on the wire. A bad one counts as one.
+func (p *parcel) segments(mtu int) int {
+	if len(p.frame()) == 0 {
+		return 1
+	}
+	segments, _, _ := offload.Measure(offload.VirtioHeader(p.read), p.frame(), mtu)
+	return max(segments, 1)
+}
 
 func (p *parcel) free() {
 	p.next = nil

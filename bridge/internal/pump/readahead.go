@@ -14,6 +14,8 @@ const (
 	// A queue of a TAP is read ahead by aheadTime at the rate, within these bounds of memory.
 	aheadTime          = 50 * time.Millisecond
 	minAhead, maxAhead = 256 << 10, 4 << 20
+	// While all queues of a port have maxPortAhead together, each gets only one frame.
+	maxPortAhead = 128 << 20
 	// maxFramesAhead keeps the flush of a hand-over as short for small frames as for large ones.
 	maxFramesAhead = 2048
 
@@ -43,9 +45,19 @@ func (r Rate) memoryAhead() int {
 // makeRoom reports whether another frame may be read ahead. Only TCP is dropped for that,
 // since it slows down and sends again. All else is held back in the TAP.
 func (r *Reader) makeRoom(now time.Duration) bool {
+	if r.relieved { // or the flush would never end, and send without limit
+		return false
+	}
+	if r.ahead.pending() && r.queue.NIC.port.memoryAhead.Load() >= maxPortAhead {
+		return false
+	}
 	discards := &r.queue.NIC.discards
 	for limit := r.settings.RateOut.memoryAhead(); r.ahead.memory >= limit || r.ahead.frames >= maxFramesAhead; {
-		if r.ahead.tcpMemory < r.ahead.memory/2 || discards.lead(now) > 0 {
+		if r.ahead.tcpMemory < r.ahead.memory/2 {
+			r.ahead.heldBack = true
+			return false
+		}
+		if discards.lead(now) > 0 {
 			return false
 		}
 		p := r.ahead.takeFromLongestTCP()
@@ -91,12 +103,21 @@ func (r *Reader) takeDeferred(buffer []byte, mayDrop bool) int {
 
 // discard counts a parcel as the frames that it would have made on the wire.
 func (r *Reader) discard(p *parcel) {
-	frame := p.read[min(len(p.read), offload.VirtioHeaderLen):]
-	if len(frame) != 0 {
-		if segments, _, _ := offload.Measure(offload.VirtioHeader(p.read), frame, r.settings.MTU); segments > 1 {
-			r.queue.Counters.tx.drops[DropRateLimit].Add(uint64(segments - 1))
-		}
-	}
-	r.drop(frame, DropRateLimit)
+	r.queue.Counters.tx.drops[DropRateLimit].Add(uint64(p.segments(r.settings.MTU) - 1))
+	r.drop(p.frame(), DropRateLimit)
 	p.free()
+}
+
+// reportMemory brings the port's sum up to date.
+func (b *Backlog) reportMemory(port *Switch) {
+	if change := b.ahead.memory - b.reportedMemory; change != 0 {
+		port.memoryAhead.Add(int64(change))
+		b.reportedMemory = b.ahead.memory
+	}
+}
+
+// Close is for when its NIC ends, and no reader has it any more.
+func (b *Backlog) Close(of *NIC) {
+	b.ahead = fairQueue{}
+	b.reportMemory(of.port)
 }

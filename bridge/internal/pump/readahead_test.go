@@ -243,3 +243,110 @@ func TestAFlowKeepsItsLineThroughFragments(t *testing.T) {
 		}
 	}
 }
+
+func TestInterleavedFragmentsFollowTheirFirstOnes(t *testing.T) {
+	s := frames.Sender{To: farMAC}
+	payload := []byte(strings.Repeat("x", 30))
+	fragments4 := func(id byte) (first, later []byte) {
+		first, later = s.UDP(nearIP, farIP, uint16(id), 2, ""), s.IP(nearIP, farIP, layers.IPProtocolUDP, payload...)
+		copy(first[ethernetHeader+4:], []byte{0, id, 0x20, 0})
+		copy(later[ethernetHeader+4:], []byte{0, id, 0, 1})
+		return first, later
+	}
+	fragments6 := func(id byte) (first, later []byte) {
+		first = frames.AsFragment(s.UDP("2001:db8::10", "2001:db8::2", uint16(id), 2, ""), 0, true)
+		later = frames.AsFragment(s.IP("2001:db8::10", "2001:db8::2", layers.IPProtocolUDP, payload...), 1, false)
+		first[ethernetHeader+ipv6Len+7], later[ethernetHeader+ipv6Len+7] = id, id
+		return first, later
+	}
+	for _, fragments := range []func(byte) (first, later []byte){fragments4, fragments6} {
+		var c classifier
+		var want [4]lineIndex
+		for id := range want {
+			first, _ := fragments(byte(id))
+			want[id] = c.lineOf(plain(first))
+		}
+		for id := range want {
+			c.lineOf(plain(tcpFrame(t, farMAC, farMAC, 0, 0, mss)))
+			_, later := fragments(byte(id))
+			if got := c.lineOf(plain(later)); got != want[id] {
+				t.Errorf("a fragment of datagram %d has line %d, and its first one %d", id, got, want[id])
+			}
+		}
+	}
+}
+
+func TestASenderThatIsHeldBackLosesNoDatagram(t *testing.T) {
+	atRates(t, func(t *testing.T, rate Rate) {
+		p := newFakePort(t)
+		n := p.add(limitedTo(rate))
+		count := 4 * minAhead / mss * (1 + int(rate/10e6))
+		n.tap.waiting = slices.Repeat([][]byte{plain(n.datagram(0))}, count)
+		n.runFor(2*rate.timeFor(count*mss), func() {})
+		if _, tx := n.totals(); len(p.card.sent) != count {
+			t.Errorf("%d of %d were sent, and the drops are %v", len(p.card.sent), count, tx.Drops)
+		}
+	})
+}
+
+func TestAFlushOfARunningReaderEndsUnderAFlood(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
+		const rate Rate = 1e6
+		p := newFakePort(t)
+		n := p.add(limitedTo(rate))
+		n.tap.waiting = slices.Repeat([][]byte{plain(n.datagram(0))}, 20000)
+		n.runFor(10*time.Millisecond, func() {})
+		for !n.reader.Flush() {
+			n.reader.Step()
+		}
+		if silence := n.NIC.out.lead(clock()); silence > rate.timeFor(minAhead) {
+			t.Errorf("%d frames were sent, for which the NIC is silent for %s", len(p.card.sent), silence)
+		}
+		if n.reader.Step(); n.reader.ahead.frames < 2 {
+			t.Error("it reads ahead no more")
+		}
+	})
+}
+
+func TestAbandonCountsEverySegment(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
+		p := newFakePort(t)
+		n := p.add(limitedTo(1e9))
+		n.NIC.out.charge(clock(), time.Second)
+		n.send(large(t, farMAC, n.mac, 10), large(t, farMAC, n.mac, 20))
+		n.reader.Abandon()
+		if lost := n.Counters.Dropped(DropRingReset); lost != 30 {
+			t.Errorf("%d of 30 segments were counted", lost)
+		}
+	})
+}
+
+func TestTheNICsOfAPortShareABoundOfMemory(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
+		const count, left = 20, 2 * minAhead
+		p := newFakePort(t)
+		p.siblings.memoryAhead.Store(maxPortAhead - left)
+		var nics []*fakeNIC
+		held := 0
+		for range count {
+			n := p.add(limitedTo(1e6))
+			n.tap.waiting = slices.Repeat([][]byte{plain(n.datagram(0))}, 1000)
+			before := len(p.card.sent)
+			n.runFor(100*time.Millisecond, func() {})
+			if sent := len(p.card.sent) - before; sent < 12 {
+				t.Errorf("a NIC has sent only %d frames", sent)
+			}
+			nics, held = append(nics, n), held+n.reader.ahead.memory
+		}
+		if held > left+minAhead {
+			t.Errorf("%d bytes wait", held)
+		}
+		nics[0].reader.Abandon()
+		for _, n := range nics[1:] {
+			n.reader.Close(n.NIC)
+		}
+		if now := maxPortAhead - p.siblings.memoryAhead.Load(); now != left {
+			t.Errorf("of %d bytes, %d are left in the end", left, now)
+		}
+	})
+}

@@ -57,6 +57,8 @@ type Reader struct {
 	behind int
 	// nextLook is when to read the TAP again after allReadAhead, if no signal comes.
 	nextLook time.Duration
+	// relieved is set from the start of a flush until what was read ahead has left.
+	relieved bool
 
 	// These are as of the start of the batch.
 	settings *Settings
@@ -78,6 +80,9 @@ type Backlog struct {
 	classifier classifier
 	ahead      fairQueue
 	lobby      lobby
+
+	// reportedMemory is its part of the port's memoryAhead.
+	reportedMemory int
 }
 
 func (b *Backlog) pending() bool { return b.unjudged() || len(b.lobby.waiting) != 0 }
@@ -120,6 +125,8 @@ func (r *Reader) step(flushing bool) (moved worker.Load) {
 	if err == nil {
 		moved, err = r.fillRing(flushing)
 	}
+	r.relieved = (r.relieved || flushing) && r.unjudged()
+	r.reportMemory(nic.port)
 	if r.behind = max(r.behind-moved.Frames, 0); r.stopped == tapEmpty {
 		r.behind = 0
 	}

@@ -12,7 +12,9 @@ func (r *Reader) Flush() (done bool) {
 
 // Abandon counts as lost what Flush has not sent.
 func (r *Reader) Abandon() {
-	r.queue.Counters.tx.drops[DropRingReset].Add(uint64(r.ahead.abandon() + r.pacer.abandon() + r.lobby.abandon()))
+	nic := r.queue.NIC
+	r.queue.Counters.tx.drops[DropRingReset].Add(uint64(r.ahead.abandon(nic.settings.Load().MTU) + r.pacer.abandon() + r.lobby.abandon()))
+	r.reportMemory(nic.port)
 }
 
 func (r *Reader) hasFrameInHand() bool { return r.sender.owner == r && r.sender.holding() }

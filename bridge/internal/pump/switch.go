@@ -48,6 +48,8 @@ type Switch struct {
 	// Returns is nil unless the port is a bond, and Probes unless one may be on its way.
 	Returns atomic.Pointer[Returns]
 	Probes  atomic.Pointer[Probes]
+	// memoryAhead is that of all the frames that wait for a rate.
+	memoryAhead atomic.Int64
 }
 
 // generation numbers the tables of a switch.
