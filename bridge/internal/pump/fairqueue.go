@@ -95,7 +95,7 @@ func (q *fairQueue) take(now time.Duration, spare int) (p *parcel, drop bool) {
 		l.calmAt = now
 		return p, true
 	}
-	l.credit -= int32(len(p.read))
+	l.credit -= int32(len(p.frame()))
 	return p, false
 }
 

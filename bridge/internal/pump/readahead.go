@@ -33,6 +33,9 @@ const (
 	discardTime      = 100 * time.Microsecond
 	discardRate Rate = 2e9
 
+	// maxHeadStart bounds the burst of a worker that was kept from running.
+	maxHeadStart = 250 * time.Millisecond
+
 	// lookInterval is how often a busy worker, which may not look for signals, reads a TAP
 	// that was empty while frames wait for the rate.
 	lookInterval = 500 * time.Microsecond
@@ -40,6 +43,26 @@ const (
 
 func (r Rate) memoryAhead() int {
 	return int(min(max(r/8/Rate(time.Second/aheadTime), minAhead), maxAhead))
+}
+
+// headStart is how far ahead of the rate a batch may go. It grows while the reader waits, or
+// the queue that a worker steps first would take all of the rate.
+func (r *Reader) headStart() time.Duration {
+	if r.waitingSince == 0 {
+		return 0
+	}
+	return min((clock()-r.waitingSince)/2, maxHeadStart)
+}
+
+// isEarly reports whether the next frame has to wait for the rate.
+func (r *Reader) isEarly(now, headStart time.Duration) bool {
+	early := r.queue.NIC.out.lead(now) > headStart
+	if !early {
+		r.waitingSince = 0
+	} else if r.waitingSince == 0 {
+		r.waitingSince = now
+	}
+	return early
 }
 
 // makeRoom reports whether another frame may be read ahead. Only TCP is dropped for that,

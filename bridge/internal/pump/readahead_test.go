@@ -350,3 +350,34 @@ func TestTheNICsOfAPortShareABoundOfMemory(t *testing.T) {
 		}
 	})
 }
+
+func TestNoQueueOfANICStarvesAnother(t *testing.T) {
+	atRates(t, func(t *testing.T, rate Rate) {
+		p := newFakePort(t)
+		first := p.add(limitedTo(rate))
+		queues := []*fakeNIC{first}
+		for range 3 {
+			n := &fakeNIC{tap: new(fakeTAP)}
+			n.Queue = Queue{NIC: first.NIC, TAP: n.tap, Counters: new(Counters)}
+			n.reader = NewReader(n.Queue, new(Backlog), p.sender, p.scratch)
+			queues = append(queues, n)
+		}
+		flood := slices.Repeat([][]byte{plain(first.datagram(0))}, maxSendBatch)
+		for range floodTime / time.Millisecond {
+			for _, n := range queues {
+				n.tap.waiting = flood
+				n.reader.Wake()
+				n.reader.Step()
+			}
+			time.Sleep(time.Millisecond)
+		}
+		var bytes uint64
+		for i, n := range queues {
+			_, tx := n.totals()
+			if bytes += tx.Bytes; int(tx.Frames) < len(p.card.sent)/len(queues)/3 {
+				t.Errorf("queue %d has sent %d of %d frames", i, tx.Frames, len(p.card.sent))
+			}
+		}
+		checkRate(t, bytes, rate)
+	})
+}

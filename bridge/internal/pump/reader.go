@@ -57,6 +57,8 @@ type Reader struct {
 	behind int
 	// nextLook is when to read the TAP again after allReadAhead, if no signal comes.
 	nextLook time.Duration
+	// waitingSince is when the rate began to hold it back, or 0.
+	waitingSince time.Duration
 	// relieved is set from the start of a flush until what was read ahead has left.
 	relieved bool
 
@@ -128,7 +130,7 @@ func (r *Reader) step(flushing bool) (moved worker.Load) {
 	r.relieved = (r.relieved || flushing) && r.unjudged()
 	r.reportMemory(nic.port)
 	if r.behind = max(r.behind-moved.Frames, 0); r.stopped == tapEmpty {
-		r.behind = 0
+		r.behind, r.waitingSince = 0, 0
 	}
 	if errors.Is(err, mlx5.ErrFull) {
 		r.stopped, err = ringFull, nil
@@ -152,13 +154,16 @@ func (r *Reader) step(flushing bool) (moved worker.Load) {
 func (r *Reader) fillRing(flushing bool) (moved worker.Load, err error) {
 	rate := r.settings.RateOut
 	paced := rate != 0 || r.table != nil || r.unjudged()
+	headStart := r.headStart()
 	for {
 		// early says that the NIC is ahead of its rate.
 		var early bool
 		var now time.Duration
-		if rate != 0 && !flushing {
+		if rate == 0 || flushing {
+			r.waitingSince = 0
+		} else {
 			now = clock()
-			early = r.queue.NIC.out.lead(now) > 0
+			early = r.isEarly(now, headStart)
 		}
 		packets, err := r.sender.post()
 		moved.Frames = max(moved.Frames, min(packets, 1))
