@@ -42,11 +42,8 @@ func (q *Queue) FD() int { return q.fd }
 //
 //go:noinline
 func (q *Queue) Read(buffer []byte) (int, syscall.Errno) {
-	n, _, errno := syscall.RawSyscall6(unix.SYS_READ, uintptr(q.fd), uintptr(unsafe.Pointer(unsafe.SliceData(buffer))), uintptr(len(buffer)), 0, 0, 0)
-	if errno != 0 {
-		return 0, errno
-	}
-	return int(n), 0
+	n := transfer(unix.SYS_READ, q.fd, unsafe.Pointer(unsafe.SliceData(buffer)), len(buffer))
+	return max(n, 0), errnoOf(n)
 }
 
 // Write writes the pieces as one frame. More than MaxPieces give EMSGSIZE.
@@ -57,8 +54,7 @@ func (q *Queue) Write(pieces [][]byte) syscall.Errno {
 		var joined [shortWrite]byte
 		n := copy(joined[:], pieces[0])
 		n += copy(joined[n:], pieces[1])
-		_, _, errno := syscall.RawSyscall6(unix.SYS_WRITE, uintptr(q.writeFD), uintptr(unsafe.Pointer(&joined)), uintptr(n), 0, 0, 0)
-		return errno
+		return errnoOf(transfer(unix.SYS_WRITE, q.writeFD, unsafe.Pointer(&joined), n))
 	case len(pieces) <= fewPieces:
 		var vectors [fewPieces]unix.Iovec
 		return q.writev(vectors[:len(pieces)], pieces)
@@ -77,6 +73,13 @@ func (q *Queue) writev(vectors []unix.Iovec, pieces [][]byte) syscall.Errno {
 		vectors[i].Base = unsafe.SliceData(piece)
 		vectors[i].SetLen(len(piece))
 	}
-	_, _, errno := syscall.RawSyscall6(unix.SYS_WRITEV, uintptr(q.writeFD), uintptr(unsafe.Pointer(unsafe.SliceData(vectors))), uintptr(len(vectors)), 0, 0, 0)
-	return errno
+	return errnoOf(transfer(unix.SYS_WRITEV, q.writeFD, unsafe.Pointer(unsafe.SliceData(vectors)), len(vectors)))
 }
+
+// transfer is a raw system call, which returns a length or a negated errno. It is one call
+// less deep than syscall.RawSyscall6, and after the kernel's own calls each return is mispredicted.
+//
+//go:noescape
+func transfer(call uintptr, fd int, data unsafe.Pointer, length int) (result int)
+
+func errnoOf(result int) syscall.Errno { return syscall.Errno(max(-result, 0)) }
