@@ -43,6 +43,7 @@ func (c *Coalescer) follow(r *run, frames []rings.Frame) (added int) {
 			flags&enough == 0 && !c.isSound(r, frame, r.count+added, flags&rings.ChecksumGood != 0) {
 			break
 		}
+		prefetch.Rest(frame)
 		next := &room[added]
 		next.frame, next.next, next.integrity = frame, first+added+1, intact
 		open = !endsRun(frame, l)

@@ -140,6 +140,7 @@ func (in *inbound) admit(frames []mlx5.Frame) []mlx5.Frame {
 			in.drop(frame, DropRateLimit)
 		default:
 			in.settings.noteReceived(frame.Data)
+			prefetch.Rest(frame.Data)
 			in.scratch.coalescer.Add(frame.Data, in.settings.Offload && frame.Flags&rings.ChecksumGood != 0)
 			if kept != i {
 				frames[kept] = *frame

@@ -10,3 +10,12 @@ func Start(b []byte) {
 		twoLines(&b[0])
 	}
 }
+
+// Rest fetches what Start leaves of b, into the second-level cache. The kernel copies a
+// merged frame piece by piece, and would wait for memory anew at the start of each.
+func Rest(b []byte) {
+	const started = 128
+	if len(b) > started {
+		allLines(&b[started], len(b)-started)
+	}
+}

@@ -4,3 +4,6 @@ package prefetch
 
 //go:noescape
 func twoLines(start *byte)
+
+//go:noescape
+func allLines(start *byte, length int)

@@ -3,3 +3,5 @@
 package prefetch
 
 func twoLines(*byte) {}
+
+func allLines(*byte, int) {}
