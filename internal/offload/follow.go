@@ -50,7 +50,7 @@ func (c *Coalescer) follow(r *run, frames []rings.Frame) (added int) {
 	}
 	if added != 0 {
 		c.frames = c.frames[:first+added]
-		c.frames[r.last].next = first
+		c.frames[r.last].next, room[added-1].next = first, 0
 		r.last, r.count, r.length = first+added-1, r.count+added, r.length+added*size
 		r.open = !endsRun(frames[added-1].Data, l)
 	}

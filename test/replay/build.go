@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -21,7 +22,7 @@ func output(dir, program string, arguments ...string) (string, error) {
 	command.Dir, command.Stderr = dir, &complaints
 	out, err := command.Output()
 	if err != nil {
-		return "", fmt.Errorf("%s: %w\n%s", command, err, strings.TrimSpace(complaints.String()))
+		return "", fmt.Errorf("%s: %w%s", program, err, strings.TrimSuffix("\n"+complaints.String(), "\n"))
 	}
 	return strings.TrimSpace(string(out)), nil
 }
@@ -51,7 +52,7 @@ func buildCommit(name string) (binary, error) {
 	}
 	commit, err := output(top, "git", "rev-parse", "--verify", "--quiet", "--end-of-options", name+"^{commit}")
 	if err != nil {
-		return "", fmt.Errorf("%q is no commit of this checkout: %w", name, err)
+		return "", fmt.Errorf("find %q among the checkout's commits: %w", name, err)
 	}
 	player := filepath.Join(players, commit)
 	if _, err := os.Stat(player); err == nil {
@@ -60,10 +61,10 @@ func buildCommit(name string) (binary, error) {
 	if found, err := output(top, "git", "ls-tree", commit, playerPackage); err != nil {
 		return "", err
 	} else if found == "" {
-		return "", fmt.Errorf("%s is older than the replay: compare with it live, by `bench --add`", name)
+		return "", fmt.Errorf("%s is older than the replay: docs/performance.md says how to compare with it live", name)
 	}
-	source, err := os.MkdirTemp("", "replay")
-	if err != nil {
+	source := filepath.Join(players, "_source") // go's ./... leaves out such a name
+	if err := errors.Join(os.RemoveAll(source), os.MkdirAll(source, 0o755)); err != nil {
 		return "", err
 	}
 	defer os.RemoveAll(source)
@@ -79,20 +80,16 @@ func buildCommit(name string) (binary, error) {
 // build makes a player. A queue on plain memory and a hold without a sleep are laid over
 // the source, so the product has no switch for either.
 func build(source, player string) (binary, error) {
-	overlay, err := os.CreateTemp("", "overlay")
-	if err != nil {
-		return "", err
-	}
-	defer os.Remove(overlay.Name())
-	defer overlay.Close()
 	replace := map[string]string{
 		"mlx5/memory_queue.go":                  "mlx5/memory_queue_test.go",
 		"bridge/internal/worker/hold_unsafe.go": playerPackage + "/testdata/hold.go",
 	}
-	if err := json.NewEncoder(overlay).Encode(struct{ Replace map[string]string }{replace}); err != nil {
+	overlay := filepath.Join(filepath.Dir(player), "overlay.json")
+	text, err := json.Marshal(struct{ Replace map[string]string }{replace})
+	if err := errors.Join(err, os.MkdirAll(filepath.Dir(player), 0o755), os.WriteFile(overlay, text, 0o644)); err != nil {
 		return "", err
 	}
-	_, err = output(source, "go", "build", "-buildvcs=false", "-overlay", overlay.Name(), "-o", player, "./"+playerPackage)
+	_, err = output(source, "go", "build", "-buildvcs=false", "-overlay", overlay, "-o", player, "./"+playerPackage)
 	return binary(player), err
 }
 

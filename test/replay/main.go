@@ -27,14 +27,20 @@ func main() {
 	var o options
 	flags := pflag.NewFlagSet("replay", pflag.ContinueOnError)
 	flags.StringVarP(&o.base, "base", "b", "HEAD", "the `commit` to compare with, or . for the checkout's own binary")
-	flags.StringSliceVarP(&o.works, "work", "w", nil, "the `names` of the rows to run (default all)")
+	flags.StringSliceVarP(&o.works, "work", "w", nil, "the `names` of the rows to run, such as tcp-in,small-out (default all)")
 	flags.DurationVarP(&o.time, "time", "t", 0, "how long to play (default 5s for each row)")
 	flags.StringVar(&o.profile, "profile", "", "write a CPU profile of the checkout to this `file`, for one row, and compare nothing")
+	flags.Usage = func() {
+		fmt.Print("Usage: go run ./test/replay [flags]\n\nReplays traffic through the data path of the checkout and of an earlier commit, in turns.\n" +
+			"A ratio below 1 means that the checkout takes less CPU time. It needs root, or sudo.\n\n" + flags.FlagUsages())
+	}
 	err := flags.Parse(os.Args[1:])
 	if errors.Is(err, pflag.ErrHelp) {
 		return
 	} else if err == nil && flags.NArg() != 0 {
 		err = fmt.Errorf("%q is no flag: name a commit with --base", flags.Arg(0))
+	} else if err == nil && o.time < 0 {
+		err = errors.New("--time must not be negative")
 	}
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "replay: %v\nSee `replay --help`.\n", err)

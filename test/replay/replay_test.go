@@ -23,9 +23,13 @@ func TestEveryRowIsPlayed(t *testing.T) {
 func TestRowDividesTurnByTurn(t *testing.T) {
 	r := row{work: work{"w", "frame"}}
 	r.add([]float64{1000, 4000, 2000}, []float64{500, 2000, 9000})
-	r.add([]float64{2000}, []float64{1200})
-	r.add([]float64{2000}, []float64{1400})
-	if got, want := r.String(), "| w | frame | 2 | 1.4 | 0.600 (0.500–0.700) |"; got != want {
+	if got := r.String(); !strings.Contains(got, "0.500 (too short") {
+		t.Errorf("one pair gives %s", got)
+	}
+	for i := range 15 {
+		r.add([]float64{2000}, []float64{1100 + 100*float64(i)})
+	}
+	if got, want := r.String(), "| w | frame | 2 | 1.85 | 0.875 (0.691–1.059) |"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

@@ -46,6 +46,9 @@ func (r *row) String() string {
 	if r.skipped != "" {
 		return fmt.Sprintf("| %s | | | | %s |", r.name, r.skipped)
 	}
-	low, high := r.interval()
-	return fmt.Sprintf("| %s | %s | %.3g | %.3g | %.3f (%.3f–%.3f) |", r.name, r.unit, median(r.base)/1000, median(r.checkout)/1000, median(r.ratios), low, high)
+	interval := "too short a time for an interval"
+	if low, high := r.interval(); len(r.ratios) >= leastPairs {
+		interval = fmt.Sprintf("%.3f–%.3f", low, high)
+	}
+	return fmt.Sprintf("| %s | %s | %.3g | %.3g | %.3f (%s) |", r.name, r.unit, median(r.base)/1000, median(r.checkout)/1000, median(r.ratios), interval)
 }

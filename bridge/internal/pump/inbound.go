@@ -42,7 +42,7 @@ func (in *inbound) deliver(frames []mlx5.Frame) (bytes, writes int) {
 		switch {
 		case errno == 0 && in.tracer == nil:
 			in.tally.add(len(packet.Frames), packet.Bytes)
-		case errno != 0 && packet.IsBig():
+		case dropOfWrite(errno) == DropTAPError && packet.IsBig():
 			in.deliverSingly(frames, packet)
 			in.NIC.pauseBigFrames()
 		case errno == syscall.EINVAL && len(packet.Frames) > 1:

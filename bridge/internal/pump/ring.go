@@ -34,8 +34,8 @@ type Ring struct {
 	hardware *Hardware
 	scratch  *Scratch
 	to       destination
-	// maxBatch is about a quarter of the buffers, since the card lacks them during a batch.
-	// It is rounded up so that a busy flow's last merged frame is full too.
+	// maxBatch is a quarter of the buffers, since the card lacks them during a batch. It is
+	// rounded up, to half at most, so that a busy flow's last merged frame is full too.
 	maxBatch int
 	// capacity is the most frames that can wait in the ring.
 	capacity int

@@ -60,7 +60,7 @@ func (l Load) Plus(other Load) Load {
 }
 
 // then is Plus for the steps of a round. A step with Nothing to follow is taken to have
-// found the replies to earlier ones, if there were any.
+// found the replies to earlier ones. If they were another NIC's, they wait for one hold.
 func (l Load) then(later Load) Load {
 	both := l.Plus(later)
 	both.Sequel = later.Sequel

@@ -10,9 +10,6 @@ import (
 // waitKeepingProcessor is epoll_wait(2) without a word to Go's scheduler, and returns the
 // number of events. It does not hold up a garbage collection: the runtime's signal to
 // preempt ends it, as any signal does, with none.
-//
-//go:nosplit
-//go:norace
 func waitKeepingProcessor(epoll int, events *events, milliseconds int) int {
 	n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(unsafe.Pointer(events)), uintptr(len(events)), uintptr(milliseconds), 0, 0)
 	if errno != 0 {
@@ -27,10 +24,13 @@ func waitKeepingProcessor(epoll int, events *events, milliseconds int) int {
 //go:nosplit
 //go:norace
 func waitWithoutProcessor(epoll int, events *events, milliseconds int) int {
-	entersyscallblock()
-	n := waitKeepingProcessor(epoll, events, milliseconds)
+	entersyscallblock() // no Go code may run until exitsyscall
+	n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(unsafe.Pointer(events)), uintptr(len(events)), uintptr(milliseconds), 0, 0)
 	exitsyscall()
-	return n
+	if errno != 0 {
+		return 0
+	}
+	return int(n)
 }
 
 // Go keeps these two for programs that link to them (go.dev/issue/67401).

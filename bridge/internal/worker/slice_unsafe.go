@@ -2,6 +2,7 @@ package worker
 
 import (
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -23,12 +24,13 @@ func (s *slice) choose(short bool) {
 
 // setSlice leaves alone the nice value and the policy, which are the user's. A failure costs only time.
 func setSlice(short bool) {
-	attributes, err := unix.SchedGetAttr(0, 0)
-	if err != nil || attributes.Policy != unix.SCHED_NORMAL {
+	var attributes unix.SchedAttr // unix.SchedGetAttr would allocate
+	_, _, errno := unix.RawSyscall6(unix.SYS_SCHED_GETATTR, 0, uintptr(unsafe.Pointer(&attributes)), unix.SizeofSchedAttr, 0, 0, 0)
+	if errno != 0 || attributes.Policy != unix.SCHED_NORMAL {
 		return
 	}
 	if attributes.Runtime = 0; short {
 		attributes.Runtime = uint64(shortSlice)
 	}
-	_ = unix.SchedSetAttr(0, attributes, 0)
+	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_SETATTR, 0, uintptr(unsafe.Pointer(&attributes)), 0)
 }
