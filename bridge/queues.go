@@ -296,5 +296,8 @@ func (q *nicQueues) describe(s *nic.Status) (receive, send mlx5.Features) {
 	if receive.Mode == mlx5.ModeVerbs && send.Mode != mlx5.ModeVerbs {
 		s.Fallbacks = append(s.Fallbacks, "sending in dv mode: the port's send rings are shared, and not all its NICs ask for ibv")
 	}
+	if shared := q.port.made.send; shared.NoUDPLSO && !q.made.NoUDPLSO || shared.NoTunnelLSO && !q.made.NoTunnelLSO {
+		s.Fallbacks = append(s.Fallbacks, "segmenting UDP or tunnels in software: the port's send rings are shared, and were made while another NIC asked for that")
+	}
 	return receive, send
 }

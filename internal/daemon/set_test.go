@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -309,5 +310,22 @@ func TestSetGivesTheTAPOnlyWhatIsNamed(t *testing.T) {
 		h.must(h.set("web0", "mtu=1400 addr=192.0.2.10/24 gateway=192.0.2.1 queues=2"))
 		tap := h.TAPs()["web0"]
 		h.equal("the TAP", []any{tap.MTU, tap.Addresses, tap.Gateways}, []any{1400, prefixes("192.0.2.10/24"), gateway("192.0.2.1")})
+	})
+}
+
+func TestANICTellsWhenAnotherHasTurnedLSOOff(t *testing.T) {
+	t.Parallel()
+	(&host{t: t, serves: true}).run("serve", func(h *host) {
+		tells := func(name string) bool {
+			return slices.ContainsFunc(h.show(name).Fallbacks, func(text string) bool { return strings.Contains(text, "another NIC") })
+		}
+		h.start("name=web0")
+		h.start("name=wary no_udp_lso=on")
+		h.eventually("web0 to tell why", func() bool { return tells("web0") })
+		if tells("wary") {
+			h.t.Error("the NIC that has asked blames another")
+		}
+		h.must(h.set("wary", "no_udp_lso=off"))
+		h.eventually("the fallback to end", func() bool { return !tells("web0") })
 	})
 }
