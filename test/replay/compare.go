@@ -14,11 +14,11 @@ const (
 	// pairRounds is how many turns each of a pair of processes takes. Two processes of one
 	// binary differ by more than their turns do, so pairs are many and short.
 	pairRounds = 12
-	// leastPairs is what a row needs before its interval means much.
-	leastPairs = 10
+	// leastFigures is what a row needs before its interval means much.
+	leastFigures = 10
 )
 
-// compare starts one pair after another for as long as there is time, and at least one for
+// compare takes one figure after another for as long as there is time, and at least one for
 // each row. The next is always for the row that is least certain.
 func compare(base, checkout binary, works []work, limit time.Duration) (rows []*row, err error) {
 	for _, w := range works {
@@ -29,16 +29,23 @@ func compare(base, checkout binary, works []work, limit time.Duration) (rows []*
 		if r.skipped != "" || len(r.ratios) != 0 && time.Since(began) >= limit {
 			return rows, nil
 		}
-		// Whichever is started first is as often the one as the other.
-		first := len(r.ratios) % 2
-		pair := [2]binary{base, checkout}
-		times, err := playPair([2]binary{pair[first], pair[1-first]}, r.work)
-		if err == nil {
-			r.add(times[first], times[1-first])
-		} else if !errors.As(err, &r.skipped) {
+		if err := r.play(base, checkout); err != nil && !errors.As(err, &r.skipped) {
 			return nil, fmt.Errorf("%s: %w", r.name, err)
 		}
 	}
+}
+
+// play takes two pairs for one figure, since the process that starts first is a little different.
+func (r *row) play(base, checkout binary) error {
+	forth, err := playPair([2]binary{base, checkout}, r.work)
+	if err != nil {
+		return err
+	}
+	back, err := playPair([2]binary{checkout, base}, r.work)
+	if err == nil {
+		r.add(append(forth[0], back[1]...), append(forth[1], back[0]...))
+	}
+	return err
 }
 
 func playPair(pair [2]binary, w work) (times [2][]float64, err error) {

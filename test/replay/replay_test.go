@@ -24,7 +24,7 @@ func TestRowDividesTurnByTurn(t *testing.T) {
 	r := row{work: work{"w", "frame"}}
 	r.add([]float64{1000, 4000, 2000}, []float64{500, 2000, 9000})
 	if got := r.String(); !strings.Contains(got, "0.500 (too short") {
-		t.Errorf("one pair gives %s", got)
+		t.Errorf("one figure gives %s", got)
 	}
 	for i := range 15 {
 		r.add([]float64{2000}, []float64{1100 + 100*float64(i)})

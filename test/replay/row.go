@@ -7,7 +7,7 @@ import (
 	"github.com/rdmatap/rdmatap/test/bench/report"
 )
 
-// row is the outcome of one kind of work. It has a figure for each pair of processes.
+// row is the outcome of one kind of work.
 type row struct {
 	work
 	skipped                unplayable
@@ -16,7 +16,7 @@ type row struct {
 
 func median(values []float64) float64 { return report.Quantile(values, 0.5) }
 
-// add takes a pair's times. It divides turn by turn, since the machine's speed drifts.
+// add makes one figure of some turns. It divides turn by turn, since the machine's speed drifts.
 func (r *row) add(base, checkout []float64) {
 	var ratios []float64
 	for i := range base {
@@ -31,15 +31,15 @@ func (r *row) interval() (low, high float64) {
 	return report.Quantile(r.ratios, 0.5-reach), report.Quantile(r.ratios, 0.5+reach)
 }
 
-// doubt orders rows by their need of another pair.
+// doubt orders rows by their need of another figure.
 func (r *row) doubt() float64 {
 	if r.skipped != "" {
 		return -1
-	} else if len(r.ratios) < leastPairs {
-		return float64(2*leastPairs - len(r.ratios))
+	} else if len(r.ratios) < leastFigures {
+		return float64(2*leastFigures - len(r.ratios))
 	}
 	low, high := r.interval()
-	return min(high/low-1, leastPairs)
+	return min(high/low-1, leastFigures)
 }
 
 func (r *row) String() string {
@@ -47,7 +47,7 @@ func (r *row) String() string {
 		return fmt.Sprintf("| %s | | | | %s |", r.name, r.skipped)
 	}
 	interval := "too short a time for an interval"
-	if low, high := r.interval(); len(r.ratios) >= leastPairs {
+	if low, high := r.interval(); len(r.ratios) >= leastFigures {
 		interval = fmt.Sprintf("%.3f–%.3f", low, high)
 	}
 	return fmt.Sprintf("| %s | %s | %.3g | %.3g | %.3f (%s) |", r.name, r.unit, median(r.base)/1000, median(r.checkout)/1000, median(r.ratios), interval)
