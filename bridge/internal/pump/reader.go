@@ -302,7 +302,7 @@ func (r *Reader) takeUp(read []byte, mayWait bool) (writes int) {
 		writes, taken = r.table.forward(r.scratch, &r.queue, p)
 		r.sequel = worker.MoreWork // a sibling may answer, and the Spreader may have got the frame
 		if taken {
-			r.count(frame, header, p.segments, p.wireBytes, nil)
+			r.count(frame, &header, p.segments, p.wireBytes, nil)
 			return writes
 		}
 		header = p.header
@@ -317,19 +317,19 @@ func (r *Reader) takeUp(read []byte, mayWait bool) (writes int) {
 		r.returns.sent(frame)
 	}
 	r.sender.takeFor(r)
-	r.count(frame, header, segmenter.Segments(), segmenter.WireBytes(), r.sender.next())
+	r.count(frame, &header, segmenter.Segments(), segmenter.WireBytes(), r.sender.next())
 	return writes
 }
 
 // count accounts for a frame that leaves. first is its first packet to the
 // card, or nil if it went to a sibling.
-func (r *Reader) count(frame []byte, header offload.VirtioHeader, segments, wireBytes int, first *mlx5.Packet) {
+func (r *Reader) count(frame []byte, header *offload.VirtioHeader, segments, wireBytes int, first *mlx5.Packet) {
 	r.tally.add(segments, wireBytes)
 	if rate := r.settings.RateOut; rate != 0 {
 		r.queue.NIC.out.charge(clock(), rate.timeFor(wireBytes))
 	}
 	if r.tracer != nil {
-		r.tracer.sent(&r.queue, frame, header, segments, first)
+		r.tracer.sent(&r.queue, frame, *header, segments, first)
 	}
 }
 
