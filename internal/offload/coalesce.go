@@ -122,13 +122,16 @@ func (c *Coalescer) Add(frame []byte, cardVerified bool) {
 	case obscure:
 		c.flows.forget() // no later frame may overtake it
 	case transport:
-		slot := c.flows.slot(frame, l)
-		if l.proto == protoUDP && c.merging.TCP && c.addTunnelled(slot, cardVerified) {
+		if l.proto == protoUDP && c.merging.TCP && c.addTunnelled(cardVerified) {
 			return
 		}
 		if cardVerified && hasChecksum(frame, l) {
 			c.frames[index].integrity = intact
 		}
+		if l.proto == protoUDP && !c.merging.UDP {
+			return // its flow has no run that it could overtake
+		}
+		slot := c.flows.slot(frame, l)
 		if mergeable(frame, l, &c.merging) {
 			if slot.run != noRun && c.continues(&c.runs[slot.run], frame, l) && c.extend(&c.runs[slot.run], index, l) {
 				c.joined(slot.run)

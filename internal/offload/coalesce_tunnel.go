@@ -6,7 +6,7 @@ func (c *Coalescer) SawUnknownTunnel() bool { return c.sawUnknownTunnel }
 
 // addTunnelled goes on with Add for the newest frame, a UDP datagram that is a run
 // of its own so far. It returns false if the datagram is for no tunnel.
-func (c *Coalescer) addTunnelled(slot *flowSlot, cardVerified bool) bool {
+func (c *Coalescer) addTunnelled(cardVerified bool) bool {
 	index, newest := len(c.frames)-1, len(c.runs)-1
 	next, r := &c.frames[index], &c.runs[newest]
 	kind := c.merging.Tunnels.kindAt(next.frame, &r.layout)
@@ -18,6 +18,7 @@ func (c *Coalescer) addTunnelled(slot *flowSlot, cardVerified bool) bool {
 	for len(c.outers) <= newest {
 		c.outers = append(c.outers, layout{})
 	}
+	slot := c.flows.slot(next.frame, &r.layout)
 	outer, inner := &c.outers[newest], &r.layout
 	*outer = *inner
 	before := slot.run

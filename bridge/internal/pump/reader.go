@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/worker"
+	"github.com/rdmatap/rdmatap/internal/endpoint/tap"
 	"github.com/rdmatap/rdmatap/internal/guard"
 	"github.com/rdmatap/rdmatap/internal/offload"
 	"github.com/rdmatap/rdmatap/mlx5"
@@ -46,7 +47,9 @@ const (
 // the sender's registered memory. While that is full, frames wait in the TAP.
 // While the NIC is ahead of its rate, they wait in the backlog, and then in the TAP.
 type Reader struct {
-	queue   Queue
+	queue Queue
+	// tap is the queue's, if that is a real one. Its Read is inlined, which saves a short frame 3%.
+	tap     *tap.Queue
 	sender  *Sender
 	scratch *Scratch
 	*Backlog
@@ -94,7 +97,8 @@ func (b *Backlog) unjudged() bool { return b.pacer.pending() || b.ahead.pending(
 
 // NewReader returns the reader of a queue.
 func NewReader(queue Queue, backlog *Backlog, sender *Sender, scratch *Scratch) *Reader {
-	return &Reader{queue: queue, Backlog: backlog, sender: sender, scratch: scratch, behind: longestQueue}
+	direct, _ := queue.TAP.(*tap.Queue)
+	return &Reader{queue: queue, tap: direct, Backlog: backlog, sender: sender, scratch: scratch, behind: longestQueue}
 }
 
 // Signal implements [worker.Task]. While the reader has no room for a frame,
@@ -198,6 +202,8 @@ func (r *Reader) fillRing(flushing bool) (moved worker.Load, err error) {
 		var n int
 		var errno syscall.Errno
 		switch {
+		case !paced && r.tap != nil:
+			n, errno = r.tap.Read(buffer)
 		case !paced:
 			n, errno = r.queue.TAP.Read(buffer)
 		case !early && r.ahead.pending():

@@ -36,14 +36,8 @@ func newQueue(fd int) *Queue { return &Queue{fd: fd, writeFD: fd} }
 func (q *Queue) FD() int { return q.fd }
 
 // Read reads one frame, and cuts off what does not fit. On failure it returns 0.
-//
-// The call is kept because it is where a spinning caller can be preempted: the
-// scheduler does not see raw system calls.
-//
-//go:noinline
 func (q *Queue) Read(buffer []byte) (int, syscall.Errno) {
-	n := transfer(unix.SYS_READ, q.fd, unsafe.Pointer(unsafe.SliceData(buffer)), len(buffer))
-	return max(n, 0), errnoOf(n)
+	return transfer(unix.SYS_READ, q.fd, unsafe.Pointer(unsafe.SliceData(buffer)), len(buffer))
 }
 
 // Write writes the pieces as one frame. More than MaxPieces give EMSGSIZE.
@@ -54,7 +48,8 @@ func (q *Queue) Write(pieces [][]byte) syscall.Errno {
 		var joined [shortWrite]byte
 		n := copy(joined[:], pieces[0])
 		n += copy(joined[n:], pieces[1])
-		return errnoOf(transfer(unix.SYS_WRITE, q.writeFD, unsafe.Pointer(&joined), n))
+		_, errno := transfer(unix.SYS_WRITE, q.writeFD, unsafe.Pointer(&joined), n)
+		return errno
 	case len(pieces) <= fewPieces:
 		var vectors [fewPieces]unix.Iovec
 		return q.writev(vectors[:len(pieces)], pieces)
@@ -73,13 +68,13 @@ func (q *Queue) writev(vectors []unix.Iovec, pieces [][]byte) syscall.Errno {
 		vectors[i].Base = unsafe.SliceData(piece)
 		vectors[i].SetLen(len(piece))
 	}
-	return errnoOf(transfer(unix.SYS_WRITEV, q.writeFD, unsafe.Pointer(unsafe.SliceData(vectors)), len(vectors)))
+	_, errno := transfer(unix.SYS_WRITEV, q.writeFD, unsafe.Pointer(unsafe.SliceData(vectors)), len(vectors))
+	return errno
 }
 
-// transfer is a raw system call, which returns a length or a negated errno. It is one call
-// less deep than syscall.RawSyscall6, and after the kernel's own calls each return is mispredicted.
+// transfer is a raw system call. It is one call less deep than syscall.RawSyscall6, and
+// after the kernel's own calls each return is mispredicted. The scheduler does not see it,
+// so a loop round it needs another call at which it can be preempted.
 //
 //go:noescape
-func transfer(call uintptr, fd int, data unsafe.Pointer, length int) (result int)
-
-func errnoOf(result int) syscall.Errno { return syscall.Errno(max(-result, 0)) }
+func transfer(call uintptr, fd int, data unsafe.Pointer, length int) (n int, errno syscall.Errno)
