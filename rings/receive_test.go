@@ -264,6 +264,8 @@ func TestReceiveRefusesImpossibleCompletions(t *testing.T) {
 		"a run of errors":         {legacy, withFormat(completion(14, 2, 1), 3), "00000000 0000003c", ErrCorrupt},
 		"a long frame in a run":   {legacy, withFormat(completion(2, 2, 1), 3), "00000000 00000101", ErrCorrupt},
 		"a wrong stride in a run": {striding, withFormat(completion(2, 2, 1), 3), "00000002 0001003c", ErrCorrupt},
+		"too long in a run":       {striding, withFormat(completion(2, 2, 1), 3), "00000001 00010041", ErrCorrupt},
+		"no strides in a run":     {striding, withFormat(completion(2, 2, 1), 3), "00000001 00000000", ErrCorrupt},
 		"no strides":              {striding, completion(2, 0, 1), "", ErrCorrupt},
 		"an empty filler":         {striding, completion(2, 1<<31, 1), "", ErrCorrupt},
 		"strides beyond the end":  {striding, completion(2, 8<<16|60, 1), "", ErrCorrupt},

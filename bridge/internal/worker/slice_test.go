@@ -19,7 +19,7 @@ func TestTheSliceIsShortOnlyInLightTrafficAndTheNiceValueLasts(t *testing.T) {
 		return found
 	}
 	if attributes().Runtime == 0 {
-		t.Skip("this kernel has no slice for each thread")
+		t.Skip("a thread has a slice of its own from Linux 6.12")
 	}
 	isShort := func() bool { return attributes().Runtime == uint64(shortSlice) }
 	await(t, "a short slice at rest", isShort)
