@@ -29,7 +29,10 @@ func compare(base, checkout binary, works []work, limit time.Duration) (rows []*
 		if r.skipped != "" || len(r.ratios) != 0 && time.Since(began) >= limit {
 			return rows, nil
 		}
-		if err := r.play(base, checkout); err != nil && !errors.As(err, &r.skipped) {
+		err := r.play(base, checkout)
+		if reason, ok := errors.AsType[unplayable](err); ok {
+			r.skipped = string(reason)
+		} else if err != nil {
 			return nil, fmt.Errorf("%s: %w", r.name, err)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 // row is the outcome of one kind of work.
 type row struct {
 	work
-	skipped                unplayable
+	skipped                string
 	base, checkout, ratios []float64
 }
 

@@ -59,13 +59,13 @@ func (t *traffic) accept() (err error) {
 		return err
 	}
 	header := make([]byte, tap.HeaderSize)
-	t.nic.tap.Write([][]byte{header, t.peer.segment(flagSYN, 0)})
+	_ = t.nic.tap.Write([][]byte{header, t.peer.segment(flagSYN, 0)}) // a failure shows in the next step
 	if _, errno := t.nic.tap.Read(t.sink[:]); errno != 0 {
 		return fmt.Errorf("read the answer to a SYN: %w", errno)
 	}
 	t.written = be.Uint32(t.sink[tap.HeaderSize+int(t.peer.network())*tunnelHeaders+transportStart+tcpSequence:]) + 1
 	t.peer.sequence, t.peer.ack = 1, t.written
-	t.nic.tap.Write([][]byte{header, t.peer.segment(flagACK, 0)})
+	_ = t.nic.tap.Write([][]byte{header, t.peer.segment(flagACK, 0)})
 	t.socket, _, err = unix.Accept4(t.socket, unix.SOCK_NONBLOCK)
 	return err
 }
