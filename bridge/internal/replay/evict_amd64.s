@@ -5,9 +5,9 @@ TEXT ·evict(SB), NOSPLIT, $0-24
 	MOVQ memory_len+8(FP), CX
 
 line:
-	CLFLUSHOPT (AX)
-	ADDQ       $64, AX
-	SUBQ       $64, CX
-	JG         line
+	CLFLUSH (AX)
+	ADDQ    $64, AX
+	SUBQ    $64, CX
+	JG      line
 	MFENCE
 	RET
