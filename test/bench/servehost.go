@@ -38,10 +38,13 @@ type tenant struct {
 }
 
 // startServeHost uses a wire that never waits for a full ring, since that would let
-// one NIC hold up all others.
+// one NIC hold up all others. The card's address list has room for every NIC, since one
+// without a place cannot be reached from another process.
 func startServeHost(ctx context.Context, rdmatap, mlx5sim string) (h *serveHost, err error) {
 	h = &serveHost{rdmatap: rdmatap}
-	h.Lab, err = lab.Start(lab.Options{Card: simctl.Config{FastWire: true, NoFlowControl: true}, Quiet: true, Executable: mlx5sim})
+	card := simctl.Config{FastWire: true, NoFlowControl: true}
+	card.Limits.UnicastList = 2048
+	h.Lab, err = lab.Start(lab.Options{Card: card, Quiet: true, Executable: mlx5sim})
 	if err != nil {
 		return nil, err
 	}
