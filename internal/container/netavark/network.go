@@ -67,14 +67,6 @@ func (o *options) set(name, value string) (err error) {
 	switch name {
 	case "parent":
 		o.Parent = value
-	case "vlan", "mtu", "queues", "trust":
-		// 0 asks for the default, as it does in the other plugin's JSON.
-		if setting, _ := nic.Lookup(nic.Key(name)); value != "0" || name == "trust" {
-			err = setting.Parse(&o.Spec, value)
-		}
-	case "allow", "private":
-		setting, _ := nic.Lookup(nic.Key(name))
-		err = setting.Parse(&o.Spec, value)
 	case "metric":
 		o.metric, err = parseNumber(value)
 	case "no_default_route":
@@ -88,7 +80,10 @@ func (o *options) set(name, value string) (err error) {
 			return errors.New("it must be an absolute path")
 		}
 	default:
-		return errors.New("there is no such option: use parent, vlan, mtu, queues, trust, allow, private, metric, no_default_route or " + runDirOption)
+		err = container.SetOption(&o.Spec, nic.Key(name), value)
+		if errors.Is(err, container.ErrNoOption) {
+			return fmt.Errorf("%w: use parent, metric, no_default_route, %s or one of %v", err, runDirOption, container.Options())
+		}
 	}
 	return err
 }
