@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rdmatap/rdmatap/internal/linux/connectx"
 	"github.com/rdmatap/rdmatap/internal/linux/rtnl"
 	"github.com/rdmatap/rdmatap/internal/nic"
 )
@@ -60,13 +61,8 @@ func unknownPortError(device listedDevice, link rtnl.Summary) error {
 // cardFunctions lists the PCI functions and subfunctions that mlx5_core drives.
 func (m *machine) cardFunctions() []function {
 	var all []function
-	for _, bus := range []string{"pci", "auxiliary"} {
-		for _, name := range listDir(m.sysfs, "bus", bus, "devices") {
-			driver := functionAt(m.sysfs, "bus", bus, "devices", name, "driver").name()
-			if driver == "mlx5_core" || driver == "mlx5_core.sf" {
-				all = append(all, functionAt(m.sysfs, "bus", bus, "devices", name))
-			}
-		}
+	for _, dir := range connectx.FunctionDirs(m.sysfs) {
+		all = append(all, function(dir))
 	}
 	return all
 }
@@ -83,7 +79,7 @@ func (m *machine) whyNoPort(link rtnl.Summary) error {
 	if link.Kind == "bridge" {
 		return m.whyNoBridgePort(link)
 	}
-	if representorName.MatchString(link.PortName) {
+	if connectx.NamesRepresentor(link.PortName) {
 		return representorError(link)
 	}
 	driver, bus := m.driver(link)

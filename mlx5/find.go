@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/rdmatap/rdmatap/internal/linux/connectx"
 	"github.com/rdmatap/rdmatap/internal/linux/rtnl"
 	"github.com/rdmatap/rdmatap/verbs"
 )
@@ -63,7 +64,7 @@ func survey() (*machine, error) {
 	if err != nil && !errors.Is(err, syscall.ENOSYS) {
 		return nil, err
 	}
-	m := &machine{kernel: host{}, sysfs: sysfsRoot()}
+	m := &machine{kernel: host{}, sysfs: connectx.SysfsRoot()}
 	for _, device := range devices {
 		m.devices = append(m.devices, describeDevice(device))
 	}

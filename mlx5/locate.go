@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 
+	"github.com/rdmatap/rdmatap/internal/linux/connectx"
 	"github.com/rdmatap/rdmatap/internal/linux/rdmanl"
 	"github.com/rdmatap/rdmatap/internal/linux/rtnl"
 	"github.com/rdmatap/rdmatap/verbs"
@@ -16,12 +16,8 @@ import (
 
 // This file ties an interface to its function, its verbs device and its port.
 
-// The phys_port_name of a representor, which is an e-switch's view of a VF or
-// subfunction (mlx5_translate_port_name in DPDK). The uplink's is "p0".
-var representorName = regexp.MustCompile(`^((c\d+)?pf\d+((vf|sf)\d+)?|\d+)$`)
-
 func (f function) listsRepresentor(name string) bool {
-	return representorName.MatchString(f.read("net", name, "phys_port_name"))
+	return connectx.NamesRepresentor(f.read("net", name, "phys_port_name"))
 }
 
 // isInSwitchdevMode takes the child that Linux 5.11 makes for the representors, or one of those.
@@ -30,7 +26,7 @@ func (f function) isInSwitchdevMode() bool {
 }
 
 func isRepresentor(f function, link rtnl.Summary) bool {
-	return representorName.MatchString(link.PortName) || f.lists(link) && f.listsRepresentor(link.Name)
+	return connectx.NamesRepresentor(link.PortName) || f.lists(link) && f.listsRepresentor(link.Name)
 }
 
 // functionAmong returns the function that an interface belongs to. The driver's

@@ -8,8 +8,7 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/rdmatap/rdmatap/internal/linux/connectx"
 	"github.com/rdmatap/rdmatap/internal/linux/rdmanl"
 	"github.com/rdmatap/rdmatap/internal/linux/rtnl"
 )
@@ -85,18 +84,7 @@ func (h host) members(master rtnl.Summary) ([]rtnl.Summary, error) {
 	return members, nil
 }
 
-func (host) driver(link rtnl.Summary) (name, bus string) {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
-	if err != nil {
-		return "", ""
-	}
-	defer unix.Close(fd)
-	info, err := unix.IoctlGetEthtoolDrvinfo(fd, link.Name)
-	if err != nil {
-		return "", ""
-	}
-	return unix.ByteSliceToString(info.Driver[:]), unix.ByteSliceToString(info.Bus_info[:])
-}
+func (host) driver(link rtnl.Summary) (name, bus string) { return connectx.BusInfo(link.Name) }
 
 func (host) rdmaPorts(device string) (map[int]rdmanl.Port, error) {
 	return rdmanl.Ports(device)

@@ -1,7 +1,6 @@
 package mlx5
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -32,9 +31,6 @@ func exists(path ...string) bool {
 	_, err := os.Stat(filepath.Join(path...))
 	return err == nil
 }
-
-// sysfsRoot is where libibverbs looks for sysfs (ibv_get_sysfs_path in rdma-core).
-func sysfsRoot() string { return cmp.Or(os.Getenv("SYSFS_PATH"), "/sys") }
 
 // function is the sysfs directory of a PCI function or of a subfunction, or
 // empty. It stays the same when the verbs device and the interface on it are

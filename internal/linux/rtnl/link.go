@@ -50,6 +50,20 @@ func withoutOverlongNames(body []byte) []byte {
 	return body[:min(end, len(body))]
 }
 
+// AltNames reads a link's alternative names.
+func (c *Conn) AltNames(index int) (names []string, err error) {
+	request := []nl.NetlinkRequestData{linkHeader(unix.AF_UNSPEC, index), withoutStatistics()}
+	err = c.exchange(unix.RTM_GETLINK, 0, unix.RTM_NEWLINK, request, func(body []byte) bool {
+		for kind, value := range Attributes(AttributeValue(withoutOverlongNames(body), unix.SizeofIfInfomsg, unix.IFLA_PROP_LIST)) {
+			if kind == unix.IFLA_ALT_IFNAME {
+				names = append(names, text(value))
+			}
+		}
+		return true
+	})
+	return names, err
+}
+
 // LinkIn reads a link of a namespace without entering it. Nil is the calling thread's.
 func LinkIn(place *os.File, name string) (Summary, error) {
 	return Ask(func(c *Conn) (link Summary, err error) {

@@ -79,7 +79,9 @@ func (e *inHost) ExecPlugin(ctx context.Context, path string, stdin []byte, envi
 	defer cancel()
 	cmd := e.host.CommandContext(ctx, path)
 	var stderr bytes.Buffer
-	cmd.Env, cmd.Stdin, cmd.Stderr = append(environ, control.DirVariable+"="), bytes.NewReader(stdin), &stderr
+	// The card is in the simulator's sysfs, which a runtime on that host would pass on.
+	sysfs := cmd.Env[slices.IndexFunc(cmd.Env, func(v string) bool { return strings.HasPrefix(v, "SYSFS_PATH=") })]
+	cmd.Env, cmd.Stdin, cmd.Stderr = append(environ, sysfs, control.DirVariable+"="), bytes.NewReader(stdin), &stderr
 	stdout, err := cmd.Output()
 	if err == nil {
 		return stdout, nil

@@ -1,0 +1,55 @@
+package connectx
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/rdmatap/rdmatap/internal/linux/rtnl"
+)
+
+// defaultRoutes reads the main table once, and only when it is asked: it may be very large.
+func defaultRoutes(links []rtnl.Summary) func(Port) (bool, error) {
+	carriers := sync.OnceValues(func() (map[int]bool, error) {
+		exits, err := rtnl.Ask(defaultExits)
+		return withLinksBelow(links, exits), err
+	})
+	return func(port Port) (bool, error) {
+		carries, err := carriers()
+		return slices.ContainsFunc(port.links, func(index int) bool { return carries[index] }), err
+	}
+}
+
+// defaultExits returns the links of the default routes. As for the macvlan plugin,
+// those of IPv6 count only if IPv4 has none: any router can advertise one.
+func defaultExits(conn *rtnl.Conn) (exits []int, err error) {
+	for _, family := range rtnl.Families {
+		err := conn.Routes(rtnl.RouteFilter{Family: family, Table: rtnl.MainTable}, func(route *rtnl.Route) {
+			if route.Type == rtnl.Unicast && route.Destination.Bits() == 0 {
+				for _, hop := range route.Hops {
+					exits = append(exits, hop.Link)
+				}
+			}
+		})
+		if err != nil || len(exits) > 0 {
+			return exits, err
+		}
+	}
+	return nil, nil
+}
+
+// withLinksBelow adds what the tops are stacked on, and their members, all the way down.
+func withLinksBelow(links []rtnl.Summary, tops []int) map[int]bool {
+	below := map[int][]int{}
+	for _, link := range links {
+		below[link.Index] = append(below[link.Index], link.Below())
+		below[link.Master] = append(below[link.Master], link.Index)
+	}
+	found := map[int]bool{}
+	for pending := slices.Clone(tops); len(pending) > 0; pending = pending[1:] {
+		if index := pending[0]; index != 0 && !found[index] {
+			found[index] = true
+			pending = append(pending, below[index]...)
+		}
+	}
+	return found
+}
