@@ -240,7 +240,7 @@ func badField(field string, err error) error {
 // explain names the field at fault, if the error has one.
 func (c *config) explain(err error) error {
 	var cause *nic.SettingError
-	if !errors.As(err, &cause) {
+	if !errors.As(err, &cause) || errors.Is(err, container.ErrUnavailable) {
 		return coded(err)
 	}
 	field, known := map[nic.Key]string{

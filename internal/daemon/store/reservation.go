@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmatap/rdmatap/internal/control"
+	"github.com/rdmatap/rdmatap/internal/linux/namespace"
 	"github.com/rdmatap/rdmatap/internal/log/quote"
 )
 
@@ -55,7 +56,7 @@ func (r Reservation) Take(dir control.Dir, name string, locate func(Record) (*Wh
 		return nil
 	}
 	if holder := r.Holder(dir); holder != "" && !forgetIfGone(dir, holder, locate) {
-		return r.refusal(holder)
+		return r.refusal(dir, holder, locate)
 	}
 	// Of those who find the link stale, only one may replace it.
 	unlock, err := lockDirectory(dir)
@@ -64,7 +65,7 @@ func (r Reservation) Take(dir control.Dir, name string, locate func(Record) (*Wh
 	}
 	defer unlock()
 	if holder := r.Holder(dir); holder != "" {
-		return r.refusal(holder)
+		return r.refusal(dir, holder, locate)
 	}
 	if err := removeIfThere(r.path(dir)); err != nil {
 		return dir.Explain(err)
@@ -72,8 +73,42 @@ func (r Reservation) Take(dir control.Dir, name string, locate func(Record) (*Wh
 	return dir.Explain(os.Symlink(name, r.path(dir)))
 }
 
-func (r Reservation) refusal(holder string) error {
-	return fmt.Errorf("the MAC %s is in use by the NIC %q, running or stopped: remove that with `rdmatap down %s`, or choose another MAC", r.MAC, holder, quote.ForShell(holder))
+// refusal names the holder as its user knows it. One that is about to end is worth waiting for.
+func (r Reservation) refusal(dir control.Dir, holder string, locate func(Record) (*Whereabouts, error)) error {
+	record, _ := Read(dir, holder) // Without a record only its name is known.
+	who, cure := fmt.Sprintf("the NIC %q", holder), fmt.Sprintf("remove that with `rdmatap down %s`", quote.ForShell(holder))
+	if record.Owner != (control.Owner{}) {
+		who = fmt.Sprintf("%s, on the network %q (%s)", describeOwner(record.Owner), record.Owner.Network, who)
+	}
+	switch {
+	case record.Served && isLosingItsTAP(record, locate):
+		return fmt.Errorf("the MAC %s is still in use by %s, whose namespace or link has been deleted: %s, or %w", r.MAC, who, cure, control.ErrTryAgain)
+	case record.Owner != (control.Owner{}):
+		return fmt.Errorf("the MAC %s is in use by %s: stop that, or choose another MAC", r.MAC, who)
+	}
+	return fmt.Errorf("the MAC %s is in use by %s, running or stopped: %s, or choose another MAC", r.MAC, who, cure)
+}
+
+func describeOwner(o control.Owner) string {
+	switch {
+	case o.PodName == "":
+		return fmt.Sprintf("the container %q", o.ContainerID)
+	case o.PodNamespace == "":
+		return fmt.Sprintf("the container %q", o.PodName)
+	}
+	return fmt.Sprintf("the pod %q", o.PodNamespace+"/"+o.PodName)
+}
+
+// isLosingItsTAP reports whether a TAP has gone or is about to. The kernel deletes a
+// namespace's links some time after its name has gone, and the daemon hears of that later still.
+func isLosingItsTAP(record Record, locate func(Record) (*Whereabouts, error)) bool {
+	if given := record.Settings.Namespace; given != "" {
+		if id, err := namespace.Given(given).ID(); err != nil || id != record.Namespace {
+			return true
+		}
+	}
+	left, err := locate(record)
+	return err == nil && left == nil
 }
 
 // Free ends a NIC's reservation, if it has that one.

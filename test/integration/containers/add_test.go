@@ -10,6 +10,8 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 
+	"github.com/rdmatap/rdmatap/internal/control"
+	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/sim/lab"
 	"github.com/rdmatap/rdmatap/test/frames"
 	"github.com/rdmatap/rdmatap/test/rig"
@@ -131,7 +133,7 @@ func TestCapabilities(t *testing.T) {
 	}
 	second := n.pod("second")
 	second.CapabilityArgs = map[string]any{"mac": "02:00:00:00:00:0b"}
-	assertFails(t, n.tryAdd(network, second), types.ErrInvalidNetworkConfig, `field "runtimeConfig.mac"`)
+	assertFails(t, n.tryAdd(network, second), types.ErrInvalidNetworkConfig, `field "runtimeConfig.mac"`, `the pod "default/asked"`)
 	n.Must(n.check(network, asked))
 
 	limits := rig.Decode[struct {
@@ -140,6 +142,26 @@ func TestCapabilities(t *testing.T) {
 	}](n.t, n.CLI("show", nicName(asked), "--json").Stdout)
 	if limits.In != 50e6 || limits.Out != 20e6 {
 		t.Errorf("the rate limits are %+v", limits)
+	}
+}
+
+func TestAFixedMACOutwaitsADeletedNamespace(t *testing.T) {
+	n := servingNode(t)
+	network, old, next := n.network("1.1.0", `"mac": "02:00:00:00:00:0b"`), n.pod("old"), n.pod("next")
+	n.add(network, old)
+	// Its process keeps the namespace alive, as the kernel does for a moment.
+	n.IP(n.Host, "netns delete old")
+	wish := control.Request{Verb: control.VerbAdd, Wish: control.Wish{Spec: nic.Spec{Parent: "mlx0", Name: "web0", MAC: "02:00:00:00:00:0b"}}}
+	conn, err := n.ControlDir().Dial("")
+	n.Must(err)
+	defer conn.Close()
+	_, err = control.Exchange(t.Context(), conn, wish, nil)
+	if !errors.Is(err, control.ErrTryAgain) || !strings.Contains(err.Error(), `the pod "default/old"`) {
+		t.Errorf("while the namespace lasts: %v", err)
+	}
+	n.Must(old.Kill())
+	if mac := n.add(network, next).Interfaces[0].Mac; mac != wish.Spec.MAC {
+		t.Errorf("the MAC is %s", mac)
 	}
 }
 
