@@ -1,5 +1,5 @@
 # rdmatap on every node, and a network that Multus can add to pods.
-# Set the image (twice) and the network's master and ipam; see docs/containers.md.
+# Set the image (twice) and the network's master and ipam; see docs/kubernetes.md.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
