@@ -214,7 +214,7 @@ func (a *addresses) route(l *link, s nic.Spec, hostLinks map[int]parent.Segment)
 		beside := slices.DeleteFunc(slices.Sorted(maps.Keys(hostLinks)), func(link int) bool { return hostLinks[link] != segment })
 		links = append(links, routing.Link{Index: index, TAP: l.Index, HostLinks: beside, Unmanaged: s.NoPolicyRouting})
 	}
-	if !l.Foreign {
+	if !l.Foreign && !s.AwaitsMove {
 		add(l.Index, segmentOf(s))
 		for _, upper := range l.uppers {
 			if !upper.Hosts {

@@ -34,6 +34,8 @@ type link struct {
 	given policy.Given
 	// askedMTU is one that the next round in charge is to give.
 	askedMTU int
+	// arriving is set for a TAP that awaits its move, until it has been seen up.
+	arriving bool
 	// speed is nil before it has been given.
 	speed *int
 	// keep says that the TAP is to outlive the NIC. persistent is what it was last given,
@@ -139,8 +141,10 @@ func (l *link) setUp() error {
 	if err := l.harden(); err != nil {
 		return err
 	}
-	if err := l.tap.SetUp(); err != nil {
-		return err
+	if !l.arriving {
+		if err := l.tap.SetUp(); err != nil {
+			return err
+		}
 	}
 	l.given.SetUp = true
 	return l.read()

@@ -186,6 +186,7 @@ func (a *assembly) joinPort() error {
 	}
 	a.addresses.given.Store(new(a.Former))
 	l.given = policy.Given{Applied: a.Applied, SetUp: a.Applied != nic.Applied{}, Offload: !a.wanted.NoOffload}
+	l.arriving = a.wanted.AwaitsMove && !l.Up
 	l.keep, l.persistent = facts.Persistent, facts.Persistent
 	if !l.given.SetUp {
 		l.askedMTU = policy.FirstMTU(facts.Created, l.MTU, p.location.MTU)

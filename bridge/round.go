@@ -83,6 +83,10 @@ func (b *Bridge) runRound(trial bool) (plan policy.Plan, err error) {
 		b.link.askedMTU = 0
 		err = errors.Join(err, b.link.maintain(b.port.cable.Mbps, touched), b.queues.growTAP())
 		b.addresses.route(b.link, b.spec, b.port.segments)
+		if b.link.arriving && b.link.Up {
+			b.link.arriving = false
+			b.addresses.announce()
+		}
 		b.followMoves()
 		b.offerAsWitness()
 	}
@@ -138,7 +142,7 @@ func (b *Bridge) settings(trial bool) policy.Settings {
 	s := policy.Settings{
 		Trust: b.spec.Trust, PinnedMAC: b.macs.pinned, AllowedMACs: b.tenant.allowed.MACs,
 		MaxFrame: b.spec.MaxFrame, AskedMTU: b.link.askedMTU, Offload: !b.spec.NoOffload, Trial: trial,
-		Aside: b.macs.aside, Inherited: b.macs.inherited,
+		Aside: b.macs.aside, Inherited: b.macs.inherited, Arriving: b.link.arriving,
 	}
 	if b.phase == joining {
 		s.HandsOff, s.PinnedMAC, s.KeepClaimed = true, b.link.given.MAC, []mlx5.MAC{b.macs.pinned}

@@ -76,7 +76,9 @@ func (t *tenant) standing() nic.Standing {
 // observe tells the port's other NICs of this one, and learns of them.
 func (t *tenant) observe(s nic.Spec) error {
 	former, hood := t.level, t.port.neighbourhood
-	t.spec, t.level, t.allowed = s, policy.GuardFor(s.Trust, t.link.State, t.link.staleErr), s.Allowed()
+	state := t.link.State
+	state.Foreign = state.Foreign || s.AwaitsMove // its first frame may come before the news of its move
+	t.spec, t.level, t.allowed = s, policy.GuardFor(s.Trust, state, t.link.staleErr), s.Allowed()
 	t.known.Links = nil
 	if !t.link.Foreign {
 		t.known.Links = map[int]int{t.link.Index: s.VLAN}

@@ -35,7 +35,7 @@ replace those that rdmatap gave, and leave your own. --allow replaces the whole 
 	flagSet{command}.declareSettings(&wish, nic.OfNIC|nic.OfDaemon, nil)
 	// The others are known only to be refused by name.
 	for _, setting := range nic.Settings {
-		if !setting.Is(nic.Live) {
+		if !setting.Is(nic.Live) && setting.HasFlag() {
 			command.Flags().Lookup(setting.Key.Flag()).Hidden = true
 		}
 	}

@@ -32,7 +32,8 @@ type Request struct {
 	Attachment
 	// Spec has the settings that the network gives. Trust is off unless it says otherwise.
 	Spec nic.Spec
-	// Sandbox is the container's network namespace.
+	// Sandbox is the container's network namespace. Without one the TAP is made at
+	// home, under the NIC's name, for the runtime to move.
 	Sandbox *Sandbox
 	// Pod and PodNamespace say in `rdmatap show` and the metrics whose NIC it is.
 	Pod, PodNamespace string

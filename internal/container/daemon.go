@@ -81,7 +81,10 @@ func (d Daemon) Attach(ctx context.Context, r Request) (control.Status, error) {
 	limited, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
 	spec := r.Spec
-	spec.IfName, spec.Namespace, spec.Trust = r.Interface, r.Sandbox.path, cmp.Or(spec.Trust, nic.TrustOff)
+	spec.Trust, spec.AwaitsMove = cmp.Or(spec.Trust, nic.TrustOff), r.Sandbox == nil
+	if r.Sandbox != nil {
+		spec.IfName, spec.Namespace = r.Interface, r.Sandbox.path
+	}
 	status, err := d.dir.Add(limited, control.Wish{Spec: spec}, owner)
 	err = markUnavailable(err)
 	// A daemon that died halfway has stored the NIC, and the next would make it.

@@ -120,7 +120,7 @@ func (d Dir) Add(ctx context.Context, wish Wish, owner Owner) (Status, error) {
 	}
 	// A daemon of the release before passes over the settings that it does not know.
 	for _, setting := range nic.Settings {
-		if setting.Is(nic.OfNIC) && setting.Format(*settings) != "" && setting.Format(status.Settings) == "" {
+		if (setting.Is(nic.OfNIC) || setting.Key == nic.KeyAwaitsMove) && setting.Format(*settings) != "" && setting.Format(status.Settings) == "" {
 			err := fmt.Errorf("the running daemon, of version %s, lacks this setting: replace it with `rdmatap serve --replace` or `systemctl reload rdmatap`", status.Version)
 			return Status{}, errors.Join(nic.Cure(err, setting.Key, ""), d.Down(ctx, status.Name, owner))
 		}

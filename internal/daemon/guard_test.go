@@ -327,3 +327,17 @@ func TestATenantsBridgeGetsTheFramesOfAllowedMACs(t *testing.T) {
 		}
 	})
 }
+
+func TestATAPThatAwaitsItsMoveIsDownAndGuardedAtHome(t *testing.T) {
+	inBothRoles(t, func(h *host) {
+		h.start("name=pod awaits_move=true")
+		tap := h.TAPs()["pod"]
+		h.equal("the TAP is up", tap.Up, false)
+		h.equal("the guard", h.show("pod").Guard, nic.GuardOn)
+		h.equal("its MAC is steered", h.steers("pod", tap.MAC), true)
+		h.EditTAP("pod", func(t *fake.TAP) { t.Namespace, t.Up = "pod", true })
+		h.eventually("the NIC to be up", func() bool { return h.show("pod").Up })
+		h.EditTAP("pod", func(t *fake.TAP) { t.Up = false })
+		h.eventually("the rules to follow the TAP", func() bool { return !h.steers("pod", tap.MAC) })
+	})
+}

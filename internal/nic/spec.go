@@ -44,6 +44,9 @@ type Spec struct {
 	// plugin, has given the TAP. Only the guard uses them, as it does Addresses and Gateways.
 	KnownAddresses []netip.Prefix `json:"known_addr,omitempty"`
 	KnownGateways  []netip.Addr   `json:"known_gateway,omitempty"`
+	// AwaitsMove says that someone else, such as Docker, moves the TAP into a container and
+	// sets it up. So it is left down, is a tenant's also at home, and is announced once it is up.
+	AwaitsMove bool `json:"awaits_move,omitempty"`
 	// MaxRateIn and MaxRateOut limit the frames to and from the TAP, in bits a
 	// second. The excess is dropped on the way in, and held back on the way out.
 	MaxRateIn  uint64 `json:"max_rate_in,omitempty"`

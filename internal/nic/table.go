@@ -25,6 +25,7 @@ const (
 	KeyPrivate         Key = "private"
 	KeyKnownAddresses  Key = "known_addr"
 	KeyKnownGateways   Key = "known_gateway"
+	KeyAwaitsMove      Key = "awaits_move"
 	KeyNoPolicyRouting Key = "no_policy_routing"
 	KeyMode            Key = "mode"
 	KeyQueues          Key = "queues"
@@ -68,11 +69,13 @@ var Settings = []Setting{
 		list("WHAT", func(s *Spec) *[]string { return &s.Allow }, parseAllowance, checkAllowances)},
 	{KeyPrivate, OfNIC | Live | confines, "let no frame pass between this NIC and another private one of the port", "",
 		toggle(func(s *Spec) *bool { return &s.Private })},
-	// No command has a flag for these two.
+	// No command has a flag for these three.
 	{KeyKnownAddresses, Live, "", "",
 		list("CIDR", func(s *Spec) *[]netip.Prefix { return &s.KnownAddresses }, parseAddress, nil)},
 	{KeyKnownGateways, Live, "", "",
 		list("IP", func(s *Spec) *[]netip.Addr { return &s.KnownGateways }, parseGateway, nil)},
+	{KeyAwaitsMove, 0, "", "",
+		toggle(func(s *Spec) *bool { return &s.AwaitsMove })},
 	{"max_rate_in", OfNIC | Live | confines, "drop what the TAP receives above this rate, such as 100mbit or 100M; 0 for no limit", "",
 		rate(func(s *Spec) *uint64 { return &s.MaxRateIn })},
 	{"max_rate_out", OfNIC | Live | confines, "hold what the TAP sends to this rate; 0 for no limit", "",

@@ -23,6 +23,9 @@ type Settings struct {
 	// AskedMTU, unless 0, takes the place of whatever the TAP's user has chosen.
 	AskedMTU int
 	Offload  bool
+	// Arriving is set while another program is about to set the TAP up. The rules are made
+	// ahead of that, so that the answer to its first frame is not lost.
+	Arriving bool
 	// HandsOff is set while another process is in charge of the TAP's settings.
 	HandsOff bool
 	// Aside is set while another process has the NIC's frames. A claim of either would keep a
@@ -147,10 +150,11 @@ func Decide(s Settings, o Observation) Plan {
 	p.planMTU(s, o)
 	// The rules go in before the TAP changes, so they are for the TAP as it will be.
 	next := o
+	next.TAP.Up = o.TAP.Up || s.Arriving
 	if !s.HandsOff {
 		p.SetMAC = o.Given.MAC != s.PinnedMAC || s.Trust == nic.TrustOff && o.TAP.MAC != s.PinnedMAC
 		p.SetUp, p.SetOffload, p.SetQueueLength = !o.Given.SetUp, o.Given.Offload != s.Offload, o.TAP.NoQueue
-		next.TAP.Up = o.TAP.Up || p.SetUp
+		next.TAP.Up = next.TAP.Up || p.SetUp
 		if p.SetMAC {
 			next.TAP.MAC = s.PinnedMAC
 		}
