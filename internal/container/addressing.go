@@ -22,6 +22,12 @@ type Addressing struct {
 	Routes    []Route
 	// Gateways are the network's, whether or not a route uses them.
 	Gateways []netip.Addr
+	// NoAutoconf keeps the link from making IPv6 addresses of routers' advertisements.
+	NoAutoconf bool
+	// Rank is added to the kernel's metric for the routes that have none. See [PodmanRank].
+	Rank int
+	// SharedRoutes tells Verify that some of the routes may be another link's.
+	SharedRoutes bool
 }
 
 // KnownTo returns a Spec whose guard knows the addresses and all next hops.
@@ -36,64 +42,104 @@ func (a Addressing) KnownTo(s nic.Spec) nic.Spec {
 	return s
 }
 
-// Route leads out of the container's link. Without a Gateway its destination is
-// on the link. Zero values are the kernel's defaults.
-type Route struct {
-	Destination                netip.Prefix
-	Gateway                    netip.Addr
-	Metric, MTU, AdvMSS, Table int
-	Scope                      netlink.Scope
-}
-
 // announceLimit bounds the wait for the daemon to take the announcements.
 const announceLimit = 200 * time.Millisecond
 
-// Configure gives a link its addresses and routes, and tells the neighbours.
+// Configure gives a link its addresses and routes, and tells the neighbours. After
+// a failure, all that it has done goes with the link.
 func (s *Sandbox) Configure(name string, a Addressing) error {
 	return s.withLink(name, func(link rtnl.Summary) error {
+		err := prepare(link, a)
+		if err != nil {
+			return err
+		}
 		for _, address := range a.Addresses {
-			err := addAddress(link, address)
+			err = addAddress(link, address)
 			if err != nil {
 				return fmt.Errorf("add the address %s: %w", address, err)
 			}
 		}
-		for _, route := range a.Routes {
-			err := addRoute(link, route)
-			if err != nil {
-				return fmt.Errorf("add the route to %s: %w", route.Destination, err)
-			}
+		err = announce(link, a.Addresses)
+		if err != nil {
+			return err
 		}
-		return announce(link, a.Addresses)
+		return addRoutes(link, a)
 	})
+}
+
+// CheckMTU fails if a link with that MTU cannot have the addresses. 0 is an unknown MTU.
+func CheckMTU(mtu int, addresses []netip.Prefix) error {
+	i := slices.IndexFunc(addresses, isIPv6)
+	if i < 0 || mtu == 0 || mtu >= nic.MinIPv6MTU {
+		return nil
+	}
+	return nic.Cure(fmt.Errorf("%s needs an MTU of %d or more, and the link's is %d: raise the MTU, or leave IPv6 out",
+		addresses[i], nic.MinIPv6MTU, mtu), nic.KeyMTU, "")
+}
+
+func isIPv6(p netip.Prefix) bool { return p.Addr().Is6() }
+
+// prepare sets the sysctls that the reference CNI plugins and netavark set.
+func prepare(link rtnl.Summary, a Addressing) error {
+	err := CheckMTU(link.MTU, a.Addresses)
+	if err == nil && a.NoAutoconf {
+		err = stopAutoconf(link)
+	}
+	if err == nil && len(a.Addresses) > 0 {
+		err = errors.Join(prefer(sysctl.IPv4("arp_notify"), link.Name, 1), prefer(sysctl.IPv6("ndisc_notify"), link.Name, 1))
+	}
+	if err != nil || !slices.ContainsFunc(a.Addresses, isIPv6) {
+		return err
+	}
+	// Some runtimes make their namespaces with IPv6 turned off. Without it on lo,
+	// the container could not reach its own address.
+	for _, name := range []string{"lo", link.Name} {
+		disabled := sysctl.IPv6("disable_ipv6")
+		if value, _ := disabled.Read(name); value != 0 {
+			err = errors.Join(err, disabled.Write(name, 0))
+		}
+	}
+	return errors.Join(err, prefer(sysctl.IPv6("keep_addr_on_down"), link.Name, 1))
+}
+
+// prefer writes a sysctl, unless the link has no IPv6 or /proc/sys is read-only.
+func prefer(setting sysctl.Setting, link string, value int) error {
+	err := setting.Write(link, value)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EROFS) {
+		return nil
+	}
+	return err
+}
+
+// stopAutoconf also removes what an advertisement has made since the link came up.
+func stopAutoconf(link rtnl.Summary) error {
+	err := prefer(sysctl.IPv6("autoconf"), link.Name, 0)
+	if err != nil {
+		return err
+	}
+	addresses, err := netlink.AddrList(link.Handle(), netlink.FAMILY_V6)
+	for _, address := range addresses {
+		// A temporary address goes with the one that it was made from.
+		if address.Flags&(unix.IFA_F_PERMANENT|unix.IFA_F_TEMPORARY) == 0 {
+			err = errors.Join(err, netlink.AddrDel(link.Handle(), &address))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("remove the addresses that a router has given: %w", err)
+	}
+	return nil
 }
 
 func addAddress(link rtnl.Summary, address netip.Prefix) error {
 	request := &netlink.Addr{IPNet: IPNet(address)}
-	if address.Addr().Is6() {
-		// Some runtimes make their namespaces with IPv6 turned off.
-		err := sysctl.IPv6("disable_ipv6").Write(link.Name, 0)
-		if err != nil {
-			return err
-		}
+	if isIPv6(address) {
 		// Duplicate address detection would keep the address unusable for a
 		// second or two, and whoever handed it out vouches for it.
 		request.Flags = unix.IFA_F_NODAD
 	}
-	return netlink.AddrAdd(link.Handle(), request)
-}
-
-func addRoute(link rtnl.Summary, r Route) error {
-	route := &netlink.Route{
-		LinkIndex: link.Index, Dst: IPNet(r.Destination.Masked()), Gw: r.Gateway.AsSlice(),
-		Priority: r.Metric, MTU: r.MTU, AdvMSS: r.AdvMSS, Table: r.Table, Scope: r.Scope,
-	}
-	if !r.Gateway.IsValid() && r.Scope == netlink.SCOPE_UNIVERSE {
-		route.Scope = netlink.SCOPE_LINK
-	}
-	// Appending keeps the route that an earlier network has to the same place.
-	err := netlink.RouteAppend(route)
-	if errors.Is(err, unix.EEXIST) {
-		return nil
+	err := netlink.AddrAdd(link.Handle(), request)
+	if isIPv6(address) && errors.Is(err, unix.EOPNOTSUPP) {
+		return fmt.Errorf("%w: this kernel runs without IPv6, so leave it out of the network", err)
 	}
 	return err
 }
@@ -107,15 +153,8 @@ func announce(link rtnl.Summary, addresses []netip.Prefix) error {
 	if len(addresses) == 0 {
 		return nil
 	}
-	err := sysctl.IPv4("arp_notify").Write(link.Name, 1)
-	if err == nil && slices.ContainsFunc(addresses, func(p netip.Prefix) bool { return p.Addr().Is6() }) {
-		err = sysctl.IPv6("ndisc_notify").Write(link.Name, 1)
-	}
-	if err != nil {
-		return err
-	}
 	before := framesTaken(link)
-	err = netlink.LinkSetHardwareAddr(link.Handle(), link.MAC[:])
+	err := netlink.LinkSetHardwareAddr(link.Handle(), link.MAC[:])
 	if err != nil {
 		return fmt.Errorf("announce the addresses: %w", err)
 	}
@@ -138,38 +177,6 @@ func framesTaken(link rtnl.Summary) uint64 {
 		return 0
 	}
 	return now.Attrs().Statistics.TxPackets
-}
-
-// Verify fails unless a link is up and has the addresses, and the container has
-// a route to each destination. It returns the link's MAC. A route counts in any
-// table, since the sbr plugin moves them.
-func (s *Sandbox) Verify(name string, a Addressing) (mac net.HardwareAddr, err error) {
-	err = s.withLink(name, func(link rtnl.Summary) error {
-		mac = link.MAC[:]
-		if link.Flags&unix.IFF_UP == 0 {
-			return fmt.Errorf("the container's link %q is down", name)
-		}
-		addresses, err := netlink.AddrList(link.Handle(), netlink.FAMILY_ALL)
-		if err != nil {
-			return fmt.Errorf("list the addresses of %q: %w", name, err)
-		}
-		for _, want := range a.Addresses {
-			if !slices.ContainsFunc(addresses, func(have netlink.Addr) bool { return Prefix(have.IPNet) == want }) {
-				return fmt.Errorf("the container's link %q lacks the address %s", name, want)
-			}
-		}
-		routes, err := netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
-		if err != nil {
-			return fmt.Errorf("list the container's routes: %w", err)
-		}
-		for _, want := range a.Routes {
-			if !slices.ContainsFunc(routes, func(have netlink.Route) bool { return Prefix(have.Dst) == want.Destination.Masked() }) {
-				return fmt.Errorf("the container lacks its route to %s", want.Destination)
-			}
-		}
-		return nil
-	})
-	return mac, err
 }
 
 // IPNet converts a prefix for the libraries that use package net.

@@ -58,6 +58,10 @@ func add(args *skel.CmdArgs) error {
 	lease, err := c.lease(ctx, addresses)
 	if err == nil {
 		addressing := addressingOf(lease.IPs, lease.Routes)
+		// Only podman names a pod and no namespace.
+		if c.pod != "" && c.podNamespace == "" {
+			addressing.Rank = container.PodmanRank(args.IfName)
+		}
 		if err = daemon.Tell(ctx, nic, addressing); err == nil {
 			err = sandbox.Configure(args.IfName, addressing)
 		}

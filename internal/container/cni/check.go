@@ -32,7 +32,10 @@ func check(args *skel.CmdArgs) error {
 	}
 	defer sandbox.Close()
 	ips := slices.DeleteFunc(c.previous.IPs, func(ip *types100.IPConfig) bool { return ip.Interface != nil && *ip.Interface != index })
-	mac, err := sandbox.Verify(args.IfName, addressingOf(ips, c.previous.Routes))
+	addressing := addressingOf(ips, c.previous.Routes)
+	// A result does not say which link a route is for.
+	addressing.SharedRoutes = len(ips) < len(c.previous.IPs)
+	mac, err := sandbox.Verify(args.IfName, addressing)
 	if err != nil {
 		return coded(err)
 	}
