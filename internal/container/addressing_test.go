@@ -131,7 +131,7 @@ func TestConfigureNamesTheCause(t *testing.T) {
 			"gateway 10.9.9.1 is outside the link's subnets [10.0.1.9/24": {Destination: to4, Gateway: addr("10.9.9.1")},
 			"gateway fd00:9::1 is outside":                                {Destination: to6, Gateway: addr("fd00:9::1")},
 			"gateway 10.0.1.1 is of the other IP version":                 {Destination: to6, Gateway: addr("10.0.1.1")},
-			"through the gateway fd00:1::9":                               {Destination: to6, Gateway: addr("fd00:1::9")},
+			"gateway fd00:1::9 is the link's own":                         {Destination: to6, Gateway: addr("fd00:1::9")},
 			"its metric would be -1":                                      {Destination: to4, Metric: -1},
 		} {
 			b, a := newBox(t), network(1, 0)

@@ -35,6 +35,9 @@ func SetOption(spec *nic.Spec, key nic.Key, value string) error {
 	// Other plugins take 0 for the default.
 	case value == "0" && (key == nic.KeyMTU || key == nic.KeyQueues):
 		return nil
+	// That is `-o private`, with no value.
+	case value == "" && setting.IsSwitch():
+		value = "true"
 	}
 	return setting.Parse(spec, value)
 }

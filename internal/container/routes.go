@@ -199,6 +199,9 @@ func (r Route) explain(err error, addresses []netip.Prefix) error {
 	if cause := r.CheckGateway(addresses); cause != nil {
 		return fmt.Errorf("%w (%w)", cause, err)
 	}
+	if slices.ContainsFunc(addresses, func(own netip.Prefix) bool { return own.Addr() == r.Gateway }) {
+		return fmt.Errorf("the gateway %s is the link's own address: keep it out of the range that containers get (%w)", r.Gateway, err)
+	}
 	return fmt.Errorf("through the gateway %s: %w", r.Gateway, err)
 }
 

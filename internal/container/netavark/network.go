@@ -1,34 +1,29 @@
 package netavark
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
-	"path/filepath"
 	"slices"
-	"strconv"
 
 	"github.com/rdmatap/rdmatap/internal/container"
 	"github.com/rdmatap/rdmatap/internal/nic"
 )
 
-// network is what `podman network create` describes.
+// network is what `podman network create` describes. Its lease ranges are for podman alone.
 type network struct {
 	Name string `json:"name"`
 	// Interface is from --interface-name, podman's other way to name a parent.
-	Interface string   `json:"network_interface"`
-	Internal  bool     `json:"internal"`
-	Subnets   []subnet `json:"subnets"`
-	Routes    []struct {
-		Destination netip.Prefix `json:"destination"`
-		Gateway     netip.Addr   `json:"gateway"`
-		Metric      uint32       `json:"metric"`
-	} `json:"routes"`
-	IPAM struct {
-		Driver string `json:"driver"`
-	} `json:"ipam_options"`
-	Options map[string]string `json:"options"`
+	Interface   string            `json:"network_interface"`
+	Internal    bool              `json:"internal"`
+	IPv6        bool              `json:"ipv6_enabled"`
+	NameServers []string          `json:"network_dns_servers"`
+	Subnets     []subnet          `json:"subnets"`
+	Routes      []route           `json:"routes"`
+	IPAM        map[string]string `json:"ipam_options"`
+	Options     map[string]string `json:"options"`
 }
 
 type subnet struct {
@@ -36,95 +31,142 @@ type subnet struct {
 	Gateway netip.Addr   `json:"gateway"`
 }
 
-// options are a network's -o flags.
-type options struct {
-	nic.Spec
-	runDir         string
-	metric         int
-	noDefaultRoute bool
+type route struct {
+	Destination netip.Prefix `json:"destination"`
+	Gateway     netip.Addr   `json:"gateway"`
+	Metric      *uint32      `json:"metric"`
+	Type        string       `json:"route_type"`
 }
 
-const runDirOption = "run_dir"
+// routeTypes are those of netavark.
+var routeTypes = map[string]container.Block{
+	"": 0, "unicast": 0, "blackhole": container.Blackhole, "unreachable": container.Unreachable, "prohibit": container.Prohibit,
+}
 
-// defaultMetric is the one that netavark's own drivers give a default route.
-const defaultMetric = 100
+// netavarkMetric is the one that netavark's bridge gives a route.
+const netavarkMetric = 100
 
+const ipamDriver = "driver"
+
+func (n network) wantsAddresses() bool { return n.IPAM[ipamDriver] != "none" }
+
+func (n network) prefixes() (prefixes []netip.Prefix) {
+	for _, s := range n.Subnets {
+		prefixes = append(prefixes, s.Prefix)
+	}
+	return prefixes
+}
+
+// parse refuses a network on which no container can run as it says. The Parent of its
+// result is still a wish for [container.ChoosePort].
 func (n network) parse() (options, error) {
-	o := options{Spec: nic.Spec{Parent: n.Interface}, metric: defaultMetric}
+	o := options{Spec: nic.Spec{Parent: n.Interface}}
 	for _, name := range slices.Sorted(maps.Keys(n.Options)) {
 		err := o.set(name, n.Options[name])
 		if err != nil {
-			return o, fmt.Errorf("option %.40q: %w", name, err)
+			return o, badOption(name, err)
 		}
 	}
-	if n.IPAM.Driver == "dhcp" {
-		return o, errors.New("--ipam-driver dhcp works only with podman's own macvlan driver: give a --subnet, or run a DHCP client in the container")
-	}
-	return o, explain(o.Validate())
-}
-
-func (o *options) set(name, value string) (err error) {
-	switch name {
-	case "parent":
-		o.Parent = value
-	case "metric":
-		o.metric, err = parseNumber(value)
-	case "no_default_route":
-		o.noDefaultRoute, err = strconv.ParseBool(value)
-		if err != nil {
-			return fmt.Errorf("got %.40q, want true or false", value)
-		}
-	case runDirOption:
-		o.runDir = value
-		if !filepath.IsAbs(value) {
-			return errors.New("it must be an absolute path")
-		}
-	default:
-		err = container.SetOption(&o.Spec, nic.Key(name), value)
-		if errors.Is(err, container.ErrNoOption) {
-			return fmt.Errorf("%w: use parent, metric, no_default_route, %s or one of %v", err, runDirOption, container.Options())
-		}
-	}
-	return err
-}
-
-func parseNumber(text string) (int, error) {
-	number, err := strconv.ParseUint(text, 10, 31)
+	err := container.CheckPortSyntax([]string{o.Parent})
 	if err != nil {
-		return 0, fmt.Errorf("got %.40q, want a whole number, 0 or more", text)
+		return o, badOption(string(nic.KeyParent), err)
 	}
-	return int(number), nil
+	return o, cmp.Or(n.checkIPAM(), n.checkRoutes())
 }
 
-// explain names the option at fault, if the error has one.
-func explain(err error) error {
-	var cause *nic.SettingError
-	if !errors.As(err, &cause) {
-		return err
-	}
-	switch cause.Setting {
-	case nic.KeyMAC:
-		return fmt.Errorf("--mac-address: %w", err)
-	case nic.KeyParent, nic.KeyVLAN, nic.KeyMTU, nic.KeyQueues, nic.KeyTrust, nic.KeyAllow, nic.KeyPrivate:
-		return fmt.Errorf("option %q: %w", cause.Setting, err)
+func (n network) checkIPAM() error {
+	switch driver := n.IPAM[ipamDriver]; driver {
+	case "none":
+		if len(n.Subnets) > 0 {
+			return errors.New("--ipam-driver none gives no address from a --subnet: leave one of the two out")
+		}
+	case "", "host-local":
+		if len(n.Subnets) == 0 {
+			return errors.New("the network has no subnet, so its containers would get no address: " +
+				"create it with --subnet, or with --ipam-driver none if they need none")
+		}
+	case "dhcp":
+		return errors.New("--ipam-driver dhcp works only with podman's own macvlan driver: " +
+			"give a --subnet, or --ipam-driver none and run a DHCP client in the container")
 	default:
-		return err
+		return fmt.Errorf("there is no --ipam-driver %.40q: use host-local or none", driver)
 	}
+	return nil
 }
 
-// addressing gives each family a default route through its first gateway, and
-// adds the network's own routes.
-func (n network) addressing(leases []lease, o options) (a container.Addressing) {
+func (n network) checkRoutes() error {
+	for _, r := range n.Routes {
+		block, known := routeTypes[r.Type]
+		var err error
+		switch {
+		case !r.Destination.IsValid():
+			return errors.New("a --route has no destination: give one such as 203.0.113.0/24")
+		case !known:
+			err = fmt.Errorf("there is no route_type %.40q: use unicast, blackhole, unreachable or prohibit", r.Type)
+		case block != 0 && r.Gateway.IsValid():
+			err = fmt.Errorf("the route_type %s takes no gateway: leave %s out", r.Type, r.Gateway)
+		case block == 0 && !r.Gateway.IsValid():
+			err = errors.New("it has no gateway: give one, or a route_type that blocks")
+		case block == 0:
+			err = container.Route{Destination: r.Destination, Gateway: r.Gateway}.CheckGateway(n.prefixes())
+		}
+		if err != nil {
+			return fmt.Errorf("--route %s: %w", r.Destination, err)
+		}
+	}
+	return nil
+}
+
+// checkNew refuses what would have no effect, or fail only later. A stored network
+// is not held to this.
+func (n network) checkNew(o options) error {
+	hasIPv6 := slices.ContainsFunc(n.Subnets, func(s subnet) bool { return s.Prefix.Addr().Is6() })
+	switch {
+	case n.Interface != "" && n.Interface != o.Parent:
+		return fmt.Errorf("--interface-name %.40q and -o parent=%.40q both name the port: leave one out", n.Interface, o.Parent)
+	case n.IPv6 && !hasIPv6 && n.wantsAddresses():
+		return errors.New("--ipv6 cannot choose a subnet for the port's segment: give an IPv6 --subnet too")
+	case len(n.NameServers) > 0:
+		return errors.New("--dns (network_dns_servers) is for podman's name server, which needs a bridge: give --dns to `podman run`")
+	}
+	for _, name := range slices.Sorted(maps.Keys(n.IPAM)) {
+		if name != ipamDriver {
+			return fmt.Errorf("ipam_options has no %.40q: use --subnet, --gateway and --ip-range", name)
+		}
+	}
+	return explain(container.CheckMTU(o.MTU, n.prefixes()))
+}
+
+// addressing adds to the network's own routes a default one for each family, through
+// its first gateway.
+func (n network) addressing(leases []lease, o options, link string) container.Addressing {
+	metric := netavarkMetric + container.PodmanRank(link)
+	if o.metric != nil {
+		metric = *o.metric
+	}
+	a := container.Addressing{NoAutoconf: true, Routes: n.ownRoutes(metric)}
 	for _, l := range leases {
 		a.Addresses, a.Gateways = append(a.Addresses, l.Address), append(a.Gateways, l.Gateway)
 		everywhere := netip.PrefixFrom(l.Gateway, 0).Masked()
-		routed := slices.ContainsFunc(a.Routes, func(r container.Route) bool { return r.Destination == everywhere })
+		routed := slices.ContainsFunc(a.Routes, func(r container.Route) bool { return r.Destination == everywhere && r.Metric == metric })
 		if l.Gateway.IsValid() && !routed && !n.Internal && !o.noDefaultRoute {
-			a.Routes = append(a.Routes, container.Route{Destination: everywhere, Gateway: l.Gateway, Metric: o.metric})
+			a.Routes = append(a.Routes, container.Route{Destination: everywhere, Gateway: l.Gateway, Metric: metric})
 		}
 	}
-	for _, r := range n.Routes {
-		a.Routes = append(a.Routes, container.Route{Destination: r.Destination, Gateway: r.Gateway, Metric: int(r.Metric)})
-	}
 	return a
+}
+
+// ownRoutes are those of --route. One without a metric gets that of the default
+// routes, so that the same link wins for all. One that blocks gives way to nobody's.
+func (n network) ownRoutes(metric int) (routes []container.Route) {
+	for _, r := range n.Routes {
+		own := container.Route{Destination: r.Destination, Gateway: r.Gateway, Metric: metric, Block: routeTypes[r.Type]}
+		if r.Metric != nil {
+			own.Metric = int(*r.Metric)
+		} else if own.Block != 0 {
+			own.Metric = netavarkMetric
+		}
+		routes = append(routes, own)
+	}
+	return routes
 }

@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/netip"
+	"path/filepath"
 	"slices"
 
 	"github.com/rdmatap/rdmatap/internal/container"
@@ -33,12 +35,12 @@ func run(args []string, version string, stdin io.Reader, output *json.Encoder) e
 	}
 	input, err := container.ReadInput(stdin)
 	switch {
+	case args[0] == "teardown":
+		return teardown(input, args[1:])
 	case err != nil:
 		return err
 	case args[0] == "create":
 		return create(input, output)
-	case args[0] == "teardown":
-		return teardown(input)
 	case len(args) != 2:
 		return errors.New("setup takes one argument: the path of the container's network namespace")
 	}
@@ -51,7 +53,10 @@ func create(input []byte, output *json.Encoder) error {
 	if err != nil {
 		return err
 	}
-	_, err = n.parse()
+	o, err := n.parse()
+	if err == nil {
+		err = n.checkNew(o)
+	}
 	if err != nil {
 		return err
 	}
@@ -64,7 +69,8 @@ func create(input []byte, output *json.Encoder) error {
 	return output.Encode(fields)
 }
 
-// request is the input of setup and teardown.
+// request is the input of setup and teardown. Its published ports and aliases are
+// the container's, and act on those of its networks that have a bridge.
 type request struct {
 	ContainerID   string  `json:"container_id"`
 	ContainerName string  `json:"container_name"`
@@ -73,6 +79,8 @@ type request struct {
 		Interface string       `json:"interface_name"`
 		Addresses []netip.Addr `json:"static_ips"`
 		MAC       string       `json:"static_mac"`
+		// Others are the words of `--network NAME:KEY=VALUE` that podman does not know.
+		Others map[string]string `json:"options"`
 	} `json:"network_options"`
 }
 
@@ -106,11 +114,10 @@ func setup(input []byte, path string, output *json.Encoder) error {
 	if r.ContainerID == "" || r.Options.Interface == "" {
 		return errors.New(`the fields "container_id" and "network_options.interface_name" are required`)
 	}
-	o, err := r.Network.parse()
+	o, err := r.parse()
 	if err != nil {
 		return err
 	}
-	o.MAC = r.Options.MAC
 	leases, err := r.leases()
 	if err != nil {
 		return err
@@ -124,43 +131,101 @@ func setup(input []byte, path string, output *json.Encoder) error {
 	if err != nil {
 		return err
 	}
-	daemon, addressing := container.DaemonAt(o.runDir), r.Network.addressing(leases, o)
+	daemon, addressing := container.DaemonAt(o.runDir), r.Network.addressing(leases, o, r.Options.Interface)
+	o.Parent, err = container.ChoosePort(daemon, []string{o.Parent})
+	if err != nil {
+		return badOption("parent", err)
+	}
 	nic, err := daemon.Attach(ctx, container.Request{Attachment: r.attachment(), Spec: addressing.KnownTo(o.Spec), Sandbox: sandbox, Pod: r.ContainerName})
 	if err != nil {
 		return explain(err)
 	}
 	err = sandbox.Configure(r.Options.Interface, addressing)
-	if err == nil {
-		err = output.Encode(statusBlock{
-			SearchDomains: []string{}, NameServers: []netip.Addr{},
-			Interfaces: map[string]linkStatus{r.Options.Interface: {MAC: nic.MAC, Subnets: leases}},
-		})
-	}
 	if err != nil {
-		return errors.Join(err, daemon.Detach(ctx, r.attachment()))
+		return errors.Join(explain(err), daemon.Detach(ctx, r.attachment()))
+	}
+	err = output.Encode(statusBlock{
+		SearchDomains: []string{}, NameServers: []netip.Addr{},
+		Interfaces: map[string]linkStatus{r.Options.Interface: {MAC: nic.MAC, Subnets: leases}},
+	})
+	if err != nil {
+		return errors.Join(err, teardown(input, []string{path}))
 	}
 	return nil
 }
 
-// leases puts each address that podman chose together with its subnet.
+// parse returns the network's options, with the container's MAC.
+func (r request) parse() (options, error) {
+	if names := slices.Sorted(maps.Keys(r.Options.Others)); len(names) > 0 {
+		return options{}, fmt.Errorf("--network has no option %.40q for one container: use ip, ip6, mac or interface_name, "+
+			"and give all else to `podman network create -o`", names[0])
+	}
+	o, err := r.Network.parse()
+	o.MAC = r.Options.MAC
+	return o, err
+}
+
+// leases puts each address that podman chose together with its subnet, in the subnets' order.
 func (r request) leases() ([]lease, error) {
-	leases := []lease{}
-	for _, address := range r.Options.Addresses {
-		i := slices.IndexFunc(r.Network.Subnets, func(s subnet) bool { return s.Prefix.Contains(address) })
-		if i < 0 {
-			return nil, fmt.Errorf(`field "static_ips": %s is in none of the network's subnets`, address)
+	if len(r.Options.Addresses) == 0 && r.Network.wantsAddresses() {
+		return nil, errors.New(`field "static_ips": the container was given no address: give one with --ip`)
+	}
+	leases, left := []lease{}, slices.Clone(r.Options.Addresses)
+	for _, s := range r.Network.Subnets {
+		for _, address := range left {
+			if s.Prefix.Contains(address) {
+				leases = append(leases, lease{Address: netip.PrefixFrom(address, s.Prefix.Bits()), Gateway: s.Gateway})
+			}
 		}
-		s := r.Network.Subnets[i]
-		leases = append(leases, lease{Address: netip.PrefixFrom(address, s.Prefix.Bits()), Gateway: s.Gateway})
+		left = slices.DeleteFunc(left, s.Prefix.Contains)
+	}
+	if len(left) > 0 {
+		return nil, fmt.Errorf(`field "static_ips": %s is in none of the network's subnets %v: give another --ip, `+
+			"or create the network with that --subnet", left[0], r.Network.prefixes())
 	}
 	return leases, nil
 }
 
-// teardown removes the NIC. The addresses are left to podman, which handed them out.
-func teardown(input []byte) error {
-	r, err := container.Decode[request](input)
-	if err != nil {
-		return err
+// identity is what teardown needs of a request. No bad value elsewhere keeps it from being read.
+type identity struct {
+	ContainerID string `json:"container_id"`
+	Network     struct {
+		Name    string `json:"name"`
+		Options struct {
+			RunDir string `json:"run_dir"`
+		} `json:"options"`
+	} `json:"network"`
+	Options struct {
+		Interface string `json:"interface_name"`
+	} `json:"network_options"`
+}
+
+// teardown removes the NIC, and the routes that would outlast it. The addresses are
+// left to podman, which handed them out. Bad input is no error: setup has refused
+// it too, and so made nothing.
+func teardown(input []byte, paths []string) error {
+	id, _ := container.Decode[identity](input)
+	runDir := id.Network.Options.RunDir
+	if id.ContainerID == "" || id.Options.Interface == "" || runDir != "" && !filepath.IsAbs(runDir) {
+		return nil
 	}
-	return container.DaemonAt(r.Network.Options[runDirOption]).Detach(context.Background(), r.attachment())
+	var err error
+	if r, bad := container.Decode[request](input); bad == nil && len(paths) > 0 {
+		err = r.unblock(paths[0])
+	}
+	attachment := container.Attachment{Network: id.Network.Name, Container: id.ContainerID, Interface: id.Options.Interface}
+	return errors.Join(err, container.DaemonAt(runDir).Detach(context.Background(), attachment))
+}
+
+func (r request) unblock(path string) error {
+	routes := slices.DeleteFunc(r.Network.ownRoutes(0), func(route container.Route) bool { return route.Block == 0 })
+	if len(routes) == 0 {
+		return nil
+	}
+	sandbox, err := container.OpenSandbox(path)
+	if err != nil {
+		return nil //nolint:nilerr // The routes have gone with the namespace.
+	}
+	defer sandbox.Close()
+	return sandbox.Unblock(r.Options.Interface, routes)
 }

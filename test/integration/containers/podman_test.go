@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/packaging/image/oci"
 	"github.com/rdmatap/rdmatap/sim/lab"
 	"github.com/rdmatap/rdmatap/sim/simtest"
@@ -88,8 +89,9 @@ func (p podman) rootfs() string {
 	return root
 }
 
-// serveRestartRemove takes a web server on the network "fast" through its life.
-func (p podman) serveRestartRemove(flags ...string) {
+// serveRestartRemove takes a web server on the network "fast" through its life. It
+// returns the settings that its NIC had after the restart.
+func (p podman) serveRestartRemove(flags ...string) nic.Spec {
 	p.t.Helper()
 	run := append([]string{"run", "--detach", "--name", "web", "--network", "fast", "--env", "LD_LIBRARY_PATH=" + oci.LibraryDir}, flags...)
 	p.run(append(run, "--rootfs", p.rootfs(), "/bin/busybox", "httpd", "-f", "-h", "/")...)
@@ -108,17 +110,19 @@ func (p podman) serveRestartRemove(flags ...string) {
 		return fields[0]
 	}
 	mac := visit()
-	rig.AssertContains(p.t, p.run("exec", "web", "/bin/busybox", "ip", "route"), "default via "+lab.FarIP)
+	rig.AssertContains(p.t, p.run("exec", "web", "/bin/busybox", "ip", "route"), "default via "+lab.FarIP, "metric")
 	rig.AssertContains(p.t, p.CLI("show").Stdout, "web")
 	p.run("restart", "--time", "0", "web")
 	if after := visit(); after != mac {
 		p.t.Errorf("the MAC changed from %s to %s", mac, after)
 	}
+	settings := p.NICs()[0].Settings
 	p.run("rm", "--force", "--time", "0", "web")
 	p.assertClean()
 	if p.Steered(mac) {
 		p.t.Errorf("the card still has %v", p.Rules())
 	}
+	return settings
 }
 
 func cniPodman(n *node) podman {
