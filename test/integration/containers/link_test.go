@@ -73,7 +73,8 @@ func TestTheFirstNetworkWinsUntilItIsDetached(t *testing.T) {
 		n.Sysctl(p.Namespace, "ipv6/conf/default/accept_dad", "0")
 		expectAllFlowsOn := func(link string) {
 			t.Helper()
-			routes := n.Run(p.Namespace, "sh", "-c", `for i in $(seq 16); do echo route get 203.0.113.$i; echo route get fd00::$i; done | ip -batch -`)
+			routes := n.Run(p.Namespace, "sh", "-c", `for i in $(seq 21 28); do
+				printf "route get %s$i\n" 203.0.113. fd00:: 192.0.2. 2001:db8::; done | ip -batch -`)
 			if strings.Count(routes, "dev "+link) != 32 {
 				t.Errorf("beside %s, not all flows take %s:\n%s", plugin, link, n.routes(p.Namespace))
 			}
