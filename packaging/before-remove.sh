@@ -7,7 +7,7 @@ remove | 0)
 		systemctl disable rdmatap.service rdmatap@.service || true
 	fi
 	if [ -d /run/systemd/system ]; then
-		systemctl stop rdmatap.service 'rdmatap@*.service' || true
+		systemctl stop rdmatap-docker.socket rdmatap-docker.service rdmatap.service 'rdmatap@*.service' || true
 	fi
 	;;
 esac

@@ -22,6 +22,7 @@ to = $(DESTDIR)$(PREFIX)
 from := bin
 # Podman looks for CNI and netavark plugins in these, under /usr and /usr/local.
 plugin_dirs := libexec/cni libexec/netavark
+units := rdmatap.service rdmatap@.service rdmatap-docker.service rdmatap-docker.socket
 
 install-files:
 	@test -x bin/rdmatap || { echo "there is no bin/rdmatap: run 'make build' first" >&2; exit 1; }
@@ -36,18 +37,18 @@ install-files:
 	install -D -m 0644 -t "$(to)/share/doc/rdmatap" README.md $(wildcard LICENSE) packaging/example.conf packaging/example.env
 	install -D -m 0644 -t "$(to)/share/doc/rdmatap/docs" $(wildcard docs/*.*)
 	install -D -m 0644 -t "$(to)/share/doc/rdmatap/deploy" deploy/rdmatap.yaml
-	umask 022 && for unit in rdmatap.service rdmatap@.service; do \
-		sed 's|/usr/bin/|$(PREFIX)/bin/|' packaging/$$unit >"$(to)/lib/systemd/system/$$unit" || exit; done
+	umask 022 && for unit in $(units); do \
+		sed 's|/usr/|$(PREFIX)/|' packaging/$$unit >"$(to)/lib/systemd/system/$$unit" || exit; done
 	umask 022 && bin/rdmatap manual "$(to)/share/man/man8"
 	umask 022 && bin/rdmatap completion bash >"$(to)/share/bash-completion/completions/rdmatap"
 	umask 022 && bin/rdmatap completion zsh >"$(to)/share/zsh/site-functions/_rdmatap"
 	umask 022 && bin/rdmatap completion fish >"$(to)/share/fish/vendor_completions.d/rdmatap.fish"
 
-# The files in /etc/rdmatap are the user's, and stay.
+# The files in /etc/rdmatap are the user's, and stay. So do Docker's networks in /var/lib/rdmatap.
 uninstall:
 	if [ -z "$(DESTDIR)" ] && [ -e "$(to)/lib/systemd/system/rdmatap@.service" ]; then packaging/before-remove.sh remove; fi
 	rm -f "$(to)/bin/rdmatap" "$(to)/bin/mlx5sim" "$(to)/share/man/man8/rdmatap.8" "$(to)"/share/man/man8/rdmatap-*.8 \
-		"$(to)/lib/systemd/system/rdmatap.service" "$(to)/lib/systemd/system/rdmatap@.service" "$(to)/lib/systemd/network/70-rdmatap.link" \
+		$(foreach unit,$(units),"$(to)/lib/systemd/system/$(unit)") "$(to)/lib/systemd/network/70-rdmatap.link" \
 		"$(to)/share/bash-completion/completions/rdmatap" "$(to)/share/zsh/site-functions/_rdmatap" \
 		"$(to)/share/fish/vendor_completions.d/rdmatap.fish"
 	rm -f "$(to)/bin/rdmatap-cni" "$(to)/lib/udev/rules.d/70-rdmatap.rules" $(foreach dir,$(plugin_dirs),"$(to)/$(dir)/rdmatap")

@@ -16,6 +16,8 @@ contents:
   - {src: ../../bin/rdmatap-cni, dst: /usr/libexec/netavark/rdmatap, type: symlink}
   - {src: dist/root/usr/lib/systemd/system/rdmatap.service, dst: /usr/lib/systemd/system/rdmatap.service}
   - {src: dist/root/usr/lib/systemd/system/rdmatap@.service, dst: /usr/lib/systemd/system/rdmatap@.service}
+  - {src: dist/root/usr/lib/systemd/system/rdmatap-docker.service, dst: /usr/lib/systemd/system/rdmatap-docker.service}
+  - {src: dist/root/usr/lib/systemd/system/rdmatap-docker.socket, dst: /usr/lib/systemd/system/rdmatap-docker.socket}
   - {src: dist/root/usr/lib/systemd/network/70-rdmatap.link, dst: /usr/lib/systemd/network/70-rdmatap.link}
   - {src: dist/root/usr/lib/udev/rules.d/70-rdmatap.rules, dst: /usr/lib/udev/rules.d/70-rdmatap.rules}
   - {src: dist/root/usr/lib/rdmatap, dst: /usr/lib/rdmatap, type: tree}

@@ -1,6 +1,6 @@
 // Command rdmatap-cni gives containers NICs of `rdmatap serve`. Installed as
 // "rdmatap" in a runtime's plugin directory, it is a CNI plugin and a netavark
-// plugin. It also holds the helpers of the Kubernetes DaemonSet.
+// plugin. It also holds Docker's network driver, and the helpers of the Kubernetes DaemonSet.
 package main
 
 import (
@@ -32,6 +32,10 @@ create, setup, teardown). See containers.md in rdmatap's documentation.
 
   rdmatap-cni install DIR           copy the plugin to DIR/rdmatap
   rdmatap-cni version               print the version
+
+As Docker's network driver (see docker.md), which rdmatap-docker.socket starts:
+
+  rdmatap-cni docker [--socket PATH] [--state-dir DIR] [--abandon-after 5m]
 
 In a pod of the DaemonSet, with $POD_UID set:
 
@@ -73,6 +77,8 @@ func runCommand(args []string) (err error) {
 		_, err = fmt.Println("rdmatap-cni", buildVersion())
 	case len(args) == 2 && args[0] == "install":
 		err = daemonset.Install(args[1])
+	case len(args) > 0 && args[0] == "docker":
+		err = serveDocker(args[1:])
 	case len(args) == 1 && args[0] == "ready":
 		err = ready()
 	case len(args) > 1 && args[0] == "supervise":

@@ -115,7 +115,7 @@ func TestThePluginIsStatic(t *testing.T) {
 }
 
 func TestUsage(t *testing.T) {
-	for _, args := range [][]string{nil, {"nope"}, {"install"}, {"supervise"}, {"ready", "now"}} {
+	for _, args := range [][]string{nil, {"nope"}, {"install"}, {"supervise"}, {"ready", "now"}, {"docker", "now"}, {"docker", "--abandon-after=0"}} {
 		if _, code := plugin(t, nil, nil, args...); code != 2 {
 			t.Errorf("%q exited with %d", args, code)
 		}

@@ -119,7 +119,9 @@ func printNIC(out io.Writer, s control.Status) error {
 	}
 	t.row("name", s.Name)
 	t.row("link", link)
-	if o := s.Owner; o != (control.Owner{}) {
+	if o := s.Owner; s.Settings.AwaitsMove {
+		t.row("endpoint", fmt.Sprintf("%s, on Docker's network %.12s", o.ContainerID, o.Network))
+	} else if o != (control.Owner{}) {
 		t.row("container", fmt.Sprintf("%s, as %s on the network %s", o.ContainerID, o.IfName, o.Network))
 	}
 	if s.Owner.PodName != "" {

@@ -130,6 +130,23 @@ func TestUnitsVerify(t *testing.T) {
 	}
 }
 
+func TestDockersUnitsVerify(t *testing.T) {
+	t.Parallel()
+	dir, args := t.TempDir(), []string{"verify", "--man=no"}
+	for _, name := range []string{"rdmatap-docker.socket", "rdmatap-docker.service"} {
+		text := strings.ReplaceAll(rig.ReadFile(t, root+"/packaging/"+name), "/usr/bin/rdmatap-cni", simtest.Binary(t, "rdmatap-cni"))
+		args = append(args, filepath.Join(dir, name))
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		rig.AssertContains(t, text, "\nBefore=docker.service\n")
+	}
+	if output, err := exec.Command("systemd-analyze", args...).CombinedOutput(); err != nil || strings.Contains(string(output), "rdmatap-docker") {
+		t.Errorf("%v:\n%s", err, output)
+	}
+	rig.AssertContains(t, settings(t, serveUnitFile)["Wants"], "rdmatap-docker.socket")
+}
+
 func TestReloadMovesTheUnitToANewProcess(t *testing.T) {
 	r := quietRig(t)
 	for _, file := range []string{unitFile, serveUnitFile} {

@@ -13,7 +13,7 @@ func TestMakeInstall(t *testing.T) {
 	// As under sudo, where Go is not on the PATH.
 	shell(t, `make install GO=no-go DESTDIR="$1" PREFIX=/opt/net`, dir)
 	rig.AssertContains(t, shell(t, `cd "$1/lib"; test -x rdmatap/holds-tap; cat systemd/system/* udev/rules.d/*`, dir+"/opt/net"),
-		"ExecStart=/opt/net/bin/rdmatap up", "ExecStart=/opt/net/bin/rdmatap serve", `"/opt/net/lib/rdmatap/holds-tap"`)
+		"ExecStart=/opt/net/bin/rdmatap up", "ExecStart=/opt/net/bin/rdmatap serve", "ExecStart=/opt/net/bin/rdmatap-cni docker", `"/opt/net/lib/rdmatap/holds-tap"`)
 	shell(t, askPlugins, dir+"/opt/net")
 	checkCommands(t, dir+"/opt/net/bin", "false")
 	if left := shell(t, `make -s uninstall DESTDIR="$1" PREFIX=/opt/net >/dev/null; find "$1" ! -type d`, dir); left != "" {

@@ -47,7 +47,7 @@ func TestContents(t *testing.T) {
 				shell(t, f.unpack, arch, a.alias, "rdmatap", dir)
 				shell(t, `checkout=$PWD; cd "$1"
 					test -z "$(find . -name '*mlx5sim*')"
-					for file in usr/lib/{systemd/system/rdmatap{,@}.service,systemd/network/70-rdmatap.link,udev/rules.d/70-rdmatap.rules,rdmatap/holds-tap}; do
+					for file in usr/lib/{systemd/system/rdmatap{,@,-docker}.service,systemd/system/rdmatap-docker.socket,systemd/network/70-rdmatap.link,udev/rules.d/70-rdmatap.rules,rdmatap/holds-tap}; do
 						cmp $file "$checkout/packaging/${file##*/}"
 					done
 					test -x usr/lib/rdmatap/holds-tap
@@ -113,7 +113,7 @@ func inDebian11(t *testing.T, script string) string {
 }
 
 func TestDemoOnDebian11(t *testing.T) {
-	rig.AssertContains(t, inDebian11(t, askPlugins+`ldd --version; systemd-analyze verify --man=no rdmatap.service rdmatap@web0.service; mlx5sim demo`),
+	rig.AssertContains(t, inDebian11(t, askPlugins+`ldd --version; systemd-analyze verify --man=no rdmatap-docker.socket rdmatap-docker.service rdmatap.service rdmatap@web0.service; mlx5sim demo`),
 		"GLIBC 2.31", demoPassed)
 }
 
@@ -125,7 +125,7 @@ func TestRemovalDisablesTheUnitsAndAnUpgradeDoesNot(t *testing.T) {
 
 // dpkg and rpm each have their own words for a removal and an upgrade.
 func TestScriptStopsInstancesOnlyAtRemoval(t *testing.T) {
-	const removal = "disable rdmatap.service rdmatap@.service\nstop rdmatap.service rdmatap@*.service\n"
+	const removal = "disable rdmatap.service rdmatap@.service\nstop rdmatap-docker.socket rdmatap-docker.service rdmatap.service rdmatap@*.service\n"
 	for action, want := range map[string]string{"remove": removal, "0": removal, "upgrade": "", "1": ""} {
 		// This systemctl only prints.
 		got := isolated(t, `mkdir -p /run/systemd/system /run/bin; ln -s /bin/echo /run/bin/systemctl
