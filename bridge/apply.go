@@ -40,7 +40,7 @@ func (b *Bridge) change(wanted nic.Spec, named []nic.Key, keep func() error) err
 		}
 		before, wantedMTU = b.spec, b.mtuToRestore(wanted, named)
 		b.port.readMTU()
-		return cmp.Or(nic.CheckLive(before.Differences(wanted)), policy.CheckMTU(askedMTU(before, wanted, named), b.port.location.Interface, b.port.location.MTU))
+		return cmp.Or(nic.CheckLive(before.Differences(wanted)), nic.CheckMTU(askedMTU(before, wanted, named), b.port.location.Interface, b.port.location.MTU))
 	})
 	if err != nil {
 		return err
@@ -109,10 +109,18 @@ func (b *Bridge) revert(before nic.Spec, mtu int) {
 
 // mtuToRestore is the one that the TAP has now, which may be its user's, or 0 if a change asks for none.
 func (b *Bridge) mtuToRestore(wanted nic.Spec, named []nic.Key) int {
-	if askedMTU(b.spec, wanted, named) == 0 {
+	if b.mtuToGive(wanted, named) == 0 {
 		return 0
 	}
 	return b.link.given.Wanted
+}
+
+// mtuToGive is askedMTU, where a default that is asked for by name is the parent's.
+func (b *Bridge) mtuToGive(wanted nic.Spec, named []nic.Key) int {
+	if wanted.MTU == 0 && slices.Contains(named, nic.KeyMTU) {
+		return b.port.location.MTU
+	}
+	return askedMTU(b.spec, wanted, named)
 }
 
 // askedMTU is the MTU that is newly asked for, or 0.
@@ -167,7 +175,7 @@ func (b *Bridge) apply(wanted nic.Spec, named []nic.Key, first func()) error {
 
 // want makes a Spec the one that the rounds converge on.
 func (b *Bridge) want(wanted nic.Spec, named []nic.Key) (reshaped bool, unwant func()) {
-	b.link.askedMTU = cmp.Or(askedMTU(b.spec, wanted, named), b.link.askedMTU)
+	b.link.askedMTU = cmp.Or(b.mtuToGive(wanted, named), b.link.askedMTU)
 	if detail(wanted) != b.link.detail {
 		b.link.detail = detail(wanted)
 		b.link.tap.SetDetail(b.link.detail)

@@ -128,7 +128,7 @@ func (a *assembly) openEndpoint() (err error) {
 	if a.location, err = options.Card.Find(cmp.Or(a.Parent, s.Parent)); err != nil {
 		return err
 	}
-	if err := policy.CheckMTU(askedMTU(a.Former, s, nil), a.location.Interface, a.location.MTU); err != nil {
+	if err := nic.CheckMTU(askedMTU(a.Former, s, nil), a.location.Interface, a.location.MTU); err != nil {
 		return err
 	}
 	// A TAP gets a queue for each of the card's, so the card is asked how many those will be.

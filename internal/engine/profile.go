@@ -9,9 +9,6 @@ import (
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
-// MaxNICs is the most that one process serves.
-const MaxNICs = 1024
-
 // Profile is all that differs between a NIC that has a group to itself and one among many.
 type Profile struct {
 	MaxNICs int
@@ -36,7 +33,7 @@ func ForOne() Profile { return Profile{MaxNICs: 1} }
 func ForMany(workers int, cpus []int, busyPoll bool) Profile {
 	const usualWorkers = 4
 	return Profile{
-		MaxNICs: MaxNICs, Workers: cmp.Or(workers, min(len(cpus), nic.MaxQueues), min(runtime.NumCPU(), usualWorkers)), CPUs: cpus, BusyPoll: busyPoll,
+		MaxNICs: nic.MaxNICs, Workers: cmp.Or(workers, min(len(cpus), nic.MaxQueues), min(runtime.NumCPU(), usualWorkers)), CPUs: cpus, BusyPoll: busyPoll,
 		Queues: 1, RxQueueSize: nic.MinQueueSize, SharedMulticast: true, SmallTAPs: true,
 	}
 }

@@ -61,3 +61,27 @@ func checkGateways(gateways []netip.Addr) error {
 	}
 	return nil
 }
+
+// CheckReachable refuses a gateway outside all subnets. It leaves a TAP with an address without a subnet
+// to the kernel. Its user has then routed the gateway by hand.
+func CheckReachable(gateways []netip.Addr, addresses []netip.Prefix) error {
+	for _, gateway := range gateways {
+		mayReach := func(p netip.Prefix) bool {
+			return p.Contains(gateway) || p.IsSingleIP() && p.Addr().Is4() == gateway.Is4()
+		}
+		if !gateway.IsLinkLocalUnicast() && !slices.ContainsFunc(addresses, mayReach) {
+			return Cure(fmt.Errorf("cannot route through %s: the TAP needs an address in the gateway's subnet; give it one, or name another gateway or none", gateway), KeyGateways, "")
+		}
+	}
+	return nil
+}
+
+// CheckMTU refuses an MTU that is newly asked for and that the parent cannot carry. One
+// that was asked for earlier is never refused: it waits for the parent's to return.
+func CheckMTU(asked int, parent string, limit int) error {
+	if asked <= limit {
+		return nil
+	}
+	err := fmt.Errorf("an MTU of %d is above the %d of %q: use at most that, or raise the parent's MTU first", asked, limit, parent)
+	return Cure(err, KeyMTU, fmt.Sprint(limit))
+}

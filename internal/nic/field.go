@@ -15,6 +15,8 @@ type Field struct {
 	Placeholder string
 	// Words are the values that it takes, if they can be listed.
 	Words []string
+	// IsList is set if it takes several values.
+	IsList bool
 	// Parse sets the field as a user has typed it. A list grows.
 	Parse func(s *Spec, text string) error
 	// Format writes what Parse reads. It is empty for the zero value.
@@ -125,7 +127,9 @@ func list[T any](placeholder string, at func(*Spec) *[]T, parseItem func(string)
 		}
 		return items, nil
 	}
-	return newField(placeholder, at, parse, withCommas, check)
+	f := newField(placeholder, at, parse, withCommas, check)
+	f.IsList = true
+	return f
 }
 
 func asWord(text string) string { return strings.ToLower(strings.TrimSpace(text)) }

@@ -41,3 +41,11 @@ func TestRatesAsTCWritesThem(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAnMTUAboveTheParentsIsRefused(t *testing.T) {
+	for asked, flag := range map[int]string{0: "", 1500: "", 1501: "--mtu 1500"} {
+		if err := CheckMTU(asked, "eth0", 1500); (err != nil) != (flag != "") || FlagFor(err) != flag {
+			t.Errorf("%d: %v", asked, err)
+		}
+	}
+}

@@ -119,6 +119,9 @@ const (
 
 	MaxVLAN = 4094
 	MaxCPU  = 1023
+
+	// MaxNICs is how many one daemon takes.
+	MaxNICs = 1024
 )
 
 // The words of [Spec.Mode] and [Spec.RSS], in the order of mlx5's values for them.

@@ -36,6 +36,7 @@ const (
 	KeyKeepFCS         Key = "keep_fcs"
 	KeyNoLoopback      Key = "no_loopback"
 	KeyEndPadding      Key = "rx_end_padding"
+	KeyLogLevel        Key = "log_level"
 	KeyBusyPoll        Key = "busy_poll"
 	KeyCPUs            Key = "cpus"
 )
@@ -122,7 +123,7 @@ var Settings = []Setting{
 		cpuList(func(s *Spec) *[]int { return &s.CPUs })},
 	{"metrics", OfDaemon, "serve Prometheus metrics at http://ADDR/metrics, such as 127.0.0.1:9477; 'off' serves none", "",
 		text("ADDR", func(s *Spec) *string { return &s.Metrics }, parseListenAddress, nil)},
-	{"log_level", OfNIC | OfDaemon | Live, "the least to log: %s", "",
+	{KeyLogLevel, OfNIC | OfDaemon | Live, "the least to log: %s", "",
 		choice(func(s *Spec) *string { return &s.LogLevel }, "debug", "info", "warn", "error")},
 	{"log_format", OfDaemon, "how to log: %s", "console",
 		choice(func(s *Spec) *string { return &s.LogFormat }, "console", "json")},

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
 
@@ -49,24 +48,10 @@ func PlanAddresses(former, wanted nic.Spec, named []nic.Key, tap AddressedTAP) (
 	} else if tap.Up && len(removed) != 0 { // The kernel may remove a gateway's route with an address.
 		a.AddGateways = wanted.Gateways
 	}
-	return a, checkReachable(a.AddGateways, slices.Concat(LeftOut(tap.Addresses, removed), a.Add))
+	return a, nic.CheckReachable(a.AddGateways, slices.Concat(LeftOut(tap.Addresses, removed), a.Add))
 }
 
 var errDown = nic.Cure(errors.New("the TAP is down, so it can have no gateway: set it up first, with `ip link`"), nic.KeyGateways, "")
-
-// checkReachable leaves a TAP with an address without a subnet to the kernel. Its user
-// has then routed the gateway by hand.
-func checkReachable(gateways []netip.Addr, addresses []netip.Prefix) error {
-	for _, gateway := range gateways {
-		mayReach := func(p netip.Prefix) bool {
-			return p.Contains(gateway) || p.IsSingleIP() && p.Addr().Is4() == gateway.Is4()
-		}
-		if !gateway.IsLinkLocalUnicast() && !slices.ContainsFunc(addresses, mayReach) {
-			return nic.Cure(fmt.Errorf("cannot route through %s: the TAP needs an address in the gateway's subnet; give it one, or name another gateway or none", gateway), nic.KeyGateways, "")
-		}
-	}
-	return nil
-}
 
 // IPs returns addresses without their prefix lengths.
 func IPs(addresses []netip.Prefix) (ips []netip.Addr) {

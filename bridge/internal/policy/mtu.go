@@ -1,20 +1,8 @@
 package policy
 
 import (
-	"fmt"
-
 	"github.com/rdmatap/rdmatap/internal/nic"
 )
-
-// CheckMTU refuses an MTU that is newly asked for and that the parent cannot carry. One
-// that was asked for earlier is never refused: it waits for the parent's to return.
-func CheckMTU(asked int, parent string, limit int) error {
-	if asked <= limit {
-		return nil
-	}
-	err := fmt.Errorf("an MTU of %d is above the %d of %q: use at most that, or raise the parent's MTU first", asked, limit, parent)
-	return nic.Cure(err, nic.KeyMTU, fmt.Sprint(limit))
-}
 
 // FirstMTU is the one for a TAP that has never been set up, if none is asked for. A new
 // TAP gets the parent's, and an adopted one keeps its own.

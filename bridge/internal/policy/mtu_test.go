@@ -7,14 +7,6 @@ import (
 	"github.com/rdmatap/rdmatap/netlinkwatch"
 )
 
-func TestOnlyAnMTUAboveTheParentsIsRefused(t *testing.T) {
-	for asked, flag := range map[int]string{0: "", 1500: "", 1501: "--mtu 1500"} {
-		if err := CheckMTU(asked, "eth0", 1500); (err != nil) != (flag != "") || nic.FlagFor(err) != flag {
-			t.Errorf("%d: %v", asked, err)
-		}
-	}
-}
-
 func TestFirstMTU(t *testing.T) {
 	for _, c := range []struct {
 		created           bool
