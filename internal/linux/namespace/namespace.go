@@ -105,10 +105,11 @@ func Do(target *os.File, work func() error) error {
 	if id == homeID {
 		return work()
 	}
-	return onSpareThread(target, work)
+	return onSpareThread(func() error { return netns.Set(netns.NsHandle(target.Fd())) }, work)
 }
 
-func onSpareThread(target *os.File, work func() error) error {
+// onSpareThread runs work in the namespace to which enter has moved its thread.
+func onSpareThread(enter, work func() error) error {
 	result := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread()
@@ -116,10 +117,10 @@ func onSpareThread(target *os.File, work func() error) error {
 			// The main thread speaks for the process in /proc, and Go cannot discard
 			// it. While it is held here, the next goroutine gets another.
 			defer runtime.UnlockOSThread()
-			result <- onSpareThread(target, work)
+			result <- onSpareThread(enter, work)
 			return
 		}
-		returned, err := visit(target, work)
+		returned, err := visit(enter, work)
 		if returned {
 			runtime.UnlockOSThread() // Otherwise the thread ends with this goroutine.
 		}
@@ -129,13 +130,13 @@ func onSpareThread(target *os.File, work func() error) error {
 }
 
 // visit needs a locked thread, and reports whether that thread is home again.
-func visit(target *os.File, work func() error) (returned bool, err error) {
+func visit(enter, work func() error) (returned bool, err error) {
 	origin, err := netns.GetFromPath(currentPath)
 	if err != nil {
 		return true, fmt.Errorf("open the current network namespace: %w", err)
 	}
 	defer origin.Close()
-	if err := netns.Set(netns.NsHandle(target.Fd())); errors.Is(err, unix.EPERM) {
+	if err := enter(); errors.Is(err, unix.EPERM) {
 		return true, fmt.Errorf("%w: %w", ErrNoEntry, err)
 	} else if err != nil {
 		return true, fmt.Errorf("enter a network namespace: %w", err)

@@ -1,0 +1,51 @@
+package declared
+
+import (
+	"fmt"
+
+	"github.com/rdmatap/rdmatap/internal/linux/namespace"
+	"github.com/rdmatap/rdmatap/internal/nic"
+)
+
+// checkEach finds the mistakes that no single value shows.
+func (r *reader) checkEach() {
+	holders := holders{}
+	for _, n := range r.NICs {
+		err := n.Spec.Validate()
+		if err == nil {
+			err = nic.CheckReachable(n.Spec.Gateways, n.Spec.Addresses)
+		}
+		if err == nil {
+			err = holders.add(n.Spec)
+		}
+		if err != nil && !r.hasEnough() {
+			r.mistakes = append(r.mistakes, r.Blame(n, err))
+		}
+	}
+}
+
+// holding is a value that only one NIC may have in a place.
+type holding struct {
+	key          nic.Key
+	value, place string
+}
+
+// holders has the name of the NIC with each holding.
+type holders map[holding]string
+
+func (h holders) add(s nic.Spec) error {
+	all := []holding{{nic.KeyIfName, s.Link(), namespace.Given(s.Namespace).Path()}}
+	if s.MAC != "" {
+		all = append(all, holding{nic.KeyMAC, s.MAC, s.Parent})
+	}
+	for _, address := range s.Addresses {
+		all = append(all, holding{nic.KeyAddresses, address.Addr().String(), fmt.Sprint(s.Parent, " ", s.VLAN)})
+	}
+	for _, held := range all {
+		if other, taken := h[held]; taken && other != s.Name {
+			return nic.Cure(fmt.Errorf("the NIC %q has %q too: give one of them another", other, held.value), held.key, "")
+		}
+		h[held] = s.Name
+	}
+	return nil
+}
