@@ -38,7 +38,7 @@ install-files:
 	install -D -m 0644 -t "$(to)/share/doc/rdmatap/docs" $(wildcard docs/*.*)
 	install -D -m 0644 -t "$(to)/share/doc/rdmatap/deploy" deploy/rdmatap.yaml
 	umask 022 && for unit in $(units); do \
-		sed 's|/usr/|$(PREFIX)/|' packaging/$$unit >"$(to)/lib/systemd/system/$$unit" || exit; done
+		sed -E 's#/usr/(bin/rdmatap|share/)#$(PREFIX)/\1#' packaging/$$unit >"$(to)/lib/systemd/system/$$unit" || exit; done
 	umask 022 && bin/rdmatap manual "$(to)/share/man/man8"
 	umask 022 && bin/rdmatap completion bash >"$(to)/share/bash-completion/completions/rdmatap"
 	umask 022 && bin/rdmatap completion zsh >"$(to)/share/zsh/site-functions/_rdmatap"

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -37,7 +36,7 @@ TAP or namespace.`,
 				return err
 			}
 			for _, problem := range status.Problems {
-				fmt.Fprintln(command.ErrOrStderr(), "rdmatap: warning:", printable(problem))
+				warn(command, problem)
 			}
 			return reportStart(command.OutOrStdout(), status, asJSON)
 		},

@@ -30,7 +30,9 @@ place.`,
 		ValidArgsFunction: completeNIC,
 		RunE: func(command *cobra.Command, args []string) error {
 			dir := control.DefaultDir()
-			return suggestNICs(command.Context(), dir, args[0], daemon.Down(command.Context(), dir, args[0]))
+			return noteIfDeclared(command, dir, args[0], "makes it again", func() error {
+				return suggestNICs(command.Context(), dir, args[0], daemon.Down(command.Context(), dir, args[0]))
+			})
 		},
 	}
 }
@@ -42,6 +44,8 @@ func suggestNICs(ctx context.Context, dir control.Dir, name string, err error) e
 	}
 	record, readErr := store.Read(dir, name)
 	switch {
+	case record.IsUnmade():
+		return errors.Join(err, errors.New("it is declared, and `rdmatap serve` makes it as soon as it can"))
 	case readErr == nil && !record.Transient:
 		return errors.Join(err, suggestRestart(dir, record))
 	case readErr == nil || errors.Is(readErr, fs.ErrNotExist):

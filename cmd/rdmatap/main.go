@@ -27,6 +27,7 @@ var commands = []func() *cobra.Command{
 	setCommand,
 	serveCommand,
 	addCommand,
+	applyCommand,
 	doctorCommand,
 	selftestCommand,
 	versionCommand,

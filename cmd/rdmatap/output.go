@@ -3,8 +3,12 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"io"
+	"strings"
 	"text/tabwriter"
+
+	"github.com/spf13/cobra"
 
 	"github.com/rdmatap/rdmatap/internal/log/quote"
 )
@@ -47,4 +51,10 @@ func (t *table) print(out io.Writer) error {
 		return err
 	}
 	return aligned.Flush()
+}
+
+func warn(command *cobra.Command, text string) {
+	for line := range strings.Lines(text) {
+		fmt.Fprintln(command.ErrOrStderr(), "rdmatap: warning:", printable(strings.TrimSuffix(line, "\n")))
+	}
 }

@@ -29,7 +29,9 @@ replace those that rdmatap gave, and leave your own. --allow replaces the whole 
 				return usageError{err}
 			}
 			ctx, dir := command.Context(), control.DefaultDir()
-			return suggestNICs(ctx, dir, args[0], dir.Set(ctx, args[0], wish))
+			return noteIfDeclared(command, dir, args[0], "undoes this", func() error {
+				return suggestNICs(ctx, dir, args[0], dir.Set(ctx, args[0], wish))
+			})
 		},
 	}
 	flagSet{command}.declareSettings(&wish, nic.OfNIC|nic.OfDaemon, nil)

@@ -59,17 +59,18 @@ const stateStopped = "stopped"
 
 // nicJSON repeats those fields of Status that a stopped NIC has too.
 type nicJSON struct {
-	State  string        `json:"state"`
-	Name   string        `json:"name"`
-	Link   string        `json:"link"`
-	MAC    string        `json:"mac"`
-	Parent string        `json:"parent"`
-	Owner  control.Owner `json:"owner,omitzero"`
+	State    string        `json:"state"`
+	Name     string        `json:"name"`
+	Link     string        `json:"link"`
+	MAC      string        `json:"mac"`
+	Parent   string        `json:"parent"`
+	Owner    control.Owner `json:"owner,omitzero"`
+	Declared bool          `json:"declared,omitempty"`
 	*control.Status
 }
 
 func runningJSON(s control.Status) nicJSON {
-	return nicJSON{s.State(), s.Name, s.Link, s.MAC, s.Parent, s.Owner, &s}
+	return nicJSON{s.State(), s.Name, s.Link, s.MAC, s.Parent, s.Owner, s.Declared, &s}
 }
 
 func nicsJSON(all daemon.NICs) []nicJSON {
@@ -78,7 +79,7 @@ func nicsJSON(all daemon.NICs) []nicJSON {
 		list = append(list, runningJSON(s))
 	}
 	for _, s := range all.Stopped {
-		list = append(list, nicJSON{stateStopped, s.Name, s.Link, s.MAC, s.Parent, s.Owner, nil})
+		list = append(list, nicJSON{stateStopped, s.Name, s.Link, s.MAC, s.Parent, s.Owner, s.Declared, nil})
 	}
 	return list
 }
@@ -90,7 +91,7 @@ func printNICs(out io.Writer, all daemon.NICs) error {
 			strconv.Itoa(s.Queues), strconv.Itoa(s.MTU), strconv.Itoa(len(s.Problems)), strconv.Itoa(s.PID), ownerInShort(s.Owner)})
 	}
 	for _, s := range all.Stopped {
-		rows = append(rows, []string{s.Name, s.Link, s.Parent, s.MAC, stateStopped, "-", "-", "-", "-", "-", ownerInShort(s.Owner)})
+		rows = append(rows, []string{s.Name, s.Link, s.Parent, cmp.Or(s.MAC, "-"), stateStopped, "-", "-", "-", "-", "-", ownerInShort(s.Owner)})
 	}
 	// The last column is there only if a plugin has made a NIC.
 	columns := len(rows[0]) - 1
@@ -199,7 +200,7 @@ func flagsInWords(s control.Status) string {
 		set  bool
 	}{
 		{"up", s.Up}, {"carrier", s.Carrier}, {"promiscuous", s.Promiscuous}, {"all-multicast", s.AllMulticast},
-		{"private", s.Settings.Private}, {"persistent", s.Persistent},
+		{"private", s.Settings.Private}, {"persistent", s.Persistent}, {"declared", s.Declared},
 	} {
 		if flag.set {
 			names = append(names, flag.name)

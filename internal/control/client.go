@@ -107,6 +107,9 @@ func Exchange(ctx context.Context, conn *Conn, request Request, each func(nic.Tr
 	daemon := daemonOf(request.Name)
 	// A daemon that refuses a request may close early. Its reply says why.
 	err := Send(conn, request)
+	if err == nil && request.Verb == VerbApply {
+		err = Send(conn, request.Declaration)
+	}
 	if HungUp(err) {
 		err = nil
 	}

@@ -20,6 +20,7 @@ const (
 	VerbDown     Verb = "down"
 	VerbSet      Verb = "set"
 	VerbAdd      Verb = "add"
+	VerbApply    Verb = "apply"
 	VerbPing     Verb = "ping"
 	VerbHandOver Verb = "hand-over"
 )
@@ -39,6 +40,8 @@ type Request struct {
 	Owner Owner `json:"owner,omitzero"`
 	// Files is how many open files come with a hand-over's request.
 	Files int `json:"files,omitempty"`
+	// Declaration is for apply.
+	Declaration Declaration `json:"-"`
 }
 
 // Wish is a NIC's settings as a command has given them.
@@ -51,8 +54,9 @@ type Wish struct {
 // Status is what `rdmatap show` prints of a running NIC.
 type Status struct {
 	nic.Status
-	// Served is set for a NIC of `serve`.
+	// Served is set for a NIC of `serve`, and Declared for one of its file.
 	Served   bool     `json:"served"`
+	Declared bool     `json:"declared,omitempty"`
 	Owner    Owner    `json:"owner,omitzero"`
 	Settings nic.Spec `json:"settings,omitzero"`
 
@@ -78,9 +82,12 @@ type Reply struct {
 	Setting nic.Key `json:"setting,omitempty"`
 	Value   string  `json:"value,omitempty"`
 
-	Status *Status          `json:"status,omitempty"`
-	Stats  *nic.Stats       `json:"stats,omitempty"`
-	Frame  *nic.TraceRecord `json:"frame,omitempty"`
+	Status  *Status          `json:"status,omitempty"`
+	Stats   *nic.Stats       `json:"stats,omitempty"`
+	Frame   *nic.TraceRecord `json:"frame,omitempty"`
+	Outcome *Outcome         `json:"outcome,omitempty"`
+	// Config answers a ping.
+	Config string `json:"config,omitempty"`
 	// All is a list of Status for show, and of NamedStats for stats.
 	All json.RawMessage `json:"all,omitempty"`
 
@@ -99,7 +106,7 @@ var (
 	ErrExists = errors.New("already exists")
 )
 
-var codes = map[string]error{"not_running": ErrNotRunning, "try_again": ErrTryAgain, "exists": ErrExists}
+var codes = map[string]error{"not_running": ErrNotRunning, "try_again": ErrTryAgain, "exists": ErrExists, "refused": ErrRefused}
 
 // Failure is the reply that carries an error.
 func Failure(err error) Reply {

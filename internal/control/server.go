@@ -155,18 +155,23 @@ func (s *Server) read(ctx context.Context, conn *Conn) (Request, error) {
 	_ = conn.SetReadDeadline(time.Now().Add(s.patience))
 	stop := context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now().Add(s.timeAllowed(ctx))) })
 	request, err := Receive[Request](conn)
+	who, peerErr := conn.Peer()
+	admitted := peerErr == nil && s.admits(who.Uid)
+	if err == nil && admitted && request.Verb == VerbApply {
+		conn.limit = maxDeclaration
+		request.Declaration, err = Receive[Declaration](conn)
+	}
 	stop()
 	_ = conn.SetReadDeadline(time.Time{})
 	late := errors.Is(err, os.ErrDeadlineExceeded) || HungUp(err)
 	switch {
 	case errors.Is(err, errTooLong):
-		return request, fmt.Errorf("the request is longer than %d bytes", maxRequest)
+		return request, fmt.Errorf("the request is longer than %d bytes", conn.limit)
 	case late:
 		return request, fmt.Errorf("no whole request came in time (%w): %w", err, ErrTryAgain)
 	case err != nil:
 		return request, fmt.Errorf("the request is malformed: %w", err)
-	}
-	if who, err := conn.Peer(); err != nil || !s.admits(who.Uid) {
+	case !admitted:
 		return request, fmt.Errorf("permission denied: only user %d, who started this daemon, and root may use it", s.owner)
 	}
 	return request, nil

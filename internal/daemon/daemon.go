@@ -167,6 +167,12 @@ func (d *daemon) run(ctx, starting context.Context, s *successor) (err error) {
 			d.log.Warn("not all of the card's resources were released", zap.Error(err))
 		}
 	}()
+	if s != nil {
+		if err := d.checkConfig(); err != nil {
+			s.leave(err)
+			return err
+		}
+	}
 	again, err := d.start(ctx, starting, s)
 	if err != nil {
 		return err
@@ -180,6 +186,8 @@ func (d *daemon) run(ctx, starting context.Context, s *successor) (err error) {
 				return err
 			}
 			again = time.After(0)
+		case a := <-d.handler.applications:
+			again = d.answer(ctx, a, again)
 		case <-d.nics.ownEnded:
 			return d.stop()
 		case <-d.nics.lost:
@@ -204,9 +212,10 @@ func newDaemon(p Process, logger *zap.Logger, lostLogLines func() uint64) *daemo
 		role: &d.Role, dir: p.Dir, seat: d.seat, nics: d.nics, taps: p.TAPs, logger: logger, level: level,
 		freeMemory: time.AfterFunc(time.Hour, p.FreeMemory),
 	}
-	d.restorer = &restorer{launcher: d.launcher, log: d.log}
+	d.restorer = &restorer{launcher: d.launcher, log: d.log, progress: d.systemd.progress}
 	d.handler = &handler{
-		launcher: d.launcher, changed: pace.NewWakeup(), applicants: make(chan applicant), version: p.Version, started: time.Now(), lostLogLines: lostLogLines,
+		launcher: d.launcher, changed: pace.NewWakeup(), applicants: make(chan applicant), applications: make(chan *application),
+		version: p.Version, started: time.Now(), lostLogLines: lostLogLines,
 	}
 	d.seat.handle = d.handler.handle
 	d.seat.metrics = metrics.Source{NICs: d.nics.readings, LostLogLines: lostLogLines, Version: p.Version}
@@ -241,7 +250,7 @@ func (d *daemon) start(ctx, starting context.Context, s *successor) (again <-cha
 	}
 	if err == nil {
 		// By now the socket answers. `down` counts on that while a stored TAP is being opened.
-		again = d.restorer.run(starting)
+		again = d.applyConfig(starting)
 		d.handler.starting.Store(false)
 		err = d.ready(starting)
 	}

@@ -32,7 +32,8 @@ type entry struct {
 	port        string
 	checkIntact func() error
 	taps        func() Finder
-	// replaced, if set, is the record of a confined TAP that has gone, and whose name this NIC has taken.
+	// replaced, if set, is the record that a failed start must leave: that of a declared NIC, or of a confined TAP
+	// that has gone and whose name this NIC has taken.
 	replaced *store.Record
 
 	// foreign is set while the files are another process's, for those who cannot wait for a write.
@@ -139,7 +140,7 @@ func (e *entry) forget() error {
 	return errors.Join(store.Forget(e.dir, e.name), e.record.Reservation.Free(e.dir, e.name), e.reserved.Free(e.dir, e.name))
 }
 
-// undo is forget for a start that has failed. The next try must find the confinement too.
+// undo is forget for a start that has failed.
 func (e *entry) undo() error {
 	err := e.forget()
 	if e.replaced != nil && err == nil {

@@ -1,6 +1,7 @@
 package daemon_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -45,6 +46,7 @@ type host struct {
 	processes []*process
 	// patience is that of the daemons that start from now on.
 	patience time.Duration
+	config   daemon.Config
 }
 
 // unending is a patience that no slow machine exhausts.
@@ -154,7 +156,7 @@ func (h *host) spawn(wish control.Wish, dial func(store.Seat) (*control.Conn, er
 	})
 	role := daemon.Up(p.Dir, wish)
 	if h.serves {
-		role = daemon.Serve(p.Dir, control.Wish{Spec: nic.Spec{Metrics: wish.Spec.Metrics}, Named: wish.Named}, 1)
+		role = daemon.Serve(p.Dir, control.Wish{Spec: nic.Spec{Metrics: wish.Spec.Metrics}, Named: wish.Named}, 1, cmp.Or(h.config, daemon.NoConfig))
 	}
 	world := daemon.World{
 		Card: p.Process, Endpoints: p.OpenTAP, TAPs: func() daemon.Finder { return p.Process }, Dial: p.untilKilled(dial), KillSwitch: p.armKillSwitch, Patience: h.patience,

@@ -37,6 +37,8 @@ type request struct {
 	owner control.Owner
 	// own is set for a NIC of the command line.
 	own bool
+	// unmade is the record of a declared NIC that is to get a TAP.
+	unmade *store.Record
 }
 
 // plan is a request, and all that has been found out for it.
@@ -80,11 +82,11 @@ func (l *launcher) log() *zap.Logger { return logqueue.WithLevel(l.logger, l.lev
 // earlier run has left, or on one that another process offers. The caller has claimed the
 // name. The NIC moves frames when this returns, but is neither stored nor listed yet.
 func (l *launcher) launch(p plan) (*runningNIC, error) {
-	n := &runningNIC{name: p.Spec.Name, roster: l.nics, explain: l.explain, level: l.level, own: p.own, resumed: p.resumed}
+	n := &runningNIC{name: p.Spec.Name, roster: l.nics, explain: l.explain, level: l.level, daemonLevel: l.level, own: p.own, resumed: p.resumed}
 	if !p.own {
 		n.level = zap.NewAtomicLevelAt(l.level.Level())
 	}
-	n.setLevel(p.Spec)
+	n.setLevel(p.Spec, nil)
 	logger := logqueue.WithLevel(l.logger, n.level)
 	n.log = logger.With(zap.String("name", n.name))
 	n.entry = &entry{
@@ -93,7 +95,7 @@ func (l *launcher) launch(p plan) (*runningNIC, error) {
 	}
 	n.entry.become(p.state)
 	n.settle = func(r *store.Record) {
-		r.Settings, r.SettingsLost, r.Served, r.Owner = p.Spec, false, l.role.bringsBack, p.owner
+		r.Settings, r.SettingsLost, r.Pending, r.Served, r.Owner = p.Spec, false, nil, l.role.bringsBack, p.owner
 	}
 	// The record is there before the TAP is made or marked, so that kill -9 at any moment
 	// leaves no TAP that nothing finds.

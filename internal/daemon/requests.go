@@ -35,8 +35,9 @@ type handler struct {
 	// writing during a hand-over and from the beginning of the end.
 	changes sync.RWMutex
 	// changed is raised at the end of each change.
-	changed    pace.Wakeup
-	applicants chan applicant
+	changed      pace.Wakeup
+	applicants   chan applicant
+	applications chan *application
 }
 
 // handle is a [control.Handler].
@@ -52,6 +53,8 @@ func (h *handler) handle(ctx context.Context, conn *control.Conn, request contro
 		return reply, errors.New("the client has gone")
 	case verb == control.VerbHandOver:
 		return reply, h.admit(ctx, applicant{conn, request.Files})
+	case verb == control.VerbApply:
+		return h.apply(ctx, conn, request.Declaration)
 	case verb == control.VerbShow && ofAll:
 		reply.All, err = marshalEach(nics.all(), h.status)
 		return reply, err
@@ -85,7 +88,7 @@ func (h *handler) status(n *runningNIC) control.Status {
 	runtimemetrics.Read(heap)
 	record := n.entry.get()
 	return control.Status{
-		Status: n.Status(), Served: record.Served, Owner: record.Owner, Settings: record.Settings,
+		Status: n.Status(), Served: record.Served, Declared: record.Declared, Owner: record.Owner, Settings: record.Settings,
 		PID: os.Getpid(), Started: h.started, Version: h.version,
 		Goroutines: runtime.NumGoroutine(), HeapBytes: heap[0].Value.Uint64(), LostLogLines: h.lostLogLines(),
 	}
@@ -98,8 +101,8 @@ func (h *handler) nicFor(request control.Request) (*runningNIC, error) {
 		return n, nil
 	}
 	err := control.NotRunning(request.Name)
-	if reason := h.launcher.nics.failureOf(request.Name).reason; reason != "" {
-		err = fmt.Errorf("%w: %s", err, reason)
+	if reason := h.launcher.nics.failureOf(request.Name).cause; reason != nil {
+		err = fmt.Errorf("%w: %s", err, reason.Error())
 	}
 	return nil, err
 }
@@ -127,7 +130,7 @@ func (h *handler) change(request control.Request) (reply control.Reply, err erro
 	var n *runningNIC
 	switch request.Verb {
 	case control.VerbPing:
-		return reply, nil
+		return control.Reply{Config: h.launcher.role.flags.Config.Path()}, nil
 	case control.VerbAdd:
 		if n, err = h.add(request); err == nil {
 			reply.Undo = func() { h.undoAdd(n) }
@@ -188,17 +191,24 @@ func (h *handler) endChanges(advance func()) {
 	}
 }
 
-// admit gives the connection to the daemon's own goroutine, unless that
-// is busy, as with another successor.
+// admit gives the connection to the daemon's own goroutine.
 func (h *handler) admit(ctx context.Context, a applicant) error {
+	if !offer(ctx, h.applicants, a) {
+		return errEnding
+	}
+	a.conn.Keep()
+	return nil
+}
+
+// offer reports whether the daemon's own goroutine has taken a job. It does not while it is busy, as with a successor.
+func offer[T any](ctx context.Context, to chan<- T, job T) bool {
 	select {
-	case h.applicants <- a:
-		a.conn.Keep()
-		return nil
+	case to <- job:
+		return true
 	case <-ctx.Done():
 	case <-time.After(100 * time.Millisecond):
 	}
-	return errEnding
+	return false
 }
 
 // checkSameNamespace keeps a NIC out of a stranger's namespace, as when a process

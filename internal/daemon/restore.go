@@ -22,12 +22,14 @@ const (
 	firstPause       = 250 * time.Millisecond
 	longestPortPause = 2 * time.Second
 	longestPause     = 30 * time.Second
+	// remakePause follows the loss of a declared NIC's TAP.
+	remakePause = time.Second
 )
 
 // restoreFailure says why a stored NIC does not run, and when to try again.
 type restoreFailure struct {
-	reason string
-	pause  time.Duration
+	cause error
+	pause time.Duration
 	// retry is zero for a record that cannot be read, which waiting does not cure.
 	retry time.Time
 	// logged is the reason that has been logged last.
@@ -38,13 +40,17 @@ var (
 	// errOutOfReach is the cure for a TAP in a namespace that no path leads to. A
 	// namespace that is dying looks like that for a moment.
 	errOutOfReach = errors.New("name that with `ip netns attach`")
+	errTAPLost    = errors.New("it has just lost its TAP or namespace")
 	errUnusable   = errors.New("remove it with `rdmatap down`, and add the NIC again")
 )
 
-// restorer brings back the stored NICs whose TAPs still exist, and forgets the others.
+// restorer brings back the stored NICs whose TAPs still exist, makes the declared ones
+// that have none, and forgets the others.
 type restorer struct {
 	*launcher
 	log *zap.Logger
+	// progress is called after each NIC.
+	progress func()
 
 	// These serve one pass, which searches the machine and looks each parent up at most once.
 	mu     sync.Mutex
@@ -64,13 +70,14 @@ func (r *restorer) run(ctx context.Context) (again <-chan time.Time) {
 	}
 	r.finder, r.ports = r.taps(), newPortFinder(r.engine.Find)
 	waiting, next := map[string]restoreFailure{}, time.Time{}
-	_ = forEach(names, func(name string) error {
+	try := func(name string) error {
 		if ctx.Err() != nil || r.nics.named(name) != nil {
 			return nil
 		}
 		failure := r.nics.failureOf(name)
 		if _, err := store.Read(r.dir, name); err != nil || !time.Now().Before(failure.retry) {
-			if err = r.restore(name); err == nil {
+			err = r.restore(name)
+			if r.progress(); err == nil {
 				return nil
 			}
 			failure = r.afterFailure(name, failure, err)
@@ -82,7 +89,11 @@ func (r *restorer) run(ctx context.Context) (again <-chan time.Time) {
 			next = failure.retry
 		}
 		return nil
-	})
+	}
+	// Those that have a TAP come first, since its users are waiting.
+	withTAP, unmade := r.sortOut(names)
+	_ = forEach(withTAP, try)
+	_ = forEachUpTo(parallelWaits, unmade, try)
 	r.nics.edit(func() {
 		maps.DeleteFunc(waiting, func(name string, _ restoreFailure) bool { return r.nics.running[name] != nil })
 		r.nics.waiting = waiting
@@ -91,6 +102,20 @@ func (r *restorer) run(ctx context.Context) (again <-chan time.Time) {
 		return nil
 	}
 	return time.After(max(time.Until(next), firstPause))
+}
+
+// sortOut leaves out the NICs that run.
+func (r *restorer) sortOut(names []string) (withTAP, unmade []string) {
+	for _, name := range names {
+		if r.nics.named(name) != nil {
+			continue
+		} else if record, _ := store.Read(r.dir, name); record.IsUnmade() {
+			unmade = append(unmade, name)
+		} else {
+			withTAP = append(withTAP, name)
+		}
+	}
+	return withTAP, unmade
 }
 
 // restore succeeds also if the name has nothing to bring back.
@@ -102,8 +127,13 @@ func (r *restorer) restore(name string) error {
 	}
 	_, err := r.withName(name, store.Seat.Claim, func() (*runningNIC, error) {
 		p, err := r.plan(name)
-		if p == nil {
+		switch {
+		case p == nil:
 			return nil, err
+		case p.unmade != nil:
+			return r.startAnew(*p, nil)
+		case p.record.Pending != nil:
+			return r.launchChanged(*p)
 		}
 		return r.launchAndRun(*p)
 	})
@@ -111,6 +141,24 @@ func (r *restorer) restore(name string) error {
 		return nil
 	}
 	return err
+}
+
+// launchChanged brings a NIC back with what its file has asked for meanwhile, or else as it was.
+func (r *restorer) launchChanged(asItWas plan) (*runningNIC, error) {
+	wanted, changed := *asItWas.record.Pending, asItWas
+	// A start leaves the TAP its MTU, so the default is asked for afterwards.
+	changed.Spec, changed.Spec.MTU = wanted, cmp.Or(wanted.MTU, asItWas.Spec.MTU)
+	n, err := r.launchAndRun(changed)
+	if err != nil {
+		n, err = r.launchAndRun(asItWas)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := n.become(wanted); err != nil {
+		n.log.Warn("the NIC keeps its former settings", zap.Error(err))
+	}
+	return n, nil
 }
 
 // plan finds a stored NIC's TAP and port. It returns nil if there is nothing to bring back.
@@ -124,6 +172,8 @@ func (r *restorer) plan(name string) (*plan, error) {
 	left, err := r.finder.Locate(record)
 	if err != nil {
 		return nil, err
+	} else if left == nil && record.Declared {
+		return r.planAnew(record)
 	} else if left == nil {
 		r.log.Info("forgetting a NIC whose TAP or namespace is gone", zap.String("name", name))
 		return nil, store.Forget(r.dir, name)
@@ -143,21 +193,41 @@ func (r *restorer) plan(name string) (*plan, error) {
 	return p, nil
 }
 
+// planAnew is for a declared NIC without a TAP.
+func (r *restorer) planAnew(record store.Record) (*plan, error) {
+	if !record.IsUnmade() {
+		r.log.Info("a declared NIC has lost its TAP, and is to get a new one", zap.String("name", record.Name))
+		if err := store.ForgetTAP(r.dir, record); err != nil {
+			return nil, err
+		}
+	}
+	unmade := store.Unmade(record.Wanted())
+	p := &plan{request: request{Wish: control.Wish{Spec: unmade.Settings}, unmade: &unmade}}
+	var err error
+	if p.origin.Parent, p.port, err = r.ports.portOf(record); err == nil {
+		err = findNamespace(p.Spec)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
 // afterFailure says when to try a NIC again, and logs each reason once.
 func (r *restorer) afterFailure(name string, last restoreFailure, reason error) restoreFailure {
 	// A name that is claimed is in the hands of `add` or `down`, and is nothing to warn of.
 	busy := errors.Is(reason, store.ErrRunning)
 	longest := longestPause
-	if busy || errors.Is(reason, errNoPort) {
+	if busy || isAbsence(reason) {
 		longest = longestPortPause
 	}
-	next := restoreFailure{reason: reason.Error(), pause: min(max(2*last.pause, firstPause), longest), logged: last.logged}
+	next := restoreFailure{cause: reason, pause: min(max(2*last.pause, firstPause), longest), logged: last.logged}
 	if !errors.Is(reason, errUnusable) {
 		next.retry = time.Now().Add(next.pause)
 	}
 	mayBeDying := errors.Is(reason, errOutOfReach) && next.pause < longestPortPause
-	if next.reason != next.logged && !busy && !mayBeDying {
-		next.logged = next.reason
+	if reason.Error() != next.logged && !busy && !mayBeDying {
+		next.logged = reason.Error()
 		r.log.Warn("cannot bring a NIC back", zap.String("name", name), zap.Error(reason))
 	}
 	return next

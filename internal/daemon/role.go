@@ -9,6 +9,7 @@ import (
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/daemon/store"
 	"github.com/rdmatap/rdmatap/internal/engine"
+	"github.com/rdmatap/rdmatap/internal/log/quote"
 	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
@@ -18,9 +19,9 @@ type Role struct {
 	profileFor func(flags) engine.Profile
 	flags      flags
 	// inherits lists the settings that a replacement takes from the running daemon, and
-	// inheritsWorkers is for the one flag that is none.
-	inherits        []nic.Key
-	inheritsWorkers bool
+	// the other two are for the flags that are none.
+	inherits                        []nic.Key
+	inheritsWorkers, inheritsConfig bool
 	// seat is nil if the daemon is to be named after the first NIC that it starts.
 	seat *store.Seat
 	// own are the NICs of the command line. They share the daemon's log level, get their
@@ -34,28 +35,29 @@ type Role struct {
 type flags struct {
 	Settings nic.Spec `json:"settings,omitzero"`
 	Workers  int      `json:"workers,omitempty"`
+	Config   Config   `json:"config,omitempty"`
 }
 
 // Up is the role of a daemon that runs one NIC, and ends with it.
 func Up(dir control.Dir, wish control.Wish) Role {
-	role := Role{profileFor: func(flags) engine.Profile { return engine.ForOne() }, flags: flags{Settings: wish.Spec}, own: []control.Wish{wish}}
+	role := Role{profileFor: func(flags) engine.Profile { return engine.ForOne() }, flags: flags{Settings: wish.Spec, Config: NoConfig}, own: []control.Wish{wish}}
 	if wish.Spec.Name != "" {
 		role.seat = new(store.SeatOf(dir, wish.Spec.Name))
 	}
 	return role
 }
 
-// Serve is the role of a daemon that runs the NICs which are stored or added.
-func Serve(dir control.Dir, wish control.Wish, workers int) Role {
+// Serve is the role of a daemon that runs the NICs which are stored, declared or added.
+func Serve(dir control.Dir, wish control.Wish, workers int, config Config) Role {
 	role := Role{
 		profileFor: func(f flags) engine.Profile { return engine.ForMany(f.Workers, f.Settings.CPUs, f.Settings.BusyPoll) },
-		flags:      flags{wish.Spec, workers}, seat: new(store.SeatOfServe(dir)), bringsBack: true,
+		flags:      flags{wish.Spec, workers, config}, seat: new(store.SeatOfServe(dir)), bringsBack: true,
 	}
 	// A unit's file or a manifest says all, also by what it leaves out.
 	if isSupervised() {
 		return role
 	}
-	role.inheritsWorkers = workers == 0
+	role.inheritsWorkers, role.inheritsConfig = workers == 0, config == ""
 	for _, setting := range nic.Settings {
 		if setting.Is(nic.OfDaemon) && !slices.Contains(wish.Named, setting.Key) {
 			role.inherits = append(role.inherits, setting.Key)
@@ -70,6 +72,9 @@ func (r *Role) inherit(running flags) {
 	if r.flags.Settings = r.flags.Settings.With(running.Settings, r.inherits); r.inheritsWorkers {
 		r.flags.Workers = running.Workers
 	}
+	if r.inheritsConfig {
+		r.flags.Config = running.Config
+	}
 }
 
 // inherited lists the flags that the command line has not named.
@@ -77,6 +82,9 @@ func (r *Role) inherited() []string {
 	words := nic.Spec{}.With(r.flags.Settings, r.inherits).Flags()
 	if r.inheritsWorkers && r.flags.Workers != 0 {
 		words = append(words, "--workers", strconv.Itoa(r.flags.Workers))
+	}
+	if r.inheritsConfig && r.flags.Config != "" {
+		words = append(words, "--config", quote.ForShell(string(r.flags.Config)))
 	}
 	return words
 }

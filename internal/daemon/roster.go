@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/daemon/metrics"
@@ -26,6 +27,8 @@ type roster struct {
 	running map[string]*runningNIC
 	// waiting has the stored NICs that could not be brought back yet.
 	waiting map[string]restoreFailure
+	// applied is nil until a file has been tried, and then says whether all of it was applied.
+	applied *bool
 }
 
 func newRoster(tell func(string)) *roster {
@@ -57,14 +60,37 @@ func (r *roster) drop(n *runningNIC) {
 		r.ownEnded.Raise()
 		return
 	}
+	isStored, isDeclared := n.entry.isOurs(), n.entry.get().Declared
 	r.edit(func() {
-		if r.running[n.name] == n {
-			delete(r.running, n.name)
+		if r.running[n.name] != n {
+			return
+		}
+		// A declared NIC gets a new TAP, so the pause keeps a tenant who deletes each from holding up the others.
+		if delete(r.running, n.name); isStored && isDeclared {
+			r.waiting[n.name] = restoreFailure{cause: errTAPLost, retry: time.Now().Add(remakePause)}
 		}
 	})
-	if n.entry.isOurs() {
+	if isStored {
 		r.lost.Raise()
 	}
+}
+
+// retryNow ends the pause of a NIC that waits.
+func (r *roster) retryNow(name string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if failure, waits := r.waiting[name]; waits {
+		failure.pause, failure.retry = 0, time.Now()
+		r.waiting[name] = failure
+	}
+}
+
+func (r *roster) noteApplied(wholly bool) { r.edit(func() { r.applied = &wholly }) }
+
+func (r *roster) lastApplied() *bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.applied
 }
 
 // all lists the running NICs, by name.
@@ -103,8 +129,12 @@ func (r *roster) summary() string {
 			return quote.ForTerminal(fmt.Sprintf("%s on %s: %s", s.Link, s.Parent, s.State()))
 		}
 	}
+	line := fmt.Sprintf("NICs: %d running", len(r.running))
 	if len(r.waiting) > 0 {
-		return fmt.Sprintf("NICs: %d running, %d waiting", len(r.running), len(r.waiting))
+		line += fmt.Sprintf(", %d waiting", len(r.waiting))
 	}
-	return fmt.Sprintf("NICs: %d running", len(r.running))
+	if r.applied != nil && !*r.applied {
+		line += "; not all are as declared: see `rdmatap apply`"
+	}
+	return line
 }

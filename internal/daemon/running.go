@@ -26,13 +26,16 @@ type runningNIC struct {
 	roster  *roster
 	explain func(error, nic.Spec) error
 	log     *zap.Logger
-	level   zap.AtomicLevel
+	// level is the same as daemonLevel for a NIC of the command line.
+	level, daemonLevel zap.AtomicLevel
 	// own is set for a NIC of the command line, and resumed if an earlier run left its TAP.
 	own, resumed bool
 	// settle gives the record what the NIC was launched with.
 	settle func(*store.Record)
 
 	handedOver atomic.Bool
+	// unmet may point to the reason why the NIC is not as its file declares it.
+	unmet atomic.Pointer[error]
 
 	// changing is held through each change of the settings, and through the end.
 	changing sync.Mutex
@@ -44,10 +47,37 @@ func levelOf(name string) zapcore.Level {
 	return level
 }
 
-func (n *runningNIC) setLevel(s nic.Spec) {
+func (n *runningNIC) setLevel(s nic.Spec, named []nic.Key) {
 	if s.LogLevel != "" {
 		n.level.SetLevel(levelOf(s.LogLevel))
+	} else if slices.Contains(named, nic.KeyLogLevel) {
+		n.level.SetLevel(n.daemonLevel.Level())
 	}
+}
+
+// Status adds the daemon's own problem to the engine's.
+func (n *runningNIC) Status() nic.Status {
+	s := n.NIC.Status()
+	if err := n.whyUnmet(); err != nil {
+		s.Problems = append(slices.Clip(s.Problems), "it is not as its file declares it: "+err.Error())
+	}
+	return s
+}
+
+func (n *runningNIC) whyUnmet() error {
+	if err := n.unmet.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// become gives a declared NIC the settings of its file, with the default for each that this leaves out.
+func (n *runningNIC) become(wanted nic.Spec) (err error) {
+	if keys := n.entry.get().Settings.Differences(wanted); len(keys) != 0 {
+		err = n.set(control.Wish{Spec: wanted, Named: keys})
+	}
+	n.unmet.Store(&err)
+	return err
 }
 
 // storeAsLaunched makes the files of the name this NIC's, once its TAP has its settings.
@@ -151,7 +181,7 @@ func (n *runningNIC) set(wish control.Wish) error {
 		_ = keep(before) // If the file cannot be written, it has these still.
 		return n.explain(err, wanted)
 	}
-	n.setLevel(wanted)
+	n.setLevel(wanted, wish.Named)
 	n.log.Info("settings changed", zap.Any("changed", wish.Named))
 	return nil
 }

@@ -57,6 +57,8 @@ func (l *launcher) findFormer(s nic.Spec) (*store.Record, *store.Whereabouts, er
 	case err != nil:
 		l.log().Warn("ignoring a record", zap.String("name", s.Name), zap.Error(err))
 		return nil, nil, store.Forget(l.dir, s.Name)
+	case record.Declared:
+		return nil, nil, fmt.Errorf("a NIC named %q %w, and is declared in a file: remove it there, or choose another --name", s.Name, control.ErrExists)
 	case record.EndsWithDaemon():
 		return nil, nil, store.Forget(l.dir, s.Name)
 	}
@@ -124,6 +126,9 @@ func (l *launcher) startAnew(p plan, former *store.Record) (*runningNIC, error) 
 		if former.Settings.IsConfined() {
 			p.replaced = former
 		}
+	}
+	if p.unmade != nil {
+		record.Declared, record.PutIn, p.replaced = true, record.Namespace, p.unmade
 	}
 	record.Settings = p.Spec
 	p.record, p.state = record, inDoubt

@@ -54,6 +54,16 @@ func (n *notifier) ready(status string, stuckFor func() time.Duration) {
 	}
 }
 
+// progress keeps systemd from giving up on a start or a reload that makes many NICs.
+func (n *notifier) progress() {
+	const longestStep = time.Minute
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.status == "" {
+		n.send(fmt.Sprint(sd.SdNotifyWatchdog, "\nEXTEND_TIMEOUT_USEC=", longestStep.Microseconds()))
+	}
+}
+
 // feedWatchdog looks four times in each timeout, so that a thread that merely
 // had to wait for a CPU does not cost a restart.
 func (n *notifier) feedWatchdog(timeout time.Duration, stuckFor func() time.Duration) {

@@ -129,8 +129,9 @@ func (p *Process) Kill() {
 		return
 	}
 	p.killed = true
-	must(os.Remove(string(p.Dir))) // The link then dangles, so that nothing can be made there.
-	must(os.Symlink("nowhere", string(p.Dir)))
+	// The link then dangles, so that nothing can be made there.
+	must(os.Symlink("nowhere", string(p.Dir)+".dead"))
+	must(os.Rename(string(p.Dir)+".dead", string(p.Dir)))
 	m.sets = slices.DeleteFunc(m.sets, func(s *queueSet) bool { return s.p == p })
 	m.parents = slices.DeleteFunc(m.parents, func(l *parentLink) bool { return l.p == p })
 	for _, e := range slices.Clone(m.endpoints) {

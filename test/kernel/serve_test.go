@@ -48,13 +48,23 @@ func thirtyNICs(h *host) {
 	h.install()
 	// On a busy machine, an emulated CPU may need more than systemd's 90 s to make the queues of all NICs.
 	h.sh(`cd /run/systemd/system; mkdir rdmatap.service.d; printf '[Service]\nTimeoutStartSec=10min\n' >rdmatap.service.d/slow.conf`)
+	// The unit's sandbox must not keep a declared namespace from the host, at a start or at a reload.
+	declare := func(n int) {
+		h.sh(`printf '[nic.nic%[1]d]\nparent="mlx0"\nnetns="nic%[1]d"\nifname="eth0"\ntrust="off"\naddr="%s%d/24"\n' >>/etc/rdmatap/nics.toml`, n, servedSubnet, firstServed+n)
+	}
+	declare(0)
 	service := h.startUnit("rdmatap")
-	h.undo("ip -all netns delete; rdmatap down %s; rm -f /etc/rdmatap/serve.env", rig.TAP)
+	h.sh("ip -n nic0 link show eth0")
+	h.undo("ip -all netns delete; rdmatap down %s; rm -f /etc/rdmatap/serve.env /etc/rdmatap/nics.toml", rig.TAP)
 	// Thirty links that announce themselves over IPv6 to each other would keep an emulated CPU busy.
 	h.sh("cd /proc/sys/net; echo 1 | tee core/devconf_inherit_init_net ipv6/conf/default/disable_ipv6")
 	h.undo("cd /proc/sys/net; echo 0 | tee core/devconf_inherit_init_net ipv6/conf/default/disable_ipv6")
 	h.sh("rdmatap add mlx0 --name %s --addr %s/24", rig.TAP, rig.TAPIP)
-	for n := range servedNICs {
+	declare(1)
+	h.sh("systemctl reload rdmatap; ip -n nic1 link show eth0")
+	declare(2)
+	h.sh("rdmatap apply; ip -n nic2 link show eth0")
+	for n := 3; n < servedNICs; n++ {
 		h.sh("ip netns add nic%[1]d; rdmatap add mlx0 --name nic%[1]d --netns nic%[1]d --ifname eth0 --trust off --addr %s%d/24", n, servedSubnet, firstServed+n)
 	}
 	h.awaitServed()
@@ -77,7 +87,8 @@ func thirtyNICs(h *host) {
 	}
 	h.awaitServed()
 
-	h.sh("ip -all netns delete")
+	h.sh("echo 'vlna = 10' >>/etc/rdmatap/nics.toml; ! systemctl reload rdmatap")
+	h.sh("systemctl is-active rdmatap; : >/etc/rdmatap/nics.toml; rdmatap apply; ip -all netns delete")
 	h.Eventually("the NICs to end with their namespaces", func() bool { return len(h.nics()) == 1 })
 	traffic.finish()
 	h.Ping(h.Far, lab.HostIP)

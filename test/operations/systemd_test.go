@@ -97,7 +97,8 @@ func (m *manager) command(r *rig.Rig, name, options string) *exec.Cmd {
 // commandOf sets the variables that systemd does, which tells only the main process of the watchdog.
 func (m *manager) commandOf(r *rig.Rig, file, key, name, options string) *exec.Cmd {
 	service := settings(m.t, file)
-	line := strings.NewReplacer("${PARENT}", parent, "$OPTIONS", options, "%i", name).Replace(service[key])
+	daemon := service[key][strings.LastIndex(service[key], "/usr/bin/rdmatap "):] // The namespaces are made before.
+	line := strings.NewReplacer("${PARENT}", parent, "$OPTIONS", options, "%i", name).Replace(daemon)
 	capabilities := strings.NewReplacer("cap_", ",+", " ", "").Replace(strings.ToLower(service["CapabilityBoundingSet"]))
 	cmd := r.CommandThrough([]string{"setpriv", "--no-new-privs", "--bounding-set=-all" + capabilities}, strings.Fields(line)[1:]...)
 	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET="+m.path)

@@ -66,7 +66,7 @@ func (c *Census) Others(isOurs func(name string) bool) (others []nic.Resident, c
 		record := c.read(name)
 		records[name] = record
 		mac, err := net.ParseMAC(record.Reservation.MAC)
-		if err != nil || len(mac) != 6 || record.Reservation.Port != c.port || record.Transient && !claimed(c.dir, name) {
+		if err != nil || len(mac) != 6 || record.Reservation.Port != c.port || record.Transient && !IsClaimed(c.dir, name) {
 			continue
 		}
 		c.mortal = c.mortal || record.Transient

@@ -121,8 +121,8 @@ func (c *Claim) open() (existed bool, err error) {
 	return existed, err
 }
 
-// claimed reports whether a process holds a NIC's name.
-func claimed(dir control.Dir, name string) bool {
+// IsClaimed reports whether a process holds a NIC's name.
+func IsClaimed(dir control.Dir, name string) bool {
 	if nic.ValidateName(name) != nil {
 		return false
 	}

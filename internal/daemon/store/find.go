@@ -50,6 +50,9 @@ func NewFinder(dir control.Dir) *Finder { return &Finder{dir: dir} }
 // Locate returns nil if the TAP is gone. If the TAP is still where its record
 // says, that takes one query, however many links and namespaces there are.
 func (f *Finder) Locate(record Record) (*Whereabouts, error) {
+	if record.IsUnmade() {
+		return nil, nil
+	}
 	if found := LookUp(record.Link, record.Settings.Namespace); found != nil && found.ID == record.Namespace && record.hasMarkOf(*found) {
 		return found, nil
 	}

@@ -53,6 +53,11 @@ type Record struct {
 	Served   bool          `json:"served,omitempty"`
 	Owner    control.Owner `json:"owner,omitzero"`
 	Settings nic.Spec      `json:"settings,omitzero"`
+	// Declared is set for a NIC of a file, whose record outlasts its TAP. PutIn is the namespace
+	// in which that was made, and Pending what the file has asked for while the NIC did not run.
+	Declared bool         `json:"declared,omitempty"`
+	PutIn    namespace.ID `json:"put_in,omitempty"`
+	Pending  *nic.Spec    `json:"pending,omitempty"`
 	// SettingsLost says that the TAP was given more than Settings tell.
 	SettingsLost bool `json:"settings_lost,omitempty"`
 	// Applied is zero until Settings have been given to the TAP.

@@ -92,13 +92,19 @@ func downClaimed(ctx context.Context, dir control.Dir, name string, owner contro
 	if err != nil {
 		return err
 	}
-	if left != nil {
-		given, ok := left.Setting()
-		if !ok && owner == (control.Owner{}) {
+	// The TAP of a container or of a declared NIC goes with its namespace, if that is out of reach.
+	if left != nil && owner == (control.Owner{}) && !record.Declared {
+		if _, reachable := left.Setting(); !reachable {
 			return fmt.Errorf("the persistent TAP of %q is %s: run this as root on the host, or delete it there with `ip link del`", name, left)
 		}
-		// A container's TAP that is out of reach goes with its namespace.
-		if ok {
+	}
+	return removeLeft(dir, record, left)
+}
+
+// removeLeft removes a record, and its TAP if that exists and can be reached.
+func removeLeft(dir control.Dir, record Record, left *Whereabouts) (err error) {
+	if left != nil {
+		if given, reachable := left.Setting(); reachable {
 			err = tap.Remove(left.Link, namespace.Given(given), record.Mark)
 		}
 	}
@@ -107,7 +113,7 @@ func downClaimed(ctx context.Context, dir control.Dir, name string, owner contro
 		return errStillOpen
 	// A TAP that the user made stays, as it does when its daemon is running.
 	case err == nil, errors.Is(err, tap.ErrNotFound), errors.Is(err, endpoint.ErrNameTaken):
-		return Forget(dir, name)
+		return Forget(dir, record.Name)
 	}
 	return err
 }

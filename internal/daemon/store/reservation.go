@@ -40,7 +40,7 @@ func (r Reservation) Holder(dir control.Dir) string {
 		return ""
 	}
 	record, err := Read(dir, name)
-	if err == nil && record.Reservation == r && !record.Transient || claimed(dir, name) {
+	if err == nil && record.Reservation == r && !record.Transient || IsClaimed(dir, name) {
 		return name
 	}
 	return ""
@@ -131,7 +131,7 @@ func forgetIfGone(dir control.Dir, name string, locate func(Record) (*Whereabout
 		return true
 	}
 	left, err := locate(record)
-	return err == nil && left == nil && Forget(dir, name) == nil
+	return err == nil && left == nil && ForgetTAP(dir, record) == nil
 }
 
 // sweepReservations frees those of a NIC that its record does not name, as

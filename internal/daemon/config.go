@@ -1,0 +1,130 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/rdmatap/rdmatap/internal/control"
+	"github.com/rdmatap/rdmatap/internal/declared"
+)
+
+// Config is the value of `serve --config`. The zero value is the default file, if that exists.
+type Config string
+
+// NoConfig has `serve` apply no file.
+const NoConfig Config = "off"
+
+// Path is empty for none.
+func (c Config) Path() string {
+	switch c {
+	case NoConfig:
+		return ""
+	case "":
+		return declared.DefaultPath
+	}
+	return string(c)
+}
+
+// Read returns nil if there is nothing to apply.
+func (c Config) Read() (*declared.File, error) {
+	switch info, err := os.Stat(c.Path()); {
+	case c == NoConfig, c == "" && errors.Is(err, fs.ErrNotExist) && !isLink(c.Path()):
+		return nil, nil
+	case err == nil && !info.Mode().IsRegular(): // A pipe may never end, and is empty the next time.
+		return nil, fmt.Errorf("%s is not a regular file: give one, or --config %s", c.Path(), NoConfig)
+	}
+	return declared.Read(c.Path())
+}
+
+func isLink(path string) bool {
+	_, err := os.Readlink(path)
+	return err == nil
+}
+
+// checkConfig fails a replacement whose file would be refused, so that a reload tells of it.
+func (d *daemon) checkConfig() error {
+	file, err := d.Role.flags.Config.Read()
+	if file != nil {
+		_, err = d.launcher.compare(file, false)
+	}
+	if err != nil {
+		return errors.Join(err, errors.New("the running daemon goes on, and nothing has been changed"))
+	}
+	return nil
+}
+
+// applyConfig brings the stored NICs back as the daemon's file declares them. No
+// mistake in that ends the start.
+func (d *daemon) applyConfig(ctx context.Context) (again <-chan time.Time) {
+	file, err := d.Role.flags.Config.Read()
+	if err != nil {
+		d.logEach(errors.Join(err, errors.New("the declared NICs stay as they are stored, until the file is mended and applied")))
+		d.nics.noteApplied(false)
+	}
+	if file == nil {
+		return d.restorer.run(ctx)
+	}
+	all, refusals := d.launcher.compare(file, true)
+	if err := errors.Join(refusals, file.MakeNamespaces()); err != nil {
+		d.logEach(err)
+	}
+	outcome, again := applier{d.restorer}.apply(ctx, file, all)
+	d.nics.noteApplied(refusals == nil && len(outcome.Failures) == 0)
+	return again
+}
+
+func (d *daemon) logEach(mistakes error) {
+	for mistake := range strings.SplitSeq(mistakes.Error(), "\n") {
+		d.log.Error(mistake)
+	}
+}
+
+// application is a client's request to apply a file. The daemon's goroutine fills in the answer, and closes done.
+type application struct {
+	file   *declared.File
+	dryRun bool
+
+	outcome control.Outcome
+	err     error
+	done    chan struct{}
+}
+
+// answer returns the restorer's new channel, or else the one that it is given.
+func (d *daemon) answer(ctx context.Context, a *application, again <-chan time.Time) <-chan time.Time {
+	defer close(a.done)
+	all, refusals := d.launcher.compare(a.file, false)
+	switch a.err = d.seat.checkIntact(); {
+	case a.err != nil:
+	case refusals != nil:
+		a.err = errors.Join(refusals, control.ErrRefused)
+	case a.dryRun:
+		a.outcome = outcomeOf(a.file, all)
+	default:
+		if a.outcome, again = (applier{d.restorer}).apply(ctx, a.file, all); ctx.Err() != nil {
+			a.err = errors.New("the daemon was stopped before it had applied all of the file")
+		}
+		d.nics.noteApplied(len(a.outcome.Failures) == 0)
+	}
+	return again
+}
+
+// apply has the daemon's own goroutine do the work, so that no hand-over or other apply runs beside it.
+func (h *handler) apply(ctx context.Context, conn *control.Conn, sent control.Declaration) (control.Reply, error) {
+	file, err := declared.Parse(sent.Path, sent.Text)
+	if err != nil {
+		return control.Reply{}, errors.Join(err, control.ErrRefused)
+	} else if !h.launcher.role.bringsBack || conn.Abandoned() {
+		return control.Reply{}, errors.New("only a waiting client of `rdmatap serve` can apply a file")
+	}
+	a := &application{file: file, dryRun: sent.DryRun, done: make(chan struct{})}
+	if !offer(ctx, h.applications, a) {
+		return control.Reply{}, errEnding
+	}
+	<-a.done
+	return control.Reply{Outcome: &a.outcome}, a.err
+}
