@@ -78,7 +78,9 @@ func (b *Bridge) Changed() <-chan struct{} { return b.changed }
 func (b *Bridge) Stats() Stats {
 	port := b.port.drops.read()
 	b.refreshCardDrops(port)
-	return b.counters.read(port)
+	stats := b.counters.read(port, b.queues.pump)
+	stats.Workers = b.queues.crews.load()
+	return stats
 }
 
 // call runs work on the loop, unless the NIC has ended.

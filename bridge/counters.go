@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/pump"
 	"github.com/rdmatap/rdmatap/internal/endpoint"
@@ -36,7 +37,7 @@ type counters struct {
 }
 
 func newCounters(tap endpoint.Frames) *counters {
-	c := &counters{tap: tap}
+	c := &counters{tap: tap, earlier: nic.Stats{Since: time.Now().Round(0)}}
 	c.readTAP() // drops from before we adopted the TAP are not ours to report
 	return c
 }
@@ -83,6 +84,9 @@ func (c *counters) carry(earlier nic.Stats) {
 	tapDropped := c.readTAP()
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if earlier.Since.IsZero() { // the last release did not tell
+		earlier.Since = c.earlier.Since
+	}
 	c.earlier, c.tapDroppedBefore = earlier, tapDropped
 	for i, queue := range earlier.Queues {
 		if i == len(c.inherited) {
@@ -117,17 +121,20 @@ func (c *counters) sums() (s sums) {
 	return s
 }
 
-func (c *counters) read(port nic.PortStats) nic.Stats {
+func (c *counters) read(port nic.PortStats, limited *pump.NIC) nic.Stats {
 	tapDropped := c.readTAP()
+	heldIn, heldOut := limited.HeldBack()
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	stats := nic.Stats{
+		Since:       c.earlier.Since,
 		Queues:      make([]nic.QueueStats, len(c.queues)),
 		Recoveries:  c.earlier.Recoveries,
 		Filtered:    c.earlier.Filtered,
 		OutOfBuffer: c.earlier.OutOfBuffer + c.card.outOfBuffer.Load(), OutOfBufferUnknown: c.card.uncounted.Load(), Port: port,
 		TAPDropped: c.earlier.TAPDropped + tapDropped - min(c.tapDroppedBefore, tapDropped),
+		HeldBack:   nic.HeldBack{InSeconds: c.earlier.HeldBack.InSeconds + heldIn.Seconds(), OutSeconds: c.earlier.HeldBack.OutSeconds + heldOut.Seconds()},
 	}
 	stats.Recoveries.Rebuilds += c.rebuilds.Load()
 	stats.Recoveries.Reopens += c.reopens.Load()

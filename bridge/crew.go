@@ -104,6 +104,9 @@ type crews struct {
 
 	mu      sync.Mutex
 	running []*crew
+	// ended is the busy time of the crews that have stopped, and earlier that of the predecessor, by worker.
+	ended   []time.Duration
+	earlier []nic.WorkerStats
 }
 
 // hold returns a crew of that shape, which it starts if there is none.
@@ -138,6 +141,9 @@ func (c *crews) release(held *crew) {
 	c.mu.Lock()
 	held.users--
 	unused := held.users == 0
+	if unused {
+		c.ended = held.addBusy(c.ended)
+	}
 	c.running = slices.DeleteFunc(c.running, func(running *crew) bool { return running.users == 0 })
 	c.mu.Unlock()
 	if unused {

@@ -51,7 +51,8 @@ func (d Dir) Show(ctx context.Context, name string) (Status, error) {
 func (d Dir) Stats(ctx context.Context, name string) (NamedStats, error) {
 	reply, err := d.callWithin(ctx, QueryTimeout, Request{Verb: VerbStats, Name: name})
 	stats, err := answer(reply.Stats, err)
-	return NamedStats{name, stats}, err
+	stats.Name = name // JSON may have spoilt it, and the last release leaves it out.
+	return stats, err
 }
 
 // OfServe returns what [Dir.Show] or [Dir.Stats] would, for all the NICs of `serve`.

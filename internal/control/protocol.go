@@ -71,6 +71,9 @@ type Status struct {
 // NamedStats are the counters of one NIC among many.
 type NamedStats struct {
 	Name string `json:"name"`
+	// Served and Owner are as in [Status].
+	Served bool  `json:"served"`
+	Owner  Owner `json:"owner,omitzero"`
 	nic.Stats
 }
 
@@ -83,7 +86,7 @@ type Reply struct {
 	Value   string  `json:"value,omitempty"`
 
 	Status  *Status          `json:"status,omitempty"`
-	Stats   *nic.Stats       `json:"stats,omitempty"`
+	Stats   *NamedStats      `json:"stats,omitempty"`
 	Frame   *nic.TraceRecord `json:"frame,omitempty"`
 	Outcome *Outcome         `json:"outcome,omitempty"`
 	// Config answers a ping.

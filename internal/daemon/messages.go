@@ -63,6 +63,8 @@ type message struct {
 	Process processOffer             `json:"process,omitzero"`
 	NIC     nicOffer                 `json:"nic,omitzero"`
 	Final   map[string]*engine.Final `json:"final,omitempty"`
+	// Workers comes with retired, as Final does.
+	Workers []nic.WorkerStats `json:"workers,omitempty"`
 	// Changed comes with ready. It has the settings of the NICs to which the commit will give other ones.
 	Changed map[string]*nic.Spec `json:"changed,omitempty"`
 	// Share comes with move. It counts the NICs in the order of their offers, and then the multicast.
@@ -80,8 +82,9 @@ type processOffer struct {
 	Metrics  string        `json:"metrics,omitempty"`
 	Watchdog time.Duration `json:"watchdog_ns,omitempty"`
 	// The last release leaves these out: see lastrelease.go.
-	PassesFrames bool   `json:"passes_frames,omitempty"`
-	Flags        *flags `json:"flags,omitempty"`
+	PassesFrames bool              `json:"passes_frames,omitempty"`
+	Flags        *flags            `json:"flags,omitempty"`
+	Workers      []nic.WorkerStats `json:"workers,omitempty"`
 }
 
 // nicOffer comes with the files of the NIC's TAP.

@@ -51,7 +51,7 @@ func (d *daemon) handOver(to applicant) (gone bool, err error) {
 
 	p.seat.stopAnswering()
 	final := p.retire()
-	if err = p.successor.send(message{Step: stepRetired, Final: final}); err == nil {
+	if err = p.successor.send(message{Step: stepRetired, Final: final, Workers: p.launcher.engine.Workers()}); err == nil {
 		_, err = p.successor.expect(stepCommitted)
 	}
 	if err != nil {
@@ -106,6 +106,7 @@ func (p *predecessor) offer() error {
 	files, metricsAddress := p.seat.files()
 	process := processOffer{
 		Version: handOverVersion, NICs: len(p.transfers), Metrics: metricsAddress, Watchdog: p.systemd.watchdog, PassesFrames: true, Flags: &p.Role.flags,
+		Workers: p.launcher.engine.Workers(),
 	}
 	err := p.successor.send(message{Step: stepProcess, Process: process}, files...)
 	for i := 0; err == nil && i < len(p.transfers); i++ {

@@ -59,7 +59,7 @@ func (h *handler) handle(ctx context.Context, conn *control.Conn, request contro
 		reply.All, err = marshalEach(nics.all(), h.status)
 		return reply, err
 	case verb == control.VerbStats && ofAll:
-		reply.All, err = marshalEach(nics.all(), func(n *runningNIC) control.NamedStats { return control.NamedStats{Name: n.name, Stats: n.Stats()} })
+		reply.All, err = marshalEach(nics.all(), (*runningNIC).namedStats)
 		return reply, err
 	case verb == control.VerbShow, verb == control.VerbStats, verb == control.VerbTrace:
 		return h.inspect(ctx, conn, request)
@@ -94,6 +94,11 @@ func (h *handler) status(n *runningNIC) control.Status {
 	}
 }
 
+func (n *runningNIC) namedStats() control.NamedStats {
+	record := n.entry.get()
+	return control.NamedStats{Name: n.name, Served: record.Served, Owner: record.Owner, Stats: n.Stats()}
+}
+
 // nicFor returns the NIC that a request is about.
 func (h *handler) nicFor(request control.Request) (*runningNIC, error) {
 	n := h.launcher.nics.named(request.Name)
@@ -115,7 +120,7 @@ func (h *handler) inspect(ctx context.Context, conn *control.Conn, request contr
 		reply.Status = new(h.status(n))
 		reply.Status.Problems = append(reply.Status.Problems, n.Examine()...)
 	case request.Verb == control.VerbStats:
-		reply.Stats = new(n.Stats())
+		reply.Stats = new(n.namedStats())
 	default:
 		err = n.Trace(ctx, request.TraceOptions, func(frame nic.TraceRecord) error { return control.Send(conn, control.Reply{Frame: &frame}) })
 		// A NIC that has been handed over runs on in the successor.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/rdmatap/rdmatap/internal/control"
-	"github.com/rdmatap/rdmatap/internal/daemon/metrics"
 	"github.com/rdmatap/rdmatap/internal/daemon/store"
 	"github.com/rdmatap/rdmatap/internal/linux/pace"
 	"github.com/rdmatap/rdmatap/internal/log/quote"
@@ -110,13 +109,6 @@ func (r *roster) failureOf(name string) restoreFailure {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.waiting[name]
-}
-
-func (r *roster) readings() (all []metrics.NIC) {
-	for _, n := range r.all() {
-		all = append(all, metrics.NIC{Status: n.Status(), Stats: n.Stats(), Owner: n.entry.get().Owner})
-	}
-	return all
 }
 
 // summary is the daemon's line in `systemctl status`: the state of the command line's NIC, or else a count.

@@ -40,6 +40,7 @@ type successor struct {
 // takeOver takes the predecessor's NICs, and answers in its place. After an error that one goes on, unless it has died.
 func (s *successor) takeOver(ctx context.Context) error {
 	s.predecessor.showProgress(s.launcher.engine.StuckFor)
+	s.launcher.engine.CarryWorkers(s.process.Workers)
 	err := s.seat.inherit(*s.Role.seat, s.seatFiles, s.process.Metrics)
 	if s.seatFiles = nil; err == nil {
 		err = s.launchAndCommit(ctx)
@@ -115,6 +116,7 @@ func (s *successor) launchAndCommit(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
+	s.launcher.engine.CarryWorkers(m.Workers)
 	if err := s.commitAll(ctx, m.Final); err != nil {
 		return err
 	}

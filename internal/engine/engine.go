@@ -24,6 +24,9 @@ type Engine interface {
 	// StuckFor returns for how long a worker or the control loop has been seen, by this
 	// and earlier calls, in one piece of work. One that sleeps or resets a ring is not stuck.
 	StuckFor() time.Duration
+	// Workers reads their load. CarryWorkers has that go on from a predecessor's reading, which a later call replaces.
+	Workers() []nic.WorkerStats
+	CarryWorkers(earlier []nic.WorkerStats)
 	Close() error
 }
 

@@ -1,7 +1,11 @@
 package nic
 
+import "time"
+
 // Stats counts from the start of the NIC, or of the one that it took over from.
 type Stats struct {
+	// Since is that start. It tells counters that have begun anew from those that go on.
+	Since      time.Time    `json:"since,omitzero"`
 	Queues     []QueueStats `json:"queues"`
 	Recoveries Recoveries   `json:"recoveries"`
 	// OutOfBuffer is the unicast for this NIC that the card dropped because its receive
@@ -16,7 +20,22 @@ type Stats struct {
 	// a worker could read them.
 	TAPDropped uint64 `json:"tap_dropped"`
 	// Filtered is the multicast that came to the NIC's own rings and did not concern it, and the host's probes.
-	Filtered uint64 `json:"filtered"`
+	Filtered uint64   `json:"filtered"`
+	HeldBack HeldBack `json:"held_back"`
+	// Workers is the same for all NICs of a daemon.
+	Workers []WorkerStats `json:"workers"`
+}
+
+// HeldBack is the time in which a rate limit made frames of any of the NIC's queues wait, or dropped them.
+type HeldBack struct {
+	InSeconds  float64 `json:"in_seconds"`
+	OutSeconds float64 `json:"out_seconds"`
+}
+
+// WorkerStats is the load of one worker thread.
+type WorkerStats struct {
+	// BusySeconds is the time in which it has moved frames, and neither slept nor polled in vain.
+	BusySeconds float64 `json:"busy_seconds"`
 }
 
 // PortStats is what the card counts for all verbs programs on a port, since its driver was loaded.

@@ -101,15 +101,29 @@ func NewStatus(s Spec) Status {
 	return Status{Name: s.Name, Trust: cmp.Or(s.Trust, TrustAuto), MaxRateIn: s.MaxRateIn, MaxRateOut: s.MaxRateOut}
 }
 
+// The states of a NIC. One that is stopped is stored and does not run, so it has no [Status].
+const (
+	StateUp        = "up"
+	StateNoCarrier = "no-carrier"
+	StateDown      = "down"
+	StateNoDevice  = "no-device"
+	StateStopped   = "stopped"
+)
+
+// States lists them all.
+func States() []string {
+	return []string{StateUp, StateNoCarrier, StateDown, StateNoDevice, StateStopped}
+}
+
 // State sums a status up in a word.
 func (s Status) State() string {
 	switch {
 	case !s.Attached:
-		return "no-device"
+		return StateNoDevice
 	case !s.Up:
-		return "down"
+		return StateDown
 	case !s.Carrier:
-		return "no-carrier"
+		return StateNoCarrier
 	}
-	return "up"
+	return StateUp
 }

@@ -93,8 +93,8 @@ func TestMetricsEqualTheCounters(t *testing.T) {
 		t.Errorf("unconventional: %v, %v", problems, err)
 	}
 
-	// Only a NIC that a plugin has made has this one.
-	reference := strings.ReplaceAll(rig.ReadFile(t, root+"/docs/reference.md"), "`rdmatap_owner_info`", "")
+	// Only `serve` has these.
+	reference := regexp.MustCompile("`rdmatap_(owner_info|stopped_info|config_\\w+)`").ReplaceAllString(rig.ReadFile(t, root+"/docs/reference.md"), "")
 	for what, patterns := range map[string][2]string{
 		"metrics":             {`# TYPE (rdmatap_\w+)`, "`(rdmatap_\\w+)`"},
 		"reasons to drop in":  {`receive_dropped.*reason="(\w+)"`, "`(\\w+)` \\| rx(?:, tx)? \\|"},

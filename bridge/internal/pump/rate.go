@@ -39,6 +39,8 @@ type limiter struct {
 	busyUntil atomic.Int64
 	// recoverUntil is the end of the recovery window.
 	recoverUntil atomic.Int64
+	// held is the time in which frames have waited for the rate, or were dropped for it.
+	held stopwatch
 }
 
 func (l *limiter) reset() {
@@ -81,5 +83,8 @@ func (l *limiter) admit(now, cost time.Duration) bool {
 	return true
 }
 
-// acted opens the recovery window.
-func (l *limiter) acted(now time.Duration) { l.recoverUntil.Store(int64(now + recoveryWindow)) }
+// acted opens the recovery window. Received frames are held back until the rate has caught up.
+func (l *limiter) acted(now time.Duration) {
+	l.recoverUntil.Store(int64(now + recoveryWindow))
+	l.held.cover(now, now+min(max(l.lead(now), 0), maxLead))
+}

@@ -62,6 +62,8 @@ type Reader struct {
 	nextLook time.Duration
 	// waitingSince is when the rate began to hold it back, or 0.
 	waitingSince time.Duration
+	// heldAt is the end of the last step, if that left frames waiting for the rate, or else 0.
+	heldAt time.Duration
 	// relieved is set from the start of a flush until what was read ahead has left.
 	relieved bool
 
@@ -138,6 +140,9 @@ func (r *Reader) step(flushing bool) (moved worker.Load) {
 	}
 	if errors.Is(err, mlx5.ErrFull) {
 		r.stopped, err = ringFull, nil
+	}
+	if r.settings.RateOut != 0 || r.heldAt != 0 {
+		r.countHeldBack()
 	}
 	if r.tally.frames != 0 {
 		r.queue.Counters.tx.take(&r.tally)
@@ -355,7 +360,7 @@ func (r *Reader) Park() time.Duration {
 	case r.stopped == batchDone:
 		return 0
 	case r.awaitsRate():
-		return min(max(r.queue.NIC.out.lead(clock()), 0), pendingSleepLimit)
+		return r.timeUntilRate(clock())
 	case r.stopped == ringFull:
 		if h.arm(true) {
 			return 0

@@ -51,6 +51,7 @@ func (w *Worker) round() {
 		}
 	}
 
+	w.meter.beginRound()
 	var moved Load
 	if len(w.tasks) <= fewTasks {
 		w.activateAll()
@@ -60,6 +61,7 @@ func (w *Worker) round() {
 	} else {
 		moved = w.stepFairly()
 	}
+	w.meter.endRound(moved)
 
 	switch {
 	case moved.Frames != 0:
@@ -88,6 +90,7 @@ func (w *Worker) round() {
 func (w *Worker) hold() {
 	w.slice.choose(false)
 	w.forgiveOverruns()
+	w.meter.pause()
 	sleepForHold()
 }
 

@@ -20,6 +20,7 @@ type Worker struct {
 	// Heart shows whether the thread is stuck in a task.
 	Heart heartbeat.Heart
 
+	meter    meter
 	busyPoll bool
 	epoll    int
 	// A caller puts a request in the channel, counts it, and writes to the eventfd.

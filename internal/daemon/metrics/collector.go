@@ -14,7 +14,8 @@ import (
 
 // Source is what the metrics are read from.
 type Source struct {
-	NICs         func() []NIC
+	NICs         func() ([]NIC, []StoppedNIC)
+	Workers      func() []nic.WorkerStats
 	LostLogLines func() uint64
 	Version      string
 }
@@ -26,14 +27,36 @@ type NIC struct {
 	Owner  control.Owner
 }
 
+// StoppedNIC is a stored NIC that does not run. A damaged record tells only its name.
+type StoppedNIC struct {
+	Name, Parent string
+	Owner        control.Owner
+	Cause        Cause
+}
+
+// Cause says why a NIC is stopped.
+type Cause string
+
+// The causes. A NIC is Starting until it has been tried, and has NoDaemon if it is one of `up`.
+const (
+	Starting Cause = "starting"
+	NoPort   Cause = "no_port"
+	Failed   Cause = "failed"
+	Damaged  Cause = "damaged"
+	NoDaemon Cause = "no_daemon"
+)
+
 func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("rdmatap_"+name, help, append([]string{"name"}, labels...), nil)
 }
 
 var (
 	info        = describe("info", "Always 1; the labels describe the NIC.", "link", "mac", "parent", "device", "mode", "firmware", "version")
+	state       = describe("state", "1 for the state that the NIC is in, and 0 for each other.", "parent", "state")
+	stoppedInfo = describe("stopped_info", "Always 1; the label says why a stored NIC does not run.", "cause")
 	owner       = describe("owner_info", "Always 1; the labels name the container that a plugin made the NIC for.", "network", "container_id", "ifname", "pod", "pod_namespace")
 	maxRate     = describe("max_rate_bytes_per_second", "The rate limit, or 0 for none.", "direction")
+	heldBack    = describe("held_back_seconds_total", "Time in which the rate limit made frames wait, or dropped them.", "direction")
 	attached    = describe("attached", "1 while the verbs device is open.")
 	carrier     = describe("carrier", "1 while the TAP has carrier.")
 	promiscuous = describe("promiscuous", "1 while the card copies other hosts' unicast to the TAP.")
@@ -49,6 +72,9 @@ var (
 
 	portOutOfBuffer = prometheus.NewDesc("rdmatap_port_out_of_buffer_frames_total",
 		"Frames that the card dropped at a full receive ring, of all verbs programs on the port.", []string{"parent"}, nil)
+	daemonUp   = prometheus.NewDesc("rdmatap_up", "Always 1, also in a daemon without NICs.", []string{"version"}, nil)
+	workerBusy = prometheus.NewDesc("rdmatap_worker_busy_seconds_total",
+		"Time in which a worker has moved frames, and neither slept nor polled in vain.", []string{"worker"}, nil)
 	lostLogLines = prometheus.NewDesc("rdmatap_lost_log_lines_total", "Log lines that were lost because the log was not being read.", nil, nil)
 
 	receive  = newDirection("receive", "delivered to the TAP", "merged")
@@ -76,11 +102,25 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	out <- prometheus.MustNewConstMetric(lostLogLines, prometheus.CounterValue, float64(c.LostLogLines()))
-	ports := map[string]uint64{}
-	for _, n := range c.NICs() {
+	scrape{out, c.Version}.gauge(daemonUp, 1)
+	for i, worker := range c.Workers() {
+		scrape{out, strconv.Itoa(i)}.seconds(workerBusy, worker.BusySeconds)
+	}
+	running, stopped := c.NICs()
+	// Names that are not UTF-8 may have the same label, and a doubled series would fail the whole scrape.
+	ports, named := map[string]uint64{}, map[string]bool{}
+	for _, n := range running {
+		named[asLabel(n.Status.Name)] = true
 		scrape{out, n.Status.Name}.nic(n, c.Version)
 		if port := n.Stats.Port; !port.OutOfBufferUnknown {
 			ports[asLabel(port.Parent)] = port.OutOfBuffer
+		}
+	}
+	for _, n := range stopped {
+		if s := (scrape{out, asLabel(n.Name)}); !named[s.name] {
+			named[s.name] = true
+			s.stored(nic.StateStopped, n.Parent, n.Owner)
+			s.gauge(stoppedInfo, 1, string(n.Cause))
 		}
 	}
 	for parent, frames := range ports {
@@ -88,14 +128,24 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
+// stored gives what every NIC has, whether or not it runs.
+func (s scrape) stored(now, parent string, o control.Owner) {
+	for _, each := range nic.States() {
+		s.gauge(state, bit(each == now), parent, each)
+	}
+	if o != (control.Owner{}) {
+		s.gauge(owner, 1, o.Network, o.ContainerID, o.IfName, o.PodName, o.PodNamespace)
+	}
+}
+
 func (s scrape) nic(n NIC, version string) {
 	status, stats := n.Status, n.Stats
 	s.gauge(info, 1, status.Link, status.MAC, status.Parent, status.Device, status.Mode, status.Firmware, version)
-	if o := n.Owner; o != (control.Owner{}) {
-		s.gauge(owner, 1, o.Network, o.ContainerID, o.IfName, o.PodName, o.PodNamespace)
-	}
+	s.stored(status.State(), status.Parent, n.Owner)
 	s.gauge(maxRate, int(status.MaxRateIn/8), "in")
 	s.gauge(maxRate, int(status.MaxRateOut/8), "out")
+	s.seconds(heldBack, stats.HeldBack.InSeconds, "in")
+	s.seconds(heldBack, stats.HeldBack.OutSeconds, "out")
 	s.gauge(attached, bit(status.Attached))
 	s.gauge(carrier, bit(status.Carrier))
 	s.gauge(promiscuous, bit(status.Promiscuous))
@@ -120,6 +170,7 @@ func (s scrape) nic(n NIC, version string) {
 	}
 }
 
+// scrape emits the series whose first label has one value: a NIC's name, for most.
 type scrape struct {
 	out  chan<- prometheus.Metric
 	name string
@@ -141,6 +192,10 @@ func (s scrape) gauge(desc *prometheus.Desc, value int, labels ...string) {
 
 func (s scrape) count(desc *prometheus.Desc, value uint64, labels ...string) {
 	s.emit(desc, prometheus.CounterValue, float64(value), labels)
+}
+
+func (s scrape) seconds(desc *prometheus.Desc, value float64, labels ...string) {
+	s.emit(desc, prometheus.CounterValue, value, labels)
 }
 
 func (s scrape) emit(desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels []string) {
