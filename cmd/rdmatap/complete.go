@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rdmatap/rdmatap/internal/control"
-	"github.com/rdmatap/rdmatap/internal/daemon/store"
 	"github.com/rdmatap/rdmatap/internal/log/quote"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
@@ -22,8 +21,8 @@ func completePort(_ *cobra.Command, args []string, _ string) ([]string, cobra.Sh
 }
 
 func completeNIC(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
-	names, _ := store.Names(control.DefaultDir())
-	return completeFirst(args, names)
+	d, _ := readDirectory(control.DefaultDir())
+	return completeFirst(args, d.words())
 }
 
 func completeNamespace(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {

@@ -16,7 +16,7 @@ import (
 )
 
 func downCommand() *cobra.Command {
-	return &cobra.Command{
+	return takesNIC(1, &cobra.Command{
 		Use:   "down <name>",
 		Short: "Stop a NIC and remove its TAP",
 		Long: `Stop a NIC, and return once its rules, its TAP and any process of its
@@ -25,16 +25,14 @@ own are gone.
 A TAP that --persist or 'add' made is removed too, whether or not its daemon is
 running, and wherever it has been moved. A TAP that you made yourself is left in
 place.`,
-		Example:           "  rdmatap down rdmatap0",
-		Args:              nicArgument(1),
-		ValidArgsFunction: completeNIC,
+		Example: "  rdmatap down rdmatap0",
 		RunE: func(command *cobra.Command, args []string) error {
 			dir := control.DefaultDir()
 			return noteIfDeclared(command, dir, args[0], "makes it again", func() error {
 				return suggestNICs(command.Context(), dir, args[0], daemon.Down(command.Context(), dir, args[0]))
 			})
 		},
-	}
+	})
 }
 
 // suggestNICs adds what would have worked to an error about a name that did not.
@@ -64,6 +62,9 @@ func suggestNICs(ctx context.Context, dir control.Dir, name string, err error) e
 		running := fmt.Sprintf("%q", status.Name)
 		if status.Link != status.Name {
 			running += fmt.Sprintf(" (whose link is now %q)", status.Link)
+		}
+		if status.Owner != (control.Owner{}) {
+			running += fmt.Sprintf(" of %q", ownerInShort(status.Owner))
 		}
 		names = append(names, running)
 	}

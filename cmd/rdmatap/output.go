@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -19,6 +20,20 @@ func printJSON[T any](out io.Writer, document T) error {
 	encoder := json.NewEncoder(out)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(document)
+}
+
+// untilInterrupted runs work that keeps printing. A signal ends it well, also while it is blocked on its output.
+func untilInterrupted(ctx context.Context, work func(context.Context) error) error {
+	ctx, stop := untilSignal(ctx)
+	defer stop()
+	result := make(chan error, 1)
+	go func() { result <- work(ctx) }()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return nil
+	}
 }
 
 // table aligns rows of text, and keeps each cell from acting on the terminal.
@@ -43,6 +58,13 @@ func (t *table) list(label string, items []string) {
 		t.row(label, item)
 		label = ""
 	}
+}
+
+// String is what print writes.
+func (t *table) String() string {
+	var text strings.Builder
+	_ = t.print(&text) // A Builder does not fail.
+	return text.String()
 }
 
 func (t *table) print(out io.Writer) error {

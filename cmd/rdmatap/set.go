@@ -22,8 +22,6 @@ A switch is turned off again with =no, as in --no-offload=no. --addr and --gatew
 replace those that rdmatap gave, and leave your own. --allow replaces the whole list.`,
 		Example: `  rdmatap set rdmatap0 --queues 4 --rx-queue-size 4096
   rdmatap set web0 --vlan 20 --max-rate-out 1gbit`,
-		Args:              nicArgument(1),
-		ValidArgsFunction: completeNIC,
 		RunE: func(command *cobra.Command, args []string) error {
 			if err := checkChangeable(wish.Named); err != nil {
 				return usageError{err}
@@ -41,7 +39,7 @@ replace those that rdmatap gave, and leave your own. --allow replaces the whole 
 			command.Flags().Lookup(setting.Key.Flag()).Hidden = true
 		}
 	}
-	return command
+	return takesNIC(1, command)
 }
 
 func checkChangeable(named []nic.Key) (err error) {

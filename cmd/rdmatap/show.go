@@ -27,8 +27,6 @@ in use, the rules in the card, what it is not doing and why, and its last error.
 		Example: `  rdmatap show
   rdmatap show rdmatap0
   rdmatap show rdmatap0 --json | jq -r .mac`,
-		Args:              nicArgument(0),
-		ValidArgsFunction: completeNIC,
 		RunE: func(command *cobra.Command, args []string) error {
 			ctx, dir, out := command.Context(), control.DefaultDir(), command.OutOrStdout()
 			if len(args) == 0 {
@@ -52,10 +50,8 @@ in use, the rules in the card, what it is not doing and why, and its last error.
 		},
 	}
 	flagSet{command}.toggle(&asJSON, "json", "print JSON: an object for one NIC, an array for all")
-	return command
+	return takesNIC(0, command)
 }
-
-const stateStopped = "stopped"
 
 // nicJSON repeats those fields of Status that a stopped NIC has too.
 type nicJSON struct {
@@ -79,7 +75,7 @@ func nicsJSON(all daemon.NICs) []nicJSON {
 		list = append(list, runningJSON(s))
 	}
 	for _, s := range all.Stopped {
-		list = append(list, nicJSON{stateStopped, s.Name, s.Link, s.MAC, s.Parent, s.Owner, s.Declared, nil})
+		list = append(list, nicJSON{nic.StateStopped, s.Name, s.Link, s.MAC, s.Parent, s.Owner, s.Declared, nil})
 	}
 	return list
 }
@@ -91,7 +87,7 @@ func printNICs(out io.Writer, all daemon.NICs) error {
 			strconv.Itoa(s.Queues), strconv.Itoa(s.MTU), strconv.Itoa(len(s.Problems)), strconv.Itoa(s.PID), ownerInShort(s.Owner)})
 	}
 	for _, s := range all.Stopped {
-		rows = append(rows, []string{s.Name, s.Link, s.Parent, cmp.Or(s.MAC, "-"), stateStopped, "-", "-", "-", "-", "-", ownerInShort(s.Owner)})
+		rows = append(rows, []string{s.Name, s.Link, s.Parent, cmp.Or(s.MAC, "-"), nic.StateStopped, "-", "-", "-", "-", "-", ownerInShort(s.Owner)})
 	}
 	// The last column is there only if a plugin has made a NIC.
 	columns := len(rows[0]) - 1
@@ -103,13 +99,6 @@ func printNICs(out io.Writer, all daemon.NICs) error {
 		t.row(row[:columns]...)
 	}
 	return t.print(out)
-}
-
-func ownerInShort(o control.Owner) string {
-	if o.PodName != "" {
-		return strings.TrimPrefix(o.PodNamespace+"/"+o.PodName, "/")
-	}
-	return cmp.Or(fmt.Sprintf("%.12s", o.ContainerID), "-")
 }
 
 func printNIC(out io.Writer, s control.Status) error {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -26,17 +27,17 @@ func statsCommand() *cobra.Command {
 cured, and what the card and the kernel dropped. Frames count as they are on the
 wire: a merged or segmented frame is LARGE, and counts once for each segment.
 
-Without a name, print a line of totals for each NIC.`,
+Without a name, print a line of totals for each NIC, or with --watch the rates of
+all NICs, the busiest first.`,
 		Example: `  rdmatap stats
+  rdmatap stats --watch
   rdmatap stats rdmatap0
   rdmatap stats rdmatap0 --watch
   rdmatap stats rdmatap0 --json | jq '[.queues[].rx.frames] | add'`,
-		Args:              nicArgument(0),
-		ValidArgsFunction: completeNIC,
 		RunE: func(command *cobra.Command, args []string) error {
 			ctx, dir, out := command.Context(), control.DefaultDir(), command.OutOrStdout()
 			if len(args) == 0 && watch {
-				return usageError{errors.New("--watch needs a NIC's name")}
+				return untilInterrupted(ctx, func(ctx context.Context) error { return watchAll(ctx, out, command.ErrOrStderr(), dir, asJSON) })
 			} else if len(args) == 0 {
 				all, err := daemon.AllStats(ctx, dir)
 				return errors.Join(err, printAllStats(out, all, asJSON))
@@ -46,7 +47,7 @@ Without a name, print a line of totals for each NIC.`,
 			case err != nil:
 				return suggestNICs(ctx, dir, args[0], err)
 			case watch:
-				return watchStats(ctx, out, dir, stats, asJSON)
+				return untilInterrupted(ctx, func(ctx context.Context) error { return watchStats(ctx, out, dir, stats, asJSON) })
 			case asJSON:
 				return printJSON(out, statsJSON{stats, time.Now()})
 			}
@@ -55,7 +56,7 @@ Without a name, print a line of totals for each NIC.`,
 	}
 	flagSet{command}.toggle(&asJSON, "json", "print JSON: an object for one NIC, an array for all; with --watch, the counters on one line each second")
 	flagSet{command}.toggle(&watch, "watch", "print the rates each second, until interrupted")
-	return command
+	return takesNIC(0, command)
 }
 
 // statsJSON has the time, from which a saved series gives rates.
@@ -90,7 +91,48 @@ func printAllStats(out io.Writer, all []control.NamedStats, asJSON bool) error {
 			_, err = fmt.Fprintf(out, "\nThe card has dropped %d frames at full receive rings on %q, for all verbs programs together.\n", ports[parent], parent)
 		}
 	}
+	if notes := timesInWords(all); err == nil && notes != "" {
+		_, err = io.WriteString(out, "\n"+notes)
+	}
 	return err
+}
+
+// timesInWords has a line for each NIC that a limit has held back, and for the workers of each daemon.
+func timesInWords(all []control.NamedStats) string {
+	var held, workers strings.Builder
+	told := map[string]bool{}
+	for _, s := range all {
+		if s.HeldBack != (nic.HeldBack{}) {
+			fmt.Fprintf(&held, "Its rate limits have held %q back for %s.\n", s.Name, heldInWords(s.HeldBack))
+		}
+		daemon := daemonInWords(s.Name)
+		if s.Served {
+			daemon = daemonInWords("")
+		}
+		if !told[daemon] && len(s.Workers) != 0 {
+			told[daemon] = true
+			fmt.Fprintf(&workers, "The workers of %s have been busy for %s.\n", daemon, busyInWords(s.Workers))
+		}
+	}
+	return held.String() + workers.String()
+}
+
+func seconds(s float64) string { return fmt.Sprintf("%.3f s", s) }
+
+func heldInWords(h nic.HeldBack) string {
+	return seconds(h.InSeconds) + " in and " + seconds(h.OutSeconds) + " out"
+}
+
+func busyInWords(workers []nic.WorkerStats) string {
+	return inWords(workers, func(w nic.WorkerStats) string { return seconds(w.BusySeconds) })
+}
+
+func inWords[T any](items []T, word func(T) string) string {
+	words := make([]string, len(items))
+	for i, item := range items {
+		words[i] = word(item)
+	}
+	return strings.Join(words, ", ")
 }
 
 // dropsOf has the drops of both directions, each reason behind its direction.
@@ -127,6 +169,15 @@ func printStats(out io.Writer, stats nic.Stats) error {
 	rest.row("recoveries", count(r.SendResets+r.ReceiveResets+r.WatchdogResets+r.Rebuilds+r.Reopens),
 		fmt.Sprintf("send resets %d, receive resets %d, watchdog resets %d, rebuilds %d, reopens %d",
 			r.SendResets, r.ReceiveResets, r.WatchdogResets, r.Rebuilds, r.Reopens))
+	// The last release tells none of this.
+	if !stats.Since.IsZero() {
+		rest.row("held back in", seconds(stats.HeldBack.InSeconds), "time in which --max-rate-in made frames wait, or dropped them")
+		rest.row("held back out", seconds(stats.HeldBack.OutSeconds), "the same for --max-rate-out")
+		rest.row("counted for", seconds(time.Since(stats.Since).Seconds()), "since "+stats.Since.Local().Format(time.DateTime))
+	}
+	for i, worker := range stats.Workers {
+		rest.row(fmt.Sprint("worker ", i), seconds(worker.BusySeconds), "time in which it has moved frames, for any NIC of the daemon")
+	}
 	if err := queues.print(out); err != nil {
 		return err
 	}

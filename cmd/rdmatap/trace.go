@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -33,23 +34,13 @@ each NIC.`,
 		Example: `  rdmatap trace rdmatap0
   rdmatap trace rdmatap0 --drops
   rdmatap trace rdmatap0 --count 1000 --pcap - | tshark -r - -T fields -e frame.comment`,
-		Args:              nicArgument(1),
-		ValidArgsFunction: completeNIC,
 		RunE: func(command *cobra.Command, args []string) error {
 			if o.asJSON && o.pcap != "" {
 				return usageError{errors.New("--json and --pcap are two forms of output: choose one")}
 			}
-			ctx, stop := untilSignal(command.Context())
-			defer stop()
-			// An interrupt must also end a trace that is blocked on its output.
-			result := make(chan error, 1)
-			go func() { result <- o.run(command, args[0]) }()
-			select {
-			case err := <-result:
-				return suggestNICs(ctx, control.DefaultDir(), args[0], err)
-			case <-ctx.Done():
-				return nil
-			}
+			return untilInterrupted(command.Context(), func(ctx context.Context) error {
+				return suggestNICs(ctx, control.DefaultDir(), args[0], o.run(command, args[0]))
+			})
 		},
 	}
 	f := flagSet{command}
@@ -60,7 +51,7 @@ each NIC.`,
 		o.pcap = text
 		return nil
 	})
-	return command
+	return takesNIC(1, command)
 }
 
 func (o traceOptions) run(command *cobra.Command, name string) (err error) {

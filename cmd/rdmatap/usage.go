@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
 
@@ -120,16 +119,4 @@ func arguments(least, most int, what string) cobra.PositionalArgs {
 		}
 		return nil
 	}
-}
-
-// nicArgument accepts one NIC's name, or none if least is 0.
-func nicArgument(least int) cobra.PositionalArgs {
-	return cobra.MatchAll(arguments(least, 1, "a NIC's name"), func(_ *cobra.Command, args []string) error {
-		for _, name := range args {
-			if err := nic.ValidateName(name); err != nil {
-				return usageError{err}
-			}
-		}
-		return nil
-	})
 }

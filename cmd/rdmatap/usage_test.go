@@ -65,7 +65,7 @@ func TestBadUsageNamesWhatIsValid(t *testing.T) {
 		"down":                                     "down <name>",
 		"down ../x":                                "'/'",
 		"show ..":                                  "reserved",
-		"stats --watch":                            "a NIC's name",
+		"stats shop/web":                           "no owner",
 		"up none0 --addr 127.0.0.1/8":              "unicast",
 		"up none0 --addr 192.0.2.255/24":           "unicast",
 		"up none0 --addr 255.255.255.255/32":       "unicast",

@@ -11,22 +11,11 @@ import (
 	"github.com/rdmatap/rdmatap/internal/nic"
 )
 
-// growth returns a counter's increase. A counter that has shrunk is taken for that
-// of a restarted NIC.
-func growth(before, now uint64) uint64 {
-	if now < before {
-		return now
-	}
-	return now - before
-}
-
 const rateColumns = "%-8s  %11s  %10s  %6s  %11s  %10s  %6s  %s\n"
 
 // watchStats prints lines instead of redrawing, so that it also suits a file.
 func watchStats(ctx context.Context, out io.Writer, dir control.Dir, before control.NamedStats, asJSON bool) error {
 	const linesPerHeading = 20
-	ctx, stop := untilSignal(ctx)
-	defer stop()
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	for lines, then := 0, time.Now(); ; lines++ {
@@ -59,16 +48,8 @@ func watchStats(ctx context.Context, out io.Writer, dir control.Dir, before cont
 }
 
 func rates(before, after nic.Stats, now time.Time, elapsed time.Duration) string {
-	from, to := total(before), total(after)
-	rx, tx := combine(from.Rx, to.Rx, growth), combine(from.Tx, to.Tx, growth)
-	drops := dropsOf(rx, tx)
-	drops["out_of_buffer"], drops["tap_dropped"] = growth(before.OutOfBuffer, after.OutOfBuffer), growth(before.TAPDropped, after.TAPDropped)
-	if after.OutOfBufferUnknown { // they may be this NIC's
-		drops["port_out_of_buffer"] = growth(before.Port.OutOfBuffer, after.Port.OutOfBuffer)
-	}
-	frames := func(d nic.DirectionStats) string { return fmt.Sprintf("%.0f", float64(d.Frames)/elapsed.Seconds()) }
-	megabits := func(d nic.DirectionStats) string {
-		return fmt.Sprintf("%.2f", float64(d.Bytes)*8/1e6/elapsed.Seconds())
-	}
-	return fmt.Sprintf(rateColumns, now.Format(time.TimeOnly), frames(rx), megabits(rx), perLarge(rx), frames(tx), megabits(tx), perLarge(tx), dropsInWords(drops))
+	c := changeBetween(before, after, elapsed)
+	frames := func(d nic.DirectionStats) string { return fmt.Sprintf("%.0f", c.perSecond(d.Frames)) }
+	megabits := func(d nic.DirectionStats) string { return fmt.Sprintf("%.2f", c.megabits(d)) }
+	return fmt.Sprintf(rateColumns, now.Format(time.TimeOnly), frames(c.rx), megabits(c.rx), perLarge(c.rx), frames(c.tx), megabits(c.tx), perLarge(c.tx), dropsInWords(c.drops))
 }

@@ -1,0 +1,165 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/rdmatap/rdmatap/internal/control"
+	"github.com/rdmatap/rdmatap/internal/daemon/store"
+)
+
+// answerPatience is how long a round of the watch waits. A later answer counts for the next one.
+const answerPatience = 500 * time.Millisecond
+
+// answer is one reading of the NICs of a daemon, which is named after its NIC, or "" for `serve`.
+type answer struct {
+	daemon string
+	nics   []control.NamedStats
+	time   time.Time
+	err    error
+}
+
+// watched is a daemon that the watch knows of.
+type watched struct {
+	// shown is the answer that the last rates went up to.
+	shown, latest answer
+	// asked is set while a request is under way, and fresh if one has been answered since the last round.
+	asked, fresh bool
+}
+
+// watcher follows all daemons of a run directory. Each has one request under way at most,
+// so one that hangs neither delays the others nor has its backlog filled.
+type watcher struct {
+	dir     control.Dir
+	daemons map[string]*watched
+	answers chan answer
+}
+
+func newWatcher(dir control.Dir) *watcher {
+	return &watcher{dir: dir, daemons: map[string]*watched{}, answers: make(chan answer)}
+}
+
+func (w *watcher) ask(ctx context.Context, daemon string) {
+	a := answer{daemon: daemon}
+	if daemon == "" {
+		a.nics, a.err = control.OfServe[control.NamedStats](ctx, w.dir, control.VerbStats)
+	} else {
+		a.nics = make([]control.NamedStats, 1)
+		a.nics[0], a.err = w.dir.Stats(ctx, daemon)
+		// A killed `up` has left its socket, and `serve` has the name now.
+		if a.nics[0].Served {
+			a.err = control.ErrNotRunning
+		}
+	}
+	a.time = time.Now()
+	select {
+	case w.answers <- a:
+	case <-ctx.Done():
+	}
+}
+
+func (w *watcher) take(a answer) {
+	switch d := w.daemons[a.daemon]; {
+	case errors.Is(a.err, control.ErrNotRunning), errors.Is(a.err, control.ErrNoDaemon):
+		delete(w.daemons, a.daemon)
+	case a.err != nil:
+		d.asked, d.latest.err = false, a.err
+	default:
+		d.asked, d.fresh, d.latest = false, true, a
+	}
+}
+
+// collect takes answers until the time is over, or there is enough.
+func (w *watcher) collect(ctx context.Context, over <-chan time.Time, enough func() bool) {
+	for !enough() {
+		select {
+		case a := <-w.answers:
+			w.take(a)
+		case <-over:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// poll asks each daemon, and waits a while for the answers.
+func (w *watcher) poll(ctx context.Context) error {
+	names, err := store.NamesWithSockets(w.dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range append(names, "") {
+		w.daemons[name] = cmp.Or(w.daemons[name], new(watched))
+	}
+	for name, d := range w.daemons {
+		if !d.asked {
+			d.asked = true
+			go w.ask(ctx, name)
+		}
+	}
+	w.collect(ctx, time.After(answerPatience), func() bool {
+		return !slices.ContainsFunc(slices.Collect(maps.Values(w.daemons)), func(d *watched) bool { return d.asked })
+	})
+	return nil
+}
+
+// round sums up what has happened since the last one.
+func (w *watcher) round() (b board) {
+	b.time = time.Now()
+	for _, name := range slices.SortedFunc(maps.Keys(w.daemons), store.CompareNames) {
+		d := w.daemons[name]
+		if !d.fresh {
+			b.silent = append(b.silent, cmp.Or(d.latest.err, fmt.Errorf("%s does not answer", daemonInWords(name))))
+			for _, stats := range d.latest.nics {
+				b.nics = append(b.nics, boardRow{statsJSON: statsJSON{NamedStats: stats}, silent: true})
+			}
+			continue
+		}
+		b.add(d.shown, d.latest)
+		d.shown, d.fresh = d.latest, false
+	}
+	slices.SortFunc(b.nics, busiestFirst)
+	return b
+}
+
+func daemonInWords(name string) string {
+	if name == "" {
+		return "`rdmatap serve`"
+	}
+	return fmt.Sprintf("NIC %q", name)
+}
+
+// watchAll shows all NICs each second. It outlasts the NICs and their daemons.
+func watchAll(ctx context.Context, out, complaints io.Writer, dir control.Dir, asJSON bool) error {
+	w, ticker := newWatcher(dir), time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for first := true; ; first = false {
+		if err := w.poll(ctx); err != nil || ctx.Err() != nil {
+			return err
+		}
+		var err error
+		switch b, size := w.round(), screenOf(out); {
+		case asJSON:
+			for _, silent := range b.silent {
+				fmt.Fprintln(complaints, "rdmatap: warning:", printable(silent.Error()))
+			}
+			err = json.NewEncoder(out).Encode(b.readings())
+		case size != screen{}:
+			_, err = io.WriteString(out, b.onScreen(size, first))
+		case !first: // which has no rates
+			_, err = io.WriteString(out, b.inFull())
+		}
+		if err != nil {
+			return err
+		}
+		w.collect(ctx, ticker.C, func() bool { return false })
+	}
+}
