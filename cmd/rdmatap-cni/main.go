@@ -27,7 +27,7 @@ import (
 var version string
 
 const usage = `rdmatap-cni gives containers NICs of 'rdmatap serve'. A runtime calls it as a CNI
-plugin (0.3.0 to 1.1.0, through $CNI_COMMAND) or as a netavark plugin (info,
+plugin (0.1.0 to 1.1.0, through $CNI_COMMAND) or as a netavark plugin (info,
 create, setup, teardown). See containers.md in rdmatap's documentation.
 
   rdmatap-cni install DIR           copy the plugin to DIR/rdmatap

@@ -38,7 +38,7 @@ func (endless) Read(buffer []byte) (int, error) {
 }
 
 func TestOversizedInputIsRefused(t *testing.T) {
-	for _, verb := range []string{"ADD", "DEL", "CHECK", "STATUS", "GC"} {
+	for _, verb := range []string{"ADD", "CHECK", "STATUS", "GC"} {
 		output, code := plugin(t, endless{}, cniEnv(verb))
 		var failure struct{ CNIVersion, Msg string }
 		if json.Unmarshal([]byte(output), &failure) != nil || code != 1 || failure.CNIVersion == "" || !strings.Contains(failure.Msg, "too large") {
@@ -53,15 +53,29 @@ func TestOversizedInputIsRefused(t *testing.T) {
 	}
 }
 
-func TestDelAcceptsWhatAddRefused(t *testing.T) {
-	for _, fields := range []string{`"vlan": "x"`, `"ipam": 1`, `"ipam": {"type": "nope"}`, `"runDir": 1`, `"runDir": "/dev/null/run"`, `"prevResult": 1`} {
-		for _, version := range []string{"0.3.1", "1.1.0"} {
-			config := `{"cniVersion": "` + version + `", "name": "fast", "type": "rdmatap", ` + fields + `}`
-			if output, code := plugin(t, strings.NewReader(config), cniEnv("DEL")); code != 0 || output != "" {
-				t.Errorf("%s: exit code %d: %s", config, code, output)
+func TestDelAndGCAcceptWhatAddRefused(t *testing.T) {
+	succeeds := func(config io.Reader, what string, env ...string) {
+		if output, code := plugin(t, config, env); code != 0 || output != "" {
+			t.Errorf("%s of %q: exit code %d: %s", env[0], what, code, output)
+		}
+	}
+	for _, fields := range []string{
+		`"vlan": "x"`, `"ipam": 1`, `"ipam": {"type": "nope"}`, `"ipam": {"type": "nope"}, "prevResult": {"ips": [{"address": "192.0.2.1/24"}]}`,
+		`"runDir": 1`, `"runDir": "/dev/null/run"`, `"runDir": "run"`, `"runDir": "/` + strings.Repeat("long/", 40) + `"`,
+		`"prevResult": 1`, `"vlna": 1`, `"mtu": 1, "mtu": 2`, `"master": []`,
+	} {
+		for _, version := range []string{`""`, `"0.2.0"`, `"0.3.1"`, `"1.1.0"`, `"9.9.9"`, `"1.0"`, `1`} {
+			config := `{"cniVersion": ` + version + `, "name": "fast", "type": "rdmatap", ` + fields + `}`
+			if succeeds(strings.NewReader(config), config, cniEnv("DEL")...); version == `"1.1.0"` {
+				succeeds(strings.NewReader(config), config, cniEnv("GC")...)
 			}
 		}
 	}
+	for _, config := range []string{"", "{", "[]", "null", "{}", `{"name": 1}`, `{"name": "a b"}`, "\xff\xfe{\x00}\x00"} {
+		succeeds(strings.NewReader(config), config, cniEnv("DEL")...)
+	}
+	succeeds(endless{}, "too much", cniEnv("DEL")...)
+	succeeds(strings.NewReader(`{"name": "fast"}`), "bad names", append(cniEnv("DEL"), "CNI_IFNAME=much/too/long/a/name", "CNI_CONTAINERID=../x")...)
 }
 
 func TestCreate(t *testing.T) {

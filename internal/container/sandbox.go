@@ -54,6 +54,15 @@ func (s *Sandbox) withLink(name string, work func(rtnl.Summary) error) error {
 	})
 }
 
+// MTU returns that of a link.
+func (s *Sandbox) MTU(name string) (mtu int, err error) {
+	err = s.withLink(name, func(link rtnl.Summary) error {
+		mtu = link.MTU
+		return nil
+	})
+	return mtu, err
+}
+
 // CheckFree fails if the container has a link of that name already.
 func (s *Sandbox) CheckFree(name string) error {
 	err := s.withLink(name, func(rtnl.Summary) error {

@@ -1,6 +1,7 @@
 package cni
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/containernetworking/cni/pkg/skel"
 	"github.com/containernetworking/cni/pkg/types"
+	types020 "github.com/containernetworking/cni/pkg/types/020"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/vishvananda/netlink"
 
@@ -25,6 +27,10 @@ func add(args *skel.CmdArgs) error {
 	}
 	daemon, attachment, addresses := container.DaemonAt(c.RunDir), c.attachment(args), c.ipam(args)
 	_, err = addresses.find()
+	if err != nil {
+		return err
+	}
+	err = cmp.Or(c.checkAddressSource(), c.choosePort(daemon))
 	if err != nil {
 		return err
 	}
@@ -56,6 +62,10 @@ func add(args *skel.CmdArgs) error {
 	}
 
 	lease, err := c.lease(ctx, addresses)
+	leased := addresses.name != "" && lease != nil && len(lease.IPs) > 0
+	if leased && !c.delGetsResult() {
+		_ = lastingLedger.note(entry{attachment, args.Args}) // Without it DEL still frees the lease, but does not insist.
+	}
 	if err == nil {
 		addressing := addressingOf(lease.IPs, lease.Routes)
 		// Only podman names a pod and no namespace.
@@ -71,10 +81,10 @@ func add(args *skel.CmdArgs) error {
 		if c.Version == "1.1.0" {
 			link.Mtu = nic.MTU
 		}
-		err = types.PrintResult(c.result(link, lease), c.Version)
+		err = printResult(c.result(link, lease), cmp.Or(c.Version, firstVersion))
 	}
 	if err != nil {
-		return coded(errors.Join(err, undo(ctx, daemon, attachment, addresses, lease != nil)))
+		return coded(errors.Join(err, undo(ctx, daemon, attachment, addresses, leased)))
 	}
 	return nil
 }
@@ -97,12 +107,26 @@ func openSandbox(args *skel.CmdArgs) (*container.Sandbox, error) {
 	return sandbox, nil
 }
 
+// checkAddressSource refuses ipvlan's way to get addresses, from an earlier plugin that
+// makes no link in the container.
+func (c *config) checkAddressSource() error {
+	hasLink := slices.ContainsFunc(c.previous.Interfaces, func(link *types100.Interface) bool { return link.Sandbox != "" })
+	if len(c.previous.IPs) == 0 || hasLink || c.IPAM.Type != "" || len(c.addresses) > 0 {
+		return nil
+	}
+	return badField("ipam", fmt.Errorf("the address %s of an earlier plugin is not taken over: name an IPAM plugin here", &c.previous.IPs[0].Address))
+}
+
 // lease gets the link's addresses. It returns them also with an error, if the
 // IPAM plugin handed any out.
 func (c *config) lease(ctx context.Context, addresses ipam) (*types100.Result, error) {
 	lease, err := addresses.add(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if addresses.name != "" && len(lease.IPs) == 0 {
+		return nil, badField("ipam", fmt.Errorf("the plugin %q gave no address: give it some to hand out, or ask for one through the ips capability; "+
+			"for a link without addresses, remove the field", addresses.name))
 	}
 	for _, asked := range c.addresses {
 		switch {
@@ -131,6 +155,14 @@ func (c *config) result(link *types100.Interface, lease *types100.Result) *types
 		result.DNS = lease.DNS
 	}
 	return result
+}
+
+// printResult also prints a result without addresses before 0.3.0, which the library refuses to convert.
+func printResult(result *types100.Result, version string) error {
+	if len(result.IPs) == 0 && (version == firstVersion || version == types020.ImplementedSpecVersion) {
+		return (&types020.Result{CNIVersion: version, DNS: result.DNS}).Print()
+	}
+	return types.PrintResult(result, version)
 }
 
 // addressingOf converts a result. A route that names no gateway and no narrower

@@ -1,9 +1,11 @@
 package cni
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -11,6 +13,8 @@ import (
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/rdmatap/rdmatap/internal/container"
+	"github.com/rdmatap/rdmatap/internal/control"
+	"github.com/rdmatap/rdmatap/internal/nic"
 )
 
 // check compares the daemon's NIC and the container's link with the result of ADD.
@@ -20,9 +24,7 @@ func check(args *skel.CmdArgs) error {
 	if err != nil {
 		return err
 	}
-	index := slices.IndexFunc(c.previous.Interfaces, func(link *types100.Interface) bool {
-		return link.Name == args.IfName && link.Sandbox != ""
-	})
+	index := indexOfLink(c.previous, args.IfName)
 	if index < 0 {
 		return badField("prevResult", fmt.Errorf("it has no link %q in the container: pass the result of ADD", args.IfName))
 	}
@@ -39,12 +41,21 @@ func check(args *skel.CmdArgs) error {
 	if err != nil {
 		return coded(err)
 	}
-	nic, err := container.DaemonAt(c.RunDir).Inspect(ctx, c.attachment(args))
+	daemon := container.DaemonAt(c.RunDir)
+	running, err := daemon.Inspect(ctx, c.attachment(args))
+	if err != nil {
+		return coded(err)
+	}
+	err = c.choosePort(daemon)
+	if err != nil {
+		return err
+	}
+	err = cmp.Or(checkMTU(args, sandbox, cmp.Or(c.previous.Interfaces[index].Mtu, c.settings.MTU)), c.checkConfinement(running))
 	if err != nil {
 		return coded(err)
 	}
 	want := c.previous.Interfaces[index].Mac
-	for _, have := range []string{mac.String(), nic.MAC} {
+	for _, have := range []string{mac.String(), running.MAC} {
 		if want != "" && !strings.EqualFold(have, want) {
 			return coded(fmt.Errorf(`the link %q has the MAC %s, not %s. With "trust": "off" a later change is undone, `+
 				`the tuning plugin's too: ask for the MAC through the mac capability`, args.IfName, have, want))
@@ -53,21 +64,39 @@ func check(args *skel.CmdArgs) error {
 	return coded(c.ipam(args).call(ctx, "CHECK"))
 }
 
-// status says whether ADD could succeed now.
-func status(args *skel.CmdArgs) error {
-	ctx := context.Background()
-	c, err := parseConfig(args)
-	if err != nil {
+func indexOfLink(result *types100.Result, name string) int {
+	return slices.IndexFunc(result.Interfaces, func(link *types100.Interface) bool { return link.Name == name && link.Sandbox != "" })
+}
+
+// checkMTU passes if want is 0, since before 1.1.0 a result has no MTU.
+func checkMTU(args *skel.CmdArgs, sandbox *container.Sandbox, want int) error {
+	have, err := sandbox.MTU(args.IfName)
+	if err != nil || want == 0 || have == want || tuningHasSetMTU(args) {
 		return err
 	}
-	daemon := container.DaemonAt(c.RunDir)
-	err = daemon.Ready(ctx)
-	// Containers that have NICs are cut off while no daemon runs.
-	if attached, _ := ledgerOf(daemon).list(c.Name); len(attached) > 0 && errors.Is(err, container.ErrNoDaemon) {
-		return withCode(codeLimitedConnectivity, err)
+	return fmt.Errorf("the container's link %q has the MTU %d, not %d", args.IfName, have, want)
+}
+
+// tuningHasSetMTU looks for the backup that the tuning plugin keeps. That plugin leaves
+// the old MTU in the result, and checks the new one itself.
+func tuningHasSetMTU(args *skel.CmdArgs) bool {
+	text, _ := os.ReadFile(filepath.Join("/run/cni/tuning", args.ContainerID+"_"+args.IfName+".json"))
+	backup, _ := container.Decode[struct{ MTU int }](text)
+	return backup.MTU != 0
+}
+
+// checkConfinement fails if the NIC is not held to the VLAN, the rates and all else that the network asks for.
+func (c *config) checkConfinement(running control.Status) error {
+	// A daemon of the release before does not tell.
+	if running.Settings.Parent == "" {
+		return nil
 	}
-	if err != nil {
-		return withCode(codeNotAvailable, err)
+	asked := c.settings.Confinement()
+	for _, key := range asked.Differences(nic.Spec{}) {
+		setting, _ := nic.Lookup(key)
+		if have, want := setting.Format(running.Settings), setting.Format(asked); have != want {
+			return fmt.Errorf("the NIC %s has %s %s, not %s: restart the container", running.Name, key, cmp.Or(have, "unset"), want)
+		}
 	}
-	return coded(c.ipam(args).call(ctx, "STATUS"))
+	return nil
 }

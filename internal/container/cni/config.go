@@ -31,28 +31,24 @@ type cleanupConfig struct {
 	PrevResult json.RawMessage `json:"prevResult"`
 }
 
-// nicConfig is the part of the configuration that describes the NIC and its
-// addresses.
+// nicConfig is the part of the configuration that several sources may give. Each
+// other field is read by itself.
 type nicConfig struct {
-	Master  string    `json:"master"`
-	VLAN    int       `json:"vlan"`
-	MTU     int       `json:"mtu"`
-	Queues  int       `json:"queues"`
-	Trust   nic.Trust `json:"trust"`
-	Allow   []string  `json:"allow"`
-	Private bool      `json:"private"`
-	MAC     string    `json:"mac"`
-	DNS     types.DNS `json:"dns"`
+	MAC string    `json:"mac"`
+	DNS types.DNS `json:"dns"`
 
-	IPAM map[string]json.RawMessage `json:"ipam"`
+	IPAMFields []string                   `json:"ipamFields"`
+	IPAM       map[string]json.RawMessage `json:"ipam"`
 
 	RuntimeConfig struct {
-		MAC       string   `json:"mac"`
-		IPs       []string `json:"ips"`
-		Bandwidth struct {
-			IngressRate uint64 `json:"ingressRate"`
-			EgressRate  uint64 `json:"egressRate"`
-		} `json:"bandwidth"`
+		MAC       string    `json:"mac"`
+		IPs       []string  `json:"ips"`
+		Bandwidth bandwidth `json:"bandwidth"`
+		DNS       struct {
+			Servers  []string `json:"servers"`
+			Searches []string `json:"searches"`
+			Options  []string `json:"options"`
+		} `json:"dns"`
 	} `json:"runtimeConfig"`
 	Args struct {
 		CNI struct {
@@ -65,15 +61,19 @@ type nicConfig struct {
 // config is a checked configuration, with what the runtime added for one container.
 type config struct {
 	cleanupConfig
+	// settings lack their Parent until a port has been chosen among those of master.
 	settings nic.Spec
-	dns      types.DNS
+	master   []string
+	// fieldOf names the field that each setting came from.
+	fieldOf map[nic.Key]string
+	// ipamFields are the fields and capabilities that only the IPAM plugin reads.
+	ipamFields []string
+	dns        types.DNS
 	// addresses are those that the runtime asks for and the link must get. With
 	// an IPAM plugin they may come without a prefix length, and then have the longest.
 	addresses         []netip.Prefix
 	pod, podNamespace string
 	previous          *types100.Result
-	// macField is where settings.MAC came from.
-	macField string
 }
 
 func parseConfig(args *skel.CmdArgs) (*config, error) {
@@ -94,21 +94,17 @@ func parseConfig(args *skel.CmdArgs) (*config, error) {
 		return nil, badField("ipam.type", errors.New("this plugin hands out no addresses: name an IPAM plugin, such as host-local"))
 	}
 	pairs := parseArgs(args.Args)
-	c := &config{cleanupConfig: common, dns: given.DNS, pod: pairs["K8S_POD_NAME"], podNamespace: pairs["K8S_POD_NAMESPACE"]}
-	c.settings = nic.Spec{
-		Parent: given.Master, VLAN: given.VLAN, MTU: given.MTU, Queues: given.Queues, Trust: given.Trust, Private: given.Private,
-		MaxRateIn: given.RuntimeConfig.Bandwidth.IngressRate, MaxRateOut: given.RuntimeConfig.Bandwidth.EgressRate,
+	c := &config{
+		cleanupConfig: common, dns: given.chooseDNS(), pod: pairs["K8S_POD_NAME"], podNamespace: pairs["K8S_POD_NAMESPACE"],
+		fieldOf: map[nic.Key]string{nic.KeyParent: "master"}, ipamFields: given.IPAMFields,
 	}
-	c.settings.MAC, c.macField = given.chooseMAC(pairs["MAC"])
-	allow, _ := nic.Lookup(nic.KeyAllow)
-	for _, item := range given.Allow {
-		if err := allow.Parse(&c.settings, item); err != nil {
-			return nil, badField("allow", err)
-		}
+	c.settings.MAC, c.fieldOf[nic.KeyMAC] = given.chooseMAC(pairs["MAC"])
+	err = c.readFields(args.StdinData)
+	if err == nil {
+		err = given.RuntimeConfig.Bandwidth.limit(&c.settings)
 	}
-	err = container.CheckSpec(c.settings)
 	if err != nil {
-		return nil, c.explain(err)
+		return nil, err
 	}
 	c.addresses, err = given.chooseAddresses(pairs["IP"])
 	if err != nil {
@@ -143,6 +139,15 @@ func (n nicConfig) chooseMAC(fromArgs string) (mac, field string) {
 	return n.MAC, "mac"
 }
 
+// chooseDNS prefers the runtime's request to the network's own.
+func (n nicConfig) chooseDNS() types.DNS {
+	asked := n.RuntimeConfig.DNS
+	if dns := (types.DNS{Nameservers: asked.Servers, Search: asked.Searches, Options: asked.Options}); !dns.IsEmpty() {
+		return dns
+	}
+	return n.DNS
+}
+
 // chooseAddresses returns the addresses that the runtime asks for. If there is an
 // IPAM plugin, args.cni.ips and CNI_ARGS are left to that, which reads them itself.
 func (n nicConfig) chooseAddresses(fromArgs string) ([]netip.Prefix, error) {
@@ -168,13 +173,9 @@ func (n nicConfig) chooseAddresses(fromArgs string) ([]netip.Prefix, error) {
 	return addresses, nil
 }
 
-func (c cleanupConfig) hasPrevious() bool {
-	return len(c.PrevResult) > 0 && string(c.PrevResult) != "null"
-}
-
 // previousResult is empty if the runtime passed none.
 func (c cleanupConfig) previousResult() (*types100.Result, error) {
-	if !c.hasPrevious() {
+	if len(c.PrevResult) == 0 || string(c.PrevResult) == "null" {
 		return &types100.Result{CNIVersion: types100.ImplementedSpecVersion}, nil
 	}
 	result, err := decodeResult(c.PrevResult, c.Version)
@@ -202,7 +203,7 @@ func decodeResult(text []byte, configVersion string) (*types100.Result, error) {
 			}
 		}
 	}
-	version := cmp.Or(outline.Version, configVersion)
+	version := cmp.Or(outline.Version, configVersion, firstVersion)
 	text, err = withVersion(text, version)
 	if err != nil {
 		return nil, err
@@ -234,23 +235,7 @@ func withVersion(text []byte, version string) ([]byte, error) {
 }
 
 func badField(field string, err error) error {
-	return withCode(types.ErrInvalidNetworkConfig, fmt.Errorf("field %q: %w", field, err))
-}
-
-// explain names the field at fault, if the error has one.
-func (c *config) explain(err error) error {
-	var cause *nic.SettingError
-	if !errors.As(err, &cause) || errors.Is(err, container.ErrUnavailable) {
-		return coded(err)
-	}
-	field, known := map[nic.Key]string{
-		nic.KeyParent: "master", nic.KeyVLAN: "vlan", nic.KeyMTU: "mtu", nic.KeyQueues: "queues", nic.KeyTrust: "trust", nic.KeyMAC: c.macField,
-		nic.KeyAllow: "allow", nic.KeyPrivate: "private",
-	}[cause.Setting]
-	if !known {
-		return coded(err)
-	}
-	return badField(field, err)
+	return withCode(types.ErrInvalidNetworkConfig, fmt.Errorf("field %.100q: %w", field, err))
 }
 
 func (c cleanupConfig) attachment(args *skel.CmdArgs) container.Attachment {

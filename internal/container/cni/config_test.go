@@ -8,19 +8,21 @@ import (
 
 	"github.com/containernetworking/cni/pkg/skel"
 	"github.com/containernetworking/cni/pkg/types"
+
+	"github.com/rdmatap/rdmatap/internal/container"
 )
 
 func parse(fields, args string) (*config, error) {
 	return parseConfig(&skel.CmdArgs{
-		StdinData: []byte(`{"cniVersion": "1.1.0", "name": "fast", "type": "rdmatap", "master": "eth0", ` + fields + `}`),
+		StdinData: []byte(`{"cniVersion": "1.1.0", "name": "fast", "type": "rdmatap", ` + fields + `}`),
 		Args:      args,
 	})
 }
 
 func TestAnErrorNamesItsField(t *testing.T) {
 	for field, cases := range map[string][]string{
-		"master":                              {`"master": ""`, `"master": 5`, `"master": ["eth0"]`},
-		"vlan":                                {`"vlan": "10"`, `"vlan": 4095`, `"vlan": -1`, `"vlan": 65546`, `"vlan": 1.5`, `"vlan": 1e30`},
+		"master":                              {`"master": []`, `"master": [""]`, `"master": 5`, `"master": ["eth0", 1]`, `"master": "eth["`},
+		"vlan":                                {`"vlan": "ten"`, `"vlan": ""`, `"vlan": [10]`, `"vlan": 4095`, `"vlan": -1`, `"vlan": 65546`, `"vlan": 1.5`, `"vlan": 1e30`},
 		"mtu":                                 {`"mtu": true`, `"mtu": 67`, `"mtu": -1500`, `"mtu": 4294968796`},
 		"queues":                              {`"queues": {}`, `"queues": -1`},
 		"trust":                               {`"trust": false`, `"trust": "yes"`},
@@ -67,6 +69,7 @@ func TestTheMostSpecificRequestWins(t *testing.T) {
 }
 
 func FuzzConfig(f *testing.F) {
+	f.Add(`"master": ["a*"], "Mode": "private", "max_tx_rate": 1e1, "capabilities": {"mac": true}, "runtimeConfig": {"bandwidth": {"egressRate": 1}}`, "")
 	f.Add(`"vlan": 10, "runtimeConfig": {"ips": ["192.0.2.3/24"]}`, "MAC=02:00:00:00:00:02")
 	f.Add(`"prevResult": {"cniVersion": "0.3.1", "interfaces": [{}], "ips": [{"address": "::1/64"}], "routes": [{"dst": "::/0"}]}`, "")
 	f.Add(`"prevResult": {"cniVersion": "0.2.0", "ip4": {"ip": "192.0.2.1/24", "routes": [{}]}}`, "")
@@ -75,7 +78,8 @@ func FuzzConfig(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if got := addressingOf(c.previous.IPs, c.previous.Routes); len(got.Addresses) != len(c.previous.IPs) || c.settings.Validate() != nil {
+		c.settings.Parent = "eth0"
+		if got := addressingOf(c.previous.IPs, c.previous.Routes); len(got.Addresses) != len(c.previous.IPs) || container.CheckSpec(c.settings) != nil {
 			t.Errorf("accepted %+v", c)
 		}
 	})

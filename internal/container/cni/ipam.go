@@ -26,7 +26,14 @@ func (c cleanupConfig) ipam(args *skel.CmdArgs) ipam {
 	if c.IPAM.Type == c.Type {
 		return ipam{} // This plugin would call itself without end. ADD refuses that.
 	}
-	return ipam{name: c.IPAM.Type, version: c.Version, args: *args}
+	p := ipam{name: c.IPAM.Type, version: c.Version, args: *args}
+	// Only DEL comes here with another version, which may have been written since ADD.
+	if c.Version != "" && !slices.Contains(versions.SupportedVersions(), c.Version) {
+		if input, err := withVersion(args.StdinData, "1.0.0"); err == nil {
+			p.version, p.args.StdinData = "1.0.0", input
+		}
+	}
+	return p
 }
 
 // find returns the plugin's path, which is empty if there is to be none.

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -24,6 +25,10 @@ type entry struct {
 	// Args is ADD's CNI_ARGS, by which some IPAM plugins find a lease.
 	Args string `json:"args"`
 }
+
+// lastingLedger outlasts a reboot, as leases do. It has only the attachments that hold
+// one, and whose DEL will come without the result that shows it.
+const lastingLedger ledger = "/var/lib/cni/rdmatap"
 
 func ledgerOf(daemon container.Daemon) ledger { return ledger(filepath.Join(daemon.RunDir(), "cni")) }
 
@@ -51,8 +56,11 @@ func (l ledger) has(a container.Attachment) bool {
 }
 
 func (l ledger) forget(a container.Attachment) error {
+	if !l.has(a) {
+		return nil
+	}
 	err := os.Remove(l.path(a))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR) {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("forget the attachment: %w", err)
 	}
 	return nil
@@ -60,15 +68,20 @@ func (l ledger) forget(a container.Attachment) error {
 
 // list returns a network's entries.
 func (l ledger) list(network string) ([]entry, error) {
+	entries, err := l.all()
+	return slices.DeleteFunc(entries, func(e entry) bool { return e.Network != network }), err
+}
+
+func (l ledger) all() ([]entry, error) {
 	files, err := os.ReadDir(string(l))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR) {
 		return nil, fmt.Errorf("list the attachments: %w", err)
 	}
 	var entries []entry
 	for _, file := range files {
 		var e entry
 		text, err := os.ReadFile(filepath.Join(string(l), file.Name()))
-		if err == nil && json.Unmarshal(text, &e) == nil && e.Network == network {
+		if err == nil && json.Unmarshal(text, &e) == nil {
 			entries = append(entries, e)
 		}
 	}

@@ -1,19 +1,18 @@
 // Package cni is rdmatap's plugin for the Container Network Interface, versions
-// 0.3.0 to 1.1.0 (https://www.cni.dev/docs/spec/).
+// 0.1.0 to 1.1.0 (https://www.cni.dev/docs/spec/).
 package cni
 
 import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 
 	"github.com/containernetworking/cni/pkg/skel"
 	"github.com/containernetworking/cni/pkg/types"
 	"github.com/containernetworking/cni/pkg/version"
-	"golang.org/x/sys/unix"
 
 	"github.com/rdmatap/rdmatap/internal/container"
 )
@@ -27,7 +26,10 @@ const (
 	codeLimitedConnectivity = 51
 )
 
-var versions = version.PluginSupports("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0")
+// firstVersion is that of a configuration that names none.
+const firstVersion = "0.1.0"
+
+var versions = version.PluginSupports(firstVersion, "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0")
 
 // Run carries out the verb in the environment, and prints its result. It also
 // prints an error, as the specification asks, before it returns it.
@@ -50,35 +52,51 @@ func Run() error {
 func dispatch(verb string) (input []byte, failure *types.Error) {
 	var err error
 	if verb != "VERSION" {
-		input, err = limitStdin()
+		input, err = readConfig(os.Stdin)
 	}
-	if err == nil && verb == "DEL" {
-		// Otherwise skel opens the namespace's path, which by now may be anything.
-		err = os.Setenv("CNI_NETNS_OVERRIDE", "1")
+	switch {
+	case verb == "DEL":
+		err = runDel(input)
+	case err == nil:
+		err = runChecked(verb, input)
 	}
-	if err != nil {
-		return nil, types.NewError(types.ErrIOFailure, err.Error(), "")
+	if err != nil && !errors.As(err, &failure) {
+		failure = types.NewError(types.ErrIOFailure, err.Error(), "")
 	}
-	verbs := skel.CNIFuncs{Add: add, Del: del, Check: check, GC: collect, Status: status}
-	return input, skel.PluginMainFuncsWithError(verbs, versions, "")
+	return input, failure
 }
 
-// limitStdin replaces the standard input, which skel would read without limit,
-// by a copy that is known to be small.
-func limitStdin() ([]byte, error) {
-	input, err := container.ReadInput(os.Stdin)
-	if err != nil {
-		return nil, err
+// runChecked leaves the checks of the version, the name and the environment to skel.
+func runChecked(verb string, input []byte) error {
+	// The specification lets STATUS come without a path, which skel does not.
+	if verb == "STATUS" && os.Getenv("CNI_PATH") == "" {
+		if err := os.Setenv("CNI_PATH", filepath.Dir(os.Args[0])); err != nil {
+			return err
+		}
 	}
-	fd, err := unix.MemfdCreate("configuration", unix.MFD_CLOEXEC)
-	if err == nil {
-		os.Stdin = os.NewFile(uintptr(fd), "configuration")
-		_, err = os.Stdin.WriteAt(input, 0)
+	if err := replaceStdin(input); err != nil {
+		return err
 	}
-	if err != nil {
-		return nil, fmt.Errorf("copy the configuration: %w", err)
+	if failure := skel.PluginMainFuncsWithError(skel.CNIFuncs{Add: add, Check: check, GC: collect, Status: status}, versions, ""); failure != nil {
+		return failure
 	}
-	return input, nil
+	return nil
+}
+
+// runDel goes round skel, which would refuse DEL for all that it has refused ADD for.
+func runDel(input []byte) error {
+	args := &skel.CmdArgs{
+		ContainerID: os.Getenv("CNI_CONTAINERID"), Netns: os.Getenv("CNI_NETNS"), IfName: os.Getenv("CNI_IFNAME"),
+		Args: os.Getenv("CNI_ARGS"), Path: os.Getenv("CNI_PATH"), StdinData: input,
+	}
+	if args.ContainerID == "" || args.IfName == "" {
+		return withCode(types.ErrInvalidEnvironmentVariables, errors.New("DEL needs CNI_CONTAINERID and CNI_IFNAME"))
+	}
+	// Otherwise the IPAM plugin opens the namespace's path, which by now may be anything.
+	if err := os.Setenv("CNI_NETNS_OVERRIDE", "1"); err != nil {
+		return err
+	}
+	return del(args)
 }
 
 var readAsSuccess = regexp.MustCompile(`(?i)not found|no such file or directory`)

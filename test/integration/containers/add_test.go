@@ -22,7 +22,7 @@ func TestEveryVersion(t *testing.T) {
 	info, err := n.cni.GetVersionInfo(t.Context(), "rdmatap")
 	n.Must(err)
 	versions := []string{"0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"}
-	if !slices.Equal(info.SupportedVersions(), versions) {
+	if !slices.Equal(info.SupportedVersions(), append([]string{"0.1.0", "0.2.0"}, versions...)) {
 		t.Errorf("VERSION lists %v", info.SupportedVersions())
 	}
 	for i, version := range versions {
@@ -181,7 +181,9 @@ func TestAFailedAddLeavesNothing(t *testing.T) {
 		{`"master": "lo"`, types.ErrInvalidNetworkConfig, `field "master"`},
 		{`"mtu": 9000`, types.ErrInvalidNetworkConfig, `field "mtu"`},
 		{`"queues": 100000`, types.ErrInvalidNetworkConfig, `field "queues"`},
-		{`"vlan": "10"`, types.ErrInvalidNetworkConfig, `field "vlan"`},
+		{`"ipam": {"type": "static"}`, types.ErrInvalidNetworkConfig, "gave no address"},
+		{`"master": ["nope", "no*"]`, types.ErrInvalidNetworkConfig, `field "master"`},
+		{`"vlan": "ten"`, types.ErrInvalidNetworkConfig, `field "vlan"`},
 		{`"mac": "` + n.LinkAttribute(n.Host, "mlx0", "address") + `"`, types.ErrInvalidNetworkConfig, `field "mac"`},
 		{`"ipam": {"type": "nope"}`, types.ErrInvalidNetworkConfig, `field "ipam.type"`},
 		{`"ipam": {"type": "rdmatap"}`, types.ErrInvalidNetworkConfig, `field "ipam.type"`},

@@ -14,7 +14,7 @@ import (
 
 func TestChainWithTuningAndSourceRouting(t *testing.T) {
 	n := servingNode(t)
-	network := n.network("1.0.0", n.hostLocal(),
+	network := n.network("1.0.0", n.hostLocal()+`, "mtu": 1400`,
 		`{"type": "tuning", "capabilities": {"mac": true}, "mtu": 1300, "sysctl": {"net.ipv4.conf.net1.arp_filter": "1"}}`, `{"type": "sbr"}`)
 	p := n.pod("a")
 	p.CapabilityArgs = map[string]any{"mac": "02:00:00:00:00:0b"}

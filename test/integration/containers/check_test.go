@@ -10,10 +10,12 @@ func TestCheckNamesWhatIsWrong(t *testing.T) {
 	n := servingNode(t)
 	network, p := n.usualNetwork(), n.pod("a")
 	for damage, want := range map[string]string{
-		"-6 address flush dev net1": "lacks the address 2001:db8::1",
-		"-4 route delete default":   "route to 0.0.0.0/0",
-		"link set net1 down":        "is down",
-		"link delete net1":          "net1",
+		"-6 address flush dev net1":           "lacks the address 2001:db8::1",
+		"-4 route delete default":             "route to 0.0.0.0/0",
+		"route replace default via 192.0.2.3": "gateway 192.0.2.3",
+		"link set net1 mtu 1400":              "MTU 1400, not 1500",
+		"link set net1 down":                  "is down",
+		"link delete net1":                    "net1",
 	} {
 		n.add(network, p)
 		n.Must(n.check(network, p))
@@ -21,6 +23,15 @@ func TestCheckNamesWhatIsWrong(t *testing.T) {
 		assertFails(t, n.check(network, p), types.ErrInternal, want)
 		n.del(network, p)
 	}
+
+	limited := n.network("1.0.0", `"max_tx_rate": 10, "mtu": 1400`)
+	n.add(limited, p)
+	n.Must(n.check(limited, p))
+	n.MustCLI("set", nicName(p), "--max-rate-out", "0")
+	assertFails(t, n.check(limited, p), types.ErrInternal, "max_rate_out unset, not 10mbit")
+	n.IP(p.Namespace, "link set net1 mtu 1300")
+	assertFails(t, n.check(limited, p), types.ErrInternal, "MTU 1300, not 1400")
+	n.del(limited, p)
 
 	n.add(network, p)
 	n.Run(n.Host, "sh", "-c", `rm "$0"/fast/192.* "$0"/fast/2001*`, n.leases)
@@ -47,7 +58,19 @@ func TestStatus(t *testing.T) {
 		esac`)
 	assertFails(t, n.cni.GetStatusNetworkList(t.Context(), n.network("1.1.0", `"ipam": {"type": "full"}`)), notAvailable, "the pool is empty")
 
+	statusOf := func(fields string) error { return n.cni.GetStatusNetworkList(t.Context(), n.network("1.1.0", fields)) }
+	for fields, want := range map[string]string{
+		`"master": "nope"`: "nope", `"master": "lo"`: "mlx0", `"master": ["a", "b*"]`: "mlx0", `"mtu": 9000`: "MTU of 1500",
+		`"ipam": {"type": "nope"}`: "ipam.type", `"vlanProto": "802.1ad"`: "vlanProto",
+	} {
+		assertFails(t, statusOf(fields), notAvailable, want)
+	}
+	for _, fields := range []string{`"master": ""`, `"master": ["nope", "mlx*"]`, `"master": "mlx5_0"`} {
+		n.Must(statusOf(fields))
+	}
+
 	n.add(network, n.pod("a"))
+	assertFails(t, statusOf(`"master": "nope"`), limitedConnectivity, "nope")
 	n.daemon.Stop()
 	assertFails(t, n.cni.GetStatusNetworkList(t.Context(), network), limitedConnectivity)
 }

@@ -100,6 +100,46 @@ func TestAFailedDelIsTriedAgain(t *testing.T) {
 	n.assertClean()
 }
 
+// Before 0.4.0 DEL gets no result, which would tell a pod that never started from one that has a lease.
+func TestDelWithoutAResult(t *testing.T) {
+	n := servingNode(t)
+	n.script("away", `[ -e /run/cured ] || { echo '{"code": 999, "msg": "no connection"}'; exit 1; }
+		[ $CNI_COMMAND != ADD ] || echo '{"cniVersion": "0.3.1", "ips": [{"version": "4", "address": "192.0.2.10/24"}]}'`)
+	p := n.pod("a")
+	for _, version := range []string{"", "0.2.0", "0.3.1"} {
+		for _, ipam := range []string{`{"type": "host-local", "subnte": "192.0.2.0/24"}`, `{"type": "host-local", "subnet": "192.0.2.0/33"}`, `{"type": "away"}`} {
+			network := n.network(version, `"ipam": `+ipam)
+			assertFails(t, n.tryAdd(network, p), types.ErrInternal, "ipam plugin")
+			n.del(network, p)
+			n.del(network, p)
+			n.assertClean()
+		}
+	}
+
+	network := n.network("0.3.1", `"ipam": {"type": "away"}`)
+	n.Run(n.Host, "touch", "/run/cured")
+	n.add(network, p)
+	n.daemon.Kill()
+	n.destroy(p)
+	n.Run(n.Host, "rm", "-r", n.RunDir, "/run/cured")
+	assertFails(t, n.tryDel(network, p), types.ErrInternal, "no connection")
+	n.Run(n.Host, "touch", "/run/cured")
+	n.del(network, p)
+	n.serve()
+	n.assertClean()
+}
+
+func TestDelAfterTheConfigurationHasBeenSpoilt(t *testing.T) {
+	n := servingNode(t)
+	p := n.pod("a")
+	n.add(n.usualNetwork(), p)
+	_, err := n.call("DEL", "rdmatap", `{"name": "fast"`, p)
+	assertFails(t, err, types.ErrDecodingFailure, `network "fast"`)
+	_, err = n.call("DEL", "rdmatap", `{"cniVersion": "9.9", "name": "fast", "type": "rdmatap", "mode": "vepa", `+n.hostLocal()+`}`, p)
+	n.Must(err)
+	n.assertClean()
+}
+
 func TestGC(t *testing.T) {
 	n := servingNode(t)
 	network, other := n.usualNetwork(), n.network("1.1.0", "")

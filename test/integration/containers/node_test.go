@@ -44,6 +44,8 @@ func newNode(t *testing.T) *node {
 	n := &node{Rig: rig.New(t, rig.Options{}), t: t, plugins: t.TempDir(), leases: t.TempDir()}
 	n.RunDir = "/run/rdmatap"
 	n.Run(n.Host, simtest.Binary(t, "rdmatap-cni"), "install", n.plugins)
+	// The plugin keeps notes there that are to outlast a reboot.
+	n.Run(n.Host, "mount", "-t", "tmpfs", "none", "/var/lib")
 	n.forgetResults()
 	return n
 }
@@ -102,6 +104,7 @@ func (n *node) hostLocal() string {
 
 // networkJSON makes the network "fast": our plugin on mlx0 with further fields, and then the chained plugins.
 func networkJSON(cniVersion, fields string, chained ...string) string {
+	// libcni keeps the last value of a key, so the fields may replace these.
 	ours := `{"type": "rdmatap", "master": "mlx0", "capabilities": {"mac": true, "ips": true, "bandwidth": true}`
 	if fields != "" {
 		ours += ", " + fields
@@ -214,6 +217,8 @@ func (n *node) leased() (addresses []string) {
 func (n *node) assertClean() {
 	n.t.Helper()
 	notes, _ := os.ReadDir(filepath.Join(string(n.ControlDir()), "cni"))
+	lasting, _ := os.ReadDir(n.Host.File("/var/lib/cni/rdmatap"))
+	notes = append(notes, lasting...)
 	if nics, leases := n.nics(), n.leased(); len(nics)+len(leases)+len(notes) > 0 {
 		n.t.Errorf("left behind: NICs %v, leases %v, notes %v", nics, leases, notes)
 	}
