@@ -179,18 +179,19 @@ func TestVerifyNoticesAChangedRoute(t *testing.T) {
 		const again = "ip route flush table 9; ip route add 10.7.0.0/16 via 10.0.1.1 "
 		const toTable = "ip route delete default; ip route add default via 10.0.1.1 table 100"
 		for damage, want := range map[string]string{
-			"ip route replace default via 10.0.1.2":               "gateway 10.0.1.2, not 10.0.1.1",
-			"ip -6 route replace default via fd00:1::2":           "gateway fd00:1::2, not fd00:1::1",
-			"ip route replace default dev n1":                     "gateway none, not 10.0.1.1",
-			"ip route replace default via 10.0.1.1 dev n2 onlink": `lacks its route to 0.0.0.0/0 on "n1"`,
-			"ip route replace blackhole default":                  "lacks its route to 0.0.0.0/0",
-			"ip -6 route delete fd00:1::/64":                      "lacks its route to fd00:1::/64",
-			again + "metric 8 mtu 1300 advmss 1200 table 9":       "metric 8, not 7",
-			again + "metric 7 mtu 1400 advmss 1200 table 9":       "mtu 1400, not 1300",
-			again + "metric 7 mtu 1300 table 9":                   "advmss 0, not 1200",
-			again + "metric 7 mtu 1300 advmss 1200":               "table 254, not 9",
-			toTable:                                               "table 100, not 254",
-			toTable + "; ip rule add from 10.0.1.9 table 100":     "<nil>",
+			"ip route replace default via 10.0.1.2":                               "gateway 10.0.1.2, not 10.0.1.1",
+			"ip -6 route replace default via fd00:1::2":                           "gateway fd00:1::2, not fd00:1::1",
+			"ip route delete default; ip route add default via 10.0.1.1 metric 5": "metric 5, not 0",
+			"ip route replace default dev n1":                                     "gateway none, not 10.0.1.1",
+			"ip route replace default via 10.0.1.1 dev n2 onlink":                 `lacks its route to 0.0.0.0/0 on "n1"`,
+			"ip route replace blackhole default":                                  "lacks its route to 0.0.0.0/0",
+			"ip -6 route delete fd00:1::/64":                                      "lacks its route to fd00:1::/64",
+			again + "metric 8 mtu 1300 advmss 1200 table 9":                       "metric 8, not 7",
+			again + "metric 7 mtu 1400 advmss 1200 table 9":                       "mtu 1400, not 1300",
+			again + "metric 7 mtu 1300 table 9":                                   "advmss 0, not 1200",
+			again + "metric 7 mtu 1300 advmss 1200":                               "table 254, not 9",
+			toTable:                                                               "table 100, not 254",
+			toTable + "; ip rule add from 10.0.1.9 table 100":                     "<nil>",
 			stock(0, 1024): "<nil>",
 		} {
 			b := newBox(t)

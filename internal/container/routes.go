@@ -143,6 +143,9 @@ func addRoutes(link rtnl.Summary, a Addressing) error {
 	for i, metric := range chooseMetrics(link, a, existing) {
 		r := a.Routes[i]
 		request := r.request(link, metric)
+		if r.Block == 0 && metric != r.metric(a.Rank) {
+			request.Protocol = movedProtocol
+		}
 		err = r.checkNumbers(metric)
 		if err == nil {
 			// Among a link's own routes, this has the outcome that the stock plugins have.
@@ -173,9 +176,6 @@ func (r Route) request(link rtnl.Summary, metric int) *netlink.Route {
 	request.LinkIndex = link.Index
 	if !r.Gateway.IsValid() && r.Scope == netlink.SCOPE_UNIVERSE {
 		request.Scope = netlink.SCOPE_LINK
-	}
-	if r.Metric != 0 && metric != r.Metric {
-		request.Protocol = movedProtocol
 	}
 	return request
 }

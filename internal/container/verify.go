@@ -38,6 +38,7 @@ func (s *Sandbox) Verify(name string, a Addressing) (mac net.HardwareAddr, err e
 // routing is a container's routes, as they bear on one link.
 type routing struct {
 	link   rtnl.Summary
+	rank   int
 	routes []netlink.Route
 	// sourceTables are those that a rule names for one of the link's addresses.
 	sourceTables []int
@@ -48,7 +49,7 @@ func verifyRoutes(link rtnl.Summary, a Addressing) error {
 	if err != nil {
 		return err
 	}
-	found := routing{link: link, routes: splitMultipath(routes)}
+	found := routing{link: link, rank: a.Rank, routes: splitMultipath(routes)}
 	// A kernel without policy routing cannot list rules, and has none.
 	rules, _ := netlink.RuleList(netlink.FAMILY_ALL)
 	for _, rule := range rules {
@@ -107,13 +108,15 @@ func (r routing) verify(want Route) error {
 func (r routing) difference(want Route, have netlink.Route) string {
 	moved := want.Table == 0 && (r.link.Master != 0 || slices.Contains(r.sourceTables, have.Table))
 	raised := have.Protocol == movedProtocol && have.Priority > want.Metric
+	// The kernel chooses the metric of a subnet's route, and the release before gave no rank.
+	asChosen := have.Protocol == unix.RTPROT_KERNEL || have.Priority == want.metric(r.rank) || have.Priority == want.metric(0)
 	switch {
 	case Addr(have.Gw) != want.Gateway:
 		return fmt.Sprintf("the gateway %s, not %s", gatewayName(Addr(have.Gw)), gatewayName(want.Gateway))
 	case have.Table != want.table() && !moved:
 		return fmt.Sprintf("the table %d, not %d", have.Table, want.table())
-	case want.Metric != 0 && have.Priority != want.Metric && !raised:
-		return fmt.Sprintf("the metric %d, not %d", have.Priority, want.Metric)
+	case !asChosen && !raised:
+		return fmt.Sprintf("the metric %d, not %d", have.Priority, want.metric(r.rank))
 	// IPv6 lowers a route's MTU with the link's.
 	case want.MTU != 0 && have.MTU != want.MTU && have.MTU != min(want.MTU, r.link.MTU):
 		return fmt.Sprintf("the mtu %d, not %d", have.MTU, want.MTU)

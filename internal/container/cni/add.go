@@ -68,10 +68,7 @@ func add(args *skel.CmdArgs) error {
 	}
 	if err == nil {
 		addressing := addressingOf(lease.IPs, lease.Routes)
-		// Only podman names a pod and no namespace.
-		if c.pod != "" && c.podNamespace == "" {
-			addressing.Rank = container.PodmanRank(args.IfName)
-		}
+		addressing.Rank = c.rank(args.IfName)
 		if err = daemon.Tell(ctx, nic, addressing); err == nil {
 			err = sandbox.Configure(args.IfName, addressing)
 		}
@@ -155,6 +152,14 @@ func (c *config) result(link *types100.Interface, lease *types100.Result) *types
 		result.DNS = lease.DNS
 	}
 	return result
+}
+
+// rank is that of the link's routes. Only podman names a pod and no namespace.
+func (c *config) rank(link string) int {
+	if c.pod != "" && c.podNamespace == "" {
+		return container.PodmanRank(link)
+	}
+	return 0
 }
 
 // printResult also prints a result without addresses before 0.3.0, which the library refuses to convert.

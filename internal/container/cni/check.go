@@ -35,6 +35,7 @@ func check(args *skel.CmdArgs) error {
 	defer sandbox.Close()
 	ips := slices.DeleteFunc(c.previous.IPs, func(ip *types100.IPConfig) bool { return ip.Interface != nil && *ip.Interface != index })
 	addressing := addressingOf(ips, c.previous.Routes)
+	addressing.Rank = c.rank(args.IfName)
 	// A result does not say which link a route is for.
 	addressing.SharedRoutes = len(ips) < len(c.previous.IPs)
 	mac, err := sandbox.Verify(args.IfName, addressing)
