@@ -4,6 +4,7 @@ GO ?= go
 VERSION ?= $(shell git describe --always --dirty --abbrev=12 2>/dev/null)
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
+PROMTOOL := .tools/promtool
 
 # The tests make network namespaces, so they run as root; the compiler does not.
 GO_TEST = MLX5SIM_BIN_DIR=$(CURDIR)/bin $(GO) test -count=1 -exec $(CURDIR)/scripts/run-test
@@ -24,7 +25,7 @@ demo: build
 # first, so that none of them is left to run alone at the end.
 SUITE = -p 2 -parallel 4 -timeout 15m ./test/integration/faults ./test/integration/traffic ./test/... ./...
 
-test: build
+test: build $(PROMTOOL)
 	@scripts/install-packages test
 	$(GO_TEST) $(SUITE)
 	GOARCH=arm64 CGO_ENABLED=0 $(GO) test -count=1 -exec qemu-aarch64 ./rings
@@ -82,13 +83,16 @@ compat: build $(RELEASES:%=.tools/releases/%/bin/rdmatap) $(LAST_RELEASE)/bin/rd
 $(LAST_RELEASE)/bin/rdmatap-cni: $(LAST_RELEASE)/bin/rdmatap
 	cd $(LAST_RELEASE) && CGO_ENABLED=0 $(GO) build -buildvcs=false -o bin/ ./cmd/rdmatap-cni
 
+$(PROMTOOL):
+	scripts/unpack-promtool $@
+
 $(LINT):
 	GOBIN=$(CURDIR)/$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 # The suite again, with conda-forge's rdma-core in place of the system's. perftest and
 # testpmd link further providers, each of which works only with its own libibverbs.
 VERBS_LIBRARIES := ibverbs* mlx5* mlx4* efa* mana* nl*
-test-newest-verbs: build
+test-newest-verbs: build $(PROMTOOL)
 	@scripts/install-packages test
 	@command -v micromamba >/dev/null || { echo "this target needs micromamba, to install rdma-core from conda-forge" >&2; exit 1; }
 	micromamba create -y -q -p $(CURDIR)/.tools/rdma-core --override-channels -c conda-forge rdma-core

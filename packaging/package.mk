@@ -32,6 +32,7 @@ install-files:
 	for dir in $(plugin_dirs); do install -D -m 0755 $(from)/rdmatap-cni "$(to)/$$dir/rdmatap" || exit; done
 	install -D -m 0644 -t "$(to)/lib/mlx5sim" $(from)/libmlx5sim-shim.so
 	install -D -m 0644 -t "$(to)/lib/systemd/network" packaging/70-rdmatap.link
+	install -D -m 0644 -t "$(to)/share/rdmatap" packaging/alerts.yml
 	install -D -m 0755 -t "$(to)/lib/rdmatap" packaging/holds-tap
 	umask 022 && sed 's|/usr/lib/|$(PREFIX)/lib/|' packaging/70-rdmatap.rules >"$(to)/lib/udev/rules.d/70-rdmatap.rules"
 	install -D -m 0644 -t "$(to)/share/doc/rdmatap" README.md $(wildcard LICENSE) packaging/example.conf packaging/example.env
@@ -52,7 +53,7 @@ uninstall:
 		"$(to)/share/bash-completion/completions/rdmatap" "$(to)/share/zsh/site-functions/_rdmatap" \
 		"$(to)/share/fish/vendor_completions.d/rdmatap.fish"
 	rm -f "$(to)/bin/rdmatap-cni" "$(to)/lib/udev/rules.d/70-rdmatap.rules" $(foreach dir,$(plugin_dirs),"$(to)/$(dir)/rdmatap")
-	rm -rf "$(to)/lib/rdmatap" "$(to)/lib/mlx5sim" "$(to)/share/doc/rdmatap"
+	rm -rf "$(to)/lib/rdmatap" "$(to)/lib/mlx5sim" "$(to)/share/rdmatap" "$(to)/share/doc/rdmatap"
 
 PACKAGE_ARCHS ?= amd64 arm64
 # The oldest glibc that the packages run on, as in RHEL 8.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 
-	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/daemon/metrics"
 	"github.com/rdmatap/rdmatap/internal/daemon/store"
 )
@@ -34,11 +33,11 @@ func (d *daemon) readings() (running []metrics.NIC, stopped []metrics.StoppedNIC
 	return running, stopped
 }
 
-// whyStopped is empty if the name has no stopped NIC.
+// whyStopped is empty if the name has no stopped NIC, as when an `up` has claimed it.
 func (d *daemon) whyStopped(name string, record store.Record, readErr error) metrics.Cause {
 	failure := d.nics.failureOf(name)
 	switch {
-	case errors.Is(readErr, fs.ErrNotExist), record.Transient && failure.cause == nil, !record.Served && hasOwnDaemon(d.Dir, name):
+	case errors.Is(readErr, fs.ErrNotExist), record.Transient && failure.cause == nil, !record.Served && store.IsClaimed(d.Dir, name):
 		return ""
 	case readErr != nil:
 		return metrics.Damaged
@@ -46,17 +45,10 @@ func (d *daemon) whyStopped(name string, record store.Record, readErr error) met
 		return metrics.NoDaemon
 	case errors.Is(failure.cause, errNoPort):
 		return metrics.NoPort
+	case errors.Is(failure.cause, errNoNamespace):
+		return metrics.NoNamespace
 	case failure.cause != nil:
 		return metrics.Failed
 	}
 	return metrics.Starting
-}
-
-// hasOwnDaemon does not wait for an answer, so a daemon that hangs holds up no scrape.
-func hasOwnDaemon(dir control.Dir, name string) bool {
-	conn, err := dir.DialOwn(name)
-	if err == nil {
-		conn.Close()
-	}
-	return !errors.Is(err, control.ErrNotRunning)
 }

@@ -53,7 +53,7 @@ func TestContents(t *testing.T) {
 					test -x usr/lib/rdmatap/holds-tap
 					for dir in cni netavark; do cmp usr/libexec/$dir/rdmatap usr/bin/rdmatap-cni; done
 					bash -n usr/share/bash-completion/completions/rdmatap
-					test -s "usr/share/zsh/$2/_rdmatap" -a -s usr/share/fish/vendor_completions.d/rdmatap.fish -a -d etc/rdmatap`, dir, f.zsh)
+					test -s "usr/share/zsh/$2/_rdmatap" -a -s usr/share/fish/vendor_completions.d/rdmatap.fish -a -s usr/share/rdmatap/alerts.yml -a -d etc/rdmatap`, dir, f.zsh)
 				page := shell(t, `zcat "$1/usr/share/man/man8/rdmatap-up.8.gz" | groff -t -man -Tascii -rLL=400n -P-cbou`, dir)
 				rig.AssertContains(t, page, "rdmatap up <ifname> [flags]", "--netns NAME|PID|PATH", "--rx-queue-size N", "256 to 32768", "EXAMPLE")
 

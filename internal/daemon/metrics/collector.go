@@ -39,11 +39,12 @@ type Cause string
 
 // The causes. A NIC is Starting until it has been tried, and has NoDaemon if it is one of `up`.
 const (
-	Starting Cause = "starting"
-	NoPort   Cause = "no_port"
-	Failed   Cause = "failed"
-	Damaged  Cause = "damaged"
-	NoDaemon Cause = "no_daemon"
+	Starting    Cause = "starting"
+	NoPort      Cause = "no_port"
+	NoNamespace Cause = "no_namespace"
+	Failed      Cause = "failed"
+	Damaged     Cause = "damaged"
+	NoDaemon    Cause = "no_daemon"
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
