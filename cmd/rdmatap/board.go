@@ -21,21 +21,30 @@ type board struct {
 	nics []boardRow
 	// loads has the busy share of each worker of `serve`.
 	loads []float64
-	// silent says why each daemon that has not answered has not.
-	silent []error
+	// silences has an error for each daemon that does not answer.
+	silences []error
 }
+
+// recency says whether a row is of this round, of the last one, or of a daemon that has not answered for longer.
+type recency uint8
+
+const (
+	answered recency = iota
+	repeated
+	silent
+)
 
 // boardRow is a NIC's latest reading, and the change that led to it. A NIC that is new, or silent, has none.
 type boardRow struct {
 	statsJSON
 	change
 	// loads is of the workers that it has to itself.
-	loads  []float64
-	silent bool
+	loads   []float64
+	recency recency
 }
 
 // add puts the NICs of a daemon on the board.
-func (b *board) add(before, after answer) {
+func (b *board) add(before, after answer, recency recency) {
 	earlier := map[string]control.NamedStats{}
 	for _, stats := range before.nics {
 		earlier[stats.Name] = stats
@@ -44,11 +53,11 @@ func (b *board) add(before, after answer) {
 	if len(before.nics) != 0 && len(after.nics) != 0 {
 		loads = loadsBetween(before.nics[0].Workers, after.nics[0].Workers, after.time.Sub(before.time))
 	}
-	if after.daemon == "" {
+	if after.daemon == "" && len(loads) != 0 {
 		b.loads, loads = loads, nil
 	}
 	for _, stats := range after.nics {
-		row := boardRow{statsJSON: statsJSON{stats, after.time}, loads: loads}
+		row := boardRow{statsJSON: statsJSON{stats, after.time}, loads: loads, recency: recency}
 		if from, known := earlier[stats.Name]; known {
 			row.change = changeBetween(from.Stats, stats.Stats, after.time.Sub(before.time))
 		}
@@ -66,7 +75,7 @@ func busiestFirst(a, b boardRow) int {
 func (b board) readings() []statsJSON {
 	list := []statsJSON{}
 	for _, row := range b.nics {
-		if !row.silent {
+		if row.recency == answered {
 			list = append(list, row.statsJSON)
 		}
 	}
@@ -83,7 +92,7 @@ func (b board) summary() []string {
 	if len(b.loads) != 0 {
 		lines = append(lines, "workers of serve: "+inWords(b.loads, percent)+" busy")
 	}
-	for _, err := range b.silent {
+	for _, err := range b.silences {
 		lines = append(lines, printable(err.Error()))
 	}
 	return lines
@@ -94,7 +103,7 @@ var boardHeadings = []string{"RX FPS", "RX MBIT", "TX FPS", "TX MBIT", "HELD", "
 func (r boardRow) cells() []string {
 	if r.elapsed == 0 {
 		cells := slices.Repeat([]string{"-"}, len(boardHeadings))
-		if r.silent {
+		if r.recency == silent {
 			cells[len(cells)-1] = "no answer"
 		}
 		return cells
@@ -115,12 +124,12 @@ func (r boardRow) cells() []string {
 	}
 }
 
-// inFull is for a pipe or a file. Each row has the time, so that grep gives a NIC's history.
+// inFull is for a pipe or a file. Each row has the time of its reading, so that grep gives a NIC's history.
 func (b board) inFull() string {
 	var t table
 	t.row(append([]string{"TIME", "NAME", "OWNER"}, boardHeadings...)...)
 	for _, row := range b.nics {
-		t.row(append([]string{b.time.Format(time.TimeOnly), row.Name, ownerInShort(row.Owner)}, row.cells()...)...)
+		t.row(append([]string{row.Time.Format(time.TimeOnly), row.Name, ownerInShort(row.Owner)}, row.cells()...)...)
 	}
 	return strings.Join(b.summary(), "\n") + "\n" + t.String() + "\n"
 }

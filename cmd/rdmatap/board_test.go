@@ -34,12 +34,15 @@ func TestTheBoardFollowsNICsAndDaemons(t *testing.T) {
 	}{
 		{"the first reading", []control.NamedStats{reading("a", 0, 1e6, 10), reading("b", 0, 50, 10)}, nil, "a - - - - - - - -, b - - - - - - - -"},
 		{"traffic", []control.NamedStats{limited, reading("b", 0, 1050, 10.5)}, nil, "b - 1000 8.00 0 0.00 0% 50% 0, a - 100 0.80 0 0.00 25% 50% 7 (out_of_buffer=7)"},
-		{"a hang", nil, control.ErrTryAgain, "a - - - - - - - no answer, b - - - - - - - no answer"},
-		{"its end, with one NIC for another", []control.NamedStats{reading("b", 0, 3050, 11), reading("c", 0, 1e9, 11)}, nil, "b - 1000 8.00 0 0.00 0% 25% 0, c - - - - - - - -"},
+		{"a late answer", nil, nil, "b - 1000 8.00 0 0.00 0% 50% 0, a - 100 0.80 0 0.00 25% 50% 7 (out_of_buffer=7)"},
+		{"a hang", nil, nil, "a - - - - - - - no answer, b - - - - - - - no answer"},
+		{"its end, with one NIC for another", []control.NamedStats{reading("b", 0, 4050, 11.25), reading("c", 0, 1e9, 11.25)}, nil, "b - 1000 8.00 0 0.00 0% 25% 0, c - - - - - - - -"},
 		{"a restart, and a counter that has fallen", []control.NamedStats{reading("b", 4, 5000, 0), reading("c", 0, 1e9-1, 0)}, nil, "b - 5000 40.00 0 0.00 0% 0% 0, c - 0 0.00 0 0.00 0% 0% 0"},
 		{"the daemon's end", nil, control.ErrNoDaemon, ""},
 	} {
-		w.take(answer{daemon: "up0", nics: c.nics, err: c.err, time: dawn.Add(time.Duration(second) * time.Second)})
+		if c.nics != nil || c.err != nil {
+			w.take(answer{daemon: "up0", nics: c.nics, err: c.err, time: dawn.Add(time.Duration(second) * time.Second)})
+		}
 		var rows []string
 		for _, row := range regexp.MustCompile(`(?m)^\d\d:\d\d:\d\d +([a-c] .*)`).FindAllStringSubmatch(w.round().inFull(), -1) {
 			rows = append(rows, strings.Join(strings.Fields(row[1]), " "))

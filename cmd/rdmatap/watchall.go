@@ -28,10 +28,11 @@ type answer struct {
 
 // watched is a daemon that the watch knows of.
 type watched struct {
-	// shown is the answer that the last rates went up to.
-	shown, latest answer
+	// The last rates were from before to shown.
+	before, shown, latest answer
 	// asked is set while a request is under way, and fresh if one has been answered since the last round.
-	asked, fresh bool
+	// late is set once a round has gone without an answer.
+	asked, fresh, late bool
 }
 
 // watcher follows all daemons of a run directory. Each has one request under way at most,
@@ -115,16 +116,17 @@ func (w *watcher) poll(ctx context.Context) error {
 func (w *watcher) round() (b board) {
 	b.time = time.Now()
 	for _, name := range slices.SortedFunc(maps.Keys(w.daemons), store.CompareNames) {
-		d := w.daemons[name]
-		if !d.fresh {
-			b.silent = append(b.silent, cmp.Or(d.latest.err, fmt.Errorf("%s does not answer", daemonInWords(name))))
-			for _, stats := range d.latest.nics {
-				b.nics = append(b.nics, boardRow{statsJSON: statsJSON{NamedStats: stats}, silent: true})
-			}
-			continue
+		switch d := w.daemons[name]; {
+		case d.fresh:
+			b.add(d.shown, d.latest, answered)
+			d.before, d.shown, d.fresh, d.late = d.shown, d.latest, false, false
+		case !d.late && d.latest.err == nil: // One with very many NICs may miss a round.
+			b.add(d.before, d.shown, repeated)
+			d.late = true
+		default:
+			b.add(answer{}, d.shown, silent)
+			b.silences = append(b.silences, cmp.Or(d.latest.err, fmt.Errorf("%s does not answer", daemonInWords(name))))
 		}
-		b.add(d.shown, d.latest)
-		d.shown, d.fresh = d.latest, false
 	}
 	slices.SortFunc(b.nics, busiestFirst)
 	return b
@@ -148,8 +150,8 @@ func watchAll(ctx context.Context, out, complaints io.Writer, dir control.Dir, a
 		var err error
 		switch b, size := w.round(), screenOf(out); {
 		case asJSON:
-			for _, silent := range b.silent {
-				fmt.Fprintln(complaints, "rdmatap: warning:", printable(silent.Error()))
+			for _, silence := range b.silences {
+				fmt.Fprintln(complaints, "rdmatap: warning:", printable(silence.Error()))
 			}
 			err = json.NewEncoder(out).Encode(b.readings())
 		case size != screen{}:
