@@ -18,6 +18,8 @@ type Source struct {
 	Workers      func() []nic.WorkerStats
 	LostLogLines func() uint64
 	Version      string
+	// Applied returns nil until a file of NICs has been tried, and then whether all of it was applied.
+	Applied func() *bool
 }
 
 // NIC is one NIC at the time of a scrape.
@@ -76,7 +78,8 @@ var (
 	daemonUp   = prometheus.NewDesc("rdmatap_up", "Always 1, also in a daemon without NICs.", []string{"version"}, nil)
 	workerBusy = prometheus.NewDesc("rdmatap_worker_busy_seconds_total",
 		"Time in which a worker has moved frames, and neither slept nor polled in vain.", []string{"worker"}, nil)
-	lostLogLines = prometheus.NewDesc("rdmatap_lost_log_lines_total", "Log lines that were lost because the log was not being read.", nil, nil)
+	configApplied = prometheus.NewDesc("rdmatap_config_last_apply_successful", "1 if the last file of NICs was applied whole.", nil, nil)
+	lostLogLines  = prometheus.NewDesc("rdmatap_lost_log_lines_total", "Log lines that were lost because the log was not being read.", nil, nil)
 
 	receive  = newDirection("receive", "delivered to the TAP", "merged")
 	transmit = newDirection("transmit", "handed to the card", "segmented")
@@ -103,6 +106,9 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	out <- prometheus.MustNewConstMetric(lostLogLines, prometheus.CounterValue, float64(c.LostLogLines()))
+	if applied := c.Applied(); applied != nil {
+		out <- prometheus.MustNewConstMetric(configApplied, prometheus.GaugeValue, float64(bit(*applied)))
+	}
 	scrape{out, c.Version}.gauge(daemonUp, 1)
 	for i, worker := range c.Workers() {
 		scrape{out, strconv.Itoa(i)}.seconds(workerBusy, worker.BusySeconds)
