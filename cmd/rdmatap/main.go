@@ -39,8 +39,14 @@ func main() {
 }
 
 func run(args []string, stdout, stderr io.Writer) int {
+	args = withoutCarriageReturns(args)
+	unitFile, err := checkUnitFile(args, stderr)
+	if err != nil {
+		printError(stderr, err)
+		return exitUsage
+	}
 	root := rootCommand()
-	root.SetArgs(withoutCarriageReturns(args))
+	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	command, err := root.ExecuteC()
@@ -50,11 +56,12 @@ func run(args []string, stdout, stderr io.Writer) int {
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}
-	printError(stderr, err)
 	if _, ok := errors.AsType[usageError](err); ok {
+		printError(stderr, unitFile.Locate(err))
 		fmt.Fprintf(stderr, "See '%s --help'.\n", command.CommandPath())
 		return exitUsage
 	}
+	printError(stderr, err)
 	return exitFailure
 }
 

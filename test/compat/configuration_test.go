@@ -25,7 +25,7 @@ func (v version) settings(path string) map[string]string {
 // A user has the release's conf file, and either today's unit or a copy of the release's.
 func TestConfFileAndUnit(t *testing.T) {
 	eachRelease(t, func(t *testing.T, release, today version) {
-		if was, is := release.settings(unitFile)["EnvironmentFile"], today.settings(unitFile)["EnvironmentFile"]; was != is {
+		if was, is := release.settings(unitFile)["EnvironmentFile"], today.settings(unitFile)["EnvironmentFile"]; strings.TrimPrefix(was, "-") != strings.TrimPrefix(is, "-") {
 			t.Errorf("the unit reads %s, and read %s", is, was)
 		}
 		conf := release.settings("packaging/example.conf")

@@ -67,6 +67,14 @@ func (u unit) awaitRestarts(count int) {
 	})
 }
 
+func (u unit) awaitJournal(text string) {
+	u.h.t.Helper()
+	// The journal may not learn the unit of a process that ends at once.
+	u.h.Eventually(u.name+" to say "+text, func() bool {
+		return strings.Contains(u.h.sh("journalctl --no-pager --identifier rdmatap"), text)
+	})
+}
+
 // reload upgrades the binary and reloads the unit, while the far end pings the
 // TAP. It returns the command line of the new process.
 func (u unit) reload(tap string) string {
@@ -146,7 +154,14 @@ func packagedUnit(h *host) {
 	}
 	traffic := h.streamBothWays()
 
-	h.sh("sed -i 's/--persist/& --queues 3/' /etc/rdmatap/%s.conf", name)
+	running := service.pid()
+	h.sh("echo 'OPTIONS=--queues 3' >>/etc/rdmatap/%s.conf; if systemctl reload %s; then exit 1; fi", name, service.name)
+	service.awaitJournal(name + ".conf:3: OPTIONS")
+	if now := service.pid(); now != running {
+		h.t.Errorf("a refused reload has changed the process from %d to %d", running, now)
+	}
+
+	h.sh("sed -i '$d; s/--persist/& --queues 3/' /etc/rdmatap/%s.conf", name)
 	service.reload(name)
 	rig.AssertContains(h.t, h.sh("rdmatap show %s --json", name), `"queues": 3`)
 
