@@ -26,7 +26,7 @@ var aliases = []struct {
 	meaning string
 }{
 	{regexp.MustCompile(`vlan|valn|\b(p?vid|tag)\b`), "vlan"},
-	{regexp.MustCompile(`\bmac|hwaddr|lladdr`), "mac"},
+	{regexp.MustCompile(`\bmac(\b|addr)|hwaddr|lladdr`), "mac"},
 	{regexp.MustCompile(`gateway|\bgw\b`), "gateway"},
 	{regexp.MustCompile(`addr|\b(ipv?|cidr|netmask)\b`), "addr"},
 	{regexp.MustCompile(`netns|namespace`), "netns"},

@@ -155,7 +155,7 @@ func (f *File) checkStatement(s statement) error {
 	if s.assigns && s.comment == "" && !utf8.ValidString(s.String()) {
 		return errors.New("this is not UTF-8, so systemd passes over the whole file: save it as UTF-8")
 	}
-	if !s.isVariable() && disabledAssignment.MatchString(s.comment) {
+	if flagLike.MatchString(s.key) && disabledAssignment.MatchString(s.comment) {
 		return nil
 	}
 	if inside := ownKeyInside.FindStringSubmatch(s.value); inside != nil && s.isVariable() {
@@ -165,9 +165,6 @@ func (f *File) checkStatement(s statement) error {
 		return f.passedOver(s, f.whyNoVariable(s))
 	}
 	if _, arrived := os.LookupEnv(s.key); s.comment != "" && (!arrived || f.isOwn(s.key) && !f.command.has(s.value)) {
-		if disabledAssignment.MatchString(s.comment) && !f.isOwn(s.key) {
-			return nil
-		}
 		return f.passedOver(s, "systemd takes this line for more of the comment before it: remove the backslash that ends the comment")
 	}
 	earlier, repeated := f.last[s.key]

@@ -58,7 +58,7 @@ var Working = []Sample{
 		"GODEBUG GOMAXPROCS MLX5_SHUT_UP_BF PARENT RDMATAP_RUN_DIR", "eth0", ""},
 	{strings.Repeat("# --vlan 20, and more of such a comment\n", 30000) + port + vlan, both, tagged, ""},
 
-	{port + vlan + "SITE=fra1\n", both + " SITE", tagged, ":3: SITE: …does not read"},
+	{port + vlan + "MACHINE=fra1\n", "MACHINE " + both, tagged, ":3: MACHINE: …does not read"},
 	{port + vlan + "VLAN=10\nMTU=\n", "MTU " + both + " VLAN", tagged, ":3: VLAN: …:4: MTU"},
 	{"[Service]\nset -a\n" + port + vlan + "export PARENT OPTIONS\n", both, tagged, ":1: …:2: …:5: …passes over"},
 	{port + "GOGC=50\nGOGC=60\n", "GOGC PARENT", "eth0", ":3: GOGC: …line 2"},
@@ -94,6 +94,7 @@ var Refused = []Sample{
 	{vlan, "OPTIONS", "|--vlan|10", ": PARENT is missing"},
 
 	{port + "# see C:\\\n" + vlan, "PARENT", "eth0", ":3: OPTIONS: …ends the comment"},
+	{port + "#OPTIONS=--persist \\\nexport " + vlan, "PARENT", "eth0", `:3: "export OPTIONS=`},
 	{port + "GOGC=\"50\n" + vlan, "GOGC PARENT", "eth0", ":2: GOGC: OPTIONS has become part"},
 	{port + "GOGC=50 \\\n --vlan 10\n", "GOGC PARENT", "eth0", ":2: GOGC: …only in OPTIONS"},
 	{"OPTIONS=--vlan 10 \\\n" + port, "OPTIONS", "|--vlan|10|PARENT=eth0", ":1: OPTIONS: PARENT has become part"},
