@@ -65,6 +65,8 @@ func (c Command) checkFlags(options string) (err error) {
 		case first < 0:
 		case flag.Name == "help", flag.Name == "detach" && value == flag.NoOptDefVal:
 			err = fmt.Errorf("%s would end the unit at once: remove it", name)
+		case first == len(words)-1 && flag.NoOptDefVal == "" && strings.HasPrefix(value, "--"):
+			err = fmt.Errorf("%s has no value, and would take the unit's next flag for one: give it one", name)
 		// Otherwise a drop-in may have meant to give a default, or to overrule the file.
 		case flag.Name == nic.KeyName.Flag(), slices.Contains(words[first+1:], name):
 			for _, before := range earlier[name] {

@@ -105,6 +105,7 @@ var Refused = []Sample{
 	{port + "OPTIONS=--vlan 10 --vlan=20\n", both, tagged + "|--vlan=20", `:2: OPTIONS: --vlan "10" is undone…once`},
 	{port + "OPTIONS=--allow router --allow none\n", both, "eth0|--allow|router|--allow|none", `:2: OPTIONS: --allow "router" is undone`},
 	{port + "OPTIONS=--name db0\n", both, "eth0|--name|db0", `:2: OPTIONS: --name "db0"…rename the file`},
+	{port + "OPTIONS=--netns\n", both, "eth0|--netns", ":2: OPTIONS: --netns has no value"},
 	{port + "OPTIONS=--detach\n", both, "eth0|--detach", ":2: OPTIONS: --detach…remove"},
 	{port + "OPTIONS=--netns 'web --vlan 10\n", both, "eth0|--netns|web --vlan 10", ":2: OPTIONS: …quotes"},
 	{port + "OPTIONS=--netns web\u00a0--private\n", both, "eth0|--netns|web\u00a0--private", ":2: OPTIONS: …plain spaces"},
