@@ -94,11 +94,29 @@ func TestDaemonWithMountsOfItsOwnWaitsForTheNamespace(t *testing.T) {
 	r := quietRig(t)
 	path := r.WriteFile("nics.toml", declaredExample(t), 0o600)
 	r.Shell(r.Host, "mount --make-shared /run")
-	serve := r.Spawn(r.CommandThrough([]string{"unshare", "--mount", "--propagation", "slave"}, "serve", "--config", path))
+	serve := r.Spawn(r.CommandThrough([]string{"unshare", "--mount", "--propagation", "slave"}, "serve", "--config", path, "--metrics", metricsAddress))
 	serve.AwaitOutput("serving")
 	rig.AssertContains(t, serve.Output(), "mounts do not reach the host")
 	r.Shell(r.Host, "! test -e /run/netns/web")
 	awaitStates(t, r, "lan10 up, web0 stopped")
+	hasMetric(t, r, `rdmatap_stopped_info{cause="no_namespace",name="web0"} 1`)
 	r.Expect(r.CLI("apply"), 0, "web0")
 	awaitStates(t, r, "lan10 up, web0 up")
+}
+
+func hasMetric(t *testing.T, r *rig.Rig, line string) {
+	t.Helper()
+	text, err := scrape(r)
+	r.Must(err)
+	rig.AssertContains(t, text, "\n"+line+"\n")
+}
+
+func TestBadFileAtTheStartIsAMetric(t *testing.T) {
+	r := quietRig(t)
+	path := r.WriteFile("nics.toml", "[nic.web0]\n", 0o600)
+	r.Serve("--config", path, "--metrics", metricsAddress)
+	hasMetric(t, r, "rdmatap_config_last_apply_successful 0")
+	r.Must(os.WriteFile(path, nil, 0o600))
+	r.MustCLI("apply")
+	hasMetric(t, r, "rdmatap_config_last_apply_successful 1")
 }
