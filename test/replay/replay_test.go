@@ -29,7 +29,7 @@ func TestRowDividesTurnByTurn(t *testing.T) {
 	for i := range 15 {
 		r.add([]float64{2000}, []float64{1100 + 100*float64(i)})
 	}
-	if got, want := r.String(), "| w | frame | 2 | 1.85 | 0.875 (0.691–1.059) |"; got != want {
+	if got, want := r.String(), "| w | frame | 2 | 1.85 | 0.875 (0.650–1.100) |"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

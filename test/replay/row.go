@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/rdmatap/rdmatap/test/bench/report"
 )
@@ -27,8 +26,8 @@ func (r *row) add(base, checkout []float64) {
 
 // interval is the one that the sign test gives the median ratio, at 95%.
 func (r *row) interval() (low, high float64) {
-	reach := min(0.98/math.Sqrt(float64(len(r.ratios))), 0.5)
-	return report.Quantile(r.ratios, 0.5-reach), report.Quantile(r.ratios, 0.5+reach)
+	low, high, _ = report.MedianInterval(r.ratios) // leastFigures are enough for one.
+	return low, high
 }
 
 // doubt orders rows by their need of another figure.
