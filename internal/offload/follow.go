@@ -13,7 +13,7 @@ const FetchAhead = 8
 // the one that was added last, and returns how many those were. Such a frame has the same
 // length and the same headers, but for what changes from one segment to the next.
 func (c *Coalescer) Follow(frames []rings.Frame) (added int) {
-	if c.latest == noRun {
+	if c.latest == noRun || len(frames) == 0 {
 		return 0
 	}
 	r := &c.runs[c.latest]
