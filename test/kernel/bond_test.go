@@ -32,6 +32,7 @@ func activeBackupBond(h *host) {
 	h.hardwareBond(activeBackup)
 	h.run("found", func(h *host) { foundByEachName(h, activeBackup, portMbps) })
 	h.run("failover", func(h *host) { failsOver(h, activeBackup) })
+	h.run("one port for containers", bondIsOnePort)
 	h.run("announcement", announcesAFailover)
 	h.run("returning broadcasts", dropsReturningBroadcasts)
 }

@@ -9,7 +9,7 @@ func TestSystemd(t *testing.T) {
 }
 
 func TestHardwareBond(t *testing.T) {
-	inGuest(t, []string{"--ports", "2"}, lacpBond, activeBackupBond, bondFormsAndBreaks, hiddenSecondDevice)
+	inGuest(t, []string{"--ports", "2"}, choiceBetweenTwoPorts, lacpBond, activeBackupBond, bondFormsAndBreaks, hiddenSecondDevice)
 }
 
 func TestConnectX5(t *testing.T) {
