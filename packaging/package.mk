@@ -37,7 +37,7 @@ install-files:
 	umask 022 && sed 's|/usr/lib/|$(PREFIX)/lib/|' packaging/70-rdmatap.rules >"$(to)/lib/udev/rules.d/70-rdmatap.rules"
 	install -D -m 0644 -t "$(to)/share/doc/rdmatap" README.md $(wildcard LICENSE) packaging/example.conf packaging/example.env
 	install -D -m 0644 -t "$(to)/share/doc/rdmatap/docs" $(wildcard docs/*.*)
-	install -D -m 0644 -t "$(to)/share/doc/rdmatap/deploy" deploy/rdmatap.yaml
+	cp -RP deploy "$(to)/share/doc/rdmatap" && chmod -R u=rwX,go=rX "$(to)/share/doc/rdmatap/deploy"
 	umask 022 && for unit in $(units); do \
 		sed -E 's#/usr/(bin/rdmatap|share/)#$(PREFIX)/\1#' packaging/$$unit >"$(to)/lib/systemd/system/$$unit" || exit; done
 	umask 022 && bin/rdmatap manual "$(to)/share/man/man8"

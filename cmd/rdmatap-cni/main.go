@@ -21,6 +21,8 @@ import (
 	"github.com/rdmatap/rdmatap/internal/container/cni"
 	"github.com/rdmatap/rdmatap/internal/container/daemonset"
 	"github.com/rdmatap/rdmatap/internal/container/netavark"
+	"github.com/rdmatap/rdmatap/internal/linux/connectx"
+	"github.com/rdmatap/rdmatap/internal/log/quote"
 )
 
 // version is set by the linker.
@@ -31,6 +33,7 @@ plugin (0.1.0 to 1.1.0, through $CNI_COMMAND) or as a netavark plugin (info,
 create, setup, teardown). See containers.md in rdmatap's documentation.
 
   rdmatap-cni install DIR           copy the plugin to DIR/rdmatap
+  rdmatap-cni ports                 list this machine's ConnectX ports, if it has any
   rdmatap-cni version               print the version
 
 As Docker's network driver (see docker.md), which rdmatap-docker.socket starts:
@@ -79,6 +82,8 @@ func runCommand(args []string) (err error) {
 		err = daemonset.Install(args[1])
 	case len(args) > 0 && args[0] == "docker":
 		err = serveDocker(args[1:])
+	case len(args) == 1 && args[0] == "ports":
+		err = listPorts()
 	case len(args) == 1 && args[0] == "ready":
 		err = ready()
 	case len(args) > 1 && args[0] == "supervise":
@@ -87,6 +92,19 @@ func runCommand(args []string) (err error) {
 		err = errUsage
 	}
 	return err
+}
+
+func listPorts() error {
+	node, err := connectx.Survey()
+	if err != nil {
+		return err
+	}
+	for _, port := range node.Ports {
+		if _, err := fmt.Println(quote.ForShell(port.Interface)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func thisPod() (daemonset.Pod, error) {

@@ -41,17 +41,20 @@ type cluster struct {
 	net   *lab.Namespace
 	dir   string
 	tools tools.Store
-	// kubernetes and multus are the folders of those programs.
-	kubernetes, multus string
-	controllers        *rig.Process
+	// These are the folders of those programs.
+	kubernetes, multus, whereabouts string
+	controllers                     *rig.Process
 	// node is nil while it is off.
 	node *node
 }
 
 func newCluster(t *testing.T) *cluster {
-	c := &cluster{Rig: rig.New(t, rig.Options{Quiet: true}), t: t, dir: t.TempDir(), kubernetes: os.Getenv("KUBERNETES_DIR"), multus: os.Getenv("MULTUS_DIR")}
-	if c.kubernetes == "" || c.multus == "" {
-		t.Fatal("KUBERNETES_DIR or MULTUS_DIR is not set: run `make test-kubernetes`")
+	c := &cluster{
+		Rig: rig.New(t, rig.Options{Quiet: true}), t: t, dir: t.TempDir(),
+		kubernetes: os.Getenv("KUBERNETES_DIR"), multus: os.Getenv("MULTUS_DIR"), whereabouts: os.Getenv("WHEREABOUTS_DIR"),
+	}
+	if c.kubernetes == "" || c.multus == "" || c.whereabouts == "" {
+		t.Fatal("KUBERNETES_DIR, MULTUS_DIR or WHEREABOUTS_DIR is not set: run `make test-kubernetes`")
 	}
 	toolsDir, err := tools.DefaultDir(simtest.Binary(t, "mlx5sim"))
 	c.Must(err)
@@ -76,13 +79,24 @@ func newCluster(t *testing.T) *cluster {
 	common := []string{"--kubeconfig=admin.conf", "--leader-elect=false", "--secure-port=0"}
 	c.start(c.kubernetes+"/bin/kube-scheduler", common...)
 	c.controllers = c.start(c.kubernetes+"/bin/kube-controller-manager", append(common, "--root-ca-file=server.crt", "--service-account-private-key-file=server.key",
-		"--node-monitor-grace-period=10m", "--controllers=daemonset,nodelifecycle,serviceaccount,root-ca-cert-publisher")...)
+		"--node-monitor-grace-period=10m", "--controllers=daemonset,endpoint,endpointslice,nodelifecycle,serviceaccount,root-ca-cert-publisher")...)
 
-	// Multus's resource definition and role come before its ConfigMap. The node has its program.
-	definitions, _, _ := strings.Cut(c.read(c.multus+"/multus-daemonset.yml"), "kind: ConfigMap")
-	c.apply(definitions)
-	c.await("Multus's resource", func() bool { return c.command("get", "network-attachment-definitions").Run() == nil })
+	c.applyUpToConfigMap(c.multus + "/multus-daemonset.yml")
+	c.applyUpToConfigMap(c.whereabouts + "/daemonset-install.yaml")
+	for _, resource := range []string{"ippools", "overlappingrangeipreservations"} {
+		c.kubectl("apply -f", c.whereabouts+"/whereabouts.cni.cncf.io_"+resource+".yaml")
+	}
+	c.await("the plugins' resources", func() bool {
+		return c.command("get", "network-attachment-definitions,ippools,overlappingrangeipreservations").Run() == nil
+	})
 	return c
+}
+
+// applyUpToConfigMap gives a plugin its definitions and its role. The rest of its manifest
+// would install its program, which the node has.
+func (c *cluster) applyUpToConfigMap(path string) {
+	before, _, _ := strings.Cut(c.read(path), "kind: ConfigMap")
+	c.apply(before[:strings.LastIndex(before, "---")])
 }
 
 func (c *cluster) start(program string, args ...string) *rig.Process {
@@ -109,9 +123,10 @@ func (c *cluster) writeCredentials() {
 
 	var tokens strings.Builder
 	for name, identity := range map[string]string{
-		"admin":   "admin,1,system:masters",
-		"kubelet": "system:node:node1,2,system:nodes",
-		"multus":  "system:serviceaccount:kube-system:multus,3",
+		"admin":       "admin,1,system:masters",
+		"kubelet":     "system:node:node1,2,system:nodes",
+		"multus":      "system:serviceaccount:kube-system:multus,3",
+		"whereabouts": "system:serviceaccount:kube-system:whereabouts,4",
 	} {
 		token := rand.Text()
 		fmt.Fprintf(&tokens, "%s,%s\n", token, identity)
@@ -139,8 +154,12 @@ func (c *cluster) read(path string) string {
 func (c *cluster) command(args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	c.t.Cleanup(cancel)
-	args = append([]string{"--kubeconfig=" + c.dir + "/admin.conf", "--cache-dir=" + c.dir + "/cache"}, args...)
-	return c.net.CommandContext(ctx, c.kubernetes+"/bin/kubectl", args...)
+	return c.net.CommandContext(ctx, c.kubernetes+"/bin/kubectl", append(c.asAdmin(), args...)...)
+}
+
+// asAdmin returns the flags that lead kubectl to the cluster.
+func (c *cluster) asAdmin() []string {
+	return []string{"--kubeconfig=" + c.dir + "/admin.conf", "--cache-dir=" + c.dir + "/cache"}
 }
 
 // kubectl runs the words of command, and then further arguments as they are.

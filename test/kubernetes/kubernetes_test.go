@@ -18,7 +18,7 @@ const (
 	daemonLabel = "app.kubernetes.io/name=rdmatap"
 	// nodeIP is the node's address on the card.
 	nodeIP = "192.0.2.3"
-	// Pod b asks for these.
+	// Pod b asks for these. whereabouts gives it an address of its range besides.
 	macOfB, addressOfB = "02:00:00:00:00:0b", "192.0.2.150"
 )
 
@@ -27,15 +27,26 @@ func TestKubernetes(t *testing.T) {
 	c := newCluster(t)
 	c.makeDisk()
 	c.boot()
-	c.kubectl("apply -f", checkout+"/deploy/rdmatap.yaml")
-	c.await("the DaemonSet", func() bool { return len(c.readyDaemons()) == 1 })
+
+	t.Log("a node without a port")
+	restoreCard := c.removeCard()
+	c.rollOutEachWay()
+	c.labelNodes("node1: no port")
 	c.kubectl("apply -f testdata/pods.yaml")
+	c.checkPodsAreKeptOff()
+	c.checkStrayPodIsTold()
+
+	t.Log("the node gets a port")
+	restoreCard()
+	c.labelNodes("node1: mlx0")
 	c.awaitPods(0)
 	c.checkPods()
 	c.checkPrivileges()
+	c.checkAddressOnAnotherNode()
 
 	t.Log("a rolling update under traffic")
 	c.updateUnderTraffic()
+	c.checkMetrics()
 
 	t.Log("a power cut")
 	c.cutPower()
@@ -72,14 +83,14 @@ func (c *cluster) awaitPods(restarts int) {
 	})
 }
 
-// addressOf is what Multus reports of a pod's second network.
-func (c *cluster) addressOf(pod string) string {
+// addressesOf is what Multus reports of a pod's second network. The leased address is first.
+func (c *cluster) addressesOf(pod string) []string {
 	var networks []struct{ IPs []string }
 	status := c.kubectl("get pod "+pod+" -o", `jsonpath={.metadata.annotations.k8s\.v1\.cni\.cncf\.io/network-status}`)
-	if json.Unmarshal([]byte(status), &networks) != nil || len(networks) != 2 || len(networks[1].IPs) != 1 {
+	if json.Unmarshal([]byte(status), &networks) != nil || len(networks) != 2 || len(networks[1].IPs) == 0 {
 		c.t.Fatalf("pod %s has the networks %s", pod, status)
 	}
-	return networks[1].IPs[0]
+	return networks[1].IPs
 }
 
 type nic struct {
@@ -98,20 +109,21 @@ func (c *cluster) nics() (nics []nic) {
 	return nics
 }
 
+// leases returns the addresses that whereabouts has reserved, in order.
 func (c *cluster) leases() []string {
-	return strings.Fields(c.node.run("ls /node/var/lib/cni/networks/rdmatap | sed -n '/^192/p'"))
+	return strings.Fields(c.kubectl("get overlappingrangeipreservations -n kube-system -o jsonpath={.items[*].metadata.name}"))
 }
 
 func (c *cluster) checkPods() {
-	addressOfA := c.addressOf("a")
-	for pod, peer := range map[string]string{"a": addressOfB, "b": addressOfA} {
+	ofA, ofB := c.addressesOf("a"), c.addressesOf("b")
+	for pod, peer := range map[string]string{"a": addressOfB, "b": ofA[0]} {
 		for _, address := range []string{peer, nodeIP, lab.FarIP} {
 			c.kubectl("exec " + pod + " -- busybox ping -c 1 -W 30 -I net1 " + address)
 		}
 		c.node.run("mlx5sim far ping -c 1 -W 30 " + peer)
 	}
-	if leases := c.leases(); len(leases) != 2 || !slices.Contains(leases, addressOfA) || !slices.Contains(leases, addressOfB) {
-		c.t.Errorf("the leases are %v, and the pods have %s and %s", leases, addressOfA, addressOfB)
+	if leases := c.leases(); len(ofA) != 1 || len(ofB) != 2 || !slices.Equal(leases, []string{min(ofA[0], ofB[0]), max(ofA[0], ofB[0])}) {
+		c.t.Errorf("the leases are %v, and the pods have %s and %s", leases, ofA, ofB)
 	}
 	nics := c.nics()
 	if len(nics) != 2 || nics[0].MAC == macOfB || nics[1].MAC != macOfB || nics[1].MaxRateOut != 20e6 {
@@ -139,7 +151,7 @@ func (c *cluster) checkPrivileges() {
 // updateUnderTraffic holds the update while both pods exist, and has the kubelet
 // restart the old one.
 func (c *cluster) updateUnderTraffic() {
-	targets := map[string]string{"a": lab.FarIP, "b": c.addressOf("a")}
+	targets := map[string]string{"a": lab.FarIP, "b": c.addressesOf("a")[0]}
 	for pod, address := range targets {
 		c.kubectl("exec "+pod+" -- busybox sh -c", "busybox ping -i 0.02 "+address+" >/ping.log 2>&1 &")
 		c.await("answers from "+address, func() bool { return len(c.answered(pod)) > 0 })

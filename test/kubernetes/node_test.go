@@ -17,7 +17,7 @@ import (
 const checkout = "../.."
 
 // makeDisk fills the node's disk with Debian's container runtime, the kubelet,
-// Multus, the images, and the configuration in testdata.
+// Multus, whereabouts, the images, and the configuration in testdata.
 func (c *cluster) makeDisk() {
 	debian, err := c.tools.Unpack(c.t.Context(), "kubernetes-node", []string{"sid"},
 		"containerd", "runc", "containernetworking-plugins", "mount", "util-linux", "dash", "coreutils")
@@ -29,21 +29,21 @@ func (c *cluster) makeDisk() {
 		Name: "localhost/busybox:1", Command: []string{"busybox", "sleep", "inf"}, Programs: map[string]string{"busybox": busybox},
 	}.Save(c.dir + "/busybox.tar"))
 	c.Run(c.net, "sh", "-ec", `
-		work=$1 debian=$2 kubernetes=$3 multus=$4 checkout=$5 root=$1/root
+		work=$1 debian=$2 kubernetes=$3 multus=$4 whereabouts=$5 checkout=$6 root=$1/root
 		cp -a "$debian" "$root"
 		cp -r testdata/node/. "$root"
 		mkdir -p "$root/images" "$root/opt/cni/bin"
 		cp "$work/busybox.tar" "$checkout/dist/rdmatap-image.tar" "$root/images"
-		cp "$work/kubelet.conf" "$work/multus.conf" "$root/etc/kubernetes"
+		cp "$work/kubelet.conf" "$work/multus.conf" "$work/whereabouts.conf" "$root/etc/kubernetes"
 		cp "$kubernetes/bin/kubelet" "$root/usr/bin"
-		cp "$multus/multus" "$root/opt/cni/bin"
+		cp "$multus/multus" "$whereabouts/whereabouts" "$root/opt/cni/bin"
 		cd "$root"
 		for plugin in ptp host-local loopback; do mv usr/lib*/cni/$plugin opt/cni/bin; done
 		for dir in bin sbin lib lib64; do ln -s usr/$dir $dir; done
 		mkdir -p dev proc sys run tmp host var/log
 		ln -s ../run var/run
 		mke2fs -q -t ext4 -d . "$work/disk" 3G
-		rm -r "$root"`, "sh", c.dir, debian, c.kubernetes, c.multus, checkout)
+		rm -r "$root"`, "sh", c.dir, debian, c.kubernetes, c.multus, c.whereabouts, checkout)
 }
 
 // node is a running guest, with a shell that reads commands.
@@ -77,6 +77,16 @@ func (c *cluster) boot() {
 		}
 	})
 	c.node.run("sh boot.sh")
+}
+
+// removeCard leaves the node as one without a ConnectX, until restore is called.
+func (c *cluster) removeCard() (restore func()) {
+	const driver = "/sys/bus/pci/drivers/mlx5_core/"
+	address := c.node.run("basename " + driver + "0000:*")
+	c.node.run("echo " + address + " >" + driver + "unbind")
+	return func() {
+		c.node.run("echo " + address + " >" + driver + "bind && udevadm settle && ip address add " + nodeIP + "/24 dev mlx0")
+	}
 }
 
 // cutPower ends the guest without warning to anything in it. Its disk is

@@ -9,10 +9,8 @@ udevadm settle
 link=$(grep -l 02:00:00:00:96:02 /sys/class/net/*/address | cut -d/ -f5)
 ip link set "$link" name cluster0 up
 ip address add 10.96.1.2/16 dev cluster0
-# The port gets the name that the manifest has, and an address beside the pods'.
-ip link set mlx0 down
-ip link set mlx0 name eth0 up
-ip address add 192.0.2.3/24 dev eth0
+# The port gets an address beside the pods'.
+ip address add 192.0.2.3/24 dev mlx0
 hostname node1
 
 mkdir -p /node
