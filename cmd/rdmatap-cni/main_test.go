@@ -61,7 +61,7 @@ func TestDelAndGCAcceptWhatAddRefused(t *testing.T) {
 	}
 	for _, fields := range []string{
 		`"vlan": "x"`, `"ipam": 1`, `"ipam": {"type": "nope"}`, `"ipam": {"type": "nope"}, "prevResult": {"ips": [{"address": "192.0.2.1/24"}]}`,
-		`"runDir": 1`, `"runDir": "/dev/null/run"`, `"runDir": "run"`, `"runDir": "/` + strings.Repeat("long/", 40) + `"`,
+		`"runDir": 1`, `"runDir": "/dev/null/run"`, `"runDir": "run"`, `"runDir": "/` + strings.Repeat("long", 70) + `"`, `"runDir": "/\u0000"`,
 		`"prevResult": 1`, `"vlna": 1`, `"mtu": 1, "mtu": 2`, `"master": []`,
 	} {
 		for _, version := range []string{`""`, `"0.2.0"`, `"0.3.1"`, `"1.1.0"`, `"9.9.9"`, `"1.0"`, `1`} {

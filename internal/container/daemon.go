@@ -110,12 +110,17 @@ func (d Daemon) Tell(ctx context.Context, attached control.Status, a Addressing)
 func (d Daemon) Detach(ctx context.Context, a Attachment) error {
 	// A run directory that is none, by a mistake in the configuration, has no NICs.
 	_, err := os.Stat(d.RunDir() + "/")
-	if errors.Is(err, unix.ENOTDIR) {
+	if IsNoDirectory(err) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
 	return markUnavailable(store.Remove(ctx, d.dir, a.owner()))
+}
+
+// IsNoDirectory reports whether an error says that no directory can be made at a path.
+func IsNoDirectory(err error) bool {
+	return errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ENAMETOOLONG) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.EINVAL)
 }
 
 // Inspect returns a NIC, and fails unless frames flow through it.

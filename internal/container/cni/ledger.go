@@ -9,8 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/rdmatap/rdmatap/internal/container"
 )
 
@@ -74,7 +72,7 @@ func (l ledger) list(network string) ([]entry, error) {
 
 func (l ledger) all() ([]entry, error) {
 	files, err := os.ReadDir(string(l))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR) {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !container.IsNoDirectory(err) {
 		return nil, fmt.Errorf("list the attachments: %w", err)
 	}
 	var entries []entry

@@ -117,7 +117,7 @@ func TestFieldsThatAreRefused(t *testing.T) {
 		{`"allow": [1]`, "allow", "list of strings"},
 		{`"dns": {"nameserver": ["192.0.2.53"]}`, "dns.nameserver", "nameservers"},
 		{`"capabilities": {"MAC": true}`, "capabilities.MAC", `write "mac"`},
-		{`"capabilities": {"bandwith": true}`, "capabilities.bandwith", "bandwidth"},
+		{`"capabilities": {"bandwidths": true}`, "capabilities.bandwidths", "bandwidth"},
 		{`"capabilities": {"mac": "true"}`, "capabilities.mac", "true or false"},
 		{`"capabilities": ["mac"]`, "capabilities", "an object"},
 		{`"runtimeConfig": {"vlan": 5}`, "runtimeConfig.vlan", "no such field"},
