@@ -1,11 +1,10 @@
 package cni
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
-	"time"
 
 	"github.com/rdmatap/rdmatap/internal/nic"
 )
@@ -64,37 +63,16 @@ func (c *config) checkRuntimeConfig(object field) error {
 	return err
 }
 
-// bandwidth is a container's own request, in bits a second and bits.
+// bandwidth is a container's own request, in bits a second. Runtimes have to add a burst
+// to each rate, whether or not anyone chose one, and a NIC's is fixed.
 type bandwidth struct {
-	IngressRate  uint64 `json:"ingressRate"`
-	IngressBurst uint64 `json:"ingressBurst"`
-	EgressRate   uint64 `json:"egressRate"`
-	EgressBurst  uint64 `json:"egressBurst"`
+	IngressRate uint64 `json:"ingressRate"`
+	EgressRate  uint64 `json:"egressRate"`
 }
-
-// burstTime is how much of its rate a NIC may use at once (rate.go in bridge/internal/pump).
-const burstTime = 20 * time.Millisecond
 
 // limit lowers a NIC's rates to those that the container asks for. It never raises
 // them, since whoever writes a pod need not be the network's operator.
-func (b bandwidth) limit(s *nic.Spec) error {
-	for _, d := range []struct {
-		name        string
-		rate, burst uint64
-		limit       *uint64
-	}{{"ingress", b.IngressRate, b.IngressBurst, &s.MaxRateIn}, {"egress", b.EgressRate, b.EgressBurst, &s.MaxRateOut}} {
-		if d.rate == 0 {
-			continue
-		}
-		if *d.limit == 0 || d.rate < *d.limit {
-			*d.limit = d.rate
-		}
-		// Runtimes write the largest 32-bit number for a burst that nobody has chosen.
-		least := min(*d.limit/uint64(time.Second/burstTime), math.MaxInt32)
-		if d.burst != 0 && d.burst < least {
-			return badField("runtimeConfig.bandwidth."+d.name+"Burst",
-				fmt.Errorf("a NIC may use %v of its rate at once, which is more than %d bits: write %d or more", burstTime, d.burst, least))
-		}
-	}
-	return nil
+func (b bandwidth) limit(s *nic.Spec) {
+	lower := func(a, b uint64) uint64 { return min(cmp.Or(a, b), cmp.Or(b, a)) }
+	s.MaxRateIn, s.MaxRateOut = lower(s.MaxRateIn, b.IngressRate), lower(s.MaxRateOut, b.EgressRate)
 }

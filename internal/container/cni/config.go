@@ -100,12 +100,10 @@ func parseConfig(args *skel.CmdArgs) (*config, error) {
 	}
 	c.settings.MAC, c.fieldOf[nic.KeyMAC] = given.chooseMAC(pairs["MAC"])
 	err = c.readFields(args.StdinData)
-	if err == nil {
-		err = given.RuntimeConfig.Bandwidth.limit(&c.settings)
-	}
 	if err != nil {
 		return nil, err
 	}
+	given.RuntimeConfig.Bandwidth.limit(&c.settings)
 	c.addresses, err = given.chooseAddresses(pairs["IP"])
 	if err != nil {
 		return nil, err

@@ -124,7 +124,6 @@ func TestFieldsThatAreRefused(t *testing.T) {
 		{`"runtimeConfig": {"portMappings": [{"hostPort": 80}]}`, "runtimeConfig.portMappings", "own address"},
 		{`"runtimeConfig": {"ipRanges": [[{}]]}`, "runtimeConfig.ipRanges", "host-local"},
 		{`"runtimeConfig": {"bandwidth": {"shapedSubnets": ["10.0.0.0/8"]}}`, "runtimeConfig.bandwidth.shapedSubnets", "egressRate"},
-		{`"runtimeConfig": {"bandwidth": {"egressRate": 1000000, "egressBurst": 19999}}`, "runtimeConfig.bandwidth.egressBurst", "20000 or more"},
 	} {
 		_, err := parse(c.fields, "")
 		assertRefused(t, c.fields, err, c.name, c.cure)
