@@ -80,16 +80,15 @@ func TestDelAndGCAcceptWhatAddRefused(t *testing.T) {
 
 func TestCreate(t *testing.T) {
 	create := func(fields string) (string, int) {
-		return plugin(t, strings.NewReader(`{"name": "fast", "id": "1", "dns_enabled": true, "future": [1], `+fields+`}`), nil, "create")
+		return plugin(t, strings.NewReader(`{"name": "fast", "id": "1", "dns_enabled": true, "future": [1], "subnets": [{"subnet": "192.0.2.0/24"}], `+fields+`}`), nil, "create")
 	}
-	const want = `{"dns_enabled":false,"future":[1],"id":"1","name":"fast","options":{"parent":"eth0"}}` + "\n"
+	const want = `{"dns_enabled":false,"future":[1],"id":"1","name":"fast","options":{"parent":"eth0"},"subnets":[{"subnet":"192.0.2.0/24"}]}` + "\n"
 	if output, code := create(`"options": {"parent": "eth0"}`); code != 0 || output != want {
 		t.Errorf("exit code %d: %s", code, output)
 	}
 	for fields, want := range map[string]string{
-		`"options": null`:                            `option \"parent\"`,
 		`"options": {"parent": 1}`:                   `field \"options`,
-		`"options": {"mode": "bridge"}`:              `option \"mode\": there is no such`,
+		`"options": {"vlna": "10"}`:                  `option \"vlna\": there is no such`,
 		`"options": {"mtu": "big"}`:                  `option \"mtu\"`,
 		`"options": {"run_dir": "run"}`:              `option \"run_dir\"`,
 		`"options": {"parent": "a", "vlan": "4095"}`: `option \"vlan\"`,

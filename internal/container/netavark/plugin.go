@@ -35,10 +35,10 @@ func run(args []string, version string, stdin io.Reader, output *json.Encoder) e
 	}
 	input, err := container.ReadInput(stdin)
 	switch {
-	case args[0] == "teardown":
-		return teardown(input, args[1:])
 	case err != nil:
 		return err
+	case args[0] == "teardown":
+		return teardown(input, args[1:])
 	case args[0] == "create":
 		return create(input, output)
 	case len(args) != 2:

@@ -83,14 +83,13 @@ func TestTeardownSucceedsWhereSetupRefuses(t *testing.T) {
 	for input, want := range map[string]string{
 		input(``, ``):      "no subnet",
 		input(subnets, ``): "no address",
-		input(subnets, `, "static_ips": ["10.0.0.9"]`):               "10.0.0.9 is in none",
-		input(`"ipam_options": {"driver": "none"}`, ip):              "192.0.2.9 is in none",
-		input(subnets, `, "static_ips": ["nine"]`):                   "nine",
-		input(subnets, ip+`, "options": {"max_rate_out": "1M"}`):     `"max_rate_out" for one container`,
-		input(withOptions(`"mtu": 1400`), ip):                        "want a string",
-		input(withOptions(`"run_dir": "here"`), ip):                  "absolute",
-		input(withRoute(`, "route_type": "blackhole"`), ip):          "/nonexistent",
-		input(subnets, ip) + strings.Repeat(" ", container.MaxInput): "too large",
+		input(subnets, `, "static_ips": ["10.0.0.9"]`):           "10.0.0.9 is in none",
+		input(`"ipam_options": {"driver": "none"}`, ip):          "192.0.2.9 is in none",
+		input(subnets, `, "static_ips": ["nine"]`):               "nine",
+		input(subnets, ip+`, "options": {"max_rate_out": "1M"}`): `"max_rate_out" for one container`,
+		input(withOptions(`"mtu": 1400`), ip):                    "want a string",
+		input(withOptions(`"run_dir": "here"`), ip):              "absolute",
+		input(withRoute(`, "route_type": "blackhole"`), ip):      "/nonexistent",
 		"{": "decode",
 	} {
 		_, err := call("setup", input)
