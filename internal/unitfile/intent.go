@@ -78,11 +78,17 @@ func (c Command) lacks(s statement) bool {
 		}
 	}
 	switch meaning := c.meaningOf(key); {
-	case meaning == "" || plain(value) == "":
+	case meaning == "" || plain(value) == "" || isRemark(meaning, plain(value)):
 		return false
 	case meaning == parentKey || meaning == optionsKey:
 		return !c.has(value)
 	default:
 		return !c.has("--" + meaning + " " + value)
 	}
+}
+
+// isRemark reports whether a key such as TAG or NAME only describes the NIC. Its value then cannot be one of the flag's.
+func isRemark(flag, value string) bool {
+	setting, known := nic.Lookup(nic.Key(strings.ReplaceAll(flag, "-", "_")))
+	return setting.Key == nic.KeyName || known && !strings.ContainsAny(value, "0123456789") && setting.Parse(new(nic.Spec), value) != nil
 }

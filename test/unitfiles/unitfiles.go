@@ -59,6 +59,7 @@ var Working = []Sample{
 	{strings.Repeat("# --vlan 20, and more of such a comment\n", 30000) + port + vlan, both, tagged, ""},
 
 	{port + vlan + "MACHINE=fra1\n", "MACHINE " + both, tagged, ":3: MACHINE: …does not read"},
+	{port + vlan + "TAG=prod\nNAME=frontend\n", "NAME " + both + " TAG", tagged, ":3: TAG: …:4: NAME"},
 	{port + vlan + "VLAN=10\nMTU=\n", "MTU " + both + " VLAN", tagged, ":3: VLAN: …:4: MTU"},
 	{"[Service]\nset -a\n" + port + vlan + "export PARENT OPTIONS\n", both, tagged, ":1: …:2: …:5: …passes over"},
 	{port + "GOGC=50\nGOGC=60\n", "GOGC PARENT", "eth0", ":3: GOGC: …line 2"},
