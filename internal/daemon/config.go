@@ -84,6 +84,15 @@ func (d *daemon) logEach(mistakes error) {
 	}
 }
 
+// isApplied is nil while there has been no file. It reads the daemon's own again, since a
+// mistake that an apply or a reload has refused would cost all declared NICs at the next reboot.
+func (d *daemon) isApplied() *bool {
+	if _, err := d.Role.flags.Config.Read(); err != nil {
+		return new(false)
+	}
+	return d.nics.lastApplied()
+}
+
 // application is a client's request to apply a file. The daemon's goroutine fills in the answer, and closes done.
 type application struct {
 	file   *declared.File

@@ -218,7 +218,7 @@ func newDaemon(p Process, logger *zap.Logger, lostLogLines func() uint64) *daemo
 		version: p.Version, started: time.Now(), lostLogLines: lostLogLines,
 	}
 	d.seat.handle = d.handler.handle
-	d.seat.metrics = metrics.Source{NICs: d.readings, Applied: d.nics.lastApplied, LostLogLines: lostLogLines, Version: p.Version}
+	d.seat.metrics = metrics.Source{NICs: d.readings, Applied: d.isApplied, LostLogLines: lostLogLines, Version: p.Version}
 	d.seat.metrics.Workers = func() []nic.WorkerStats { return d.launcher.engine.Workers() }
 	return d
 }

@@ -111,7 +111,7 @@ func hasMetric(t *testing.T, r *rig.Rig, line string) {
 	rig.AssertContains(t, text, "\n"+line+"\n")
 }
 
-func TestBadFileAtTheStartIsAMetric(t *testing.T) {
+func TestBadFileIsAMetric(t *testing.T) {
 	r := quietRig(t)
 	path := r.WriteFile("nics.toml", "[nic.web0]\n", 0o600)
 	r.Serve("--config", path, "--metrics", metricsAddress)
@@ -119,4 +119,6 @@ func TestBadFileAtTheStartIsAMetric(t *testing.T) {
 	r.Must(os.WriteFile(path, nil, 0o600))
 	r.MustCLI("apply")
 	hasMetric(t, r, "rdmatap_config_last_apply_successful 1")
+	r.Must(os.WriteFile(path, []byte("vlna = 10"), 0o600))
+	hasMetric(t, r, "rdmatap_config_last_apply_successful 0")
 }
