@@ -108,6 +108,10 @@ func isLosingItsTAP(record Record, locate func(Record) (*Whereabouts, error)) bo
 		}
 	}
 	left, err := locate(record)
+	if left != nil && record.Settings.AwaitsMove { // Docker keeps a path to each namespace that it uses.
+		_, reachable := left.Setting()
+		return !reachable
+	}
 	return err == nil && left == nil
 }
 

@@ -107,3 +107,18 @@ func TestMalformedCalls(t *testing.T) {
 	rig.AssertContains(t, e.post("NetworkDriver.CreateNetwork", long).Err, "too large")
 	e.assertNoNetwork()
 }
+
+func TestAMACIsRefusedOnlyWhileItsContainerLives(t *testing.T) {
+	const mac = `, "MacAddress": "02:00:00:00:00:0b"`
+	e := newEngine(t)
+	daemon := e.Serve()
+	e.accepted(e.createNetwork("fast", onPort, subnet4))
+	e.accepted(e.createEndpoint("fast", "one", address4+mac, `"owner": "web"`))
+	box := e.moveIn(e.onEndpoint("Join", "fast", "one"))
+	// The descriptors of a restarted daemon keep the namespace for a moment.
+	daemon.Kill()
+	e.Serve()
+	rig.AssertContains(t, e.createEndpoint("fast", "two", `"Address": "192.0.2.11/24"`+mac).Err, "02:00:00:00:00:0b", `"web"`)
+	e.Must(box.Kill())
+	e.accepted(e.createEndpoint("fast", "two", `"Address": "192.0.2.11/24"`+mac))
+}
