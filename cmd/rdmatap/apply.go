@@ -72,11 +72,14 @@ func apply(ctx context.Context, dir control.Dir, file *declared.File, dryRun boo
 	if err != nil || dryRun {
 		return outcome, err
 	}
-	if err := file.MakeNamespaces(); err != nil {
-		return outcome, err
-	}
+	unmade := file.MakeNamespaces()
 	sent.DryRun = false
-	return dir.Apply(ctx, sent)
+	if outcome, err = dir.Apply(ctx, sent); err != nil {
+		return outcome, errors.Join(unmade, err)
+	} else if unmade != nil {
+		outcome.Failures = append(outcome.Failures, unmade.Error())
+	}
+	return outcome, nil
 }
 
 // refuseFile ends as bad usage does, without pointing to the help.

@@ -4,9 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/daemon/store"
@@ -14,8 +15,8 @@ import (
 	"github.com/rdmatap/rdmatap/internal/nic"
 )
 
-// applier makes the declared NICs equal to a file. It removes and changes those that run, and
-// leaves all starts to the restorer. It belongs to the goroutine of [Run].
+// applier makes the declared NICs equal to a file. It removes NICs, and leaves all starts and
+// changes to the restorer. It belongs to the goroutine of [Run].
 type applier struct{ *restorer }
 
 // apply returns the restorer's channel too.
@@ -31,8 +32,6 @@ func (a applier) apply(ctx context.Context, file *declared.File, all []*differen
 	}
 	// One NIC may get what another gives up.
 	each(a.removeIfAsked)
-	moving := movingAddresses(all)
-	each(func(d *difference) error { return a.release(d, moving) })
 	each(a.declare)
 	again := a.run(ctx)
 
@@ -79,53 +78,38 @@ func (a applier) removeIfAsked(d *difference) error {
 	})
 }
 
-// movingAddresses lists those that a live change is to give, and that their NIC does not have yet.
-func movingAddresses(all []*difference) (ips []netip.Addr) {
-	for _, d := range all {
-		if d.Action == control.ActionChange {
-			had := d.stored.Settings.GivenAddresses()
-			ips = append(ips, slices.DeleteFunc(d.wanted.GivenAddresses(), func(ip netip.Addr) bool { return slices.Contains(had, ip) })...)
-		}
-	}
-	return ips
-}
-
-// release takes from a NIC the addresses that move to another, which would find them in use.
-func (a applier) release(d *difference, moving []netip.Addr) error {
-	n, had := a.nics.named(d.Name), d.stored.Settings
-	kept := had.Clone()
-	kept.Addresses = slices.DeleteFunc(kept.Addresses, func(p netip.Prefix) bool {
-		return slices.Contains(moving, p.Addr()) && !slices.Contains(d.wanted.GivenAddresses(), p.Addr())
-	})
-	if n == nil || d.Action != control.ActionChange || len(kept.Addresses) == len(had.Addresses) {
-		return nil
-	}
-	kept.Gateways = slices.DeleteFunc(kept.Gateways, func(ip netip.Addr) bool { return nic.CheckReachable([]netip.Addr{ip}, kept.Addresses) != nil })
-	return n.become(kept)
-}
-
-// declare changes a NIC that runs. For any other it stores what the restorer is to start.
+// declare notes what a NIC is to be.
 func (a applier) declare(d *difference) error {
 	if d.table == nil {
 		return nil
-	} else if n := a.nics.named(d.Name); n != nil && n.entry.get().Declared && !n.hasEnded(0) {
-		return n.become(d.wanted)
 	}
-	if d.Action == control.ActionReplace {
-		d.wanted = d.table.Spec
+	wanted, n := d.table.Spec, a.nics.named(d.Name)
+	switch {
+	case n == nil || !n.entry.get().Declared:
+	case n.Status().Attached && !n.hasEnded(0), d.Action == "":
+		n.await(n.entry.get().Settings.WithFixed(wanted), wanted)
+		return n.rename(wanted)
+	default:
+		// Without its device it can get no other queues, and it must not come back on the old ones.
+		if err := n.Close(); err != nil {
+			n.log.Warn("not all was released", zap.Error(err))
+		}
+		n.changing.Lock()
+		n.entry.become(notOurs)
+		n.changing.Unlock()
+		a.nics.drop(n)
 	}
-	return a.store(d.wanted)
+	return a.store(wanted)
 }
 
 func (a applier) store(wanted nic.Spec) error {
 	defer a.nics.retryNow(wanted.Name)
 	return a.withClaim(wanted.Name, func(record store.Record) error {
-		switch {
-		case !record.Declared || record.IsUnmade():
-			record = store.Unmade(wanted)
-		case len(record.Settings.Differences(wanted)) == 0:
-			record.Pending = nil
-		default:
+		if !record.Declared || record.IsUnmade() {
+			return store.Write(a.dir, store.Unmade(wanted))
+		}
+		record.Settings, record.Pending = record.Settings.WithFixed(wanted), nil
+		if len(record.Settings.Differences(wanted)) != 0 {
 			record.Pending = &wanted
 		}
 		return store.Write(a.dir, record)
@@ -150,7 +134,8 @@ func isAbsence(err error) bool { return errors.Is(err, errNoPort) || errors.Is(e
 func (a applier) conclude(file *declared.File, all []*difference) (o control.Outcome) {
 	for _, d := range all {
 		n, stopped := a.nics.named(d.Name), a.nics.failureOf(d.Name).cause
-		switch d.absent = nil; {
+		d.absent = nil // That was a forecast.
+		switch {
 		case d.failure != nil && n != nil:
 			n.unmet.Store(&d.failure)
 		case d.failure != nil || d.table == nil:

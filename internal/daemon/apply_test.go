@@ -102,6 +102,8 @@ func TestApplyAddsChangesAndRemoves(t *testing.T) {
 		h.EditTAP("web0", func(tap *fake.TAP) { tap.MTU = 1300 })
 		h.eventually("the user's MTU", func() bool { return h.show("web0").MTU == 1300 })
 		h.applies("", "web0 ifname=web0 mac="+h.show("web0").MAC)
+		h.equal("the stored link name", h.record("web0").Settings.IfName, "web0")
+		h.must(h.set("web0", "queues=1"))
 		h.equal("the user's MTU", h.TAPs()["web0"].MTU, 1300)
 
 		h.applies("remove web0")
@@ -118,8 +120,8 @@ func TestApplyReplacesWhatCannotChangeLive(t *testing.T) {
 		h.works("a")
 		h.equal("the MACs", []string{h.show("a").MAC, h.show("b").MAC}, []string{second, first})
 
-		taken := h.start("name=added0").MAC
-		h.fails(`nics.toml:2: NIC "a": mac: the MAC `+taken, "a mac="+taken, "b mac="+first)
+		h.AddNeighbour(netip.MustParseAddr("192.0.2.2"))
+		h.fails(`nics.toml:2: NIC "a": addr: 192.0.2.2 is in use`, "a addr=192.0.2.2/24", "b mac="+first)
 		h.equal("the MAC after a failure", h.show("a").MAC, second)
 		h.carries("a", 0)
 	})
@@ -128,15 +130,18 @@ func TestApplyReplacesWhatCannotChangeLive(t *testing.T) {
 func TestApplyRefusesAWholeFile(t *testing.T) {
 	withServe(t, func(h *host) {
 		h.applies("add web0 add db0", "web0", "db0")
-		h.start("name=added0")
+		taken := h.start("name=added0").MAC
 		h.works("added0")
 		before := h.leftovers()
 		for want, bad := range map[string]string{
-			`:4: NIC "web0": unknown key "vlna"`:                  "web0 vlna=1",
-			`:4: NIC "web0": mtu: an MTU of 65000 is above`:       "web0 mtu=65000",
-			`:4: NIC "web0": parent: its port is missing`:         "web0 parent=typo0",
-			`:4: NIC "web0": netns: its network namespace is`:     "web0 netns=/nowhere",
-			`:3: NIC "added0": a NIC of that name exists, and no`: "added0",
+			`:4: NIC "web0": mac: the NIC "added0" has that MAC`:       "web0 mac=" + taken,
+			`:4: NIC "web0": ifname: the link "lo" exists`:             "web0 ifname=lo",
+			`:4: NIC "web0": netns: /dev/null is no network namespace`: "web0 netns=/dev/null",
+			`:4: NIC "web0": unknown key "vlna"`:                       "web0 vlna=1",
+			`:4: NIC "web0": mtu: an MTU of 65000 is above`:            "web0 mtu=65000",
+			`:4: NIC "web0": parent: its port is missing`:              "web0 parent=typo0",
+			`:4: NIC "web0": netns: its network namespace is`:          "web0 netns=/nowhere",
+			`:3: NIC "added0": a NIC of that name exists, and no`:      "added0",
 		} {
 			if _, err := h.tryApply(false, "new0", bad); !errors.Is(err, control.ErrRefused) || !strings.Contains(err.Error(), want) {
 				h.t.Errorf("%s: %v", bad, err)
@@ -189,6 +194,20 @@ func TestLatePortGetsItsNICs(t *testing.T) {
 	})
 }
 
+func TestChangeWhileTheDeviceIsLostHoldsWhenItReturns(t *testing.T) {
+	withServe(t, func(h *host) {
+		h.applies("add web0 add db0", "web0", "db0")
+		index := h.TAPs()["web0"].Index
+		h.Unplug()
+		h.awaitLoss("web0")
+		h.applies("change web0: vlan (default) -> 7", "web0 vlan=7", "db0")
+		h.Plug()
+		h.awaitRunning("web0")
+		h.works("db0")
+		h.equal("the VLAN and the index", []int{h.show("web0").VLAN, h.TAPs()["web0"].Index}, []int{7, index})
+	})
+}
+
 func TestPortThatIsSetUpLateGetsItsNICs(t *testing.T) {
 	withServe(t, func(h *host) {
 		h.SetParentMTU(1500)
@@ -226,7 +245,7 @@ func TestEachStartAppliesTheFile(t *testing.T) {
 
 		// The NIC must not come back on its old VLAN first.
 		h.daemon().kill()
-		h.configure(tables("web0 vlan=20", "new0"))
+		h.configure(tables("web0 vlan=20 addr=192.0.2.11/24", "new0"))
 		h.restart("")
 		h.works("web0")
 		h.equal("the VLAN, and whether it came by a change", []any{h.show("web0").VLAN, h.daemon().hasLogged("settings changed")}, []any{20, false})
@@ -256,6 +275,11 @@ func TestBadFileCostsNoNIC(t *testing.T) {
 			h.carries("web0", 10)
 			h.carries("added0", 0)
 		}
+		// A change that fails at a start is undone whole.
+		h.daemon().stop()
+		h.configure(tables("web0 addr=192.0.2.2/24"))
+		h.restart("")
+		h.carries("web0", 10)
 	})
 }
 

@@ -50,7 +50,7 @@ func isLink(path string) bool {
 func (d *daemon) checkConfig() error {
 	file, err := d.Role.flags.Config.Read()
 	if file != nil {
-		_, err = d.launcher.compare(file, false)
+		_, err = d.launcher.compare(file, forecast)
 	}
 	if err != nil {
 		return errors.Join(err, errors.New("the running daemon goes on, and nothing has been changed"))
@@ -69,8 +69,9 @@ func (d *daemon) applyConfig(ctx context.Context) (again <-chan time.Time) {
 	if file == nil {
 		return d.restorer.run(ctx)
 	}
-	all, refusals := d.launcher.compare(file, true)
-	if err := errors.Join(refusals, file.MakeNamespaces()); err != nil {
+	unmade := file.MakeNamespaces()
+	all, refusals := d.launcher.compare(file, atStart)
+	if err := errors.Join(unmade, refusals); err != nil {
 		d.logEach(err)
 	}
 	outcome, again := applier{d.restorer}.apply(ctx, file, all)
@@ -106,7 +107,11 @@ type application struct {
 // answer returns the restorer's new channel, or else the one that it is given.
 func (d *daemon) answer(ctx context.Context, a *application, again <-chan time.Time) <-chan time.Time {
 	defer close(a.done)
-	all, refusals := d.launcher.compare(a.file, false)
+	why := onRequest
+	if a.dryRun {
+		why = forecast
+	}
+	all, refusals := d.launcher.compare(a.file, why)
 	switch a.err = d.seat.checkIntact(); {
 	case a.err != nil:
 	case refusals != nil:

@@ -212,7 +212,7 @@ func newDaemon(p Process, logger *zap.Logger, lostLogLines func() uint64) *daemo
 		role: &d.Role, dir: p.Dir, seat: d.seat, nics: d.nics, taps: p.TAPs, logger: logger, level: level,
 		freeMemory: time.AfterFunc(time.Hour, p.FreeMemory),
 	}
-	d.restorer = &restorer{launcher: d.launcher, log: d.log, progress: d.systemd.progress}
+	d.restorer = &restorer{launcher: d.launcher, log: d.log, progress: d.systemd.progress, broughtBack: func() { d.handler.starting.Store(false) }}
 	d.handler = &handler{
 		launcher: d.launcher, changed: pace.NewWakeup(), applicants: make(chan applicant), applications: make(chan *application),
 		version: p.Version, started: time.Now(), lostLogLines: lostLogLines,

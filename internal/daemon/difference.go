@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
 
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/daemon/store"
@@ -13,17 +12,13 @@ import (
 	"github.com/rdmatap/rdmatap/internal/linux/namespace"
 	"github.com/rdmatap/rdmatap/internal/log/quote"
 	"github.com/rdmatap/rdmatap/internal/nic"
-	"github.com/rdmatap/rdmatap/mlx5"
 )
 
 // difference is how one NIC differs from a file. Its Action is empty if it does not.
 type difference struct {
 	control.Change
-	// table is nil for a NIC that the file no longer has.
-	table *declared.NIC
-	// wanted is the table's Spec, but in the stored one's words where both mean the same.
-	wanted nic.Spec
-	// stored is zero for a new NIC.
+	// table is nil for a NIC that the file no longer has, and stored is zero for a new one.
+	table  *declared.NIC
 	stored store.Record
 	// absent says which of its port and namespace is not there.
 	absent error
@@ -31,19 +26,28 @@ type difference struct {
 	failure error
 }
 
+// occasion is why a file is compared.
+type occasion uint8
+
+const (
+	// forecast comes before the namespaces are made.
+	forecast occasion = iota
+	onRequest
+	// atStart the port may not be set up yet. What stands in a new NIC's way is then waited out, and not refused.
+	atStart
+)
+
 // comparison sets a file against what is stored. It changes nothing.
 type comparison struct {
 	*launcher
-	finder Finder
-	ports  *portFinder
-	// atBoot is set for a start without a predecessor. The port may not be set up
-	// yet, so what it cannot do is then tried again, and not refused.
-	atBoot bool
+	occasion occasion
+	finder   Finder
+	ports    *portFinder
 }
 
 // compare returns a difference for each declared NIC. The error has those that it refuses, which are left out.
-func (l *launcher) compare(file *declared.File, atBoot bool) (all []*difference, refusals error) {
-	c := comparison{l, l.taps(), newPortFinder(l.engine.Find), atBoot}
+func (l *launcher) compare(file *declared.File, why occasion) (all []*difference, refusals error) {
+	c := comparison{l, why, l.taps(), newPortFinder(l.engine.Find)}
 	records, refusals := store.List(l.dir)
 	for _, record := range records {
 		if record.Declared && file.Named(record.Name) == nil {
@@ -51,8 +55,7 @@ func (l *launcher) compare(file *declared.File, atBoot bool) (all []*difference,
 		}
 	}
 	for _, table := range file.NICs {
-		d := &difference{Change: control.Change{Name: table.Spec.Name}, table: table, wanted: table.Spec}
-		if err := c.fillIn(d); err != nil {
+		if d, err := c.differenceOf(table); err != nil {
 			refusals = errors.Join(refusals, file.Blame(table, err))
 		} else {
 			all = append(all, d)
@@ -61,27 +64,30 @@ func (l *launcher) compare(file *declared.File, atBoot bool) (all []*difference,
 	return all, refusals
 }
 
-func (c comparison) fillIn(d *difference) (err error) {
-	if d.stored, err = c.storedAs(d.Name); err != nil {
-		return err
+func (c comparison) differenceOf(table *declared.NIC) (*difference, error) {
+	wanted := table.Spec
+	stored, err := c.storedAs(wanted.Name)
+	if err != nil {
+		return nil, err
 	}
-	port := c.ports.lookUp(d.wanted.Parent)
-	d.absent = whatIsAbsent(d.wanted, port.err)
-	if c.hasTAP(d.stored) {
-		err = d.compareWithTAP(port)
-	} else {
-		d.compareWithoutTAP()
+	port := c.ports.lookUp(wanted.Parent)
+	d := &difference{Change: control.Change{Name: wanted.Name}, table: table, stored: stored, absent: c.whatIsAbsent(wanted, port)}
+	former, hasTAP := stored.Wanted(), c.hasTAP(stored)
+	if hasTAP {
+		former = inWordsOf(wanted, stored, port)
 	}
-	former := d.stored.Wanted()
-	switch isNewPort := d.wanted.Parent != former.Parent; {
-	case !c.atBoot && port.err != nil && isNewPort && !mayAppear(port.err):
-		return nic.Cure(port.err, nic.KeyParent, "")
-	case c.atBoot || err != nil:
-		return err
-	case port.err == nil && (d.wanted.MTU != former.MTU || d.Action == control.ActionReplace):
-		return nic.CheckMTU(d.wanted.MTU, port.Interface, port.MTU)
+	d.Reasons = describeDifferences(former, wanted)
+	switch {
+	case !stored.Declared, !hasTAP && d.absent == nil:
+		d.Action, d.Reasons = control.ActionAdd, nil
+	case hasTAP && former.Namespace == wanted.Namespace && c.isAnotherNamespace(wanted, stored):
+		d.Action, d.Reasons = control.ActionReplace, append(d.Reasons, "its namespace is a new one")
+	case hasTAP && nic.CheckLive(former.Differences(wanted)) != nil:
+		d.Action = control.ActionReplace
+	case len(d.Reasons) != 0:
+		d.Action = control.ActionChange
 	}
-	return nil
+	return d, c.foresee(d, former, port)
 }
 
 // storedAs returns the record of a declared NIC, or a zero one if the name is free.
@@ -100,17 +106,13 @@ func (c comparison) storedAs(name string) (store.Record, error) {
 
 // hasTAP is true if in doubt.
 func (c comparison) hasTAP(stored store.Record) bool {
-	if !stored.Declared || stored.IsUnmade() {
+	if stored.Name == "" || stored.IsUnmade() {
 		return false
 	} else if n := c.nics.named(stored.Name); n != nil && !n.hasEnded(0) {
 		return true
 	}
 	left, err := c.finder.Locate(stored)
 	return left != nil || err != nil
-}
-
-func mayAppear(portErr error) bool {
-	return errors.Is(portErr, mlx5.ErrNotFound) || errors.Is(portErr, mlx5.ErrNotReady)
 }
 
 var errNoNamespace = errors.New("its network namespace is missing")
@@ -122,59 +124,44 @@ func findNamespace(s nic.Spec) error {
 	return nil
 }
 
-// whatIsAbsent counts a namespace that is yet to be made as there.
-func whatIsAbsent(s nic.Spec, portErr error) error {
-	if portErr != nil {
-		return fmt.Errorf("%w: %w", errNoPort, portErr)
-	} else if namespace.Given(s.Namespace).IsUnmade() {
+func (c comparison) willMakeNamespace(s nic.Spec) bool {
+	return c.occasion == forecast && namespace.Given(s.Namespace).IsUnmade()
+}
+
+func (c comparison) whatIsAbsent(s nic.Spec, port foundPort) error {
+	if port.err != nil {
+		return fmt.Errorf("%w: %w", errNoPort, port.err)
+	} else if c.willMakeNamespace(s) {
 		return nil
 	}
 	return findNamespace(s)
 }
 
-func (d *difference) compareWithoutTAP() {
-	if !d.stored.Declared || d.absent == nil {
-		d.Action = control.ActionAdd
-	} else if d.Reasons = inWords(d.stored.Wanted(), d.wanted); len(d.Reasons) != 0 {
-		d.Action = control.ActionChange
-	}
+// isAnotherNamespace reports whether a name no longer leads to where the TAP was put. Its user may have moved it since.
+func (c comparison) isAnotherNamespace(s nic.Spec, stored store.Record) bool {
+	id, err := namespace.Given(s.Namespace).ID()
+	return err == nil && id != stored.PutIn || c.willMakeNamespace(s)
 }
 
-func (d *difference) compareWithTAP(port foundPort) error {
-	stored, where := d.stored.Settings, namespace.Given(d.wanted.Namespace)
-	id, _ := where.ID() // It is 0 for one that is not there.
-	if port.err == nil && portKey(port.Location) == d.stored.Reservation.Port {
-		d.wanted.Parent = stored.Parent
+// inWordsOf returns a NIC's stored settings, with a file's words wherever those mean the same.
+func inWordsOf(wanted nic.Spec, stored store.Record, port foundPort) nic.Spec {
+	s := stored.Wanted()
+	if port.err == nil && portKey(port.Location) == stored.Reservation.Port {
+		s.Parent = wanted.Parent
 	}
-	if id == d.stored.PutIn {
-		d.wanted.Namespace = stored.Namespace
+	if id, err := namespace.Given(wanted.Namespace).ID(); err == nil && id == stored.PutIn {
+		s.Namespace = wanted.Namespace
 	}
-	if d.wanted.Link() == stored.Link() {
-		d.wanted.IfName = stored.IfName
+	if wanted.Link() == s.Link() {
+		s.IfName = wanted.IfName
 	}
-	if d.wanted.MAC != "" && d.wanted.MAC == d.stored.Reservation.MAC && stored.MAC == "" {
-		d.wanted.MAC = ""
+	if wanted.MAC != "" && wanted.MAC == stored.Reservation.MAC {
+		s.MAC = wanted.MAC
 	}
-	if d.Reasons = inWords(d.stored.Wanted(), d.wanted); len(d.Reasons) != 0 {
-		d.Action = control.ActionChange
-	}
-	if d.wanted.Namespace == stored.Namespace && id != d.stored.PutIn && (id != 0 || where.IsUnmade()) {
-		d.Action, d.Reasons = control.ActionReplace, append(d.Reasons, "its namespace is a new one")
-	}
-	if nic.CheckLive(stored.Differences(d.wanted)) != nil {
-		d.Action = control.ActionReplace
-	}
-	// A mistyped name must not cost a NIC that works.
-	for key, kind := range map[nic.Key]error{nic.KeyParent: errNoPort, nic.KeyNamespace: errNoNamespace} {
-		if errors.Is(d.absent, kind) && slices.Contains(stored.Differences(d.wanted), key) {
-			return nic.Cure(fmt.Errorf("%w; to have the NIC wait for that, first remove it with `rdmatap down`", d.absent), key, "")
-		}
-	}
-	return nil
+	return s
 }
 
-// inWords describes each setting that differs.
-func inWords(from, to nic.Spec) (words []string) {
+func describeDifferences(from, to nic.Spec) (words []string) {
 	for _, key := range from.Differences(to) {
 		format := func(s nic.Spec) string { return s.Parent }
 		if setting, known := nic.Lookup(key); known {

@@ -82,7 +82,7 @@ func (l *launcher) log() *zap.Logger { return logqueue.WithLevel(l.logger, l.lev
 // earlier run has left, or on one that another process offers. The caller has claimed the
 // name. The NIC moves frames when this returns, but is neither stored nor listed yet.
 func (l *launcher) launch(p plan) (*runningNIC, error) {
-	n := &runningNIC{name: p.Spec.Name, roster: l.nics, explain: l.explain, level: l.level, daemonLevel: l.level, own: p.own, resumed: p.resumed}
+	n := &runningNIC{name: p.Spec.Name, roster: l.nics, explain: l.explain, level: l.level, daemonLevel: l.level, own: p.own, resumed: p.resumed, launchedAs: p.Spec}
 	if !p.own {
 		n.level = zap.NewAtomicLevelAt(l.level.Level())
 	}

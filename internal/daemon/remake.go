@@ -7,6 +7,7 @@ import (
 
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/daemon/store"
+	"github.com/rdmatap/rdmatap/internal/nic"
 )
 
 // These are the restorer's steps for declared NICs.
@@ -46,19 +47,17 @@ func (r *restorer) planAnew(record store.Record) (*plan, error) {
 }
 
 // launchChanged brings a NIC back with what its file has asked for meanwhile, or else as it was.
+// Its addresses follow live, since asking whether they are free would hold up the other NICs.
 func (r *restorer) launchChanged(asItWas plan) (*runningNIC, error) {
 	wanted, changed := *asItWas.record.Pending, asItWas
-	// A start leaves the TAP its MTU, so the default is asked for afterwards.
-	changed.Spec, changed.Spec.MTU = wanted, cmp.Or(wanted.MTU, asItWas.Spec.MTU)
+	changed.Spec = wanted.With(asItWas.Spec, []nic.Key{nic.KeyAddresses, nic.KeyGateways})
+	changed.Spec.MTU = cmp.Or(wanted.MTU, asItWas.Spec.MTU) // A start would not give the TAP the default.
 	n, err := r.launchAndRun(changed)
 	if err != nil {
 		n, err = r.launchAndRun(asItWas)
 	}
-	if err != nil {
-		return nil, err
+	if err == nil {
+		n.await(asItWas.Spec, wanted)
 	}
-	if err := n.become(wanted); err != nil {
-		n.log.Warn("the NIC keeps its former settings", zap.Error(err))
-	}
-	return n, nil
+	return n, err
 }

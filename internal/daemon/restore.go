@@ -49,8 +49,8 @@ var (
 type restorer struct {
 	*launcher
 	log *zap.Logger
-	// progress is called after each NIC.
-	progress func()
+	// progress is called after each NIC, and broughtBack once those that have a TAP have been tried.
+	progress, broughtBack func()
 
 	// These serve one pass, which searches the machine and looks each parent up at most once.
 	mu     sync.Mutex
@@ -90,9 +90,11 @@ func (r *restorer) run(ctx context.Context) (again <-chan time.Time) {
 		}
 		return nil
 	}
-	// Those that have a TAP come first, since its users are waiting.
+	// Those that have a TAP come first, since its users are waiting. A new NIC may get what a change frees.
 	withTAP, unmade := r.sortOut(names)
 	_ = forEach(withTAP, try)
+	r.broughtBack()
+	r.changePending(ctx)
 	_ = forEachUpTo(parallelWaits, unmade, try)
 	r.nics.edit(func() {
 		maps.DeleteFunc(waiting, func(name string, _ restoreFailure) bool { return r.nics.running[name] != nil })

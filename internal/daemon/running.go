@@ -34,8 +34,11 @@ type runningNIC struct {
 	settle func(*store.Record)
 
 	handedOver atomic.Bool
-	// unmet may point to the reason why the NIC is not as its file declares it.
-	unmet atomic.Pointer[error]
+	// launchedAs has the names by which the engine knows the port and the namespace. A file may give the record others.
+	launchedAs nic.Spec
+	// pending is what its file asks for, until the restorer has tried that. unmet then points to the outcome.
+	pending atomic.Pointer[liveChange]
+	unmet   atomic.Pointer[error]
 
 	// changing is held through each change of the settings, and through the end.
 	changing sync.Mutex
@@ -69,15 +72,6 @@ func (n *runningNIC) whyUnmet() error {
 		return *err
 	}
 	return nil
-}
-
-// become gives a declared NIC the settings of its file, with the default for each that this leaves out.
-func (n *runningNIC) become(wanted nic.Spec) (err error) {
-	if keys := n.entry.get().Settings.Differences(wanted); len(keys) != 0 {
-		err = n.set(control.Wish{Spec: wanted, Named: keys})
-	}
-	n.unmet.Store(&err)
-	return err
 }
 
 // storeAsLaunched makes the files of the name this NIC's, once its TAP has its settings.
@@ -177,7 +171,7 @@ func (n *runningNIC) set(wish control.Wish) error {
 			n.observe(r)
 		})
 	}
-	if err := n.Change(wanted, wish.Named, func() error { return keep(wanted) }); err != nil {
+	if err := n.Change(wanted.WithFixed(n.launchedAs), wish.Named, func() error { return keep(wanted) }); err != nil {
 		_ = keep(before) // If the file cannot be written, it has these still.
 		return n.explain(err, wanted)
 	}

@@ -1,7 +1,10 @@
 package declared
 
 import (
+	"cmp"
 	"fmt"
+	"net/netip"
+	"slices"
 
 	"github.com/rdmatap/rdmatap/internal/linux/namespace"
 	"github.com/rdmatap/rdmatap/internal/nic"
@@ -11,17 +14,19 @@ import (
 func (r *reader) checkEach() {
 	holders := holders{}
 	for _, n := range r.NICs {
-		err := n.Spec.Validate()
-		if err == nil {
-			err = nic.CheckReachable(n.Spec.Gateways, n.Spec.Addresses)
-		}
-		if err == nil {
-			err = holders.add(n.Spec)
-		}
+		s := n.Spec
+		err := cmp.Or(s.Validate(), nic.CheckReachable(s.Gateways, s.Addresses), checkIPv6MTU(s), holders.add(s))
 		if err != nil && !r.hasEnough() {
 			r.mistakes = append(r.mistakes, r.Blame(n, err))
 		}
 	}
+}
+
+func checkIPv6MTU(s nic.Spec) error {
+	if s.MTU != 0 && s.MTU < nic.MinIPv6MTU && slices.ContainsFunc(slices.Concat(s.GivenAddresses(), s.Gateways), netip.Addr.Is6) {
+		return nic.Cure(fmt.Errorf("IPv6 needs at least %d: raise it, or leave IPv6 out", nic.MinIPv6MTU), nic.KeyMTU, "")
+	}
+	return nil
 }
 
 // holding is a value that only one NIC may have in a place.

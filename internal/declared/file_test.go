@@ -129,6 +129,8 @@ func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 		start + start:                                  `:3: the NIC "a" is declared twice, first on line 1`,
 		"nic.a = {parent = 'eth0'}\n[nic.a]":           ":2: ",
 		start + "vlan = 4095":                          `:3: NIC "a": vlan = "4095": use 0 to 4094`,
+		start + "vlan = 99999999999999999999":          `:3: NIC "a": vlan = "99999999999999999999": use 0 to 4094`,
+		start + "mtu = 1279\naddr = '2001:db8::1/64'":  `:3: NIC "a": mtu: IPv6 needs at least 1280`,
 		start + "vlan = 1.5":                           `:3: NIC "a": vlan = "1.5": use 0 to 4094`,
 		start + "vlan = 010":                           `:3: `,
 		start + "vlan = [1, 2]":                        `:3: NIC "a": vlan: give one number`,

@@ -77,11 +77,13 @@ func asTyped(value *unstable.Node, setting nic.Setting) (string, error) {
 	case value.Kind == unstable.String, value.Kind == unstable.Bool && setting.IsSwitch():
 		return text, nil
 	case value.Kind == unstable.Integer:
-		number, err := strconv.ParseInt(text, 0, 64)
-		return strconv.FormatInt(number, 10), err
+		if number, err := strconv.ParseInt(text, 0, 64); err == nil {
+			text = strconv.FormatInt(number, 10)
+		}
+		return text, nil
 	case value.Kind == unstable.Float:
-		number, err := strconv.ParseFloat(strings.ReplaceAll(text, "_", ""), 64)
-		return strconv.FormatFloat(number, 'f', -1, 64), err
+		number, _ := strconv.ParseFloat(strings.ReplaceAll(text, "_", ""), 64) // What is too large becomes infinite, which no setting takes.
+		return strconv.FormatFloat(number, 'f', -1, 64), nil
 	case setting.IsSwitch():
 		return "", errors.New("give true or false")
 	case setting.Words != nil:

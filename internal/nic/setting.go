@@ -109,6 +109,17 @@ func (s Spec) With(other Spec, named []Key) Spec {
 	return s
 }
 
+// WithFixed returns the Spec with another's Parent, and with all its settings that cannot change live.
+func (s Spec) WithFixed(other Spec) Spec {
+	s.Parent = other.Parent
+	for _, setting := range Settings {
+		if !setting.Is(Live) {
+			setting.assign(&s, other)
+		}
+	}
+	return s
+}
+
 // Confinement returns only those of the Spec's settings that hold the TAP's user back.
 func (s Spec) Confinement() (limits Spec) {
 	for _, setting := range Settings {

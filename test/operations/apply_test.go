@@ -52,6 +52,16 @@ func TestDeclaredNICsOfTheManual(t *testing.T) {
 	r.MustCLI("apply")
 	r.Shell(r.Host, "ip -n web route get 192.0.2.2 | grep 192.0.2.11 && ip netns exec db ping -c 1 -I 192.0.2.10 192.0.2.11")
 
+	// That holds for a start too.
+	stop(t, serve)
+	edit("2.10/", "2.11/", "2.11/", "2.10/")
+	serve = r.Serve("--config", path)
+	applies("nothing to do\n")
+	// The file gives web0's address away, and the one in its place is in use.
+	edit("2.10/", "2.2/", "2.11/", "2.10/")
+	r.Expect(r.CLI("apply"), 1, "change lan10", "192.0.2.2 is in use", "of its former addresses it has only []")
+	edit("2.2/", "2.11/")
+
 	r.Shell(r.Host, "ip netns delete web")
 	r.MustCLI("apply")
 	r.Shell(r.Host, "ip netns exec web ping -c 1 192.0.2.2")
@@ -121,4 +131,18 @@ func TestBadFileIsAMetric(t *testing.T) {
 	hasMetric(t, r, "rdmatap_config_last_apply_successful 1")
 	r.Must(os.WriteFile(path, []byte("vlna = 10"), 0o600))
 	hasMetric(t, r, "rdmatap_config_last_apply_successful 0")
+}
+
+func TestDeclaredNICFollowsTheNewNameOfItsNamespace(t *testing.T) {
+	r := quietRig(t)
+	file := func(name string) string {
+		return r.WriteFile("nics.toml", fmt.Sprintf("[nic.web0]\nparent = %q\nnetns = %q\n", parent, name), 0o600)
+	}
+	r.Serve()
+	r.MustCLI("apply", file("old"))
+	r.Shell(r.Host, "touch /run/netns/new && mount --bind /run/netns/old /run/netns/new")
+	r.Expect(r.CLI("apply", file("new")), 0, "nothing to do")
+	r.Shell(r.Host, "ip netns delete old && ip netns add old && ip -n new link delete web0")
+	r.Eventually("a new TAP", func() bool { return strings.Contains(r.Shell(r.Host, "ip -n old link; ip -n new link"), "web0") })
+	r.Shell(r.Host, "ip -n new link show web0")
 }
