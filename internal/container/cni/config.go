@@ -88,7 +88,7 @@ func parseConfig(args *skel.CmdArgs) (*config, error) {
 	switch {
 	case common.RunDir != "" && !filepath.IsAbs(common.RunDir):
 		return nil, badField("runDir", errors.New("it must be an absolute path"))
-	case len(given.IPAM) > 0 && common.IPAM.Type == "":
+	case given.asksForIPAM() && common.IPAM.Type == "":
 		return nil, badField("ipam.type", errors.New("it is required: name an IPAM plugin, such as host-local"))
 	case common.IPAM.Type != "" && common.IPAM.Type == common.Type:
 		return nil, badField("ipam.type", errors.New("this plugin hands out no addresses: name an IPAM plugin, such as host-local"))
@@ -123,6 +123,16 @@ func parseArgs(text string) map[string]string {
 	return pairs
 }
 
+// asksForIPAM is false for {"type": ""}, which podman 4 writes for --ipam-driver none.
+func (n nicConfig) asksForIPAM() bool {
+	for _, value := range n.IPAM {
+		if !(field{value: value}).isZero() {
+			return true
+		}
+	}
+	return false
+}
+
 // chooseMAC takes the most specific request, in the order of the tuning plugin,
 // so that the two agree in a chain.
 func (n nicConfig) chooseMAC(fromArgs string) (mac, field string) {
@@ -149,7 +159,7 @@ func (n nicConfig) chooseDNS() types.DNS {
 // chooseAddresses returns the addresses that the runtime asks for. If there is an
 // IPAM plugin, args.cni.ips and CNI_ARGS are left to that, which reads them itself.
 func (n nicConfig) chooseAddresses(fromArgs string) ([]netip.Prefix, error) {
-	texts, field, delegated := n.RuntimeConfig.IPs, "runtimeConfig.ips", len(n.IPAM) > 0
+	texts, field, delegated := n.RuntimeConfig.IPs, "runtimeConfig.ips", n.asksForIPAM()
 	switch {
 	case len(texts) > 0 || delegated:
 	case len(n.Args.CNI.IPs) > 0:

@@ -58,6 +58,7 @@ func TestTheMostSpecificRequestWins(t *testing.T) {
 	for _, c := range []struct{ fields, args, want string }{
 		{inConfig, "", "02:00:00:00:00:01 [] "},
 		{inConfig, inArgs, "02:00:00:00:00:02 [192.0.2.2/24 2001:db8::2/64] b=c"},
+		{inConfig + `, "ipam": {"type": "", "routes": null}`, inArgs, "02:00:00:00:00:02 [192.0.2.2/24 2001:db8::2/64] b=c"},
 		{inConfig + inRuntime, inArgs, "02:00:00:00:00:03 [192.0.2.3/24] b=c"},
 		{inConfig + `, "ipam": {"type": "static"}`, inArgs, "02:00:00:00:00:02 [] b=c"},
 	} {

@@ -66,6 +66,7 @@ func TestWithOnlyTheTypeChangedAllIsAsWithMacvlan(t *testing.T) {
 		`"cniVersion": "0.2.0", ` + static:                                                               "ip:192.0.2.10/24",
 		`"master": "mlx0",` + "\r\n" + static:                                                            "0.1.0 map[",
 		`"cniVersion": "0.3.0", "master": "mlx0", "ipam": {}`:                                            "mtu 1500",
+		`"cniVersion": "0.4.0", "master": "mlx0", "ipam": {"type": ""}`:                                  "mtu 1500",
 		`"cniVersion": "1.0.0", "master": "mlx0", "ipam": {"type": "static"}`:                            "refused",
 		`"cniVersion": "0.3.1", "master": "mlx0", "mode": "brigde"`:                                      "refused",
 		`"cniVersion": "0.3.1", "master": "mlx0", "mtu": 9000`:                                           "refused",
