@@ -92,11 +92,14 @@ func (c *config) checkConfinement(running control.Status) error {
 	if running.Settings.Parent == "" {
 		return nil
 	}
-	asked := c.settings.Confinement()
-	for _, key := range asked.Differences(nic.Spec{}) {
+	asked := c.settings
+	asked.Trust = cmp.Or(asked.Trust, nic.TrustOff)
+	asked = asked.Confinement()
+	// A further limit leaves the container on its network, and a VLAN does not.
+	for _, key := range append(asked.Differences(nic.Spec{}), nic.KeyVLAN) {
 		setting, _ := nic.Lookup(key)
 		if have, want := setting.Format(running.Settings), setting.Format(asked); have != want {
-			return fmt.Errorf("the NIC %s has %s %s, not %s: restart the container", running.Name, key, cmp.Or(have, "unset"), want)
+			return fmt.Errorf("the NIC %s has %s %s, not %s: restart the container", running.Name, key, cmp.Or(have, "unset"), cmp.Or(want, "unset"))
 		}
 	}
 	return nil

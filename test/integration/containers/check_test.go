@@ -24,6 +24,14 @@ func TestCheckNamesWhatIsWrong(t *testing.T) {
 		n.del(network, p)
 	}
 
+	// The network names neither of these, and its defaults count.
+	n.add(network, p)
+	n.MustCLI("set", nicName(p), "--trust", "on")
+	assertFails(t, n.check(network, p), types.ErrInternal, "trust on, not off")
+	n.MustCLI("set", nicName(p), "--trust", "off", "--vlan", "5")
+	assertFails(t, n.check(network, p), types.ErrInternal, "vlan 5, not unset")
+	n.del(network, p)
+
 	limited := n.network("1.0.0", `"max_tx_rate": 10, "mtu": 1400`)
 	n.add(limited, p)
 	n.Must(n.check(limited, p))
