@@ -148,9 +148,10 @@ func (n network) addressing(leases []lease, o options, link string) container.Ad
 	for _, l := range leases {
 		a.Addresses, a.Gateways = append(a.Addresses, l.Address), append(a.Gateways, l.Gateway)
 		everywhere := netip.PrefixFrom(l.Gateway, 0).Masked()
-		routed := slices.ContainsFunc(a.Routes, func(r container.Route) bool { return r.Destination == everywhere && r.Metric == metric })
+		route := container.Route{Destination: everywhere, Gateway: l.Gateway, Metric: metricFor(everywhere, metric)}
+		routed := slices.ContainsFunc(a.Routes, func(r container.Route) bool { return r.Destination == everywhere && r.Metric == route.Metric })
 		if l.Gateway.IsValid() && !routed && !n.Internal && !o.noDefaultRoute {
-			a.Routes = append(a.Routes, container.Route{Destination: everywhere, Gateway: l.Gateway, Metric: metric})
+			a.Routes = append(a.Routes, route)
 		}
 	}
 	return a
@@ -166,7 +167,16 @@ func (n network) ownRoutes(metric int) (routes []container.Route) {
 		} else if own.Block != 0 {
 			own.Metric = netavarkMetric
 		}
+		own.Metric = metricFor(own.Destination, own.Metric)
 		routes = append(routes, own)
 	}
 	return routes
+}
+
+// metricFor keeps 0 the best metric. In IPv6 the kernel would make 1024 of it.
+func metricFor(destination netip.Prefix, metric int) int {
+	if destination.Addr().Is6() {
+		return max(metric, 1)
+	}
+	return metric
 }

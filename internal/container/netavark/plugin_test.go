@@ -100,6 +100,20 @@ func TestTeardownSucceedsWhereSetupRefuses(t *testing.T) {
 	}
 }
 
+// The kernel reads a metric of 0 as 1024 in IPv6, which would lose to the bridge's 100.
+func TestAMetricOfZeroIsTheBestInIPv6Too(t *testing.T) {
+	r, err := container.Decode[request]([]byte(`{"network": {"subnets": [{"subnet": "2001:db8::/64", "gateway": "2001:db8::1"}], "options": {"metric": "0"},
+		"routes": [{"destination": "fd00::/8", "route_type": "blackhole", "metric": 0}]}, "network_options": {"static_ips": ["2001:db8::9"]}}`))
+	nstest.Check(t, err)
+	o, err := r.parse()
+	nstest.Check(t, err)
+	leases, err := r.leases()
+	nstest.Check(t, err)
+	if routes := r.Network.addressing(leases, o, "eth1").Routes; len(routes) != 2 || routes[0].Metric != 1 || routes[1].Metric != 1 {
+		t.Errorf("got %+v, want two routes with the metric 1", routes)
+	}
+}
+
 func TestRoutesOfANetwork(t *testing.T) {
 	const two = `"subnets": [{"subnet": "192.0.2.0/24", "gateway": "192.0.2.1"}, {"subnet": "10.0.0.0/24", "gateway": "10.0.0.1"}]`
 	const routes = `, "routes": [{"destination": "10.1.0.0/16", "gateway": "10.0.0.2"}, {"destination": "10.2.0.0/16", "gateway": "10.0.0.2", "metric": 0}]`
