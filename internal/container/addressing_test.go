@@ -172,6 +172,26 @@ func TestABlockLastsUntilItsLastNetworkGoes(t *testing.T) {
 	})
 }
 
+func TestABlockBeatsARouteOfItsOwnMetric(t *testing.T) {
+	nstest.Run(t, func() {
+		b := newBox(t)
+		b.shell(stock(100, 100))
+		blocks := []Route{
+			{Destination: prefix("0.0.0.0/0"), Block: Prohibit, Metric: 100},
+			{Destination: prefix("::/0"), Block: Prohibit, Metric: 100},
+		}
+		links := []string{"n1", "n2"}
+		for _, name := range links {
+			nstest.Check(t, b.Configure(name, Addressing{Routes: blocks}))
+		}
+		for _, name := range links {
+			b.expect("ip route get 203.0.113.1 2>&1 || :; ip route get 2001:db8::1 2>&1 || :", "Permission denied", "!dev n3")
+			nstest.Check(t, b.Unblock(name, blocks))
+		}
+		b.expectWinner(3)
+	})
+}
+
 func TestVerifyNoticesAChangedRoute(t *testing.T) {
 	nstest.Run(t, func() {
 		a := network(1, 0)

@@ -121,6 +121,12 @@ func chooseMetrics(link rtnl.Summary, a Addressing, existing []netlink.Route) (m
 		if beaten && r.Metric == 0 && r.Block == 0 {
 			metric = max(metric, others.best+1)
 		}
+		// A block that gave way in a tie would block nothing.
+		if r.Block != 0 && metric == others.best {
+			for metric > 1 && slices.Contains(others.taken, metric) {
+				metric--
+			}
+		}
 		for slices.Contains(others.taken, metric) {
 			metric++
 		}
@@ -220,6 +226,22 @@ func anyContains(subnets []netip.Prefix, ip netip.Addr) bool {
 	return slices.ContainsFunc(subnets, func(subnet netip.Prefix) bool { return subnet.Contains(ip) })
 }
 
+// indexOfBlock finds the block with the route's metric or the next higher one, or else
+// the nearest that a tie has lowered. The kernel lists the lowest metric first.
+func (r Route) indexOfBlock(routes []netlink.Route) int {
+	found := -1
+	for i, have := range routes {
+		// Netavark's own routes are "static".
+		if r.Block != 0 && Block(have.Type) == r.Block && r.sharesDestination(have) && have.Table == r.table() && have.Protocol == unix.RTPROT_BOOT {
+			found = i
+			if have.Priority >= r.Metric {
+				break
+			}
+		}
+	}
+	return found
+}
+
 // Unblock removes those of a link's routes that block. Call it before the link goes:
 // without it, the same routes of another NIC cannot be told from its own, and stay.
 func (s *Sandbox) Unblock(name string, routes []Route) error {
@@ -234,11 +256,7 @@ func (s *Sandbox) Unblock(name string, routes []Route) error {
 		}
 		existing, err := listRoutes()
 		for _, r := range routes {
-			// The kernel lists the lowest metric first. Netavark's own routes are "static".
-			i := slices.IndexFunc(existing, func(have netlink.Route) bool {
-				return r.Block != 0 && Block(have.Type) == r.Block && r.sharesDestination(have) &&
-					have.Table == r.table() && have.Protocol == unix.RTPROT_BOOT && have.Priority >= r.Metric
-			})
+			i := r.indexOfBlock(existing)
 			if i < 0 {
 				continue
 			}
