@@ -47,7 +47,8 @@ func add(args *skel.CmdArgs) error {
 
 	ledger := ledgerOf(daemon)
 	notedBefore := ledger.has(attachment)
-	err = ledger.note(entry{attachment, args.Args})
+	noted := entry{Attachment: attachment, Args: args.Args, Unleased: !ledger.mayHoldLease(attachment)}
+	err = ledger.note(noted)
 	if err != nil {
 		return withCode(types.ErrIOFailure, err)
 	}
@@ -61,10 +62,14 @@ func add(args *skel.CmdArgs) error {
 		return c.explain(err)
 	}
 
-	lease, err := c.lease(ctx, addresses)
+	var lease *types100.Result
+	noted.Unleased = false
+	if err = ledger.note(noted); err == nil {
+		lease, err = c.lease(ctx, addresses)
+	}
 	leased := addresses.name != "" && lease != nil && len(lease.IPs) > 0
 	if leased && !c.delGetsResult() {
-		_ = lastingLedger.note(entry{attachment, args.Args}) // Without it DEL still frees the lease, but does not insist.
+		_ = lastingLedger.note(noted) // Without it DEL still frees the lease, but does not insist.
 	}
 	if err == nil {
 		addressing := addressingOf(lease.IPs, lease.Routes)

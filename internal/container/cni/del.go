@@ -24,7 +24,7 @@ func del(args *skel.CmdArgs) error {
 		return checkUnattached(daemon, attachment)
 	}
 	// A reboot empties the ledger.
-	leased := ledgerOf(daemon).has(attachment) || lastingLedger.has(attachment) || c.resultHas(args.IfName)
+	leased := ledgerOf(daemon).mayHoldLease(attachment) || lastingLedger.has(attachment) || c.resultHas(args.IfName)
 	return coded(release(context.Background(), daemon, attachment, c.ipam(args), leased))
 }
 
@@ -99,7 +99,7 @@ func collect(args *skel.CmdArgs) error {
 			continue
 		}
 		asDel := &skel.CmdArgs{ContainerID: e.Container, IfName: e.Interface, Args: e.Args, Path: args.Path, StdinData: args.StdinData}
-		err = errors.Join(err, release(ctx, daemon, e.Attachment, c.ipam(asDel), true))
+		err = errors.Join(err, release(ctx, daemon, e.Attachment, c.ipam(asDel), !e.Unleased))
 	}
 	return coded(errors.Join(err, c.ipam(args).free(ctx, "GC", len(entries) > 0)))
 }

@@ -22,6 +22,8 @@ type entry struct {
 	container.Attachment
 	// Args is ADD's CNI_ARGS, by which some IPAM plugins find a lease.
 	Args string `json:"args"`
+	// Unleased says that ADD has not come as far as the IPAM plugin.
+	Unleased bool `json:"unleased,omitempty"`
 }
 
 // lastingLedger outlasts a reboot, as leases do. It has only the attachments that hold
@@ -32,8 +34,8 @@ func ledgerOf(daemon container.Daemon) ledger { return ledger(filepath.Join(daem
 
 func (l ledger) path(a container.Attachment) string { return filepath.Join(string(l), a.NIC()) }
 
-// note records an attachment. It is called before anything is made, so a file
-// that a crash cut short stands for nothing.
+// note records an attachment. It is called before the NIC is made and before the
+// lease is asked for, so a file that a crash cut short stands for no lease.
 func (l ledger) note(e entry) error {
 	text, err := json.Marshal(e)
 	if err == nil {
@@ -51,6 +53,13 @@ func (l ledger) note(e entry) error {
 func (l ledger) has(a container.Attachment) bool {
 	_, err := os.Lstat(l.path(a))
 	return err == nil
+}
+
+// mayHoldLease reports whether an ADD has come as far as the IPAM plugin.
+func (l ledger) mayHoldLease(a container.Attachment) bool {
+	var e entry
+	text, err := os.ReadFile(l.path(a))
+	return err == nil && json.Unmarshal(text, &e) == nil && !e.Unleased
 }
 
 func (l ledger) forget(a container.Attachment) error {

@@ -1,6 +1,8 @@
 package containers
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -125,6 +127,25 @@ func TestDelWithoutAResult(t *testing.T) {
 	assertFails(t, n.tryDel(network, p), types.ErrInternal, "no connection")
 	n.Run(n.Host, "touch", "/run/cured")
 	n.del(network, p)
+	n.serve()
+	n.assertClean()
+}
+
+// A runtime kills a plugin that takes too long, as one does that waits for the daemon.
+func TestDelAfterAnAddThatWasKilledBeforeItsLease(t *testing.T) {
+	n := newNode(t)
+	p := n.pod("a")
+	const config = `{"cniVersion": "0.3.1", "name": "fast", "type": "rdmatap", "master": "mlx0", "ipam": {"type": "host-local", "subnte": "192.0.2.0/24"}}`
+	add := n.Spawn(n.Host.Command("sh", "-c", `printf %s "$0" >/run/config; exec env "$@" </run/config`, config,
+		"RDMATAP_RUN_DIR=", "CNI_COMMAND=ADD", "CNI_CONTAINERID="+p.ContainerID, "CNI_NETNS="+p.NetNS, "CNI_IFNAME="+p.IfName,
+		"CNI_PATH="+strings.Join(stockPlugins, ":"), n.plugins+"/rdmatap"))
+	n.Eventually("ADD to note the attachment", func() bool {
+		note, _ := os.ReadFile(filepath.Join(string(n.ControlDir()), "cni", nicName(p)))
+		return len(note) > 0
+	})
+	add.Kill()
+	_, err := n.call("DEL", "rdmatap", config, p)
+	n.Must(err)
 	n.serve()
 	n.assertClean()
 }
