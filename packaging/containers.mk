@@ -12,11 +12,17 @@ MULTUS := $(TOOLS)/multus-$(MULTUS_VERSION)
 WHEREABOUTS := $(TOOLS)/whereabouts-$(WHEREABOUTS_VERSION)
 PODMAN5 := $(TOOLS)/podman-5
 
-.PHONY: image test-podman5 test-kubernetes
+.PHONY: image test-docker test-podman5 test-kubernetes
 
 image: build
 	mkdir -p dist
 	$(GO) run ./packaging/image '$(IMAGE)' bin dist/rdmatap-image.tar
+
+# Debian's suites, each with its own dockerd and Compose.
+DOCKER_SUITES ?= bookworm trixie sid
+test-docker: build
+	@scripts/install-packages test-docker
+	DOCKER_SUITES='$(DOCKER_SUITES)' $(GO_TEST) -tags docker -timeout 2h -v -run TestDocker ./test/docker
 
 test-podman5: build $(PODMAN5)/bin/podman
 	@scripts/install-packages test
