@@ -91,6 +91,8 @@ func (r Reservation) refusal(dir control.Dir, holder string, locate func(Record)
 
 func describeOwner(o control.Owner) string {
 	switch {
+	case o.PodName == "" && o.IfName == "":
+		return fmt.Sprintf("the container with Docker's endpoint %.12q", o.ContainerID)
 	case o.PodName == "":
 		return fmt.Sprintf("the container %q", o.ContainerID)
 	case o.PodNamespace == "":
