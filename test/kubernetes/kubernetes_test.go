@@ -153,7 +153,7 @@ func (c *cluster) checkPrivileges() {
 func (c *cluster) updateUnderTraffic() {
 	targets := map[string]string{"a": lab.FarIP, "b": c.addressesOf("a")[0]}
 	for pod, address := range targets {
-		c.kubectl("exec "+pod+" -- busybox sh -c", "busybox ping -i 0.02 "+address+" >/ping.log 2>&1 &")
+		c.kubectl("exec "+pod+" -- busybox sh -c", "busybox ping -i 0.02 "+address+" >/ping.log 2>&1 & echo $! >/ping.pid")
 		c.await("answers from "+address, func() bool { return len(c.answered(pod)) > 0 })
 	}
 	old := c.readyDaemons()[0]
@@ -185,20 +185,26 @@ func (c *cluster) updateUnderTraffic() {
 	}
 
 	for pod, address := range targets {
-		// Requests are numbered from 0, and all of these were sent by the update's end.
-		numbers := c.answered(pod)
-		count := slices.Max(numbers) + 50
-		c.await("later answers from "+address, func() bool {
-			numbers = c.answered(pod)
-			return slices.Max(numbers) > count+50
-		})
-		numbers = slices.DeleteFunc(numbers, func(number int) bool { return number >= count })
-		slices.Sort(numbers)
-		all, distinct := len(numbers), len(slices.Compact(numbers))
-		c.t.Logf("%d pings to %s: %d lost, %d doubled", count, address, count-distinct, all-distinct)
-		if distinct != count || all != count {
-			c.t.Error("the update lost or doubled frames")
-		}
+		c.checkEachPingIsAnswered(pod, address)
+	}
+}
+
+// checkEachPingIsAnswered ends a pod's ping. It takes the kernel's count of the answers, since
+// busybox's socket holds only a few, and drops the rest while the node keeps ping waiting.
+func (c *cluster) checkEachPingIsAnswered(pod, address string) {
+	last := slices.Max(c.answered(pod))
+	c.await("later answers from "+address, func() bool { return slices.Max(c.answered(pod)) > last+50 })
+	// One more answer comes behind all that were on their way.
+	c.kubectl("exec "+pod+" -- busybox sh -ec", "kill -KILL $(busybox cat /ping.pid); busybox ping -c 1 -W 60 "+address)
+	names, values, _ := strings.Cut(c.kubectl("exec "+pod+" -- busybox grep ^Icmp: /proc/net/snmp"), "\n")
+	counter := func(name string) string { return strings.Fields(values)[slices.Index(strings.Fields(names), name)] }
+	sent, received := counter("OutEchos"), counter("InEchoReps")
+
+	numbers := slices.Sorted(slices.Values(c.answered(pod)))
+	doubled := len(numbers) - len(slices.Compact(numbers))
+	c.t.Logf("%s pings to %s: %s answers, %d doubled", sent, address, received, doubled)
+	if sent != received || doubled != 0 {
+		c.t.Errorf("the update lost or doubled frames:\n%s", c.kubectl("exec -n kube-system daemonset/rdmatap -c serve -- rdmatap stats --json"))
 	}
 }
 
