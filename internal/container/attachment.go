@@ -1,6 +1,6 @@
 // Package container gives a container a NIC of `rdmatap serve`. It holds what
-// the CNI and netavark plugins share: the NIC's name and settings, the calls to
-// the daemon, and the addresses and routes inside the container. It has no cgo.
+// the CNI, netavark and Docker plugins share: the NIC's name and settings, the calls
+// to the daemon, and the addresses and routes inside the container. It has no cgo.
 package container
 
 import (
