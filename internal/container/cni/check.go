@@ -11,6 +11,7 @@ import (
 
 	"github.com/containernetworking/cni/pkg/skel"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
+	"github.com/vishvananda/netlink"
 
 	"github.com/rdmatap/rdmatap/internal/container"
 	"github.com/rdmatap/rdmatap/internal/control"
@@ -47,7 +48,7 @@ func check(args *skel.CmdArgs) error {
 	if err != nil {
 		return coded(err)
 	}
-	err = c.choosePort(daemon)
+	err = c.lookBelowVLAN(&netlink.Handle{})
 	if err != nil {
 		return err
 	}

@@ -52,6 +52,16 @@ func TestCheckNamesWhatIsWrong(t *testing.T) {
 	assertFails(t, n.check(network, p), types.ErrTryAgainLater, "rdmatap serve")
 }
 
+// The choice could come out otherwise by now, or fail, as when the node has gained a port.
+func TestCheckChoosesNoPort(t *testing.T) {
+	n := servingNode(t)
+	network, p := n.network("1.1.0", `"master": "fast*"`), n.pod("a")
+	n.IP(n.Host, "link property add dev mlx0 altname fast0")
+	n.add(network, p)
+	n.IP(n.Host, "link property del dev mlx0 altname fast0")
+	n.Must(n.check(network, p))
+}
+
 func TestStatus(t *testing.T) {
 	const notAvailable, limitedConnectivity = 50, 51
 	n := newNode(t)
