@@ -46,8 +46,8 @@ func add(args *skel.CmdArgs) error {
 	}
 
 	ledger := ledgerOf(daemon)
-	notedBefore := ledger.has(attachment)
-	noted := entry{Attachment: attachment, Args: args.Args, Unleased: !ledger.mayHoldLease(attachment)}
+	notedBefore, leasedBefore := ledger.has(attachment), ledger.mayHoldLease(attachment)
+	noted := entry{Attachment: attachment, Args: args.Args, Unleased: !leasedBefore}
 	err = ledger.note(noted)
 	if err != nil {
 		return withCode(types.ErrIOFailure, err)
@@ -86,7 +86,9 @@ func add(args *skel.CmdArgs) error {
 		err = printResult(c.result(link, lease), cmp.Or(c.Version, firstVersion))
 	}
 	if err != nil {
-		return coded(errors.Join(err, undo(ctx, daemon, attachment, addresses, leased)))
+		// If undo fails, DEL must not insist on a lease that was never given.
+		noted.Unleased = !leased && !leasedBefore
+		return coded(errors.Join(err, ledger.note(noted), undo(ctx, daemon, attachment, addresses, leased)))
 	}
 	return nil
 }

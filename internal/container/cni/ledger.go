@@ -22,7 +22,7 @@ type entry struct {
 	container.Attachment
 	// Args is ADD's CNI_ARGS, by which some IPAM plugins find a lease.
 	Args string `json:"args"`
-	// Unleased says that ADD has not come as far as the IPAM plugin.
+	// Unleased says that ADD has not come as far as the IPAM plugin, or was given nothing.
 	Unleased bool `json:"unleased,omitempty"`
 }
 
@@ -55,7 +55,7 @@ func (l ledger) has(a container.Attachment) bool {
 	return err == nil
 }
 
-// mayHoldLease reports whether an ADD has come as far as the IPAM plugin.
+// mayHoldLease reports whether an ADD has asked the IPAM plugin, and was not refused.
 func (l ledger) mayHoldLease(a container.Attachment) bool {
 	var e entry
 	text, err := os.ReadFile(l.path(a))

@@ -131,6 +131,16 @@ func TestDelWithoutAResult(t *testing.T) {
 	n.assertClean()
 }
 
+func TestDelAfterAnAddThatGotNoLeaseAndCouldNotCleanUp(t *testing.T) {
+	n := servingNode(t)
+	n.script("busy", `[ $CNI_COMMAND = DEL -a ! -e /run/cured ] && echo '{"code": 11, "msg": "locked"}' || echo '{"code": 7, "msg": "a typo"}'; exit 1`)
+	network, p := n.network("1.0.0", `"ipam": {"type": "busy"}`), n.pod("a")
+	assertFails(t, n.tryAdd(network, p), types.ErrInvalidNetworkConfig, "a typo", "cleaning up failed")
+	n.Run(n.Host, "touch", "/run/cured")
+	n.del(network, p)
+	n.assertClean()
+}
+
 // A runtime kills a plugin that takes too long, as one does that waits for the daemon.
 func TestDelAfterAnAddThatWasKilledBeforeItsLease(t *testing.T) {
 	n := newNode(t)
