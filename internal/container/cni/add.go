@@ -30,7 +30,7 @@ func add(args *skel.CmdArgs) error {
 	if err != nil {
 		return err
 	}
-	err = cmp.Or(c.checkAddressSource(), c.choosePort(daemon))
+	err = cmp.Or(c.checkAddressSource(), c.checkPortSource(), c.choosePort(daemon))
 	if err != nil {
 		return err
 	}

@@ -33,6 +33,16 @@ func masterOf(fields []field) ([]string, error) {
 	return nil, nil
 }
 
+// checkPortSource refuses ipvlan's way to get a master, from an earlier plugin that names
+// one of the host's links and nothing else.
+func (c *config) checkPortSource() error {
+	earlier := c.previous.Interfaces
+	if len(c.master) > 0 || len(earlier) != 1 || earlier[0].Sandbox != "" {
+		return nil
+	}
+	return badField("master", fmt.Errorf("the link %.40q of an earlier plugin is not taken for it: name the port here", earlier[0].Name))
+}
+
 // links looks at the host's links.
 type links interface {
 	LinkByName(name string) (netlink.Link, error)

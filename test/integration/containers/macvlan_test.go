@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/containernetworking/cni/pkg/invoke"
+	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/rdmatap/rdmatap/sim/lab"
 	"github.com/rdmatap/rdmatap/test/rig"
@@ -82,6 +83,18 @@ func TestWithOnlyTheTypeChangedAllIsAsWithMacvlan(t *testing.T) {
 		}
 		n.assertClean()
 	}
+}
+
+// Without a master, ipvlan takes the link that the plugin before it has named.
+func TestTheMasterOfAnEarlierPluginIsNotLostInSilence(t *testing.T) {
+	n := servingNode(t)
+	p := n.pod("a")
+	const start = `{"cniVersion": "1.0.0", "name": "fast", "type": "rdmatap", "prevResult": {"interfaces": [{"name": "eth7"}]}`
+	_, err := n.call("ADD", "rdmatap", start+`}`, p)
+	assertFails(t, err, types.ErrInvalidNetworkConfig, `field "master"`, "eth7")
+	n.assertClean()
+	_, err = n.call("ADD", "rdmatap", start+`, "master": "mlx0"}`, p)
+	n.Must(err)
 }
 
 func TestSRIOVsFieldsAndOursReachTheNIC(t *testing.T) {
