@@ -47,6 +47,8 @@ func (c *config) checkRuntimeConfig(object field) error {
 		case f.isZero(), c.isForIPAM(f):
 		case f.is("bandwidth"):
 			err = onlyFields(f, "ingressRate", "ingressBurst", "egressRate", "egressBurst")
+		case f.is("dns"):
+			err = onlyFields(f, "servers", "searches", "options")
 		case f.is("ipRanges") && c.IPAM.Type == "":
 			err = f.refuse(errors.New(`there is no plugin to hand them out: name host-local in "ipam"`))
 		case f.is("deviceID") && len(c.master) == 0:

@@ -122,6 +122,7 @@ func TestFieldsThatAreRefused(t *testing.T) {
 		{`"capabilities": ["mac"]`, "capabilities", "an object"},
 		{`"runtimeConfig": {"vlan": 5}`, "runtimeConfig.vlan", "no such field"},
 		{`"runtimeConfig": {"portMappings": [{"hostPort": 80}]}`, "runtimeConfig.portMappings", "own address"},
+		{`"runtimeConfig": {"dns": {"nameservers": ["192.0.2.53"]}}`, "runtimeConfig.dns.nameservers", "servers, searches"},
 		{`"runtimeConfig": {"ipRanges": [[{}]]}`, "runtimeConfig.ipRanges", "host-local"},
 		{`"runtimeConfig": {"bandwidth": {"shapedSubnets": ["10.0.0.0/8"]}}`, "runtimeConfig.bandwidth.shapedSubnets", "egressRate"},
 	} {
