@@ -110,11 +110,11 @@ func (c *config) readMaxTxRate(f field) error {
 func (c *config) readLogLevel(f field) error {
 	switch {
 	case f.says("panic"):
-		return c.set(f, keyLogLevel, "error")
+		return c.set(f, nic.KeyLogLevel, "error")
 	case f.says("warning"):
-		return c.set(f, keyLogLevel, "warn")
+		return c.set(f, nic.KeyLogLevel, "warn")
 	}
-	return c.readOption(f, keyLogLevel)
+	return c.readOption(f, nic.KeyLogLevel)
 }
 
 // checkDevice refuses a device that is meant to choose the network. Multus writes both

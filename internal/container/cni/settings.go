@@ -11,11 +11,8 @@ import (
 	"github.com/rdmatap/rdmatap/internal/nic"
 )
 
-// The keys that other plugins have other names for.
-const (
-	keyRateOut  nic.Key = "max_rate_out"
-	keyLogLevel nic.Key = "log_level"
-)
+// keyRateOut is the setting that sriov calls max_tx_rate.
+const keyRateOut nic.Key = "max_rate_out"
 
 var (
 	// ownFields are those that this plugin has beside [container.Options].
