@@ -29,12 +29,17 @@ func ChoosePort(d Daemon, entries []string) (string, error) {
 	if len(entries) == 1 && isOneName(entries[0]) {
 		return entries[0], nil
 	}
+	return FindPort(d, entries)
+}
+
+// FindPort is [ChoosePort], but looks a single name up too, and so always returns an interface.
+func FindPort(d Daemon, entries []string) (string, error) {
 	return choosePort(connectx.Survey, d, entries)
 }
 
-// CheckPort fails where [ChoosePort] would, and also for a single name that is no port.
+// CheckPort fails where [FindPort] does.
 func CheckPort(d Daemon, entries []string) error {
-	_, err := choosePort(connectx.Survey, d, entries)
+	_, err := FindPort(d, entries)
 	return err
 }
 

@@ -95,12 +95,12 @@ func (c *config) lookBelowVLAN(host links) error {
 	return nil
 }
 
-// checkPort fails where the daemon would refuse the port.
-func (c *config) checkPort(daemon container.Daemon) error {
-	if err := c.choosePort(daemon); err != nil {
+// findPort is choosePort for STATUS: it fails where the daemon would refuse the port.
+func (c *config) findPort(daemon container.Daemon) (err error) {
+	if err = c.lookBelowVLAN(&netlink.Handle{}); err != nil {
 		return err
 	}
-	if err := container.CheckPort(daemon, c.master); err != nil {
+	if c.settings.Parent, err = container.FindPort(daemon, c.master); err != nil {
 		return badField("master", err)
 	}
 	return nil

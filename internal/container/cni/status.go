@@ -21,7 +21,7 @@ func status(args *skel.CmdArgs) error {
 	if err = daemon.Ready(ctx); err != nil {
 		return c.unavailable(daemon, err, errors.Is(err, container.ErrNoDaemon))
 	}
-	if err = c.checkPort(daemon); err != nil {
+	if err = c.findPort(daemon); err != nil {
 		return c.unavailable(daemon, err, true)
 	}
 	if err = c.checkPortMTU(); err != nil {

@@ -79,7 +79,7 @@ func TestStatus(t *testing.T) {
 	statusOf := func(fields string) error { return n.cni.GetStatusNetworkList(t.Context(), n.network("1.1.0", fields)) }
 	for fields, want := range map[string]string{
 		`"master": "nope"`: "nope", `"master": "lo"`: "mlx0", `"master": ["a", "b*"]`: "mlx0", `"mtu": 9000`: "MTU of 1500",
-		`"ipam": {"type": "nope"}`: "ipam.type", `"vlanProto": "802.1ad"`: "vlanProto",
+		`"ipam": {"type": "nope"}`: "ipam.type", `"vlanProto": "802.1ad"`: "vlanProto", `"master": "mlx5_0", "mtu": 9000`: "MTU of 1500",
 	} {
 		assertFails(t, statusOf(fields), notAvailable, want)
 	}
