@@ -20,7 +20,7 @@ groups:
           summary: "rdmatap on {{ $labels.instance }} keeps restarting"
 
       - alert: RdmatapConfigNotApplied
-        expr: rdmatap_config_last_apply_successful == 0
+        expr: rdmatap_config_applied == 0
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -1,15 +1,18 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/rdmatap/rdmatap/internal/control"
+	"github.com/rdmatap/rdmatap/internal/daemon/store"
 	"github.com/rdmatap/rdmatap/internal/declared"
 )
 
@@ -64,7 +67,7 @@ func (d *daemon) applyConfig(ctx context.Context) (again <-chan time.Time) {
 	file, err := d.Role.flags.Config.Read()
 	if err != nil {
 		d.logEach(errors.Join(err, errors.New("the declared NICs stay as they are stored, until the file is mended and applied")))
-		d.nics.noteApplied(false)
+		d.nics.noteApplied(nil, err)
 	}
 	if file == nil {
 		return d.restorer.run(ctx)
@@ -74,8 +77,8 @@ func (d *daemon) applyConfig(ctx context.Context) (again <-chan time.Time) {
 	if err := errors.Join(unmade, refusals); err != nil {
 		d.logEach(err)
 	}
-	outcome, again := applier{d.restorer}.apply(ctx, file, all)
-	d.nics.noteApplied(refusals == nil && len(outcome.Failures) == 0)
+	_, again = applier{d.restorer}.apply(ctx, file, all)
+	d.nics.noteApplied(file, refusals)
 	return again
 }
 
@@ -85,13 +88,29 @@ func (d *daemon) logEach(mistakes error) {
 	}
 }
 
-// isApplied is nil while there has been no file. It reads the daemon's own again, since a
-// mistake that an apply or a reload has refused would cost all declared NICs at the next reboot.
+// isApplied is nil while there has been no file. The daemon's own counts before one that a
+// client has sent, and is read again, since the next reboot goes by it.
 func (d *daemon) isApplied() *bool {
-	if _, err := d.Role.flags.Config.Read(); err != nil {
+	file, err := d.Role.flags.Config.Read()
+	if err != nil {
 		return new(false)
+	} else if file = cmp.Or(file, d.nics.lastApplied()); file == nil {
+		return nil
 	}
-	return d.nics.lastApplied()
+	records, err := store.List(d.Dir)
+	records = slices.DeleteFunc(records, func(r store.Record) bool { return !r.Declared })
+	differs := func(r store.Record) bool { return !d.isAsDeclared(r, file.Named(r.Name)) }
+	return new(err == nil && len(records) == len(file.NICs) && !slices.ContainsFunc(records, differs))
+}
+
+// isAsDeclared also holds for a NIC that waits for its port or namespace.
+func (d *daemon) isAsDeclared(record store.Record, table *declared.NIC) bool {
+	if table == nil || len(record.Wanted().Differences(table.Spec)) != 0 {
+		return false
+	} else if n := d.nics.named(record.Name); n != nil {
+		return n.whyUnmet() == nil
+	}
+	return isAbsence(d.nics.failureOf(record.Name).cause)
 }
 
 // application is a client's request to apply a file. The daemon's goroutine fills in the answer, and closes done.
@@ -122,7 +141,7 @@ func (d *daemon) answer(ctx context.Context, a *application, again <-chan time.T
 		if a.outcome, again = (applier{d.restorer}).apply(ctx, a.file, all); ctx.Err() != nil {
 			a.err = errors.New("the daemon was stopped before it had applied all of the file")
 		}
-		d.nics.noteApplied(len(a.outcome.Failures) == 0)
+		d.nics.noteApplied(a.file, nil)
 	}
 	return again
 }

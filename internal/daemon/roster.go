@@ -9,6 +9,7 @@ import (
 
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/daemon/store"
+	"github.com/rdmatap/rdmatap/internal/declared"
 	"github.com/rdmatap/rdmatap/internal/linux/pace"
 	"github.com/rdmatap/rdmatap/internal/log/quote"
 )
@@ -26,8 +27,9 @@ type roster struct {
 	running map[string]*runningNIC
 	// waiting has the stored NICs that could not be brought back yet.
 	waiting map[string]restoreFailure
-	// applied is nil until a file has been tried, and then says whether all of it was applied.
-	applied *bool
+	// applied is the last file of NICs, if any. mistakes are what the start has refused of it.
+	applied  *declared.File
+	mistakes error
 }
 
 func newRoster(tell func(string)) *roster {
@@ -84,9 +86,11 @@ func (r *roster) retryNow(name string) {
 	}
 }
 
-func (r *roster) noteApplied(wholly bool) { r.edit(func() { r.applied = &wholly }) }
+func (r *roster) noteApplied(file *declared.File, mistakes error) {
+	r.edit(func() { r.applied, r.mistakes = file, mistakes })
+}
 
-func (r *roster) lastApplied() *bool {
+func (r *roster) lastApplied() *declared.File {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.applied
@@ -115,7 +119,9 @@ func (r *roster) failureOf(name string) restoreFailure {
 func (r *roster) summary() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	unmet := r.mistakes != nil
 	for _, n := range r.running {
+		unmet = unmet || n.whyUnmet() != nil
 		if n.own {
 			s := n.Status()
 			return quote.ForTerminal(fmt.Sprintf("%s on %s: %s", s.Link, s.Parent, s.State()))
@@ -125,7 +131,7 @@ func (r *roster) summary() string {
 	if len(r.waiting) > 0 {
 		line += fmt.Sprintf(", %d waiting", len(r.waiting))
 	}
-	if r.applied != nil && !*r.applied {
+	if unmet {
 		line += "; not all are as declared: see `rdmatap apply`"
 	}
 	return line

@@ -14,7 +14,7 @@ func TestTheAlertRulesNameOnlyWhatIsServed(t *testing.T) {
 	r.Serve("--metrics", metricsAddress, "--config", r.WriteFile("nics.toml", "[nic.web0]\nparent = '"+parent+"'\n", 0o600))
 	text, err := scrape(r)
 	r.Must(err)
-	rig.AssertContains(t, text, "\nrdmatap_config_last_apply_successful 1\n")
+	rig.AssertContains(t, text, "\nrdmatap_config_applied 1\n")
 	seriesOf := func(metric string) string { return strings.Join(matches(`(?m)^(`+metric+`[{ ].*)`, text), "\n") }
 
 	file := regexp.MustCompile(`(?m)^ *#.*`).ReplaceAllString(rig.ReadFile(t, root+"/packaging/alerts.yml"), "")

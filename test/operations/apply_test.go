@@ -125,12 +125,36 @@ func TestBadFileIsAMetric(t *testing.T) {
 	r := quietRig(t)
 	path := r.WriteFile("nics.toml", "[nic.web0]\n", 0o600)
 	r.Serve("--config", path, "--metrics", metricsAddress)
-	hasMetric(t, r, "rdmatap_config_last_apply_successful 0")
+	hasMetric(t, r, "rdmatap_config_applied 0")
 	r.Must(os.WriteFile(path, nil, 0o600))
 	r.MustCLI("apply")
-	hasMetric(t, r, "rdmatap_config_last_apply_successful 1")
+	hasMetric(t, r, "rdmatap_config_applied 1")
 	r.Must(os.WriteFile(path, []byte("vlna = 10"), 0o600))
-	hasMetric(t, r, "rdmatap_config_last_apply_successful 0")
+	hasMetric(t, r, "rdmatap_config_applied 0")
+}
+
+func TestTheMetricFollowsTheNICsAndTheirFile(t *testing.T) {
+	r := quietRig(t)
+	const asDeclared, differing = "rdmatap_config_applied 1", "rdmatap_config_applied 0"
+	text := fmt.Sprintf("[nic.late]\nparent = 'absent0'\n[nic.web0]\nparent = %q\n", parent)
+	path := r.WriteFile("nics.toml", text, 0o600)
+	r.Shell(r.Host, "ip tuntap add web0 mode tun")
+	r.Serve("--config", path, "--metrics", metricsAddress)
+	hasMetric(t, r, differing)
+	r.Shell(r.Host, "ip link delete web0")
+	awaitStates(t, r, "late stopped, web0 up")
+	hasMetric(t, r, asDeclared)
+	for _, drift := range []func(){
+		func() { r.MustCLI("set", "web0", "--max-rate-in", "1gbit") },
+		func() { r.MustCLI("down", "web0") },
+		func() { r.Must(os.WriteFile(path, []byte(text+"vlan = 10"), 0o600)) },
+		func() { r.Must(os.WriteFile(path, nil, 0o600)) },
+	} {
+		drift()
+		hasMetric(t, r, differing)
+		r.MustCLI("apply")
+		hasMetric(t, r, asDeclared)
+	}
 }
 
 func TestDeclaredNICFollowsTheNewNameOfItsNamespace(t *testing.T) {

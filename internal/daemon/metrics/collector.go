@@ -18,7 +18,7 @@ type Source struct {
 	Workers      func() []nic.WorkerStats
 	LostLogLines func() uint64
 	Version      string
-	// Applied returns nil until a file of NICs has been tried, and then whether all of it was applied.
+	// Applied returns nil if there is no file of NICs, and else whether they are as it declares them.
 	Applied func() *bool
 }
 
@@ -78,7 +78,7 @@ var (
 	daemonUp   = prometheus.NewDesc("rdmatap_up", "Always 1, also in a daemon without NICs.", []string{"version"}, nil)
 	workerBusy = prometheus.NewDesc("rdmatap_worker_busy_seconds_total",
 		"Time in which a worker has moved frames, and neither slept nor polled in vain.", []string{"worker"}, nil)
-	configApplied = prometheus.NewDesc("rdmatap_config_last_apply_successful", "1 if the last file of NICs was applied whole.", nil, nil)
+	configApplied = prometheus.NewDesc("rdmatap_config_applied", "1 if the declared NICs are as their file says.", nil, nil)
 	lostLogLines  = prometheus.NewDesc("rdmatap_lost_log_lines_total", "Log lines that were lost because the log was not being read.", nil, nil)
 
 	receive  = newDirection("receive", "delivered to the TAP", "merged")

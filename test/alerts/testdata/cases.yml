@@ -13,11 +13,11 @@ tests:
       - {series: 'up{job="rdmatap", instance="upgraded"}', values: 1x18 0 0 1x20}
       - {series: 'rdmatap_up{job="rdmatap", instance="upgraded"}', values: 1x40}
       - {series: 'process_start_time_seconds{job="rdmatap", instance="upgraded"}', values: 0x10 600x30}
-      - {series: 'rdmatap_config_last_apply_successful{job="rdmatap", instance="upgraded"}', values: 0x17 1 0 0 1x20}
+      - {series: 'rdmatap_config_applied{job="rdmatap", instance="upgraded"}', values: 0x17 1 0 0 1x20}
       - {series: 'rdmatap_lost_log_lines_total{job="rdmatap", instance="upgraded"}', values: 0 7x40}
       - {series: 'rdmatap_up{job="rdmatap", instance="sick"}', values: 1x40}
       - {series: 'process_start_time_seconds{job="rdmatap", instance="sick"}', values: 0+60x40}
-      - {series: 'rdmatap_config_last_apply_successful{job="rdmatap", instance="sick"}', values: 0x40}
+      - {series: 'rdmatap_config_applied{job="rdmatap", instance="sick"}', values: 0x40}
       - {series: 'rdmatap_lost_log_lines_total{job="rdmatap", instance="sick"}', values: 0+5x40}
       - {series: 'rdmatap_worker_busy_seconds_total{instance="sick", worker="0"}', values: 0+58x40}
       - {series: 'rdmatap_worker_busy_seconds_total{instance="loaded", worker="0"}', values: 0+48x40}
