@@ -141,7 +141,7 @@ func (c *config) checkTrust(fields []field) error {
 	for _, f := range fields {
 		switch {
 		case f.isNull():
-		case c.settings.Trust == nic.TrustOn && f.is("spoofchk", "vlanQoS", "vlanProto", "link_state", "min_tx_rate", "max_tx_rate"):
+		case c.settings.Trust == nic.TrustOn && isOfSRIOV(f):
 			return badField(c.fieldOf[nic.KeyTrust], fmt.Errorf("%sremove sriov's field %q", ours, f.key))
 		case f.is("spoofchk") && f.says("on", "true"):
 			return f.refuse(errors.New(`only "trust": "off" holds the container to its MAC: remove one of the two`))
@@ -151,4 +151,10 @@ func (c *config) checkTrust(fields []field) error {
 		return badField(c.fieldOf[nic.KeyTrust], errors.New(ours+`name the port in "master"`))
 	}
 	return nil
+}
+
+// isOfSRIOV counts a device too, which Multus adds for a network that has a resourceName.
+func isOfSRIOV(f field) bool {
+	return f.is("spoofchk", "vlanQoS", "vlanProto", "link_state", "min_tx_rate", "max_tx_rate", "logLevel", "logFile") ||
+		f.is("deviceID", "pciBusID") && !f.isZero()
 }

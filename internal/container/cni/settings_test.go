@@ -94,6 +94,8 @@ func TestFieldsThatAreRefused(t *testing.T) {
 		{`"master": "eth0", "trust": "on", "spoofchk": "on"`, "trust", "host's frames"},
 		{`"master": "eth0", "spoofchk": "off", "Trust": "ON"`, "Trust", "host's frames"},
 		{`"master": "eth0", "trust": "on", "vlanQoS": 0`, "trust", `"vlanQoS"`},
+		{`"master": "eth0", "trust": "on", "logLevel": "info"`, "trust", `"logLevel"`},
+		{`"master": "eth0", "trust": "on", "deviceID": "0000:03:02.0", "pciBusID": "0000:03:02.0"`, "trust", `"deviceID"`},
 		{`"trust": "on", "vlan": 100`, "trust", `"master"`},
 		{`"trust": "auto", "spoofchk": "on"`, "spoofchk", `"trust": "off"`},
 		{`"logFile": "/tmp/log"`, "logFile", `"log_level"`},
