@@ -25,22 +25,17 @@ var ErrNoPort = errors.New("this node has no ConnectX port")
 //
 // A single name is returned as it is, for the daemon to judge. Any other choice among
 // several ports is kept in the daemon's run directory, and so holds until a reboot.
-func ChoosePort(d Daemon, entries []string) (string, error) {
+// vlan is the network's own, or 0.
+func ChoosePort(d Daemon, entries []string, vlan int) (string, error) {
 	if len(entries) == 1 && isOneName(entries[0]) {
 		return entries[0], nil
 	}
-	return FindPort(d, entries)
+	return FindPort(d, entries, vlan)
 }
 
 // FindPort is [ChoosePort], but looks a single name up too, and so always returns an interface.
-func FindPort(d Daemon, entries []string) (string, error) {
-	return choosePort(connectx.Survey, d, entries)
-}
-
-// CheckPort fails where [FindPort] does.
-func CheckPort(d Daemon, entries []string) error {
-	_, err := FindPort(d, entries)
-	return err
+func FindPort(d Daemon, entries []string, vlan int) (string, error) {
+	return findPort(connectx.Survey, d, entries, vlan)
 }
 
 // CheckPortSyntax fails for entries that could name no port on any node.
@@ -103,7 +98,7 @@ func (w portWish) candidates(ports []connectx.Port) []connectx.Port {
 	return nil
 }
 
-func choosePort(survey func() (connectx.Node, error), d Daemon, entries []string) (string, error) {
+func findPort(survey func() (connectx.Node, error), d Daemon, entries []string, vlan int) (string, error) {
 	wish, err := parsePortWish(entries)
 	if err != nil {
 		return "", err
@@ -112,19 +107,42 @@ func choosePort(survey func() (connectx.Node, error), d Daemon, entries []string
 	if err != nil {
 		return "", fmt.Errorf("look for this node's ports: %w", err)
 	}
-	memory := portMemoryOf(d, wish)
+	port, err := wish.choose(node, portMemoryOf(d, wish))
+	if err == nil && len(wish) == 0 && vlan == 0 {
+		err = checkUntagged(node, port)
+	}
+	if err != nil {
+		return "", err
+	}
+	return port.Interface, nil
+}
+
+func (w portWish) choose(node connectx.Node, memory portMemory) (connectx.Port, error) {
 	if function, err := os.Readlink(string(memory)); err == nil {
 		return memory.recall(function, node.Ports)
 	}
-	candidates := wish.candidates(node.Ports)
+	candidates := w.candidates(node.Ports)
 	if len(candidates) == 0 {
-		return "", whyNoPort(wish, node)
+		return connectx.Port{}, whyNoPort(w, node)
 	}
 	port, err := obviousPort(candidates, node.HasDefaultRoute)
-	if err != nil || len(node.Ports) == 1 || len(wish) == 1 && isOneName(wish[0]) {
-		return port.Interface, err
+	if err != nil || len(node.Ports) == 1 || len(w) == 1 && isOneName(w[0]) {
+		return port, err
 	}
 	return memory.keep(port, node.Ports)
+}
+
+// checkUntagged is for a network that names no port. macvlan would put it on the link of
+// the default route, and so into that link's VLAN.
+func checkUntagged(node connectx.Node, port connectx.Port) error {
+	switch vlan, err := node.DefaultVLAN(port); {
+	case err != nil:
+		return fmt.Errorf("look for the default route: %w", err)
+	case vlan != 0:
+		return fmt.Errorf(`it is left out, and the default route is in VLAN %d of %q: set vlan to %[1]d to join that, `+
+			`or name the port, or "*" for any, to stay untagged`, vlan, port.Interface)
+	}
+	return nil
 }
 
 // obviousPort narrows the candidates by each sign in turn, until one is left.
@@ -179,8 +197,8 @@ func portMemoryOf(d Daemon, wish portWish) portMemory {
 	return portMemory(filepath.Join(d.RunDir(), "ports", fmt.Sprintf("%x", sum[:8])))
 }
 
-// keep returns the port's interface, or that of a choice that another process kept first.
-func (m portMemory) keep(port connectx.Port, ports []connectx.Port) (string, error) {
+// keep returns the port, or a choice that another process kept first.
+func (m portMemory) keep(port connectx.Port, ports []connectx.Port) (connectx.Port, error) {
 	err := os.MkdirAll(filepath.Dir(string(m)), 0o700)
 	if err == nil {
 		err = os.Symlink(port.Functions[0], string(m))
@@ -192,18 +210,18 @@ func (m portMemory) keep(port connectx.Port, ports []connectx.Port) (string, err
 		}
 	}
 	if err != nil {
-		return "", fmt.Errorf("record the choice of the port %q: %w", port.Interface, err)
+		return connectx.Port{}, fmt.Errorf("record the choice of the port %q: %w", port.Interface, err)
 	}
-	return port.Interface, nil
+	return port, nil
 }
 
-func (m portMemory) recall(function string, ports []connectx.Port) (string, error) {
+func (m portMemory) recall(function string, ports []connectx.Port) (connectx.Port, error) {
 	for _, port := range ports {
 		if slices.Contains(port.Functions, function) {
-			return port.Interface, nil
+			return port, nil
 		}
 	}
-	return "", fmt.Errorf("%w: %w at %s, which this network has used since the boot: if it is gone for good, remove %s to choose again",
+	return connectx.Port{}, fmt.Errorf("%w: %w at %s, which this network has used since the boot: if it is gone for good, remove %s to choose again",
 		ErrUnavailable, ErrNoPort, function, m)
 }
 

@@ -23,7 +23,7 @@ func nodeWith(routed string, ports ...connectx.Port) func() (connectx.Node, erro
 	return func() (connectx.Node, error) {
 		return connectx.Node{Ports: ports, HasDefaultRoute: func(p connectx.Port) (bool, error) {
 			return slices.Contains(strings.Fields(routed), p.Interface), nil
-		}}, nil
+		}, DefaultVLAN: func(connectx.Port) (int, error) { return 0, nil }}, nil
 	}
 }
 
@@ -56,7 +56,7 @@ func TestChoosePort(t *testing.T) {
 		"an empty entry":            {node: both, entries: []string{"ens1f0,"}, refusal: "empty entry"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			got, err := choosePort(c.node, DaemonAt(t.TempDir()), c.entries)
+			got, err := findPort(c.node, DaemonAt(t.TempDir()), c.entries, 0)
 			if got != c.want || (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
 				t.Errorf("got %q, %v; want %q, %s", got, err, c.want, c.refusal)
 			}
@@ -67,12 +67,31 @@ func TestChoosePort(t *testing.T) {
 	}
 }
 
+func TestAPortThatIsLeftOutDoesNotLeaveTheDefaultRoutesVLAN(t *testing.T) {
+	survey := func() (connectx.Node, error) {
+		node, err := nodeWith("ens1f1", first, second)()
+		node.DefaultVLAN = func(connectx.Port) (int, error) { return 10, nil }
+		return node, err
+	}
+	d := DaemonAt(t.TempDir())
+	for range 2 { // The second time the port is remembered.
+		if _, err := findPort(survey, d, nil, 0); err == nil || !strings.Contains(err.Error(), `VLAN 10 of "ens1f1": set vlan to 10`) {
+			t.Errorf("got %v", err)
+		}
+	}
+	for entry, vlan := range map[string]int{"": 20, "*": 0} {
+		if got, err := findPort(survey, d, []string{entry}, vlan); got != "ens1f1" || err != nil {
+			t.Errorf("%q in VLAN %d: got %q, %v", entry, vlan, got, err)
+		}
+	}
+}
+
 func TestOneNameIsLeftToTheDaemon(t *testing.T) {
 	d := DaemonAt(t.TempDir())
-	if got, err := ChoosePort(d, []string{"absent0"}); got != "absent0" || err != nil {
+	if got, err := ChoosePort(d, []string{"absent0"}, 0); got != "absent0" || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}
-	if err := CheckPort(d, []string{"absent0"}); !errors.Is(err, ErrNoPort) {
+	if _, err := FindPort(d, []string{"absent0"}, 0); !errors.Is(err, ErrNoPort) {
 		t.Errorf("the check gave %v", err)
 	}
 }
@@ -81,7 +100,7 @@ func TestChoiceOfPortLasts(t *testing.T) {
 	d := DaemonAt(t.TempDir())
 	expect := func(when string, node func() (connectx.Node, error), want string) {
 		t.Helper()
-		if got, err := choosePort(node, d, nil); got != want {
+		if got, err := findPort(node, d, nil, 0); got != want {
 			t.Fatalf("%s: got %q, %v; want %q", when, got, err, want)
 		}
 	}
@@ -90,7 +109,7 @@ func TestChoiceOfPortLasts(t *testing.T) {
 	expect("in a bond", nodeWith("", unused, bond), "bond0")
 
 	memory := string(portMemoryOf(d, nil))
-	_, err := choosePort(nodeWith("", second), d, nil)
+	_, err := findPort(nodeWith("", second), d, nil, 0)
 	if !errors.Is(err, ErrUnavailable) || !errors.Is(err, ErrNoPort) || !strings.Contains(err.Error(), "remove "+memory) {
 		t.Fatalf("while the port is being reset: %v", err)
 	}

@@ -12,7 +12,7 @@ import (
 
 func (h *host) expectChoice(d container.Daemon, want string, entries ...string) {
 	h.t.Helper()
-	if got, err := container.ChoosePort(d, entries); got != want {
+	if got, err := container.ChoosePort(d, entries, 0); got != want {
 		h.t.Errorf("%q chose %q, and not %q: %v", entries, got, want, err)
 	}
 }
@@ -22,7 +22,7 @@ func choiceBetweenTwoPorts(h *host) {
 	for _, m := range members {
 		h.AwaitCarrier(h.Host, m.link, true)
 	}
-	if _, err := container.ChoosePort(d, nil); err == nil || !strings.Contains(err.Error(), second) {
+	if _, err := container.ChoosePort(d, nil, 0); err == nil || !strings.Contains(err.Error(), second) {
 		h.t.Errorf("with two cabled ports, the error is %v", err)
 	}
 	h.IP(h.Host, "link property add dev "+second+" altname storage")
@@ -30,7 +30,9 @@ func choiceBetweenTwoPorts(h *host) {
 	h.IP(h.Host, "link property del dev "+second+" altname storage")
 
 	h.IPBatch(h.Host, "link add link "+second+" name uplink up type vlan id 5", "route add default dev uplink")
-	h.expectChoice(d, second)
+	if _, err := container.ChoosePort(d, nil, 0); err == nil || !strings.Contains(err.Error(), `VLAN 5 of "`+second) {
+		h.t.Errorf("with the default route in a VLAN, the error is %v", err)
+	}
 	h.IPBatch(h.Host, "link delete uplink", "route add default dev "+members[0].link)
 	h.expectChoice(d, second)
 	h.IP(h.Host, "route delete default")

@@ -54,7 +54,7 @@ func (c *config) choosePort(daemon container.Daemon) (err error) {
 	if err = c.lookBelowVLAN(&netlink.Handle{}); err != nil {
 		return err
 	}
-	if c.settings.Parent, err = container.ChoosePort(daemon, c.master); err != nil {
+	if c.settings.Parent, err = container.ChoosePort(daemon, c.master, c.settings.VLAN); err != nil {
 		return c.explain(nic.Cure(err, nic.KeyParent, ""))
 	}
 	return nil
@@ -100,7 +100,7 @@ func (c *config) findPort(daemon container.Daemon) (err error) {
 	if err = c.lookBelowVLAN(&netlink.Handle{}); err != nil {
 		return err
 	}
-	if c.settings.Parent, err = container.FindPort(daemon, c.master); err != nil {
+	if c.settings.Parent, err = container.FindPort(daemon, c.master, c.settings.VLAN); err != nil {
 		return badField("master", err)
 	}
 	return nil

@@ -89,7 +89,7 @@ func (d Driver) attachPatiently(ctx context.Context, r container.Request) (statu
 	wish := []string{r.Spec.Parent}
 	logOnce := sync.OnceFunc(func() { d.Log.Info("a container waits for its NIC", "name", r.NIC(), "error", err) })
 	for start := time.Now(); ; time.Sleep(startPause) {
-		if r.Spec.Parent, err = container.ChoosePort(d.Daemon, wish); err == nil {
+		if r.Spec.Parent, err = container.ChoosePort(d.Daemon, wish, r.Spec.VLAN); err == nil {
 			status, err = d.Daemon.Attach(ctx, r)
 		}
 		if !mayPass(err) || time.Since(start) > startPatience || ctx.Err() != nil {

@@ -35,7 +35,7 @@ func (d Driver) createNetwork(_ context.Context, r networkRequest) (nothing, err
 	if err != nil {
 		return nothing{}, err
 	}
-	if err := container.CheckPort(d.Daemon, []string{n.Settings.Parent}); err != nil {
+	if _, err := container.FindPort(d.Daemon, []string{n.Settings.Parent}, n.Settings.VLAN); err != nil {
 		return nothing{}, optionError(parentOption, err)
 	}
 	return nothing{}, d.networks().write(r.NetworkID, n)

@@ -132,7 +132,7 @@ func setup(input []byte, path string, output *json.Encoder) error {
 		return err
 	}
 	daemon, addressing := container.DaemonAt(o.runDir), r.Network.addressing(leases, o, r.Options.Interface)
-	o.Parent, err = container.ChoosePort(daemon, []string{o.Parent})
+	o.Parent, err = container.ChoosePort(daemon, []string{o.Parent}, o.VLAN)
 	if err != nil {
 		return badOption("parent", err)
 	}

@@ -7,16 +7,39 @@ import (
 	"github.com/rdmatap/rdmatap/internal/linux/rtnl"
 )
 
-// defaultRoutes reads the main table once, and only when it is asked: it may be very large.
-func defaultRoutes(links []rtnl.Summary) func(Port) (bool, error) {
-	carriers := sync.OnceValues(func() (map[int]bool, error) {
-		exits, err := rtnl.Ask(defaultExits)
-		return withLinksBelow(links, exits), err
-	})
-	return func(port Port) (bool, error) {
-		carries, err := carriers()
-		return slices.ContainsFunc(port.links, func(index int) bool { return carries[index] }), err
+// defaultRoutes knows the links that a default route leaves through.
+type defaultRoutes struct {
+	links []rtnl.Summary
+	// carriers reads the main table once, and only when it is asked: that may be very large.
+	carriers func() (map[int]bool, error)
+}
+
+func defaultRoutesOf(links []rtnl.Summary, exits func() ([]int, error)) defaultRoutes {
+	return defaultRoutes{links, sync.OnceValues(func() (map[int]bool, error) {
+		tops, err := exits()
+		return withLinksBelow(links, tops), err
+	})}
+}
+
+func (r defaultRoutes) use(port Port) (bool, error) {
+	carriers, err := r.carriers()
+	return port.isAmong(carriers), err
+}
+
+func (r defaultRoutes) vlanOf(port Port) (int, error) {
+	for _, link := range r.links {
+		if link.VLAN == 0 || !port.isAmong(withLinksBelow(r.links, []int{link.Index})) {
+			continue
+		}
+		if carriers, err := r.carriers(); err != nil || carriers[link.Index] {
+			return int(link.VLAN), err
+		}
 	}
+	return 0, nil
+}
+
+func (p Port) isAmong(links map[int]bool) bool {
+	return slices.ContainsFunc(p.links, func(index int) bool { return links[index] })
 }
 
 // defaultExits returns the links of the default routes. As for the macvlan plugin,

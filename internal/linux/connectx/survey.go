@@ -25,6 +25,8 @@ type Node struct {
 	Functions []string
 	// HasDefaultRoute reports whether one leaves through a port, or through a link above it.
 	HasDefaultRoute func(Port) (bool, error)
+	// DefaultVLAN returns the VLAN in which one leaves through a port, or 0.
+	DefaultVLAN func(Port) (int, error)
 }
 
 // Port is an Ethernet interface of a card, or a bond of such. A representor is none.
@@ -99,7 +101,8 @@ func Survey() (Node, error) {
 	}
 	m := machine{sysfs: SysfsRoot(), links: links, busInfo: BusInfo, altNames: readAltNames}
 	node := m.survey()
-	node.HasDefaultRoute = defaultRoutes(links)
+	routes := defaultRoutesOf(links, func() ([]int, error) { return rtnl.Ask(defaultExits) })
+	node.HasDefaultRoute, node.DefaultVLAN = routes.use, routes.vlanOf
 	return node, nil
 }
 

@@ -90,3 +90,20 @@ func TestRouteReachesThePortsBelowItsLink(t *testing.T) {
 		t.Errorf("got the links %v", got)
 	}
 }
+
+func TestDefaultVLANIsTheOneThatHasTheRoute(t *testing.T) {
+	links := []rtnl.Summary{
+		{Index: 2, Name: "port"},
+		{Index: 3, Name: "other"},
+		{Index: 4, Name: "port.10", Lower: 2, VLAN: 10},
+		{Index: 5, Name: "port.20", Lower: 2, VLAN: 20, Master: 6},
+		{Index: 6, Name: "br0"},
+		{Index: 7, Name: "other.30", Lower: 3, VLAN: 30},
+	}
+	for exit, want := range map[int]int{2: 0, 4: 10, 6: 20, 7: 0} {
+		routes := defaultRoutesOf(links, func() ([]int, error) { return []int{exit}, nil })
+		if got, err := routes.vlanOf(Port{links: []int{2}}); got != want || err != nil {
+			t.Errorf("a route through link %d has the VLAN %d, %v; want %d", exit, got, err, want)
+		}
+	}
+}
