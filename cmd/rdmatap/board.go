@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/daemon/store"
+	"github.com/rdmatap/rdmatap/internal/nic"
 )
 
 // board is one second of `stats --watch` for all NICs.
@@ -23,6 +25,8 @@ type board struct {
 	loads []float64
 	// silences has an error for each daemon that does not answer.
 	silences []error
+	// stopped names the stored NICs that no daemon runs.
+	stopped []string
 }
 
 // recency says whether a row is of this round, of the last one, or of a daemon that has not answered for longer.
@@ -94,6 +98,23 @@ func (b board) summary() []string {
 	}
 	for _, err := range b.silences {
 		lines = append(lines, printable(err.Error()))
+	}
+	return append(lines, b.outages()...)
+}
+
+// outages has a line for each state but up. Such NICs are the least busy, and so the first to be cut off.
+func (b board) outages() (lines []string) {
+	names := map[string][]string{}
+	for _, name := range b.stopped {
+		names[nic.StateStopped] = append(names[nic.StateStopped], name)
+	}
+	for _, row := range b.nics {
+		if row.State != "" && row.State != nic.StateUp && row.recency != silent {
+			names[row.State] = append(names[row.State], row.Name)
+		}
+	}
+	for _, state := range slices.Sorted(maps.Keys(names)) {
+		lines = append(lines, printable(fmt.Sprintf("%d %s: %s", len(names[state]), state, strings.Join(names[state], " "))))
 	}
 	return lines
 }

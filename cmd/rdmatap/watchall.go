@@ -129,7 +129,25 @@ func (w *watcher) round() (b board) {
 		}
 	}
 	slices.SortFunc(b.nics, busiestFirst)
+	b.stopped = w.stopped(b.nics)
 	return b
+}
+
+// stopped names the stored NICs that have no row, unless their daemon has yet to answer.
+func (w *watcher) stopped(rows []boardRow) []string {
+	shown := map[string]bool{}
+	for _, row := range rows {
+		shown[row.Name] = true
+	}
+	serve := w.daemons[""]
+	names, _ := store.Names(w.dir) // poll has reported a failure.
+	return slices.DeleteFunc(names, func(name string) bool {
+		if shown[control.AfterJSON(name)] || w.daemons[name] != nil {
+			return true
+		}
+		record, err := store.Read(w.dir, name)
+		return err != nil || record.Transient || record.Served && serve != nil && serve.shown.time.IsZero()
+	})
 }
 
 func daemonInWords(name string) string {

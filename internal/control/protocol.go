@@ -74,6 +74,8 @@ type NamedStats struct {
 	// Served and Owner are as in [Status].
 	Served bool  `json:"served"`
 	Owner  Owner `json:"owner,omitzero"`
+	// State is [nic.Status.State].
+	State string `json:"state,omitempty"`
 	nic.Stats
 }
 

@@ -96,7 +96,7 @@ func (h *handler) status(n *runningNIC) control.Status {
 
 func (n *runningNIC) namedStats() control.NamedStats {
 	record := n.entry.get()
-	return control.NamedStats{Name: n.name, Served: record.Served, Owner: record.Owner, Stats: n.Stats()}
+	return control.NamedStats{Name: n.name, Served: record.Served, Owner: record.Owner, State: n.Status().State(), Stats: n.Stats()}
 }
 
 // nicFor returns the NIC that a request is about.

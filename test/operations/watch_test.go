@@ -41,6 +41,22 @@ func TestAWatchOfAllOutlastsADaemonThatHangs(t *testing.T) {
 	}
 }
 
+func TestAWatchOfAllTellsOfOutages(t *testing.T) {
+	r := quietRig(t)
+	serve := r.Serve()
+	add(t, r, "web0")
+	add(t, r, "web1")
+	watch := r.Spawn(r.Command("stats", "--watch"))
+	watch.AwaitOutput("NICs: 2")
+	r.IP(r.Host, "link set web1 down")
+	watch.AwaitOutput("\n1 down: web1\n")
+	if strings.Contains(watch.Output(), "stopped") {
+		t.Errorf("while all run, the watch says:\n%s", watch.Output())
+	}
+	stop(t, serve)
+	watch.AwaitOutput("\n2 stopped: web0 web1\n")
+}
+
 func TestCommandsTakeAnOwnersName(t *testing.T) {
 	r := quietRig(t)
 	serve := r.Serve()
