@@ -107,9 +107,10 @@ func (c *config) readMaxTxRate(f field) error {
 	return c.set(f, keyRateOut, megabits+"mbit")
 }
 
+// readLogLevel also takes the words of sriov and calico-ipam.
 func (c *config) readLogLevel(f field) error {
 	switch {
-	case f.says("panic"):
+	case f.says("panic", "fatal"):
 		return c.set(f, nic.KeyLogLevel, "error")
 	case f.says("warning"):
 		return c.set(f, nic.KeyLogLevel, "warn")

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/containernetworking/cni/pkg/types"
+
 	"github.com/rdmatap/rdmatap/internal/container"
 	"github.com/rdmatap/rdmatap/internal/nic"
 )
@@ -35,16 +37,32 @@ func (c *config) readFields(input []byte) error {
 	if err != nil {
 		return err
 	}
+	var refusals []error
 	for _, f := range fields {
-		err = cmp.Or(err, c.readField(f))
+		refusals = append(refusals, c.readField(f))
 	}
 	// Trust comes first: to remove another of sriov's fields, as its refusal says, could change what that means.
-	if err = cmp.Or(c.checkTrust(fields), err, c.checkDevice(fields)); err != nil {
+	if err = cmp.Or(c.checkTrust(fields), firstFew(append(refusals, c.checkDevice(fields)))); err != nil {
 		return err
 	}
 	onAnyPort := c.settings
 	onAnyPort.Parent = "*"
 	return c.explain(container.CheckSpec(onAnyPort))
+}
+
+// firstFew makes one refusal of several, since each try costs the user a pod.
+func firstFew(refusals []error) error {
+	const most = 5
+	var texts []string
+	for _, err := range refusals {
+		if err != nil && len(texts) < most {
+			texts = append(texts, err.Error())
+		}
+	}
+	if len(texts) == 0 {
+		return nil
+	}
+	return withCode(types.ErrInvalidNetworkConfig, errors.New(strings.Join(texts, "; ")))
 }
 
 func (c *config) readField(f field) error {
@@ -63,6 +81,8 @@ func (c *config) readField(f field) error {
 		return nil
 	case key == nic.KeyMode:
 		return c.readMode(f)
+	case key == nic.KeyLogLevel:
+		return c.readLogLevel(f)
 	case slices.Contains(container.Options(), key):
 		return c.readOption(f, key)
 	case c.isForIPAM(f):

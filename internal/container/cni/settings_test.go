@@ -38,7 +38,7 @@ func TestFieldsThatAct(t *testing.T) {
 		`"vlan": 0, "vlanQoS": 0, "spoofchk": "on", "trust": "off", "link_state": "auto", "min_tx_rate": 0, "max_tx_rate": 0`: "--trust off",
 		`"vlan": null, "vlanQoS": null, "vlanProto": null, "max_tx_rate": null, "deviceID": "", "logFile": "", "trust": ""`:   "",
 		`"vlan": 100, "vlanProto": "802.1Q", "max_tx_rate": 10, "logLevel": "warning"`:                                        "--vlan 100 --max-rate-out 10mbit --log-level warn",
-		`"LogLevel": "debug"`: "--log-level debug", `"logLevel": "panic"`: "--log-level error",
+		`"LogLevel": "debug"`: "--log-level debug", `"logLevel": "panic"`: "--log-level error", `"log_level": "WARNING"`: "--log-level warn",
 
 		// What runtimes add, and what is meant for others
 		`"master": "eth1", "deviceID": "0", "pciBusID": "0", "runtimeConfig": {"deviceID": "0", "CNIDeviceInfoFile": "/x"}`:             "eth1",
@@ -109,6 +109,7 @@ func TestFieldsThatAreRefused(t *testing.T) {
 		{`"egressRate": 1000`, "egressRate", `"max_rate_out"`},
 		{`"kubernetes": {"kubeconfig": "/x"}`, "kubernetes", "ipamFields"},
 		{`"netns": "other"`, "netns", "no such field"},
+		{`"vlanQoS": 3, "vlan": 5, "min_tx_rate": 10`, "vlanQoS", `; field "min_tx_rate"`},
 		{`"vlna": 10`, "vlna", "vlan"},
 		{`"maxRateOut": "1M"`, "maxRateOut", `write "max_rate_out"`},
 		{`"run_dir": "/run"`, "run_dir", `write "runDir"`},
