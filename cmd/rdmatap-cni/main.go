@@ -74,7 +74,7 @@ func main() {
 
 func runCommand(args []string) (err error) {
 	switch {
-	case len(args) == 1 && slices.Contains([]string{"help", "--help", "-h"}, args[0]):
+	case slices.Equal(args, []string{"help"}), slices.ContainsFunc(args[:min(len(args), 2)], isHelpFlag):
 		_, err = fmt.Print(usage)
 	case len(args) == 1 && slices.Contains([]string{"version", "--version"}, args[0]):
 		_, err = fmt.Println("rdmatap-cni", buildVersion())
@@ -93,6 +93,8 @@ func runCommand(args []string) (err error) {
 	}
 	return err
 }
+
+func isHelpFlag(arg string) bool { return arg == "--help" || arg == "-h" }
 
 func listPorts() error {
 	node, err := connectx.Survey()

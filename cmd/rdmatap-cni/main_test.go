@@ -133,7 +133,9 @@ func TestUsage(t *testing.T) {
 			t.Errorf("%q exited with %d", args, code)
 		}
 	}
-	if output, code := plugin(t, nil, nil, "--help"); code != 0 || !slices.Contains(strings.Fields(output), "install") {
-		t.Errorf("--help exited with %d: %s", code, output)
+	for _, args := range [][]string{{"help"}, {"--help"}, {"docker", "--help"}, {"ports", "-h"}} {
+		if output, code := plugin(t, nil, nil, args...); code != 0 || !slices.Contains(strings.Fields(output), "install") {
+			t.Errorf("%q exited with %d: %s", args, code, output)
+		}
 	}
 }
