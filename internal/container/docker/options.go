@@ -71,6 +71,10 @@ func (o *options) set(name, value string, n network) (err error) {
 		} else if value != "bridge" && value != "" {
 			err = fmt.Errorf("got %.40q, want bridge or private: to keep the containers from each other, use -o private=true", value)
 		}
+	case string(nic.KeyMode):
+		if err = o.give(name, nic.KeyMode, value); err != nil {
+			err = fmt.Errorf("%w; for bridge or private, the option is macvlan_mode", err)
+		}
 	case "ipvlan_mode", "ipvlan_flag":
 		err = errors.New("each container has a MAC of its own, as with macvlan: leave it out, and use -o private=true to keep the containers from each other")
 	case dockers + "enable_ipv4":

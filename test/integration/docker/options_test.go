@@ -51,6 +51,7 @@ func TestANetworkIsRefusedByName(t *testing.T) {
 		`"parent": "mlx0.4095"`:                           `option "parent"`,
 		`"parent": "mlx0.10", "vlan": "11"`:               `option "vlan": it contradicts the option "parent"`,
 		`"macvlan_mode": "private", "private": "false"`:   `option "private": it contradicts`,
+		`"mode": "bridge"`:                                "the option is macvlan_mode",
 		`"macvlan_mode": "vepa"`:                          `option "macvlan_mode": got "vepa"`,
 		`"ipvlan_mode": "l3"`:                             `option "ipvlan_mode"`,
 		`"com.docker.network.driver.mtu": "big"`:          `option "com.docker.network.driver.mtu"`,
