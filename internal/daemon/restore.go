@@ -178,7 +178,7 @@ func (r *restorer) afterFailure(name string, last restoreFailure, reason error) 
 	mayBeDying := errors.Is(reason, errOutOfReach) && next.pause < longestPortPause
 	if reason.Error() != next.logged && !busy && !mayBeDying {
 		next.logged = reason.Error()
-		r.log.Warn("cannot bring a NIC back", zap.String("name", name), zap.Error(reason))
+		r.log.Warn("cannot start a stored NIC", zap.String("name", name), zap.Error(reason))
 	}
 	return next
 }
