@@ -142,7 +142,7 @@ func TestTheMetricFollowsTheNICsAndTheirFile(t *testing.T) {
 	r.Serve("--config", path, "--metrics", metricsAddress)
 	hasMetric(t, r, differing)
 	r.Shell(r.Host, "ip link delete web0")
-	awaitStates(t, r, "late stopped, web0 up")
+	awaitStates(t, r, "web0 up, late stopped")
 	hasMetric(t, r, asDeclared)
 	for _, drift := range []func(){
 		func() { r.MustCLI("set", "web0", "--max-rate-in", "1gbit") },
