@@ -105,8 +105,8 @@ func (b board) summary() []string {
 // outages has a line for each state but up. Such NICs are the least busy, and so the first to be cut off.
 func (b board) outages() (lines []string) {
 	names := map[string][]string{}
-	for _, name := range b.stopped {
-		names[nic.StateStopped] = append(names[nic.StateStopped], name)
+	if len(b.stopped) != 0 {
+		names[nic.StateStopped] = b.stopped
 	}
 	for _, row := range b.nics {
 		if row.State != "" && row.State != nic.StateUp && row.recency != silent {
