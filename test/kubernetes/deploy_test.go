@@ -71,6 +71,19 @@ func (c *cluster) checkPodsAreKeptOff() {
 	})
 }
 
+// awaitAdmission replaces a pod that the kubelet has rejected, as a controller would. Its
+// version 1.34.3 may see a pod before the new label that drew it (kubernetes/kubernetes#134445).
+func (c *cluster) awaitAdmission() {
+	c.await("the kubelet to admit the pods", func() bool {
+		if rejected := c.kubectl("get pods -o", `jsonpath={.items[?(@.status.reason=="NodeAffinity")].metadata.name}`); rejected != "" {
+			c.t.Logf("the kubelet did not have the label yet for: %s", rejected)
+			c.kubectl("delete pods " + rejected)
+			c.kubectl("apply -f testdata/pods.yaml")
+		}
+		return len(strings.Fields(c.kubectl("get pods -o jsonpath={.items[*].status.containerStatuses[*].name}"))) == 2
+	})
+}
+
 func (c *cluster) checkStrayPodIsTold() {
 	c.kubectl("apply -f testdata/stray.yaml")
 	c.await("the stray pod's event", func() bool {

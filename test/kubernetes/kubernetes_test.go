@@ -39,6 +39,7 @@ func TestKubernetes(t *testing.T) {
 	t.Log("the node gets a port")
 	restoreCard()
 	c.labelNodes("node1: mlx0")
+	c.awaitAdmission()
 	c.awaitPods(0)
 	c.checkPods()
 	c.checkPrivileges()
