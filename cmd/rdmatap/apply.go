@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -68,18 +69,31 @@ If the file has a mistake, nothing changes and the exit status is 2.`,
 // whether the file would be refused.
 func apply(ctx context.Context, dir control.Dir, file *declared.File, dryRun bool) (control.Outcome, error) {
 	sent := control.Declaration{Path: file.Path, Text: file.Text, DryRun: true}
-	outcome, err := dir.Apply(ctx, sent)
+	forecast, err := dir.Apply(ctx, sent)
 	if err != nil || dryRun {
-		return outcome, err
+		return forecast, err
 	}
 	unmade := file.MakeNamespaces()
 	sent.DryRun = false
-	if outcome, err = dir.Apply(ctx, sent); err != nil {
+	outcome, err := dir.Apply(ctx, sent)
+	if err != nil {
 		return outcome, errors.Join(unmade, err)
 	} else if unmade != nil {
 		outcome.Failures = append(outcome.Failures, unmade.Error())
 	}
-	return outcome, nil
+	return withForeseenAdds(outcome, forecast), nil
+}
+
+// withForeseenAdds also reports the NICs that waited for a namespace. The daemon may make
+// them as soon as that is there, before it gets the file.
+func withForeseenAdds(outcome, forecast control.Outcome) control.Outcome {
+	for _, foreseen := range forecast.Changes {
+		isTold := slices.ContainsFunc(outcome.Changes, func(c control.Change) bool { return c.Name == foreseen.Name })
+		if foreseen.Action == control.ActionAdd && !isTold && len(outcome.Failures) == 0 {
+			outcome.Changes = append(outcome.Changes, foreseen)
+		}
+	}
+	return outcome
 }
 
 // refuseFile ends as bad usage does, without pointing to the help.
