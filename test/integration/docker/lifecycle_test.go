@@ -122,8 +122,8 @@ func TestWhatADeadDockerdLeavesIsRemoved(t *testing.T) {
 	e.driver.Stop()
 	e.startDriver("--abandon-after", "100ms")
 	e.driver.AwaitOutput("outside any container")
-	e.driver.Stop()
 	e.Eventually("the abandoned NIC to go", func() bool { return len(owners()) == 2 })
+	e.driver.Stop()
 	e.equal("the owners after a wait", owners(), "[running ]")
 
 	e.startDriver()
