@@ -176,7 +176,8 @@ func TestARequestComesOnlyToThoseWhoMayHaveTheAddress(t *testing.T) {
 func TestManyNICsGetEachBroadcastOnceAndAnswerDuringAFlood(t *testing.T) {
 	t.Parallel()
 	t.Run(rig.InServe, func(t *testing.T) {
-		const count, flood = 12, 30_000
+		// The simulated cable holds a burst, however long the card waits for a ring. It would lose the rest of a flood.
+		const count, burst, flood = 12, 15_000, 30_000
 		l := newLAN(t)
 		var pods []*pod
 		var taps []*lab.FrameSocket
@@ -204,9 +205,17 @@ func TestManyNICsGetEachBroadcastOnceAndAnswerDuringAFlood(t *testing.T) {
 			l.Must(tap.Close())
 		}
 		before := pods[1].Stats().Rx()
-		l.Send(wire, slices.Repeat([][]byte{l.Marker(rig.Broadcast, simctl.FarMAC)}, flood)...)
+		taken := l.Counters().Port.FromWire
+		for range flood / burst {
+			l.Await("the card to take the last burst", func(c simctl.Counters) bool { return c.Port.FromWire >= taken })
+			l.Send(wire, slices.Repeat([][]byte{l.Marker(rig.Broadcast, simctl.FarMAC)}, burst)...)
+			taken += burst
+		}
 		for i := range count {
 			l.Run(l.Far, "ping", "-n", "-c", "1", "-W", "10", address(i))
+		}
+		if lost := l.Counters().Port.Lost; lost != 0 {
+			t.Fatalf("the simulator itself has lost %d frames", lost)
 		}
 		l.Eventually("each frame to be delivered or counted", func() bool {
 			now := pods[1].Stats()
