@@ -55,7 +55,9 @@ type Options struct {
 	// VirtioUser reaches the TAP through the kernel's vhost-net, in place of DPDK's
 	// net_tap driver. Only then can the kernel hand over frames of 64 KiB.
 	VirtioUser bool
-	Queues     int
+	// Vhost, for StartVhost, is the path of a vhost-user socket, and after commas any further arguments of net_vhost.
+	Vhost  string
+	Queues int
 	// Checksums forwards with the csum engine and has the card fill them in.
 	Checksums bool
 	// TSO, if set, also has the card cut TCP frames at this MSS.
@@ -97,6 +99,9 @@ func (o Options) card(address string) []string {
 
 // tap returns the device that makes port 1.
 func (o Options) tap() string {
+	if o.Vhost != "" {
+		return fmt.Sprintf("net_vhost0,queues=%d,iface=%s", cmp.Or(o.Queues, 1), o.Vhost)
+	}
 	if o.VirtioUser {
 		// With in_order, which is its default, DPDK 22.11 cuts large frames short.
 		return fmt.Sprintf("virtio_user0,path=/dev/vhost-net,queues=%d,queue_size=1024,in_order=0,iface=%s,mac=%s", cmp.Or(o.Queues, 1), Link, MAC)
@@ -124,8 +129,8 @@ func StartBetweenTAPs(l *lab.Lab, guest, second *lab.Namespace, options Options)
 	return b, nil
 }
 
-// start takes the arguments that make port 0.
-func start(l *lab.Lab, guest *lab.Namespace, firstPort []string, options Options, addresses []string) (*Forwarder, error) {
+// spawn takes the arguments that make port 0.
+func spawn(l *lab.Lab, firstPort []string, options Options) (*Forwarder, error) {
 	if _, err := exec.LookPath("dpdk-testpmd"); err != nil {
 		return nil, fmt.Errorf("install DPDK with its mlx5 and TAP drivers: %w", err)
 	}
@@ -136,6 +141,14 @@ func start(l *lab.Lab, guest *lab.Namespace, firstPort []string, options Options
 	b := &Forwarder{dir: dir, exited: make(chan struct{})}
 	if err := b.launch(l, firstPort, options); err != nil {
 		return nil, fmt.Errorf("start testpmd: %w", err)
+	}
+	return b, nil
+}
+
+func start(l *lab.Lab, guest *lab.Namespace, firstPort []string, options Options, addresses []string) (*Forwarder, error) {
+	b, err := spawn(l, firstPort, options)
+	if err != nil {
+		return nil, err
 	}
 	err = b.await(0, "packet forwarding - ports=2")
 	if err == nil {
