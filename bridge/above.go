@@ -55,7 +55,8 @@ func (l *link) observeAbove(netdev card.Parent, s nic.Spec) error {
 	trusted := s.Trust == nic.TrustOn || s.Trust != nic.TrustOff && !l.Foreign
 	l.mayHaveGuests = trusted && !l.looped && (l.Master != 0 || len(l.uppers) != 0)
 	err := errors.Join(loopErr, l.observeGuests())
-	if !trusted && !l.looped && l.Master != 0 { // A tenant's bridge has those that the operator has named.
+	// A tenant's bridge, and a virtual machine, have those that the operator has named.
+	if !trusted && !l.looped && l.Master != 0 || s.IsSocket() {
 		for _, mac := range s.Allowed().MACs {
 			l.guests = append(l.guests, policy.Guest{MAC: mac})
 		}

@@ -41,6 +41,7 @@ type Bridge struct {
 	addresses *addresses
 	counters  *counters
 	refusals  *refusals
+	frontEnd  *frontEnd
 
 	// These belong to the loop.
 	job

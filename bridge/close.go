@@ -68,6 +68,7 @@ func (b *Bridge) release(why ending) error {
 	err := b.loop.call(func() error {
 		b.phase = ended
 		b.roundRetry.reset()
+		b.frontEnd.awaitMAC(nil)
 		if b.port == nil {
 			return nil
 		}

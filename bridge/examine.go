@@ -13,7 +13,7 @@ import (
 // Examine implements [engine.NIC].
 func (h hosted) Examine() []string {
 	latest := h.report.Load()
-	return slices.Concat(h.unlistedAddresses(latest), h.otherPort(latest))
+	return slices.Concat(h.unlistedAddresses(latest), h.otherPort(latest), h.frontEnd.examine())
 }
 
 // otherPort tells of a NIC that has come out of a bond with its siblings, and not on the member that it names.

@@ -77,6 +77,9 @@ func readOffer(state []byte) (*offer, error) {
 
 // Offer implements [engine.NIC].
 func (h hosted) Offer() (*endpoint.Exported, error) {
+	if err := h.frontEnd.freeze(); err != nil {
+		return nil, err
+	}
 	o, exported := offer{Version: offerVersion, Stats: h.Stats()}, new(endpoint.Exported)
 	err := h.call(func() (err error) {
 		if h.phase == joining {
@@ -87,11 +90,15 @@ func (h hosted) Offer() (*endpoint.Exported, error) {
 		return err
 	})
 	if err != nil {
+		h.Proceed()
 		return nil, err
 	}
 	exported.State, _ = json.Marshal(o) // it is plain data
 	return exported, nil
 }
+
+// Proceed implements [engine.NIC].
+func (h hosted) Proceed() { h.frontEnd.thaw() }
 
 // inherit takes on the predecessor's state, and leaves it the frames.
 func (a *assembly) inherit(from *offeredNIC) {

@@ -3,7 +3,6 @@ package bridge
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -21,14 +20,15 @@ import (
 // [engine.Registry] keeps a NIC's own address also while it is stopped.
 type macTable struct {
 	// claims maps each address to the NIC that holds it on the parent, and pinned to
-	// the NIC whose own address it is.
-	claims, pinned map[mlx5.MAC]*macs
+	// the NICs whose own address it is. Those are several only if they may share it.
+	claims map[mlx5.MAC]*macs
+	pinned map[mlx5.MAC][]*macs
 	// conflicts are the claimed ones that the host has taken since.
 	conflicts map[mlx5.MAC]error
 }
 
 func newMACTable() macTable {
-	return macTable{claims: map[mlx5.MAC]*macs{}, pinned: map[mlx5.MAC]*macs{}}
+	return macTable{claims: map[mlx5.MAC]*macs{}, pinned: map[mlx5.MAC][]*macs{}}
 }
 
 // forgetClaims is for a parent that is gone. Each address must be claimed again before it is steered.
@@ -37,8 +37,10 @@ func (t *macTable) forgetClaims() {
 		holder.claimed = nil
 	}
 	// Nor does the other process of a hand-over hold any, and it may have to claim them.
-	for _, owner := range t.pinned {
-		owner.inherited = nil
+	for _, owners := range t.pinned {
+		for _, owner := range owners {
+			owner.inherited = nil
+		}
 	}
 	clear(t.claims)
 	t.conflicts = nil
@@ -52,6 +54,8 @@ type macs struct {
 	link     *link
 	tenant   *tenant
 	registry engine.Registry
+	// mayShare is set for a vhost-user NIC, whose guest may migrate to another of the same port.
+	mayShare bool
 	// takesParents is set if the parent's own address is taken on purpose.
 	takesParents bool
 	// yield runs a round of the NIC, in which it gives up what it may no longer hold.
@@ -93,10 +97,12 @@ var errLostAtStart = fmt.Errorf("%w: it went during the start", mlx5.ErrGone)
 // pin makes an address the NIC's own and, with claim, claims it.
 func (m *macs) pin(mac mlx5.MAC, claim bool) error {
 	table := &m.port.macs
-	if owner := table.pinned[mac]; owner != nil && owner != m {
-		return usedBy(mac, owner.name)
+	if owners := table.pinned[mac]; !slices.Contains(owners, m) {
+		if len(owners) != 0 && (!m.mayShare || !owners[0].mayShare) {
+			return usedBy(mac, owners[0].name)
+		}
+		table.pinned[mac], m.pinned = append(owners, m), mac
 	}
-	table.pinned[mac], m.pinned = m, mac
 	if holder := table.claims[mac]; claim && holder != nil && holder != m {
 		holder.yield()
 	}
@@ -164,8 +170,8 @@ func (m *macs) checkUnreserved(mac mlx5.MAC) error {
 	if mac == m.pinned || mac == m.link.given.MAC || slices.Contains(m.inherited, mac) || mac == m.link.MAC && !m.link.Foreign {
 		return nil
 	}
-	if owner := m.port.macs.pinned[mac]; owner != nil {
-		return usedBy(mac, owner.name)
+	if owners := m.port.macs.pinned[mac]; len(owners) != 0 {
+		return usedBy(mac, owners[0].name)
 	}
 	if m.registry != nil {
 		if owner := m.registry.Owner(mac); owner != "" {
@@ -220,7 +226,10 @@ func (m *macs) release(mac mlx5.MAC) error {
 
 // close gives back all the addresses of a NIC that has no rules.
 func (m *macs) close() (err error) {
-	maps.DeleteFunc(m.port.macs.pinned, func(_ mlx5.MAC, owner *macs) bool { return owner == m })
+	pinned := m.port.macs.pinned
+	if pinned[m.pinned] = slices.DeleteFunc(pinned[m.pinned], func(owner *macs) bool { return owner == m }); len(pinned[m.pinned]) == 0 {
+		delete(pinned, m.pinned)
+	}
 	for _, mac := range slices.Clone(m.claimed) {
 		err = errors.Join(err, m.release(mac))
 		delete(m.port.macs.claims, mac)

@@ -13,6 +13,7 @@ import (
 	"github.com/rdmatap/rdmatap/bridge/internal/eventlog"
 	"github.com/rdmatap/rdmatap/bridge/internal/policy"
 	"github.com/rdmatap/rdmatap/internal/endpoint"
+	"github.com/rdmatap/rdmatap/internal/endpoint/vhostuser"
 	"github.com/rdmatap/rdmatap/internal/engine"
 	"github.com/rdmatap/rdmatap/internal/linux/namespace"
 	"github.com/rdmatap/rdmatap/internal/linux/pace"
@@ -157,8 +158,15 @@ func (a *assembly) openEndpoint() (err error) {
 	if a.offer != nil {
 		wanted.From = &endpoint.Exported{State: a.offer.NIC.TAP, Files: a.Offer.Files}
 	}
-	if a.endpoint, err = options.Endpoints(wanted); err != nil {
+	open := options.Endpoints
+	if s.IsSocket() {
+		open, wanted.Socket = vhostuser.Open, socketConfig(s, a.log)
+	}
+	if a.endpoint, err = open(wanted); err != nil {
 		return err
+	}
+	if socket, isSocket := a.endpoint.(endpoint.Socket); isSocket {
+		a.frontEnd = &frontEnd{socket: socket, log: a.log, claimRetry: retry{wake: a.wake}}
 	}
 	a.link.tap, a.addresses.tap = a.endpoint, a.endpoint
 
@@ -192,7 +200,7 @@ func (a *assembly) joinPort() error {
 		l.askedMTU = policy.FirstMTU(facts.Created, l.MTU, p.location.MTU)
 	}
 	a.spec, a.port, a.counters = a.Former, p, newCounters(a.endpoint)
-	a.macs = &macs{name: a.name, since: time.Now(), port: p, link: l, registry: a.Registry, takesParents: a.wanted.MAC == nic.ParentMAC, yield: a.converge, wake: a.wake}
+	a.macs = &macs{name: a.name, since: time.Now(), port: p, link: l, registry: a.Registry, mayShare: a.wanted.IsSocket(), takesParents: a.wanted.MAC == nic.ParentMAC, yield: a.converge, wake: a.wake}
 	a.queues = newNICQueues(p.queues, a.endpoint, a.counters, a.log, a.wake)
 	a.queues.defaultQueues, a.queues.tapQueues, a.queues.paused = a.cardQueues, a.tapQueues, !l.given.SetUp
 	data := a.queues.pump
@@ -221,6 +229,9 @@ func (a *assembly) claimOwnMAC() error {
 	}
 	if err != nil {
 		return err
+	}
+	if a.wanted.IsSocket() {
+		return a.loop.call(func() error { return a.pinForGuest(mac) })
 	}
 	// A MAC that the NIC had before cannot fail a hand-over, nor a start on a TAP whose user
 	// has chosen another. The rounds claim it if they need it, and report if they cannot.
@@ -252,6 +263,26 @@ func (a *assembly) claimOwnMAC() error {
 			return nic.Cure(fmt.Errorf("%w: choose another", err), nic.KeyMAC, "")
 		}
 	}
+}
+
+// pinForGuest claims nothing: the rounds do that once a guest runs. Until then another
+// process may be running that guest.
+func (a *assembly) pinForGuest(mac mlx5.MAC) error {
+	err := a.macs.pin(mac, false)
+	if err != nil || a.offer != nil {
+		return err
+	}
+	if a.macs.takesParents {
+		err = a.macs.claim(mac)
+	} else if err = a.tenant.checkOwnMAC(a.wanted); err == nil && a.port.macs.claims[mac] == nil {
+		err = a.port.parent.CheckFree(mac)
+	}
+	if errors.Is(err, parent.ErrListed) {
+		return nil
+	} else if errors.Is(err, parent.ErrInUse) {
+		return nic.Cure(fmt.Errorf("%w: choose another", err), nic.KeyMAC, "")
+	}
+	return err
 }
 
 func (a *assembly) chooseMAC() (mlx5.MAC, error) {

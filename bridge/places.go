@@ -70,8 +70,8 @@ func (m *macs) findPlace(mac mlx5.MAC) {
 }
 
 func (t *macTable) inHandOver() bool {
-	for _, m := range t.pinned {
-		if m.aside || m.inherited != nil {
+	for _, owners := range t.pinned {
+		if slices.ContainsFunc(owners, func(m *macs) bool { return m.aside || m.inherited != nil }) {
 			return true
 		}
 	}

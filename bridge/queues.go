@@ -86,6 +86,7 @@ func (q *nicQueues) pumpQueues(count int) []pump.Queue {
 	queues := make([]pump.Queue, count)
 	for i := range queues {
 		queues[i] = pump.Queue{NIC: q.pump, Index: i, TAP: taps[i%len(taps)], Counters: q.counters.of(i)}
+		queues[i].Rings, _ = queues[i].TAP.(endpoint.Rings)
 	}
 	return queues
 }
@@ -194,6 +195,9 @@ func (q *nicQueues) growTAP() error {
 	}
 	// Both ways of steering scale a hash, so a flow can only move to a later queue.
 	q.readers.stopFrom(1)
+	if _, isSocket := q.tap.(endpoint.Socket); isSocket { // a guest's ring may move to any
+		q.readers.stopFrom(0)
+	}
 	err := q.tap.AddQueues(len(q.set.rings))
 	if errors.Is(err, endpoint.ErrFixedQueues) {
 		return q.readers.resume()
@@ -221,6 +225,7 @@ func (q *nicQueues) newReaders() (all []reader) {
 	for i, tapQueue := range q.tap.Queues() {
 		queue, index := queues[i%len(queues)], (q.firstWorker+i%len(queues))%len(send.senders)
 		queue.TAP = tapQueue
+		queue.Rings, _ = tapQueue.(endpoint.Rings)
 		all = append(all, reader{pump.NewReader(queue, q.readers.backlog(i), send.senders[index], send.thread(index).scratch), send, index})
 	}
 	return all

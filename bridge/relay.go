@@ -27,6 +27,7 @@ func (s *queueSet) standBy(filter mlx5.Filter) error {
 func (s *queueSet) yield() error {
 	err := s.Steer(mlx5.Filter{})
 	time.Sleep(inFlightTime)
+	s.awaitGuest(true)
 	s.onEachRing((*pump.Ring).Drain)
 	s.holds = false
 	return err
@@ -52,9 +53,21 @@ func (s *queueSet) hold() {
 
 func (s *queueSet) open() {
 	if s.holds {
+		s.awaitGuest(false)
 		s.onEachRing((*pump.Ring).Open)
 	}
 	s.holds = false
+}
+
+// awaitGuest lets a guest take the frames at its own pace, for a while. The workers go on meanwhile.
+func (s *queueSet) awaitGuest(toTheEnd bool) {
+	const patience = 500 * time.Millisecond
+	deadline := time.Now().Add(patience)
+	for i, ring := range s.rings {
+		if ring.IsForGuest() {
+			s.thread(i).await(time.Until(deadline), func() bool { return ring.Settle(toTheEnd) })
+		}
+	}
 }
 
 func (s *queueSet) onEachRing(step func(*pump.Ring)) {

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -63,6 +64,7 @@ func (b *Bridge) converge() {
 // is observed. A step that fails does not hold up the others, except in a trial.
 func (b *Bridge) runRound(trial bool) (plan policy.Plan, err error) {
 	touched := b.link.touched.Swap(false)
+	b.frontEnd.observe()
 	askedSince, looking := b.looks.start()
 	if looking && b.link.detail == netlinkwatch.Everything {
 		_ = b.link.read() // if this fails, the frames that wait for it are dropped
@@ -98,6 +100,7 @@ func (b *Bridge) runRound(trial bool) (plan policy.Plan, err error) {
 		b.port.lose(err)
 		plan = policy.Decide(settings, w.Observe())
 	}
+	b.frontEnd.awaitMAC(b.macs.refused[b.macs.pinned])
 	if !b.tenant.waits {
 		b.looks.Finish()
 	}
@@ -143,6 +146,9 @@ func (b *Bridge) settings(trial bool) policy.Settings {
 		Trust: b.spec.Trust, PinnedMAC: b.macs.pinned, AllowedMACs: b.tenant.allowed.MACs,
 		MaxFrame: b.spec.MaxFrame, AskedMTU: b.link.askedMTU, Offload: !b.spec.NoOffload, Trial: trial,
 		Aside: b.macs.aside, Inherited: b.macs.inherited, Arriving: b.link.arriving,
+	}
+	if s.Socket = b.spec.IsSocket(); s.Socket { // nobody else can change its MTU
+		s.AskedMTU = cmp.Or(b.spec.MTU, b.port.parentLink.MTU)
 	}
 	if b.phase == joining {
 		s.HandsOff, s.PinnedMAC, s.KeepClaimed = true, b.link.given.MAC, []mlx5.MAC{b.macs.pinned}
@@ -190,6 +196,9 @@ func (w world) pumpSettings() pump.Settings {
 		Offload: !s.NoOffload, RateIn: pump.Rate(s.MaxRateIn), RateOut: pump.Rate(s.MaxRateOut), Speakers: l.speakers,
 		Claimed: w.queues.claimed,
 		Merging: offload.Merging{TCP: merge, UDP: merge && l.UDPGROForwarding && granted.USO, MaxSize: l.GROMaxSize, MaxSizeIPv4: l.GROIPv4MaxSize},
+	}
+	if s.IsSocket() {
+		settings.MTU, settings.Finishes = min(settings.MTU, cmp.Or(s.MTU, settings.MTU)), s.NoOffload
 	}
 	if merge && granted.Tunnel {
 		settings.Tunnels = w.queues.tap

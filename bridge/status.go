@@ -34,6 +34,10 @@ func (b *Bridge) Status() Status {
 	for _, list := range []*[]string{&s.Features, &s.Fallbacks, &s.RSS, &s.Rules, &s.Problems, &s.SteeredMACs, &s.Groups} {
 		*list = append([]string{}, *list...)
 	}
+	if s.VhostUser != nil {
+		s.VhostUser = new(*s.VhostUser)
+		s.VhostUser.Features = slices.Clone(s.VhostUser.Features)
+	}
 	b.refusals.addTo(&s, latest.spec)
 	// A worker may have stopped merging since.
 	merging := b.queues.pump.Merging()
@@ -56,6 +60,7 @@ func (b *Bridge) publish(plan *policy.Plan, roundErr error) {
 	s.Guard, s.SteeredMACs = b.tenant.level, macStrings(b.queues.installed.Unicast)
 	s.Groups, s.AllMulticast = macStrings(b.groups.latest.Joined), b.groups.latest.All || b.groups.latest.MaybeAll
 	s.Problems = b.describeProblems(plan, roundErr)
+	b.frontEnd.describe(&s)
 	if b.queues.set != nil && b.queues.send.set != nil {
 		b.describeQueues(&s)
 	}
@@ -86,10 +91,11 @@ func (b *Bridge) describeProblems(plan *policy.Plan, roundErr error) []string {
 	if b.spec.KeepFCS {
 		problems = append(problems, b.port.checkFCS())
 	}
-	logged := describe(problems...)
+	ofGuest, absence := b.frontEnd.problems(b.link.MAC, b.link.MTU, b.tenant.allowed)
+	logged := describe(append(problems, ofGuest...)...)
 	b.log.Problems(logged)
 
-	others := append(plan.Stops, b.queues.problem())
+	others := append(plan.Stops, b.queues.problem(), absence)
 	if err := errors.Join(roundErr, b.port.roundErr); err != nil {
 		others = append(others, fmt.Errorf("%s: %w", retrying, err))
 	}

@@ -19,6 +19,7 @@ var dropWarnings = [pump.Drops]error{
 	pump.DropTAPDown:    errors.New("dropping received frames because the TAP is down"),
 	pump.DropTAPError:   errors.New("dropping received frames that the kernel refuses"),
 	pump.DropBadOffload: errors.New("dropping frames whose offload request does not fit them"),
+	pump.DropNoBuffer:   errors.New("dropping received frames because the guest has no buffers; a larger rx_queue_size in QEMU may help"),
 	pump.DropShed:       errors.New("shedding broadcast and multicast, since more comes than can be copied to all who get it"),
 }
 
@@ -31,6 +32,9 @@ func (c *counters) warnAboutDrops(log *eventlog.Log) (received bool) {
 		if _, _, err := c.tap.Dropped(); errors.Is(err, endpoint.ErrGone) {
 			return false // it has just been deleted, which is no fault
 		}
+	}
+	if _, isSocket := c.tap.(endpoint.Socket); isSocket { // a few may come as any guest stops
+		c.warned.drops[pump.DropTAPDown] = now.drops[pump.DropTAPDown]
 	}
 	for drop, warning := range dropWarnings {
 		if warning != nil && grew(pump.Drop(drop)) {

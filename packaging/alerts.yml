@@ -120,7 +120,7 @@ groups:
       # rate_limit, returned, private and a received tagged are normal. tap_down and ring_reset have other alerts.
       - alert: RdmatapDroppingFrames
         expr: |
-          sum without (queue) (rate(rdmatap_receive_dropped_frames_total{reason=~"too_long|runt|own_frame|tap_error|shed"}[5m])) > 0.1
+          sum without (queue) (rate(rdmatap_receive_dropped_frames_total{reason=~"too_long|runt|own_frame|tap_error|shed|no_buffer"}[5m])) > 0.1
           or sum without (queue) (rate(rdmatap_transmit_dropped_frames_total{reason=~"too_long|runt|bad_offload|loop"}[5m])) > 0.1
         for: 15m
         labels: {severity: warning}

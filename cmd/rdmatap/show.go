@@ -83,11 +83,11 @@ func nicsJSON(all daemon.NICs) []nicJSON {
 func printNICs(out io.Writer, all daemon.NICs) error {
 	rows := [][]string{{"NAME", "LINK", "PARENT", "MAC", "STATE", "MODE", "QUEUES", "MTU", "PROBLEMS", "PID", "OWNER"}}
 	for _, s := range all.Running {
-		rows = append(rows, []string{s.Name, s.Link, s.Parent, s.MAC, s.State(), cmp.Or(s.Mode, "-"),
+		rows = append(rows, []string{s.Name, cmp.Or(s.Link, s.Settings.VhostUser), s.Parent, s.MAC, s.State(), cmp.Or(s.Mode, "-"),
 			strconv.Itoa(s.Queues), strconv.Itoa(s.MTU), strconv.Itoa(len(s.Problems)), strconv.Itoa(s.PID), ownerInShort(s.Owner)})
 	}
 	for _, s := range all.Stopped {
-		rows = append(rows, []string{s.Name, s.Link, s.Parent, cmp.Or(s.MAC, "-"), nic.StateStopped, "-", "-", "-", "-", "-", ownerInShort(s.Owner)})
+		rows = append(rows, []string{s.Name, cmp.Or(s.Link, s.Settings.VhostUser), s.Parent, cmp.Or(s.MAC, "-"), nic.StateStopped, "-", "-", "-", "-", "-", ownerInShort(s.Owner)})
 	}
 	// The last column is there only if a plugin has made a NIC.
 	columns := len(rows[0]) - 1
@@ -108,7 +108,11 @@ func printNIC(out io.Writer, s control.Status) error {
 		link += fmt.Sprintf(", in network namespace %d", s.Namespace)
 	}
 	t.row("name", s.Name)
-	t.row("link", link)
+	if s.VhostUser != nil {
+		printFrontEnd(&t, *s.VhostUser)
+	} else {
+		t.row("link", link)
+	}
 	if o := s.Owner; s.Settings.AwaitsMove {
 		t.row("endpoint", fmt.Sprintf("%s, on Docker's network %.12s", o.ContainerID, o.Network))
 	} else if o != (control.Owner{}) {
@@ -167,6 +171,27 @@ func printNIC(out io.Writer, s control.Status) error {
 		t.row("lost log lines", count(s.LostLogLines))
 	}
 	return t.print(out)
+}
+
+func printFrontEnd(t *table, v nic.VhostUser) {
+	if v.Client {
+		t.row("socket", v.Socket+", as a client")
+	} else {
+		t.row("socket", v.Socket)
+	}
+	switch v.State {
+	case nic.NoFrontEnd:
+		t.row("front end", "none")
+	case nic.Connected:
+		t.row("front end", string(v.State))
+	default:
+		state := fmt.Sprintf("%s; queue pairs: %d; shared memory: %d MiB", v.State, v.QueuePairs, v.MemoryBytes>>20)
+		if v.Logging {
+			state += "; migrating"
+		}
+		t.row("front end", state)
+		t.row("guest's features", cmp.Or(strings.Join(v.Features, ", "), "none"))
+	}
 }
 
 func printGuard(t *table, s control.Status) {

@@ -28,6 +28,7 @@ func upCommand() *cobra.Command {
 		Short: "Make a virtual NIC on a port, with a process to itself",
 		Long: `Make a TAP device with its own MAC and hardware queues on the port behind
 <ifname>, which is an interface, a verbs device such as mlx5_0, or a PCI address.
+With --vhost-user, make a socket for a virtual machine in place of the TAP.
 
 It runs in the foreground, with a worker thread for each queue, and logs to
 standard error. SIGINT, SIGTERM, SIGHUP, 'rdmatap down' or deleting the TAP makes
@@ -42,11 +43,15 @@ keeps its MAC and MTU, and --vlan, --trust off and the rate limits stay until
 another value is named.`,
 		Example: `  rdmatap up enp1s0f0 --addr 192.0.2.10/24
   rdmatap up enp1s0f0 --name web0 --netns web --addr 2001:db8::10/64 --detach
+  rdmatap up enp1s0f0 --mac 52:54:00:12:34:56 --vhost-user /run/vm0.sock
   rdmatap up mlx5_0 --queues 4 --cpus 4-7 --busy-poll --metrics 127.0.0.1:9477`,
 		Args:              portArgument(),
 		ValidArgsFunction: completePort,
 		RunE: func(command *cobra.Command, args []string) (err error) {
 			o.Spec.Parent = args[0]
+			if err := o.Spec.CheckKind(); err != nil {
+				return usageError{err}
+			}
 			// A detached daemon leaves its working directory.
 			if strings.Contains(o.Spec.Namespace, "/") {
 				if o.Spec.Namespace, err = filepath.Abs(o.Spec.Namespace); err != nil {

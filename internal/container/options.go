@@ -13,7 +13,7 @@ var ErrNoOption = errors.New("there is no such option")
 // givenByRuntime are the settings that differ for each container, or mean nothing in one.
 var givenByRuntime = []nic.Key{
 	nic.KeyName, nic.KeyIfName, nic.KeyMAC, nic.KeyAddresses, nic.KeyGateways, nic.KeyNamespace,
-	nic.KeyPersist, nic.KeyNoPolicyRouting,
+	nic.KeyPersist, nic.KeyNoPolicyRouting, nic.KeyVhostUser, nic.KeyVhostUserClient, nic.KeyVhostUserOwner,
 }
 
 // Options lists the settings that a network may give all its NICs.

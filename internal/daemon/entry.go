@@ -30,6 +30,7 @@ type entry struct {
 	name string
 	// port is the parent's key in reservations.
 	port        string
+	sharesMAC   bool
 	checkIntact func() error
 	taps        func() Finder
 	// replaced, if set, is the record that a failed start must leave: that of a declared NIC, or of a confined TAP
@@ -91,7 +92,7 @@ func (e *entry) update(change func(*store.Record)) error {
 
 // Reserve implements [engine.Registry].
 func (e *entry) Reserve(mac [6]byte) error {
-	reservation := store.Reservation{MAC: nic.MACString(mac), Port: e.port}
+	reservation := store.Reservation{MAC: nic.MACString(mac), Port: e.port, Shared: e.sharesMAC}
 	if err := reservation.Take(e.dir, e.name, e.taps().Locate); err != nil {
 		return nic.Cure(err, nic.KeyMAC, "")
 	}

@@ -37,7 +37,9 @@ func (c comparison) foresee(d *difference, former nic.Spec, port foundPort) erro
 		return nic.Cure(fmt.Errorf(cure, d.absent), nic.KeyNamespace, "")
 	}
 	var place, mtu, mac error
-	if isNew(nic.KeyName, nic.KeyNamespace, nic.KeyIfName) {
+	if wanted.IsSocket() {
+		place = c.checkSocketPlace(wanted)
+	} else if isNew(nic.KeyName, nic.KeyNamespace, nic.KeyIfName) {
 		place = checkPlace(wanted)
 	}
 	if port.err == nil && isNew(nic.KeyMTU) {
@@ -76,7 +78,7 @@ func (c comparison) checkMAC(s nic.Spec, port mlx5.Location) error {
 	switch parent, _ := rtnl.LinkIn(nil, port.Interface); {
 	case mac == parent.MAC:
 		return nic.Cure(errors.New("that is the port's own MAC: choose another"), nic.KeyMAC, "")
-	case !record.Declared && c.hasTAP(record):
+	case !record.Declared && c.hasTAP(record) && (!s.IsSocket() || !record.Settings.IsSocket()):
 		return nic.Cure(fmt.Errorf("the NIC %q has that MAC: choose another", holder), nic.KeyMAC, "")
 	}
 	return nil

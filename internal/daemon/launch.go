@@ -90,7 +90,7 @@ func (l *launcher) launch(p plan) (*runningNIC, error) {
 	logger := logqueue.WithLevel(l.logger, n.level)
 	n.log = logger.With(zap.String("name", n.name))
 	n.entry = &entry{
-		dir: l.dir, name: n.name, port: portKey(p.port), checkIntact: l.seat.checkIntact, taps: l.taps,
+		dir: l.dir, name: n.name, port: portKey(p.port), sharesMAC: p.Spec.IsSocket(), checkIntact: l.seat.checkIntact, taps: l.taps,
 		record: p.record, replaced: p.replaced,
 	}
 	n.entry.become(p.state)

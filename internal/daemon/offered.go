@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/rdmatap/rdmatap/internal/control"
@@ -36,6 +37,13 @@ func (l *launcher) launchOffered(offer nicOffer, failed *nic.Spec, wish control.
 // checkSameTAP refuses settings that ask for the TAP in another place, or under
 // another name. Those that have not changed stand, whatever the TAP's user did.
 func checkSameTAP(running store.Record, wanted nic.Spec) error {
+	for _, key := range running.Settings.Differences(wanted) {
+		if setting, _ := nic.Lookup(key); key == nic.KeyVhostUser || key == nic.KeyVhostUserClient || key == nic.KeyVhostUserOwner {
+			was := setting.Format(running.Settings)
+			err := fmt.Errorf("the NIC's %s is %s, and a replacement does not change that: give the same, or remove the NIC first", key, cmp.Or(was, "not set"))
+			return nic.Cure(err, key, "")
+		}
+	}
 	if wanted.IfName != running.Settings.IfName && wanted.IfName != "" && wanted.IfName != running.Link {
 		return nic.Cure(fmt.Errorf("the TAP is called %q, and a replacement does not rename it", running.Link), nic.KeyIfName, running.Link)
 	}
@@ -64,6 +72,7 @@ func (n *runningNIC) commit(final *engine.Final) error {
 
 // takeCharge makes a NIC that has been committed this process's.
 func (n *runningNIC) takeCharge() {
+	n.Proceed()
 	if err := n.storeAsLaunched(); err != nil {
 		n.warnUnrecorded(err)
 	}

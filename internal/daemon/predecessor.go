@@ -37,7 +37,9 @@ func (d *daemon) handOver(to applicant) (gone bool, err error) {
 	defer func() {
 		closeFiles(p.killSwitch...)
 		for _, t := range p.transfers {
-			closeFiles(t.files...)
+			if closeFiles(t.files...); !gone && t.nic != nil {
+				t.nic.Proceed()
+			}
 		}
 		if !gone {
 			d.handler.changes.Unlock()

@@ -27,7 +27,9 @@ func (d *daemon) readings() (running []metrics.NIC, stopped []metrics.StoppedNIC
 		}
 		record, err := store.Read(d.Dir, name)
 		if cause := d.whyStopped(name, record, err); cause != "" {
-			stopped = append(stopped, metrics.StoppedNIC{Name: name, Parent: cmp.Or(record.Parent, record.Settings.Parent), Owner: record.Owner, Cause: cause})
+			stopped = append(stopped, metrics.StoppedNIC{
+				Name: name, Parent: cmp.Or(record.Parent, record.Settings.Parent), Owner: record.Owner, Cause: cause, IsSocket: record.Settings.IsSocket(),
+			})
 		}
 	}
 	return running, stopped

@@ -162,7 +162,7 @@ func (h *handler) add(from control.Request) (*runningNIC, error) {
 	if err := checkSameNamespace(from); err != nil {
 		return nil, err
 	}
-	from.Spec.Persist, from.Spec.Metrics, from.Spec.LogFormat = true, "", ""
+	from.Spec.Persist, from.Spec.Metrics, from.Spec.LogFormat = !from.Spec.IsSocket(), "", ""
 	return h.launcher.start(request{Wish: from.Wish, owner: from.Owner})
 }
 

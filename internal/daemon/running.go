@@ -88,7 +88,7 @@ func (n *runningNIC) storeAsLaunched() error {
 func (n *runningNIC) observe(r *store.Record) {
 	s := n.Status()
 	r.Parent, r.Link, r.MAC, r.Namespace = s.Parent, s.Link, s.MAC, namespace.ID(s.Namespace)
-	r.Transient, r.Applied, r.Standing = !s.Persistent, new(n.Applied()), n.Standing()
+	r.Transient, r.Applied, r.Standing = !s.Persistent && !r.IsStoredSocket(), new(n.Applied()), n.Standing()
 	if !r.Marked && s.Persistent {
 		found := n.entry.taps().LookUp(s.Link, r.Settings.Namespace)
 		r.Marked = found != nil && found.Mark == r.Mark
@@ -211,6 +211,9 @@ func (n *runningNIC) close() error {
 	err := n.Close()
 	err = errors.Join(err, n.entry.update(n.observe))
 	s, record := n.Status(), n.entry.get()
+	if record.IsStoredSocket() {
+		return err
+	}
 	confined := record.Settings.IsConfined()
 	gone := byItself && n.entry.isOurs() && (!s.Persistent || n.tapIsGone(record))
 	// A tenant must not get rid of its confinement by deleting its TAP.

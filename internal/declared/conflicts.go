@@ -14,6 +14,7 @@ import (
 func (r *reader) checkEach() {
 	holders := holders{}
 	for _, n := range r.NICs {
+		n.Spec.Persist = !n.Spec.IsSocket()
 		s := n.Spec
 		err := cmp.Or(s.Validate(), nic.CheckReachable(s.Gateways, s.Addresses), checkIPv6MTU(s), holders.add(s))
 		if err != nil && !r.hasEnough() {
@@ -35,11 +36,14 @@ type holding struct {
 	value, place string
 }
 
-// holders has the name of the NIC with each holding.
-type holders map[holding]string
+// holders has the NIC with each holding.
+type holders map[holding]nic.Spec
 
 func (h holders) add(s nic.Spec) error {
 	all := []holding{{nic.KeyIfName, s.Link(), namespace.Given(s.Namespace).Path()}}
+	if s.IsSocket() {
+		all = []holding{{nic.KeyVhostUser, s.VhostUser, ""}}
+	}
 	if s.MAC != "" {
 		all = append(all, holding{nic.KeyMAC, s.MAC, s.Parent})
 	}
@@ -47,10 +51,12 @@ func (h holders) add(s nic.Spec) error {
 		all = append(all, holding{nic.KeyAddresses, address.Addr().String(), fmt.Sprint(s.Parent, " ", s.VLAN)})
 	}
 	for _, held := range all {
-		if other, taken := h[held]; taken && other != s.Name {
-			return nic.Cure(fmt.Errorf("the NIC %q has %q too: give one of them another", other, held.value), held.key, "")
+		other, taken := h[held]
+		mayShare := held.key == nic.KeyMAC && s.IsSocket() && other.IsSocket()
+		if taken && other.Name != s.Name && !mayShare {
+			return nic.Cure(fmt.Errorf("the NIC %q has %q too: give one of them another", other.Name, held.value), held.key, "")
 		}
-		h[held] = s.Name
+		h[held] = s
 	}
 	return nil
 }

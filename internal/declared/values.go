@@ -107,6 +107,9 @@ func set(spec *nic.Spec, key nic.Key, text string) error {
 	case key == nic.KeyName && spec.Name != "" && spec.Name != text:
 		return errors.New("a NIC has the name of its table: rename that, or give ifname for the link")
 	}
+	if key == nic.KeyVhostUser && !filepath.IsAbs(text) {
+		return errors.New("give an absolute path")
+	}
 	setting, _ := nic.Lookup(key)
 	switch err := setting.Parse(spec, text); {
 	case err != nil && setting.IsSwitch():

@@ -1,6 +1,6 @@
 // Package endpoint is one of the two seams through which a NIC meets the world: the
-// side that its user holds. Package tap is the real one, and its Device has the full
-// contract of each method. The other seam is package card.
+// side that its user holds. Package tap is the usual one, and its Device has the full
+// contract of each method. Package vhostuser is also a [Socket]. The other seam is package card.
 package endpoint
 
 import (
@@ -124,6 +124,9 @@ type Config struct {
 	Ownership
 	// From, if set, is what another process has exported. All of the above is then ignored.
 	From *Exported
+
+	// Socket is only for package vhostuser.
+	Socket SocketConfig
 
 	Detail netlinkwatch.Detail
 	// Changed says that someone may have changed the link. No hook may block.

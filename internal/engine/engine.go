@@ -112,6 +112,7 @@ type News []byte
 //  3. Once all its NICs are there, each [Share] passes. It can also pass back.
 //  4. The old one calls Retire, and sends the result.
 //  5. The new one calls Commit.
+//  6. Whichever goes on calls Proceed, once the other has let go.
 type NIC interface {
 	Status() nic.Status
 	Stats() nic.Stats
@@ -130,7 +131,7 @@ type NIC interface {
 	// as before. keep is called last, and an error of it undoes the change too.
 	Change(spec nic.Spec, named []nic.Key, keep func() error) error
 
-	// Offer changes nothing. The caller closes the files.
+	// Offer changes nothing, but a vhost-user front end gets no answers until Proceed. The caller closes the files.
 	Offer() (*endpoint.Exported, error)
 	Frames() Share
 	// Retire removes the rules, delivers all that the rings hold, and leaves the TAP as
@@ -139,6 +140,7 @@ type NIC interface {
 	// Commit puts the NIC in charge of its TAP, and gives that what had to wait. The NIC
 	// runs on even after an error. final is nil if the old process has died.
 	Commit(final *Final) error
+	Proceed()
 }
 
 // Final is what has changed in a NIC between its offer and its end.

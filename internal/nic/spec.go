@@ -56,6 +56,13 @@ type Spec struct {
 	// NoPolicyRouting leaves the routing of the TAP's addresses to the user.
 	NoPolicyRouting bool `json:"no_policy_routing,omitempty"`
 
+	// VhostUser is the absolute path of a socket for a virtual machine, which the NIC then has
+	// in place of a TAP. It listens there, or with VhostUserClient connects. VhostUserOwner
+	// is USER[:GROUP], who may use a socket that listens. By default only the process's own user may.
+	VhostUser       string `json:"vhost_user,omitempty"`
+	VhostUserClient bool   `json:"vhost_user_client,omitempty"`
+	VhostUserOwner  string `json:"vhost_user_owner,omitempty"`
+
 	// These shape the card's queues. mlx5.Config describes them.
 	Mode           string   `json:"mode,omitempty"`
 	Queues         int      `json:"queues,omitempty"`
@@ -141,7 +148,7 @@ func (s Spec) Validate() error {
 			return err
 		}
 	}
-	return nil
+	return s.CheckKind()
 }
 
 // Clone returns a Spec that shares no memory with s.

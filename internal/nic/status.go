@@ -36,6 +36,8 @@ type Status struct {
 	// MaxRateIn and MaxRateOut are in bits per second, and 0 for no limit.
 	MaxRateIn  uint64 `json:"max_rate_in"`
 	MaxRateOut uint64 `json:"max_rate_out"`
+	// VhostUser is nil for a TAP. Otherwise Link is empty, and Up says that the guest's rings run.
+	VhostUser *VhostUser `json:"vhost_user,omitempty"`
 
 	// Where the port is, or was last seen.
 	Parent     string `json:"parent"`
@@ -108,10 +110,16 @@ const (
 	StateDown      = "down"
 	StateNoDevice  = "no-device"
 	StateStopped   = "stopped"
+	// A vhost-user socket has one of these in place of StateDown.
+	StateNoFrontEnd = "no-front-end"
+	StateConnected  = "connected"
 )
 
-// States lists them all.
-func States() []string {
+// States lists those of one kind of NIC.
+func States(ofSocket bool) []string {
+	if ofSocket {
+		return []string{StateUp, StateNoCarrier, StateNoFrontEnd, StateConnected, StateNoDevice, StateStopped}
+	}
 	return []string{StateUp, StateNoCarrier, StateDown, StateNoDevice, StateStopped}
 }
 
@@ -120,6 +128,10 @@ func (s Status) State() string {
 	switch {
 	case !s.Attached:
 		return StateNoDevice
+	case !s.Up && s.VhostUser != nil && s.VhostUser.State == NoFrontEnd:
+		return StateNoFrontEnd
+	case !s.Up && s.VhostUser != nil:
+		return StateConnected
 	case !s.Up:
 		return StateDown
 	case !s.Carrier:

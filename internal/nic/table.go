@@ -27,6 +27,9 @@ const (
 	KeyKnownGateways   Key = "known_gateway"
 	KeyAwaitsMove      Key = "awaits_move"
 	KeyNoPolicyRouting Key = "no_policy_routing"
+	KeyVhostUser       Key = "vhost_user"
+	KeyVhostUserClient Key = "vhost_user_client"
+	KeyVhostUserOwner  Key = "vhost_user_owner"
 	KeyMode            Key = "mode"
 	KeyQueues          Key = "queues"
 	KeyRxQueueSize     Key = "rx_queue_size"
@@ -85,6 +88,12 @@ var Settings = []Setting{
 		toggle(func(s *Spec) *bool { return &s.Persist })},
 	{KeyNoPolicyRouting, OfNIC | Live, "leave the routing rules and the ARP filter for the TAP's addresses to you", "",
 		toggle(func(s *Spec) *bool { return &s.NoPolicyRouting })},
+	{KeyVhostUser, OfNIC, "make no TAP, and serve a virtual machine or a DPDK program on this vhost-user socket", "",
+		text("PATH", func(s *Spec) *string { return &s.VhostUser }, parseSocketPath, checkSocketPath)},
+	{KeyVhostUserClient, OfNIC, "connect to that socket, in place of listening on it", "",
+		toggle(func(s *Spec) *bool { return &s.VhostUserClient })},
+	{KeyVhostUserOwner, OfNIC, "who may use that socket", "only root",
+		text("USER[:GROUP]", func(s *Spec) *string { return &s.VhostUserOwner }, asTyped, checkOwner)},
 
 	{KeyMode, OfNIC | Live, "who drives the rings, rdmatap (dv) or libibverbs (ibv): %s", Modes[0],
 		choice(func(s *Spec) *string { return &s.Mode }, Modes...)},

@@ -62,7 +62,9 @@ func wantedFilter(s Settings, o Observation) (filter mlx5.Filter, ignored []erro
 	if s.Trust == nic.TrustOff {
 		own = s.PinnedMAC
 	}
-	if !link.Up || o.Looped {
+	if !link.Up && s.Socket {
+		return mlx5.Filter{}, nil
+	} else if !link.Up || o.Looped {
 		return mlx5.Filter{Drop: []mlx5.MAC{own}}, nil
 	}
 	filter = mlx5.Filter{Unicast: []mlx5.MAC{own}, Multicast: true}

@@ -26,6 +26,8 @@ type Settings struct {
 	// Arriving is set while another program is about to set the TAP up. The rules are made
 	// ahead of that, so that the answer to its first frame is not lost.
 	Arriving bool
+	// Socket is set for a vhost-user NIC. That holds its MAC only while it is up, since its guest may have moved elsewhere.
+	Socket bool
 	// HandsOff is set while another process is in charge of the TAP's settings.
 	HandsOff bool
 	// Aside is set while another process has the NIC's frames. A claim of either would keep a
@@ -154,7 +156,7 @@ func Decide(s Settings, o Observation) Plan {
 	if !s.HandsOff {
 		p.SetMAC = o.Given.MAC != s.PinnedMAC || s.Trust == nic.TrustOff && o.TAP.MAC != s.PinnedMAC
 		p.SetUp, p.SetOffload, p.SetQueueLength = !o.Given.SetUp, o.Given.Offload != s.Offload, o.TAP.NoQueue
-		next.TAP.Up = next.TAP.Up || p.SetUp
+		next.TAP.Up = next.TAP.Up || p.SetUp && !s.Socket
 		if p.SetMAC {
 			next.TAP.MAC = s.PinnedMAC
 		}
@@ -199,6 +201,7 @@ func (p *Plan) planCarrier(s Settings, o Observation) {
 		p.Stops = append(p.Stops, noLink(o.Parent))
 	case o.Looped:
 		p.Problems = append(p.Problems, errLoop)
+	case s.Socket && (!o.TAP.Up || o.Refused[o.TAP.MAC] != nil): // either is told elsewhere
 	case !o.TAP.Up:
 		p.Carrier = true
 		p.Stops = append(p.Stops, errTAPDown)

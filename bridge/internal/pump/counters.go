@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/cpu"
 
+	"github.com/rdmatap/rdmatap/internal/endpoint"
 	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/internal/offload"
 )
@@ -35,6 +36,7 @@ const (
 	DropPrivate
 	DropShed
 	DropReturned
+	DropNoBuffer
 	// Drops is the number of reasons.
 	Drops
 )
@@ -64,6 +66,7 @@ var reasons = [Drops]struct {
 	DropPrivate:        {"private", true, true},
 	DropShed:           {"shed", true, false},
 	DropReturned:       {"returned", true, false},
+	DropNoBuffer:       {"no_buffer", true, false},
 }
 
 // String is empty for a frame that was not dropped.
@@ -83,6 +86,10 @@ func dropOfWrite(errno syscall.Errno) Drop {
 		return notDropped
 	case syscall.EIO:
 		return DropTAPDown
+	case endpoint.NoBuffer:
+		return DropNoBuffer
+	case endpoint.BufferTooShort:
+		return DropTooLong
 	}
 	return DropTAPError
 }

@@ -1,6 +1,7 @@
 package pump
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -64,18 +65,19 @@ func (h *hold) left() time.Duration {
 // [Ring.Open], it runs on the ring's worker.
 func (r *Ring) Hold() {
 	r.Open()
-	r.held, r.resting = new(hold), false
+	r.held, r.resting, r.waits = new(hold), false, false
 }
 
 // Open ends a hold, and delivers all that has come during it.
 func (r *Ring) Open() {
 	for r.held != nil {
 		r.held.over = true
-		r.stepHeld()
+		r.stepHeld(true)
 	}
 }
 
-func (r *Ring) stepHeld() worker.Load {
+// stepHeld with hurry does not wait for a guest.
+func (r *Ring) stepHeld(hurry bool) worker.Load {
 	held, h := r.held, r.hardware
 	before := held.kept.Frames
 	h.justArmed = false
@@ -93,7 +95,11 @@ func (r *Ring) stepHeld() worker.Load {
 	if held.left() != 0 {
 		return moved
 	}
-	batch := min(len(held.frames), r.maxBatch, r.to.batch())
+	batch := r.nextBatch()
+	if r.waits && !hurry {
+		return moved
+	}
+	batch = min(len(held.frames), cmp.Or(batch, r.maxBatch))
 	bytes, _ := r.to.deliver(held.frames[:batch])
 	if held.frames = held.frames[batch:]; len(held.frames) == 0 {
 		r.held = nil

@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rdmatap/rdmatap/internal/endpoint"
 	"github.com/rdmatap/rdmatap/internal/offload"
 	"github.com/rdmatap/rdmatap/internal/offload/prefetch"
 	"github.com/rdmatap/rdmatap/mlx5"
@@ -23,9 +24,9 @@ type inbound struct {
 	tally    tally
 	// interest is the latest for which the withheld frames were gone through.
 	interest *Interest
+	// fullSince is when the guest ran out of buffers, or 0.
+	fullSince time.Duration
 }
-
-func (in *inbound) batch() int { return maxReceiveBatch }
 
 // deliver merges what it can of a batch. Nothing is held back for a later one.
 func (in *inbound) deliver(frames []mlx5.Frame) (bytes, writes int) {
@@ -37,11 +38,14 @@ func (in *inbound) deliver(frames []mlx5.Frame) (bytes, writes int) {
 	if coalescer.SawUnknownTunnel() {
 		in.settings.lookForTunnels()
 	}
+	in.scratch.beginBatch()
 	for _, packet := range coalescer.Packets() {
-		errno := in.TAP.Write(packet.Pieces)
+		errno := in.scratch.writePieces(&in.Queue, packet.Pieces)
 		switch {
 		case errno == 0 && in.tracer == nil:
 			in.tally.add(len(packet.Frames), packet.Bytes)
+		case errno == endpoint.NotAgreed:
+			in.deliverSingly(frames, packet)
 		case dropOfWrite(errno) == DropTAPError && packet.IsBig():
 			in.deliverSingly(frames, packet)
 			in.NIC.pauseBigFrames()
@@ -53,6 +57,7 @@ func (in *inbound) deliver(frames []mlx5.Frame) (bytes, writes int) {
 			in.account(frames, packet.Frames, errno)
 		}
 	}
+	in.scratch.endBatch()
 	bytes = in.tally.bytes
 	in.Counters.rx.take(&in.tally)
 	return bytes, writes
@@ -178,7 +183,7 @@ func (in *inbound) admitAlike(frames []mlx5.Frame, length int, now time.Duration
 func (in *inbound) deliverSingly(frames []mlx5.Frame, packet offload.Packet) (taken bool) {
 	taken = true
 	for n, i := range packet.Frames {
-		errno := in.scratch.write(in.TAP, offload.VirtioHeader{}, nil, frames[i].Data, false)
+		errno := in.scratch.write(&in.Queue, offload.VirtioHeader{}, nil, frames[i].Data, false)
 		in.account(frames, packet.Frames[n:n+1], errno)
 		taken = taken && errno == 0
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/eventlog"
+	"github.com/rdmatap/rdmatap/internal/endpoint"
 	"github.com/rdmatap/rdmatap/internal/guard"
 	"github.com/rdmatap/rdmatap/internal/offload"
 	"github.com/rdmatap/rdmatap/mlx5"
@@ -24,14 +25,16 @@ type Settings struct {
 	// Looped is set while the TAP is in one bridge with its parent.
 	Looped bool
 	VLAN   uint16
-	// MTU is the parent's. The kernel keeps to the TAP's own.
+	// MTU is the parent's, since the kernel keeps to a TAP's own. For a guest it is the NIC's.
 	MTU      int
 	MaxFrame int
 	// FCSLength is the part of MaxFrame that is for a kept FCS, which a sibling's frames lack.
 	FCSLength int
 	// Offload lets frames go up with a checksum that is vouched for or unfinished.
 	Offload bool
-	Merging offload.Merging
+	// Finishes has all that is sent segmented and checksummed in software. A guest cannot be told to do that itself.
+	Finishes bool
+	Merging  offload.Merging
 	// Tunnels is nil if the TAP takes no merged frames in a tunnel.
 	Tunnels TunnelFinder
 	// RateIn and RateOut are 0 for no limit.
@@ -57,9 +60,11 @@ func (s *Settings) lookForTunnels() {
 
 // Queue is one of a NIC's queues: where its frames go, and where they are counted.
 type Queue struct {
-	NIC      *NIC
-	Index    int
-	TAP      TAP
+	NIC   *NIC
+	Index int
+	TAP   TAP
+	// Rings is the same as TAP for a guest, and otherwise nil.
+	Rings    endpoint.Rings
 	Counters *Counters
 }
 

@@ -33,7 +33,7 @@ func (p *pacer) pending() bool { return p.cutter != nil && p.cutter.Pending() }
 func (p *pacer) read(from TAP, buffer []byte, settings *Settings, shared bool) (int, syscall.Errno) {
 	if !p.pending() {
 		n, errno := from.Read(buffer)
-		if settings.RateOut == 0 && !shared || errno != 0 || !p.hold(buffer[:n], settings, shared) {
+		if settings.RateOut == 0 && !shared && !settings.Finishes || errno != 0 || !p.hold(buffer[:n], settings, shared) {
 			return n, errno
 		}
 	}
@@ -51,13 +51,13 @@ func (p *pacer) hold(read []byte, settings *Settings, shared bool) bool {
 		return false
 	}
 	header, frame := (*offload.VirtioHeader)(read), read[offload.VirtioHeaderLen:]
-	if header.GSOType() == offload.GSONone {
+	if header.GSOType() == offload.GSONone && (!settings.Finishes || header.Flags()&offload.NeedsChecksum == 0) {
 		return false
 	}
 	takesTooLong := settings.RateOut != 0 && settings.RateOut.timeFor(len(frame)) > maxFrameTime
 	// Each segment of a multicast may cost a write to every sibling.
 	tooManySegments := shared && (isMulticast(frame) || len(frame) > maxSegments*int(header.GSOSize()))
-	if !takesTooLong && !tooManySegments {
+	if !takesTooLong && !tooManySegments && !settings.Finishes {
 		return false
 	}
 	if p.cutter == nil {

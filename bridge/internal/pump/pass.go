@@ -3,6 +3,7 @@ package pump
 import (
 	"syscall"
 
+	"github.com/rdmatap/rdmatap/internal/endpoint"
 	"github.com/rdmatap/rdmatap/internal/offload"
 	"github.com/rdmatap/rdmatap/mlx5"
 )
@@ -113,8 +114,8 @@ func (s *Scratch) pass(to *Queue, vlan uint16, p *passing) (writes int) {
 		return s.passCut(to, vlan, settings, p)
 	}
 
-	errno := s.write(to.TAP, p.header, nil, p.frame, vlan != 0)
-	if errno == syscall.EINVAL && p.header.GSOType() != offload.GSONone {
+	errno := s.write(to, p.header, nil, p.frame, vlan != 0)
+	if errno == syscall.EINVAL && p.header.GSOType() != offload.GSONone || errno == endpoint.NotAgreed {
 		return s.passCut(to, vlan, settings, p)
 	}
 	if settings.RateIn != 0 {
@@ -144,7 +145,7 @@ func (s *Scratch) passCut(to *Queue, vlan uint16, settings *Settings, p *passing
 		case rate != 0 && !to.NIC.in.admit(clock(), rate.timeFor(size)):
 			drop = DropRateLimit
 		default:
-			drop = dropOfWrite(s.write(to.TAP, offload.VirtioHeader{}, segment.Header, segment.Payload, vlan != 0))
+			drop = dropOfWrite(s.write(to, offload.VirtioHeader{}, segment.Header, segment.Payload, vlan != 0))
 			writes++
 		}
 		p.account(to, vlan, p.frame[:size], 1, size, drop)
@@ -154,7 +155,7 @@ func (s *Scratch) passCut(to *Queue, vlan uint16, settings *Settings, p *passing
 
 // write writes one frame, which is head and then tail. Its Ethernet header is
 // whole in the first of those that is not empty.
-func (s *Scratch) write(to TAP, header offload.VirtioHeader, head, tail []byte, stripTag bool) syscall.Errno {
+func (s *Scratch) write(to *Queue, header offload.VirtioHeader, head, tail []byte, stripTag bool) syscall.Errno {
 	if len(head) == 0 {
 		head, tail = tail, nil
 	}
@@ -169,5 +170,5 @@ func (s *Scratch) write(to TAP, header offload.VirtioHeader, head, tail []byte, 
 	if len(tail) != 0 {
 		pieces = append(pieces, tail)
 	}
-	return to.Write(pieces)
+	return s.writePieces(to, pieces)
 }

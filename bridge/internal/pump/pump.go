@@ -44,6 +44,7 @@ type Scratch struct {
 	// These describe one frame that is written by itself.
 	header offload.VirtioHeader
 	pieces [4][]byte
+	guestWrites
 }
 
 // NewScratch returns the memory for one worker.

@@ -130,6 +130,7 @@ func (r *Reader) step(flushing bool) (moved worker.Load) {
 	r.settings, r.tracer, r.table, r.taken = nic.settings.Load(), nic.tracer.Load(), nic.port.table.Load(), nic.port.taken.Load()
 	r.returns, r.sequel = nic.port.Returns.Load(), worker.Nothing
 	err := r.sender.reclaim()
+	r.scratch.beginBatch()
 	if err == nil {
 		moved, err = r.fillRing(flushing)
 	}
@@ -150,6 +151,10 @@ func (r *Reader) step(flushing bool) (moved worker.Load) {
 	if err == nil {
 		err = r.sender.hardware.Card.Flush()
 	}
+	r.scratch.endBatch()
+	if r.queue.Rings != nil {
+		r.queue.Rings.EndReads()
+	}
 	if err != nil {
 		r.stopped = batchDone
 		r.sender.reset(err, &r.queue)
@@ -162,7 +167,7 @@ func (r *Reader) step(flushing bool) (moved worker.Load) {
 
 func (r *Reader) fillRing(flushing bool) (moved worker.Load, err error) {
 	rate := r.settings.RateOut
-	paced := rate != 0 || r.table != nil || r.unjudged()
+	paced := rate != 0 || r.table != nil || r.settings.Finishes || r.unjudged()
 	headStart := r.headStart()
 	for {
 		// early says that the NIC is ahead of its rate.
@@ -357,7 +362,7 @@ func (r *Reader) Park() time.Duration {
 	switch {
 	case h.broken || r.stopped == tapGone:
 		return worker.UntilSignal
-	case r.stopped == batchDone:
+	case r.stopped == batchDone, r.guestHasSent():
 		return 0
 	case r.awaitsRate():
 		return r.timeUntilRate(clock())

@@ -10,7 +10,7 @@ import (
 
 // destination is where the frames of a receive ring go.
 type destination interface {
-	// batch is how many frames it takes at once.
+	// batch is how many frames it takes at once. With 0 they are to wait. It may begin a batch of the scratch.
 	batch() int
 	// deliver hands frames on. It returns the bytes that went up, and about how many writes that took.
 	deliver(frames []mlx5.Frame) (bytes, writes int)
@@ -27,6 +27,8 @@ type destination interface {
 const (
 	shortFrame      = 256 // bytes
 	shortFrameBatch = 16
+	// A write to a guest is only a copy.
+	shortFramesToGuest = 64
 )
 
 // Ring is the task that empties one receive ring.
@@ -40,6 +42,8 @@ type Ring struct {
 	// capacity is the most frames that can wait in the ring.
 	capacity int
 
+	// toGuest is set if frames may have to wait for room, and waits while they do.
+	toGuest, waits bool
 	// short says that the last batch was of short frames, and emptied that it was all.
 	short, emptied bool
 	intake         atomic.Uint64
@@ -57,7 +61,7 @@ type Ring struct {
 func NewRing(hardware *Hardware, scratch *Scratch, queue Queue) *Ring {
 	in := &inbound{Queue: queue, scratch: scratch}
 	r := newRing(hardware, scratch, in)
-	in.intake = &r.intake
+	in.intake, r.toGuest = &r.intake, queue.Rings != nil
 	return r
 }
 
@@ -83,17 +87,23 @@ func (r *Ring) Wake() bool { return r.hardware.wake() }
 func (r *Ring) Step() worker.Load {
 	h := r.hardware
 	if r.held != nil {
-		return r.stepHeld()
+		return r.stepHeld(false)
 	}
 	if h.broken || r.resting && clock() < r.restUntil {
 		return worker.Load{}
 	}
 	r.resting, h.justArmed = false, false
-	batch := min(r.maxBatch, r.to.batch())
-	if r.short {
+	batch := r.nextBatch()
+	switch {
+	case r.waits:
+		return worker.Load{}
+	case r.short && r.toGuest:
+		batch = min(batch, shortFramesToGuest)
+	case r.short:
 		batch = min(batch, shortFrameBatch)
 	}
 	moved := r.receive(batch)
+	r.scratch.endBatch()
 	r.short = moved.Bytes < moved.Frames*shortFrame
 	if r.emptied {
 		moved.Sequel = worker.Replies
@@ -108,6 +118,14 @@ func (r *Ring) Step() worker.Load {
 		}
 	}
 	return moved
+}
+
+func (r *Ring) nextBatch() int {
+	batch := min(r.maxBatch, r.to.batch())
+	if r.waits = batch == 0; r.waits {
+		r.scratch.endBatch()
+	}
+	return batch
 }
 
 // receive takes one batch, and further ones for as long as they have cost next to no writes.
@@ -152,6 +170,8 @@ func (r *Ring) Park() time.Duration {
 		return worker.UntilSignal
 	case r.resting:
 		return max(r.restUntil-clock(), 0)
+	case r.waits:
+		return roomPoll
 	}
 	if h.arm(false) || h.justArmed {
 		return 0

@@ -34,6 +34,7 @@ type StoppedNIC struct {
 	Name, Parent string
 	Owner        control.Owner
 	Cause        Cause
+	IsSocket     bool
 }
 
 // Cause says why a NIC is stopped.
@@ -126,7 +127,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	for _, n := range stopped {
 		if s := (scrape{out, asLabel(n.Name)}); !named[s.name] {
 			named[s.name] = true
-			s.stored(nic.StateStopped, n.Parent, n.Owner)
+			s.stored(nic.StateStopped, n.IsSocket, n.Parent, n.Owner)
 			s.gauge(stoppedInfo, 1, string(n.Cause))
 		}
 	}
@@ -136,8 +137,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 }
 
 // stored gives what every NIC has, whether or not it runs.
-func (s scrape) stored(now, parent string, o control.Owner) {
-	for _, each := range nic.States() {
+func (s scrape) stored(now string, isSocket bool, parent string, o control.Owner) {
+	for _, each := range nic.States(isSocket) {
 		s.gauge(state, bit(each == now), parent, each)
 	}
 	if o != (control.Owner{}) {
@@ -148,7 +149,7 @@ func (s scrape) stored(now, parent string, o control.Owner) {
 func (s scrape) nic(n NIC, version string) {
 	status, stats := n.Status, n.Stats
 	s.gauge(info, 1, status.Link, status.MAC, status.Parent, status.Device, status.Mode, status.Firmware, version)
-	s.stored(status.State(), status.Parent, n.Owner)
+	s.stored(status.State(), status.VhostUser != nil, status.Parent, n.Owner)
 	s.gauge(maxRate, int(status.MaxRateIn/8), "in")
 	s.gauge(maxRate, int(status.MaxRateOut/8), "out")
 	s.seconds(heldBack, stats.HeldBack.InSeconds, "in")

@@ -50,8 +50,11 @@ func NewFinder(dir control.Dir) *Finder { return &Finder{dir: dir} }
 // Locate returns nil if the TAP is gone. If the TAP is still where its record
 // says, that takes one query, however many links and namespaces there are.
 func (f *Finder) Locate(record Record) (*Whereabouts, error) {
-	if record.IsUnmade() {
+	if record.IsUnmade() || record.Settings.IsSocket() && !record.Served {
 		return nil, nil
+	} else if record.IsStoredSocket() { // It has no TAP to lose.
+		home, err := placeOf("")
+		return &Whereabouts{Place: home}, err
 	}
 	if found := LookUp(record.Link, record.Settings.Namespace); found != nil && found.ID == record.Namespace && record.hasMarkOf(*found) {
 		return found, nil

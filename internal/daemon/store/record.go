@@ -16,6 +16,7 @@ import (
 
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/endpoint"
+	"github.com/rdmatap/rdmatap/internal/endpoint/vhostuser"
 	"github.com/rdmatap/rdmatap/internal/linux/namespace"
 	"github.com/rdmatap/rdmatap/internal/log/quote"
 	"github.com/rdmatap/rdmatap/internal/nic"
@@ -75,6 +76,9 @@ func (r Record) Given() (nic.Spec, nic.Applied) {
 	}
 	return r.Settings, *r.Applied
 }
+
+// IsStoredSocket reports whether it is of a vhost-user NIC that `serve` brings back. The record is all that such a NIC leaves.
+func (r Record) IsStoredSocket() bool { return r.Served && r.Settings.IsSocket() }
 
 // EndsWithDaemon reports whether the record tells a later run or command nothing.
 func (r Record) EndsWithDaemon() bool { return r.Transient && !r.Settings.IsConfined() }
@@ -206,6 +210,9 @@ func Forget(dir control.Dir, name string) error {
 	}
 	if readErr != nil && !errors.Is(readErr, fs.ErrNotExist) {
 		sweepReservations(dir, name)
+	}
+	if s := record.Settings; s.IsSocket() && !s.VhostUserClient {
+		_ = vhostuser.RemoveStale(s.VhostUser) // One that is in use is another's by now.
 	}
 	return record.Reservation.Free(dir, name)
 }

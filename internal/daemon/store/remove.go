@@ -103,7 +103,7 @@ func downClaimed(ctx context.Context, dir control.Dir, name string, owner contro
 
 // removeLeft removes a record, and its TAP if that exists and can be reached.
 func removeLeft(dir control.Dir, record Record, left *Whereabouts) (err error) {
-	if left != nil {
+	if left != nil && !record.Settings.IsSocket() {
 		if given, reachable := left.Setting(); reachable {
 			err = tap.Remove(left.Link, namespace.Given(given), record.Mark)
 		}

@@ -26,6 +26,9 @@ type Reservation struct {
 	MAC string `json:"mac"`
 	// Port is a name for the port that outlasts renames and driver reloads.
 	Port string `json:"port"`
+	// Shared is set for a vhost-user NIC. Those may have one MAC, so that a guest can migrate
+	// between them. The link then names any of them.
+	Shared bool `json:"shared,omitempty"`
 }
 
 func (r Reservation) path(dir control.Dir) string {
@@ -40,7 +43,7 @@ func (r Reservation) Holder(dir control.Dir) string {
 		return ""
 	}
 	record, err := Read(dir, name)
-	if err == nil && record.Reservation == r && !record.Transient || IsClaimed(dir, name) {
+	if err == nil && record.Reservation.path(dir) == r.path(dir) && !record.Transient || IsClaimed(dir, name) {
 		return name
 	}
 	return ""
@@ -55,7 +58,9 @@ func (r Reservation) Take(dir control.Dir, name string, locate func(Record) (*Wh
 	if holder, _ := os.Readlink(r.path(dir)); holder == name {
 		return nil
 	}
-	if holder := r.Holder(dir); holder != "" && !forgetIfGone(dir, holder, locate) {
+	if holder := r.Holder(dir); r.isSharedWith(dir, holder) {
+		return nil
+	} else if holder != "" && !forgetIfGone(dir, holder, locate) {
 		return r.refusal(dir, holder, locate)
 	}
 	// Of those who find the link stale, only one may replace it.
@@ -64,13 +69,20 @@ func (r Reservation) Take(dir control.Dir, name string, locate func(Record) (*Wh
 		return dir.Explain(err)
 	}
 	defer unlock()
-	if holder := r.Holder(dir); holder != "" {
+	if holder := r.Holder(dir); r.isSharedWith(dir, holder) {
+		return nil
+	} else if holder != "" {
 		return r.refusal(dir, holder, locate)
 	}
 	if err := removeIfThere(r.path(dir)); err != nil {
 		return dir.Explain(err)
 	}
 	return dir.Explain(os.Symlink(name, r.path(dir)))
+}
+
+func (r Reservation) isSharedWith(dir control.Dir, holder string) bool {
+	record, err := Read(dir, holder)
+	return r.Shared && err == nil && record.Settings.IsSocket()
 }
 
 // refusal names the holder as its user knows it. One that is about to end is worth waiting for.
@@ -117,12 +129,21 @@ func isLosingItsTAP(record Record, locate func(Record) (*Whereabouts, error)) bo
 	return err == nil && left == nil
 }
 
-// Free ends a NIC's reservation, if it has that one.
+// Free ends a NIC's reservation, if it has that one. A shared one passes to the next NIC.
 func (r Reservation) Free(dir control.Dir, name string) error {
 	if holder, _ := os.Readlink(r.path(dir)); holder != name {
 		return nil
 	}
-	return dir.Explain(removeIfThere(r.path(dir)))
+	if err := removeIfThere(r.path(dir)); err != nil || !r.Shared {
+		return dir.Explain(err)
+	}
+	records, _ := List(dir) // Those that can be read will do.
+	for _, heir := range records {
+		if heir.Reservation == r && heir.Name != name && (!heir.Transient || IsClaimed(dir, heir.Name)) {
+			_ = os.Symlink(heir.Name, r.path(dir)) // It fails if another has been quicker.
+		}
+	}
+	return nil
 }
 
 // forgetIfGone forgets a stopped NIC whose TAP no longer exists.
