@@ -124,6 +124,7 @@ bench: build
 	$(GO) build -o bin/ ./test/bench
 	scripts/run-test bin/bench $(BENCH_FLAGS)
 	$(if $(BENCH_FLAGS),,scripts/run-test bin/bench many)
+	$(if $(BENCH_FLAGS),,scripts/run-test bin/bench vhost)
 	$(if $(BENCH_FLAGS),,bin/bench guest)
 
 # The checkout's data path against that of BASE, a commit.

@@ -24,7 +24,7 @@ func startVhost(l *lab.Lab, firstPort []string, options Options, ports int) (*Fo
 	if err != nil {
 		return nil, err
 	}
-	if err := b.await(0, fmt.Sprintf("packet forwarding - ports=%d", ports)); err != nil {
+	if err := b.await(0, fmt.Sprintf(" - ports=%d - cores=", ports)); err != nil {
 		b.Stop()
 		return nil, fmt.Errorf("start testpmd: %w\n%s", err, b.Output())
 	}

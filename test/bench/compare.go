@@ -44,6 +44,11 @@ func (o options) measure(ctx context.Context) (_ report.Results, err error) {
 			return r.results, err
 		}
 	}
+	if i := slices.Index(r.results.Contenders, report.NetVhost); i >= 0 {
+		if err := r.tuneNetVhost(ctx, r.contenders[i]); err != nil {
+			return r.results, err
+		}
+	}
 	for round := 1; round <= r.rounds; round++ {
 		if err := r.round(ctx, round); err != nil {
 			return r.results, err
@@ -65,7 +70,7 @@ func (r *compareRun) prepare() error {
 			return fmt.Errorf("find the binary of %s (build it, or give --rdmatap): %w", c.name, err)
 		}
 		r.results.Contenders = append(r.results.Contenders, c.name)
-		if c.studied && c.name != report.Default {
+		if c.studied && !slices.Contains([]string{report.Default, report.TAP, report.Vhost}, c.name) {
 			r.results.Added = append(r.results.Added, c.name)
 		}
 	}
@@ -116,7 +121,7 @@ func (r *compareRun) round(ctx context.Context, round int) error {
 		contenders := slices.DeleteFunc(slices.Clone(r.contenders), func(c contender) bool { return !w.takes(c) })
 		for i := range contenders {
 			e := entry{contender: contenders[(i+round-1)%len(contenders)]}
-			if e.name == report.Testpmd {
+			if e.isTestpmd() {
 				e.config = r.chosenConfig[w.like]
 			}
 			sample, err := r.sample(ctx, e, w, r.duration)

@@ -25,7 +25,11 @@ type contender struct {
 	mode   string
 	// studied contenders are profiled, and run the workloads that compare rdmatap with itself.
 	studied bool
+	// vhost says that it serves a guest on a socket.
+	vhost bool
 }
+
+func (c contender) isTestpmd() bool { return c.name == report.Testpmd || c.name == report.NetVhost }
 
 func (c contender) String() string { return c.name }
 
@@ -42,11 +46,11 @@ func standardContenders(rdmatap string) []contender {
 // benchLink is the name of rdmatap's TAP and of the macvlan.
 const benchLink = "bench0"
 
-// startRdmatap returns once the TAP has its carrier.
-func (b *testbed) startRdmatap(ctx context.Context, c contender, parent string, mtu int) error {
+// spawnRdmatap runs `rdmatap up`, with the flags that choose its endpoint.
+func (b *testbed) spawnRdmatap(c contender, parent string, endpoint ...string) (*traffic.Process, error) {
 	runDir, err := os.MkdirTemp("", "rdmatap-bench")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	b.onClose(func() error { return os.RemoveAll(runDir) })
 	b.rdmatap = func(args ...string) *exec.Cmd {
@@ -54,18 +58,21 @@ func (b *testbed) startRdmatap(ctx context.Context, c contender, parent string, 
 		cmd.Env = append(cmd.Environ(), "RDMATAP_RUN_DIR="+runDir)
 		return cmd
 	}
-	daemon, err := traffic.Spawn(b.rdmatap(slices.Concat(
-		[]string{"up", parent, "--name", benchLink, "--netns", b.near.Namespace.Path(), "--mtu", strconv.Itoa(mtu)}, c.flags)...))
+	daemon, err := traffic.Spawn(b.rdmatap(slices.Concat([]string{"up", parent, "--name", benchLink}, endpoint, c.flags)...))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	b.onClose(daemon.Stop)
 	b.forwarder = daemon.PID()
+	return daemon, nil
+}
+
+func (b *testbed) awaitCarrier(ctx context.Context, c contender, daemon *traffic.Process) error {
 	var status struct {
 		Carrier bool   `json:"carrier"`
 		Mode    string `json:"mode"`
 	}
-	err = traffic.Await(ctx, traffic.Patience, func() (bool, error) {
+	err := traffic.Await(ctx, traffic.Patience, func() (bool, error) {
 		if describe(&b.near, benchLink) != nil { // this costs far less than a command
 			return false, daemon.Err()
 		}
@@ -77,10 +84,22 @@ func (b *testbed) startRdmatap(ctx context.Context, c contender, parent string, 
 		return status.Carrier, err
 	})
 	if err != nil {
-		return fmt.Errorf("wait for the TAP's carrier: %w", err)
+		return fmt.Errorf("wait for the carrier: %w", err)
 	}
 	if c.mode != "" && status.Mode != c.mode {
 		return fmt.Errorf("rdmatap runs in %s mode on this port: leave out the contender %s", status.Mode, c.name)
+	}
+	return nil
+}
+
+// startRdmatap returns once the TAP has its carrier.
+func (b *testbed) startRdmatap(ctx context.Context, c contender, parent string, mtu int) error {
+	daemon, err := b.spawnRdmatap(c, parent, "--netns", b.near.Namespace.Path(), "--mtu", strconv.Itoa(mtu))
+	if err == nil {
+		err = b.awaitCarrier(ctx, c, daemon)
+	}
+	if err != nil {
+		return err
 	}
 	// As on any NIC, UDP is merged only on request.
 	if output, err := b.near.Namespace.Command("ethtool", "-K", benchLink, "rx-udp-gro-forwarding", "on").CombinedOutput(); err != nil {

@@ -46,6 +46,9 @@ func parse(arguments []string) (benchmark, error) {
 	case len(arguments) > 0 && arguments[0] == "guest":
 		o, err := parseGuestOptions(arguments[1:], os.Stdout)
 		return o.run, err
+	case len(arguments) > 0 && arguments[0] == "vhost":
+		o, err := parseVhostOptions(arguments[1:], os.Stdout)
+		return asRoot(func(ctx context.Context) error { return publish(ctx, o.output, o.measureVhost) }), err
 	}
 	o, err := parseOptions(arguments, os.Stdout)
 	return asRoot(func(ctx context.Context) error { return publish(ctx, o.output, o.measure) }), err

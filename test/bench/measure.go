@@ -55,9 +55,14 @@ func (m meter) underLoad(ctx context.Context, w workload) (s report.Sample, err 
 	if err != nil || m.profiler == nil {
 		return s, err
 	}
+	length := min(m.duration*2/3, profile.Longest)
+	if m.guest != nil {
+		s.Profile, err = m.profiler.RecordWithoutTAP(m.forwarder, func() error { return pause(ctx, length) })
+		return s, err
+	}
 	s.Profile, err = m.profiler.Record(m.forwarder, func() (profile.Calls, error) {
 		before, err := m.calls()
-		err = errors.Join(err, pause(ctx, min(m.duration*2/3, profile.Longest)))
+		err = errors.Join(err, pause(ctx, length))
 		after, afterErr := m.calls()
 		return profile.Calls{
 			Reads: after.Reads - before.Reads, FramesRead: after.FramesRead - before.FramesRead, FramesWritten: after.FramesWritten - before.FramesWritten,
@@ -75,6 +80,9 @@ func (m meter) awaitDelivery(ctx context.Context, load traffic.Load) error {
 	}
 	err = traffic.Await(ctx, traffic.Patience, func() (bool, error) {
 		now, err := load.Delivered()
+		if m.guest != nil {
+			err = errors.Join(err, m.guest.Err())
+		}
 		return now != before, err
 	})
 	if err != nil {

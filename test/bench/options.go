@@ -50,6 +50,7 @@ type ownPort struct {
 const usage = `Usage: bench [flags]
        bench many [flags]    one daemon with many NICs; see its own --help
        bench guest [flags]   instructions beside DPDK's virtio-user and mlx5e, in an emulated guest
+       bench vhost [flags]   a vhost-user socket beside a TAP and DPDK's net_vhost
 
 Runs each contender under each workload in interleaved rounds, and prints tables
 of the results and of their ratios. testpmd is DPDK with its net_tap driver. Unless
@@ -114,21 +115,29 @@ func parseOptions(arguments []string, help io.Writer) (options, error) {
 	if err := errors.Join(errs[:]...); err != nil {
 		return o, err
 	}
-	for _, text := range *added {
-		c, err := parseAdded(text, *rdmatap)
-		if err != nil {
-			return o, err
-		}
-		if slices.ContainsFunc(append(standardContenders(""), o.contenders...), func(other contender) bool { return other.name == c.name }) {
-			return o, fmt.Errorf("--add: the name %q is taken", c.name)
-		}
-		o.contenders = append(o.contenders, c)
+	if err := o.add(*added, *rdmatap); err != nil {
+		return o, err
 	}
 	if o.port.name != "" {
 		o.card = report.Real
 		err = o.fitToPort()
 	}
 	return o, err
+}
+
+// add enters the contenders of --add, which may not take a standard one's name.
+func (o *options) add(added []string, rdmatap string) error {
+	for _, text := range added {
+		c, err := parseAdded(text, rdmatap)
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(slices.Concat(standardContenders(""), vhostContenders(""), o.contenders), func(other contender) bool { return other.name == c.name }) {
+			return fmt.Errorf("--add: the name %q is taken", c.name)
+		}
+		o.contenders = append(o.contenders, c)
+	}
+	return nil
 }
 
 func (o options) check(f *pflag.FlagSet) error {

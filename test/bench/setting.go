@@ -42,6 +42,8 @@ func (r *compareRun) describe() {
 	}
 	for _, c := range r.contenders {
 		switch {
+		case c.binary != "" && c.vhost:
+			r.note("%s: `rdmatap up --vhost-user PATH %s` (%s).", c.name, strings.Join(c.flags, " "), firstLine(c.binary, "version"))
 		case c.binary != "":
 			r.note("%s: `%s` (%s).", c.name, strings.Join(append([]string{"rdmatap up"}, c.flags...), " "), firstLine(c.binary, "version"))
 		case c.name == report.Macvlan && r.card == report.Simulated:

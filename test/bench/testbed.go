@@ -14,6 +14,7 @@ import (
 	"github.com/rdmatap/rdmatap/sim/lab"
 	"github.com/rdmatap/rdmatap/sim/simctl"
 	"github.com/rdmatap/rdmatap/sim/testpmd"
+	"github.com/rdmatap/rdmatap/test/bench/relay"
 	"github.com/rdmatap/rdmatap/test/bench/report"
 	"github.com/rdmatap/rdmatap/test/bench/traffic"
 )
@@ -40,6 +41,8 @@ type testbed struct {
 	forwarder int
 	// rdmatap makes a command that reaches the forwarder, if that is rdmatap.
 	rdmatap func(args ...string) *exec.Cmd
+	// guest is nil unless the forwarder serves a socket.
+	guest   *relay.Relay
 	closers []func() error
 }
 
@@ -89,7 +92,7 @@ func (b *testbed) openPinger() (err error) {
 // their turn cost the card nothing. All cards are alike.
 func (b *testbed) simulate(ctx context.Context, e entry, mtu int, mlx5sim string) (err error) {
 	card := simctl.Config{FastWire: true}
-	if e.name == report.Testpmd {
+	if e.isTestpmd() {
 		card = testpmd.Card(card)
 	}
 	b.lab, err = lab.Start(lab.Options{Card: card, MTU: mtu, Quiet: true, Executable: mlx5sim})
@@ -106,15 +109,17 @@ func (b *testbed) simulate(ctx context.Context, e entry, mtu int, mlx5sim string
 		return err
 	}
 	nearLink, farLink := benchLink, simctl.FarLink
-	switch e.name {
-	case report.Testpmd:
+	switch {
+	case e.vhost:
+		err = b.startVhost(ctx, e, mtu)
+	case e.name == report.Testpmd:
 		var forwarder *testpmd.Forwarder
 		forwarder, err = testpmd.Start(b.lab, near, e.config.options)
 		if err == nil {
 			b.onClose(func() error { forwarder.Stop(); return nil })
 			b.forwarder, nearLink = forwarder.PID(), testpmd.Link
 		}
-	case report.Macvlan:
+	case e.name == report.Macvlan:
 		var parent string
 		parent, farLink, err = b.addVeth(mtu)
 		if err == nil {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rdmatap/rdmatap/sim/frontend"
 	"github.com/rdmatap/rdmatap/sim/testpmd"
 	"github.com/rdmatap/rdmatap/test/bench/report"
 )
@@ -15,21 +16,23 @@ import (
 type testpmdConfig struct {
 	name    string
 	options testpmd.Options
+	// guestOffloads are those that a guest may use, if port 1 is a socket.
+	guestOffloads frontend.Features
 }
 
 func (p testpmdConfig) String() string { return p.name }
 
 var testpmdConfigs = []testpmdConfig{
-	{"vector", testpmd.Options{}},
-	{"burst", testpmd.Options{Args: []string{"--burst", "256", "--mbcache", "512"}}},
-	{"scalar", testpmd.Options{DeviceArgs: testpmd.Scalar}},
-	{"striding", testpmd.Options{DeviceArgs: testpmd.VectorStriding}},
-	{"two-queues", testpmd.Options{Queues: 2}},
-	{"csum", testpmd.Options{Checksums: true}},
+	{name: "vector", options: testpmd.Options{}},
+	{name: "burst", options: testpmd.Options{Args: []string{"--burst", "256", "--mbcache", "512"}}},
+	{name: "scalar", options: testpmd.Options{DeviceArgs: testpmd.Scalar}},
+	{name: "striding", options: testpmd.Options{DeviceArgs: testpmd.VectorStriding}},
+	{name: "two-queues", options: testpmd.Options{Queues: 2}},
+	{name: "csum", options: testpmd.Options{Checksums: true}},
 	// DPDK's TAP driver takes no large frames from the kernel, so TSO helps only if
 	// testpmd merges first. It asks for TSO before it merges, and only for payloads
 	// above the size given: hence one byte less than the MSS.
-	{"gro-tso", testpmd.Options{TSO: 1447, Commands: []string{"set port 1 gro on"}}},
+	{name: "gro-tso", options: testpmd.Options{TSO: 1447, Commands: []string{"set port 1 gro on"}}},
 }
 
 // repeatsAnother reports a configuration that differs from another only in what
@@ -49,7 +52,7 @@ func relayConfigs() []testpmdConfig {
 // writes none above 1522 bytes (pmd_tx_burst in rte_eth_tap.c), so on the way in
 // it has to cut them up.
 func jumboConfig(inbound bool) testpmdConfig {
-	p := testpmdConfig{"jumbo", testpmd.Options{
+	p := testpmdConfig{name: "jumbo", options: testpmd.Options{
 		Args: []string{"--mbuf-size", "9472", "--total-num-mbufs", "8192"}, Commands: []string{"port config mtu 0 9000"},
 	}}
 	if inbound {
@@ -78,14 +81,7 @@ func (r *compareRun) tuneTestpmd(ctx context.Context) error {
 			r.chosenConfig[w.like] = jumboConfig(w.inbound)
 			continue
 		}
-		like := workloadNamed(w.like)
-		best, err := bestConfig(r.testpmdConfigs, like, func(config testpmdConfig) (report.Sample, error) {
-			sample, err := r.sample(ctx, entry{contender{name: report.Testpmd}, config}, like, r.duration/2)
-			if err == nil {
-				r.say("testpmd", like, config.name, sample)
-			}
-			return sample, err
-		})
+		best, err := r.tryOut(ctx, contender{name: report.Testpmd}, workloadNamed(w.like))
 		if err != nil {
 			return err
 		}
@@ -99,11 +95,22 @@ func (r *compareRun) tuneTestpmd(ctx context.Context) error {
 	return r.closeTestbeds()
 }
 
+// tryOut returns a peer's best configuration under a workload.
+func (r *compareRun) tryOut(ctx context.Context, peer contender, w workload) (testpmdConfig, error) {
+	return bestConfig(r.testpmdConfigs, w, func(config testpmdConfig) (report.Sample, error) {
+		sample, err := r.sample(ctx, entry{peer, config}, w, r.duration/2)
+		if err == nil {
+			r.say("testpmd", w, config.name, sample)
+		}
+		return sample, err
+	})
+}
+
 // bestConfig tries all configurations once, and the better half again. The
 // rounds then measure the winner anew, so its luck here does not enter the results.
 func bestConfig(configs []testpmdConfig, w workload, try func(testpmdConfig) (report.Sample, error)) (testpmdConfig, error) {
 	var trials []trial
-	chosenByUser := len(configs) < len(testpmdConfigs)
+	chosenByUser := len(configs) != len(testpmdConfigs) && len(configs) != len(netVhostConfigs)
 	for _, config := range configs {
 		if chosenByUser || !config.repeatsAnother(w) {
 			trials = append(trials, trial{config: config})

@@ -48,6 +48,15 @@ func (p *Profiler) Record(pid int, during func() (Calls, error)) (Breakdown, err
 	if err != nil {
 		return Breakdown{}, err
 	}
+	return p.record(pid, taps, during)
+}
+
+// RecordWithoutTAP samples a process that has no TAP, and so no floor.
+func (p *Profiler) RecordWithoutTAP(pid int, during func() error) (Breakdown, error) {
+	return p.record(pid, nil, func() (Calls, error) { return Calls{}, during() })
+}
+
+func (p *Profiler) record(pid int, taps map[uint64]bool, during func() (Calls, error)) (Breakdown, error) {
 	r, err := openRings()
 	if err != nil {
 		return Breakdown{}, err

@@ -22,7 +22,7 @@ func Progress(kind Kind, s Sample) string {
 		if s.CPU.Forwarder > 0 {
 			text += fmt.Sprintf(", forwarder %s %s", number(forwarderCost(s)), kind.costUnit())
 		}
-		if s.Profile.Total() > 0 {
+		if s.Profile.Floor() > 0 {
 			text += fmt.Sprintf(" (%s× the floor)", number(overFloor(s)))
 		}
 	case RoundTrip:
@@ -45,27 +45,37 @@ func Progress(kind Kind, s Sample) string {
 // last the ratios.
 func (r Results) Markdown() string {
 	var b strings.Builder
+	r.writeResults(&b)
+	r.profileTable().write(&b, "## Where the forwarder's CPU goes\n\n"+
+		"The floor is the first two columns: the TAP calls that moved a frame, with the network stack inside them.\n"+
+		"Page faults are how a sleeping simulator hears a doorbell; they count against the forwarder all the same.")
+	r.ratioTable().write(&b, ratiosHeading)
+	r.warnIfBusy(&b)
+	return b.String()
+}
+
+const ratiosHeading = "## Ratios\n\nEach is taken round by round. The interval is that of the median, and takes six rounds."
+
+func (r Results) writeResults(b *strings.Builder) {
 	b.WriteString("## Setting\n\n- " + strings.Join(r.Setting, "\n- ") + "\n")
 	b.WriteString("\n## Results\n\nEach figure is the median of the rounds, with their range in brackets. Ratios are taken round by round.\n")
 	b.WriteString("Costs are CPU time for what was delivered; \"All\" adds up the forwarder, the simulator and the endpoints, and the last columns give each one's share of a core.\n")
 	for _, w := range r.Workloads {
 		if w.LeftOut != "" {
-			fmt.Fprintf(&b, "\n### %s\n\nLeft out: %s.\n", w.Title, w.LeftOut)
+			fmt.Fprintf(b, "\n### %s\n\nLeft out: %s.\n", w.Title, w.LeftOut)
 		}
-		r.workloadTable(w).write(&b, "### "+w.Title)
+		r.workloadTable(w).write(b, "### "+w.Title)
 	}
-	r.profileTable().write(&b, "## Where the forwarder's CPU goes\n\n"+
-		"The floor is the first two columns: the TAP calls that moved a frame, with the network stack inside them.\n"+
-		"Page faults are how a sleeping simulator hears a doorbell; they count against the forwarder all the same.")
-	r.ratioTable().write(&b, "## Ratios\n\nEach is taken round by round. The interval is that of the median, and takes six rounds.")
+}
+
+func (r Results) warnIfBusy(b *strings.Builder) {
 	var others []float64
 	for _, s := range r.Samples {
 		others = append(others, otherShare(s))
 	}
 	if other := Quantile(others, 0.75); other > busyMachine {
-		fmt.Fprintf(&b, "\n**The machine was not quiet:** in a quarter of the measurements, other work took %s of a core or more.\n", percent(other))
+		fmt.Fprintf(b, "\n**The machine was not quiet:** in a quarter of the measurements, other work took %s of a core or more.\n", percent(other))
 	}
-	return b.String()
 }
 
 type column struct {

@@ -13,6 +13,8 @@ func PeerName(contender string) string {
 		return "DPDK net_tap"
 	case VirtioUser:
 		return "DPDK virtio-user"
+	case NetVhost:
+		return "DPDK net_vhost"
 	}
 	return contender
 }
@@ -50,7 +52,11 @@ var simplerWorkloads = map[string]struct{ name, title string }{
 
 // ratioTable has the default contender's figures over those of each peer.
 func (r Results) ratioTable() table {
-	t := table{{"Workload", "Figure of " + Default, "Over", "Median", "95% interval", "Rounds"}}
+	return r.ratiosOf(Default, slices.Concat(r.Added, []string{Testpmd, Macvlan}))
+}
+
+func (r Results) ratiosOf(contender string, peers []string) table {
+	t := table{{"Workload", "Figure of " + contender, "Over", "Median", "95% interval", "Rounds"}}
 	for _, w := range r.Workloads {
 		add := func(figure, peer string, ratios series) {
 			if len(ratios) > 0 {
@@ -58,16 +64,16 @@ func (r Results) ratioTable() table {
 			}
 		}
 		for _, f := range w.Kind.figures() {
-			ours := r.series(w.Name, Default, f.metric)
-			for _, peer := range slices.Concat(r.Added, []string{Testpmd, Macvlan}) {
+			ours := r.series(w.Name, contender, f.metric)
+			for _, peer := range peers {
 				add(f.name, PeerName(peer), ours.over(r.series(w.Name, peer, f.metric)))
 			}
 		}
-		cost := r.series(w.Name, Default, forwarderCost)
+		cost := r.series(w.Name, contender, forwarderCost)
 		if simpler, has := simplerWorkloads[w.Name]; has {
-			add("CPU", "its own with "+simpler.title, cost.over(r.series(simpler.name, Default, forwarderCost)))
+			add("CPU", "its own with "+simpler.title, cost.over(r.series(simpler.name, contender, forwarderCost)))
 		}
-		add("CPU", "its own TAP calls (the floor)", r.series(w.Name, Default, overFloor))
+		add("CPU", "its own TAP calls (the floor)", r.series(w.Name, contender, overFloor))
 	}
 	return t
 }

@@ -105,7 +105,7 @@ func Rate(s Sample) float64 { return float64(s.Delivered) / s.Seconds }
 func (s Sample) per(seconds float64) float64 { return known(1e9 * seconds / float64(s.Delivered)) }
 
 func forwarderCost(s Sample) float64 { return s.per(s.CPU.Forwarder) }
-func floorCost(s Sample) float64     { return forwarderCost(s) * s.Profile.Floor() }
+func floorCost(s Sample) float64     { return known(forwarderCost(s) * s.Profile.Floor()) }
 func overFloor(s Sample) float64     { return known(1 / s.Profile.Floor()) }
 func totalCost(s Sample) float64 {
 	return s.per(s.CPU.Forwarder + s.CPU.Simulator + s.CPU.Endpoints)

@@ -1,6 +1,7 @@
 package traffic
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 
@@ -30,7 +31,15 @@ func Frames(from, to End, flows int) (Load, error) {
 	}
 	all, next := messagesOf(frames), 0
 	p.send = func() (int64, error) {
-		n, err := transfer(unix.SYS_SENDMMSG, p.source, all[next:min(next+batch, len(all))])
+		var (
+			n   int
+			err error
+		)
+		if end := min(next+batch, len(all)); from.Rings != nil {
+			n, err = from.Rings.Send(frames[next:end])
+		} else {
+			n, err = transfer(unix.SYS_SENDMMSG, p.source, all[next:end])
+		}
 		next = (next + n) % len(all)
 		return int64(n), err
 	}
@@ -43,6 +52,10 @@ func Frames(from, to End, flows int) (Load, error) {
 		total, last = total+int64(now-last), now
 		return total, err
 	}
+	if to.Rings != nil {
+		earlier := to.Rings.Sunk()
+		p.collect = func() (int64, error) { return to.Rings.Sunk() - earlier, nil }
+	}
 	discard := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
 	if from.LongQueue {
 		err = unix.SetsockoptInt(p.source, unix.SOL_PACKET, unix.PACKET_QDISC_BYPASS, 1)
@@ -50,6 +63,12 @@ func Frames(from, to End, flows int) (Load, error) {
 	return p.start(to, errors.Join(err,
 		unix.Bind(p.source, &unix.SockaddrLinklayer{Ifindex: from.Index}),
 		unix.SetsockoptSockFprog(p.sink, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &discard)))
+}
+
+// IsSmallFrame reports whether a frame has the size, protocol and port of those that [Frames] sends.
+func IsSmallFrame(frame []byte) bool {
+	const protocolAt, portAt, payloadAt = 23, 36, 42
+	return len(frame) == payloadAt+smallPayload && frame[protocolAt] == unix.IPPROTO_UDP && binary.BigEndian.Uint16(frame[portAt:]) == sinkPort
 }
 
 // smallFrames returns a cycle of frames. Those that follow each other in a flow

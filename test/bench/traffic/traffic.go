@@ -29,6 +29,16 @@ type End struct {
 	IP        netip.Addr
 	// LongQueue says that the link needs no qdisc to hold what a load has under way.
 	LongQueue bool
+	// Rings, unless nil, sends and counts the load of [Frames] in place of the kernel.
+	Rings Rings
+}
+
+// Rings is a guest's driver, which is far quicker than a TAP.
+type Rings interface {
+	// Send returns how many of the frames it took, or EAGAIN.
+	Send(frames [][]byte) (int, error)
+	// Sunk counts the frames that have arrived and pass [IsSmallFrame].
+	Sunk() int64
 }
 
 // Load is traffic that is flowing.
