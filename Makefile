@@ -34,7 +34,7 @@ test: build $(PROMTOOL)
 # bin/race is bin with an rdmatap that has the race detector. A report of it fails the test.
 RACE_TEST = MLX5SIM_RACE=1 $(subst /bin ,/bin/race ,$(GO_TEST))
 CONCURRENT_PACKAGES := $(addprefix ./bridge/internal/,eventlog heartbeat pump worker) ./netlinkwatch \
-	$(addprefix ./internal/,control daemon log/logqueue linux/routing linux/tapns)
+	$(addprefix ./internal/,control daemon endpoint/vhostuser log/logqueue linux/routing linux/tapns)
 
 build-race: build
 	$(GO) build -race -ldflags '-X main.version=$(VERSION)' -o bin/race/ ./cmd/rdmatap

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -87,12 +88,13 @@ func TestEveryWayToSaveAFileGivesTheSameNIC(t *testing.T) {
 
 // What `show --json` prints as settings can be pasted, for each key that a file takes.
 func TestSettingsOfShowAreRead(t *testing.T) {
+	isOfSocket := func(key string) bool { return strings.HasPrefix(key, "vhost_user") }
 	want := nic.Spec{Parent: "eth0", Name: "web0", Persist: true}
 	samples := map[string]string{
 		"NAME": "eth1", "MAC": "02:00:5e:10:00:01", "CIDR": "192.0.2.10/24", "IP": "192.0.2.1", "NAME|PID|PATH": "web",
 		"WHAT": "router,vlan:7", "RATE": "1.5gbit", "N": "256", nic.SwitchPlaceholder: "yes",
 	}
-	for _, key := range declared.Keys()[1:] {
+	for _, key := range slices.DeleteFunc(declared.Keys()[1:], isOfSocket) {
 		setting, _ := nic.Lookup(nic.Key(key))
 		sample := samples[setting.Placeholder]
 		if setting.Words != nil {
@@ -104,6 +106,13 @@ func TestSettingsOfShowAreRead(t *testing.T) {
 			t.Fatal(key, err)
 		}
 	}
+	checkShownIsRead(t, want)
+	checkShownIsRead(t, nic.Spec{Parent: "eth0", Name: "web0", VhostUser: "/run/a b.sock", VhostUserClient: true})
+	checkShownIsRead(t, nic.Spec{Parent: "eth0", Name: "web0", VhostUser: "/run/vm0.sock", VhostUserOwner: "qemu:kvm"})
+}
+
+func checkShownIsRead(t *testing.T, want nic.Spec) {
+	t.Helper()
 	var shown map[string]any
 	text, _ := json.Marshal(want)
 	if err := json.Unmarshal(text, &shown); err != nil {

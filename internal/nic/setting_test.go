@@ -22,6 +22,7 @@ var samples = map[Key][]string{
 	"mode": {"ibv", "auto"}, "queues": {"4"}, "rx_queue_size": {"512"}, "tx_queue_size": {"32768"},
 	"rss": {"ipv4,inner"}, "max_pktlen": {"2000"}, "cpus": {"3,1,2", "0", "0-1023"},
 	"metrics": {"[::1]:9477", ":9477"}, "log_level": {"debug"}, "log_format": {"json"},
+	"vhost_user": {"/run/vm0.sock", "vm 0.sock"}, "vhost_user_owner": {"qemu:kvm", "107", ":kvm"},
 }
 
 func samplesOf(t *testing.T, s Setting) []string {
