@@ -29,6 +29,7 @@ type vring struct {
 	batch  *virtq.Ring
 	turns  *turns
 	header [countedHeaderLen]byte
+	pieces [][]byte
 }
 
 // configure waits for the end of a batch. A ring that starts, or gets another eventfd, is signalled
@@ -194,7 +195,7 @@ func (v *vring) room(length int) int {
 	return room
 }
 
-// Write implements [endpoint.Writes]. The first piece is the header.
+// Write implements [endpoint.Writes]. The first piece starts with the header.
 func (v *vring) Write(pieces [][]byte) (errno syscall.Errno) {
 	errno = syscall.EIO
 	if v.batch == nil {
@@ -204,8 +205,13 @@ func (v *vring) Write(pieces [][]byte) (errno syscall.Errno) {
 	if !v.features.headerForGuest(&v.header, header) {
 		return endpoint.NotAgreed
 	}
+	frame := pieces[1:]
+	if headers := pieces[0][len(header):]; len(headers) != 0 { // those of a merged frame
+		v.pieces = append(append(v.pieces[:0], headers), frame...)
+		frame = v.pieces
+	}
 	defer v.survive()
-	switch err := v.batch.Put(v.header[:v.features.headerLen()], pieces[1:], v.features.has(mergeableBuffers)); {
+	switch err := v.batch.Put(v.header[:v.features.headerLen()], frame, v.features.has(mergeableBuffers)); {
 	case err == nil:
 		return 0
 	case errors.Is(err, virtq.ErrEmpty):
