@@ -71,6 +71,10 @@ func (d *Device) Thaw() {
 	defer d.turn.Unlock()
 	if d.thawed != nil {
 		d.endTurns()
+		// The other process may have died between using a buffer and the signal for that.
+		for _, v := range d.rings {
+			v.signalAgain()
+		}
 		close(d.thawed)
 		d.thawed = nil
 	}

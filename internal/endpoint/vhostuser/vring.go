@@ -46,6 +46,14 @@ func (v *vring) configure(ring *virtq.Ring, f features, call *file) {
 	v.ring, v.features, v.call = ring, f, call
 }
 
+func (v *vring) signalAgain() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.ring != nil && v.call != nil {
+		v.router.signaller.signal(v.call.fd)
+	}
+}
+
 // awaitBatch returns when any that has begun has ended.
 func (v *vring) awaitBatch() {
 	v.mu.Lock()
