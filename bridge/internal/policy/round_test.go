@@ -306,6 +306,22 @@ func TestAJoiningNICLeavesTheTAPAlone(t *testing.T) {
 	}
 }
 
+func TestASocketHoldsItsMACOnlyWhileItsGuestRuns(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		m := newModel(t)
+		m.settings.Socket = true
+		for range 6 {
+			runs, taken := rapid.Bool().Draw(t, "runs"), len(m.o.Claimed) == 0 && rapid.Bool().Draw(t, "taken")
+			m.o.TAP.Up, m.hosts[pinnedMAC] = runs, taken
+			plan, err := m.round(false)
+			holds := runs && !taken
+			if err != nil || (len(m.o.Claimed) != 0) != holds || (len(MACsOf(m.rules)) != 0) != holds || plan.Carrier != holds {
+				t.Fatalf("%v; the rules are %+v and the claims %x, with carrier %v", err, m.rules, m.o.Claimed, plan.Carrier)
+			}
+		}
+	})
+}
+
 func TestTheLargestFrameIsWhatTheBuffersHold(t *testing.T) {
 	plan := Decide(Settings{}, Observation{
 		TAP: netlinkwatch.State{MTU: 9000}, Parent: netlinkwatch.State{MTU: 9000}, Attached: true,
