@@ -226,7 +226,7 @@ func (q *nicQueues) newReaders() (all []reader) {
 		queue, index := queues[i%len(queues)], (q.firstWorker+i%len(queues))%len(send.senders)
 		queue.TAP = tapQueue
 		queue.Rings, _ = tapQueue.(endpoint.Rings)
-		all = append(all, reader{pump.NewReader(queue, q.readers.backlog(i), send.senders[index], send.thread(index).scratch), send, index})
+		all = append(all, reader{pump.NewReader(queue, q.readers.backlog(i), send.senders[index], send.thread(index).scratch), send, index, queue.Rings})
 	}
 	return all
 }

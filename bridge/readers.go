@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/rdmatap/rdmatap/bridge/internal/pump"
+	"github.com/rdmatap/rdmatap/internal/endpoint"
 )
 
 // reader is the task that empties one queue of a TAP, and the send ring that it fills.
@@ -11,9 +12,21 @@ type reader struct {
 	*pump.Reader
 	send   *queueSet
 	sender int
+	// guest is nil for a TAP.
+	guest endpoint.Rings
 }
 
 func (r reader) thread() *thread { return r.send.thread(r.sender) }
+
+// run gives it to its worker. A guest must not be able to fail that, and with it a hand-over.
+func (r reader) run() error {
+	err := r.thread().Add(r.Reader)
+	if err != nil && r.guest != nil {
+		r.guest.ShedSignals()
+		return r.thread().Add(r.Reader)
+	}
+	return err
+}
 
 // sendPatience is how long frames are held up for the sake of their order, while the card
 // sends nothing, as when a peer pauses the link. It is then not waited for during stallMemory.
@@ -68,7 +81,7 @@ func (r *readers) start(fresh []reader, inTurn bool) error {
 	r.all = fresh
 	for ; inTurn && r.running < len(fresh)-1; r.running++ {
 		next := fresh[r.running]
-		if err := next.thread().Add(next.Reader); err != nil {
+		if err := next.run(); err != nil {
 			return err
 		}
 		next.thread().await(sendPatience, next.CaughtUp)
@@ -81,8 +94,7 @@ func (r *readers) start(fresh []reader, inTurn bool) error {
 // resume starts those that are not running.
 func (r *readers) resume() error {
 	for ; r.running < len(r.all); r.running++ {
-		next := r.all[r.running]
-		if err := next.thread().Add(next.Reader); err != nil {
+		if err := r.all[r.running].run(); err != nil {
 			return err
 		}
 	}

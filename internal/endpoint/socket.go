@@ -47,6 +47,8 @@ type Rings interface {
 	EndReads()
 	// AskForSignal has the next frame make FD readable, and reports whether one is waiting already.
 	AskForSignal() (waiting bool)
+	// ShedSignals is for when FD cannot be watched, which the user can bring about. Its rings then halt.
+	ShedSignals()
 	// BeginWrites takes the index of the card's queue, which picks one of the user's.
 	BeginWrites(index int) Writes
 }

@@ -124,10 +124,12 @@ func TestAGuestGetsOnlyWhatItHasAgreedOn(t *testing.T) {
 func TestAGuestMayAskOnlyForWhatItHasAgreedOn(t *testing.T) {
 	b := open(t)
 	guest := b.attach(t, frontend.Config{Features: frontend.Basic | frontend.HostChecksum | frontend.HostTSO4})
+	tidied := offloaded(offload.GSOTCPv4, offload.NeedsChecksum)
+	tidied.SetHeaderLen(3000)
 	for gso, want := range map[frontend.GSO]syscall.Errno{frontend.GSOTCP4: 0, frontend.GSOTCP6: syscall.EINVAL, frontend.GSOUDP: syscall.EINVAL, 0x21: syscall.EINVAL} {
-		asked := frontend.Header{Flags: 0xff, GSO: gso, SegmentSize: 1448, ChecksumStart: 34, ChecksumOffset: 16, NumBuffers: 0xffff}
+		asked := frontend.Header{Flags: 0xff, GSO: gso, HeaderLength: 0xffff, SegmentSize: 1448, ChecksumStart: 34, ChecksumOffset: 16, NumBuffers: 0xffff}
 		check(t, guest.Pairs[0].Out.Send(asked, frameOf(3000, 0), frontend.Layout{}))
-		if header, _, errno := b.read(); errno != want || errno == 0 && header != offloaded(offload.GSOTCPv4, offload.NeedsChecksum) {
+		if header, _, errno := b.read(); errno != want || errno == 0 && header != tidied {
 			t.Errorf("type %#x gives %x, %v", gso, header, errno)
 		}
 	}

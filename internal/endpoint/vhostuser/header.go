@@ -48,11 +48,13 @@ func (f features) headerForGuest(into *[countedHeaderLen]byte, from *offload.Vir
 
 // widenHeader turns the guest's header, which ends where ours does, into ours. It reports
 // whether that asks only for what the guest has been offered and has agreed on.
-func (f features) widenHeader(h *offload.VirtioHeader) bool {
+func (f features) widenHeader(h *offload.VirtioHeader, frameLen int) bool {
 	copy(h[:plainHeaderLen], h[len(h)-f.headerLen():])
 	clear(h[plainHeaderLen:])
 	// A guest must not vouch for a checksum to its siblings.
 	h.SetFlags(h.Flags() & offload.NeedsChecksum)
+	// Nor may its hint make a sibling's TAP refuse the frame.
+	h.SetHeaderLen(uint16(min(int(h.HeaderLen()), frameLen)))
 	switch h.GSOType() {
 	case offload.GSONone:
 		return true

@@ -214,6 +214,28 @@ func TestAnEventfdThatIsFullAndBlocksHoldsNobodyUp(t *testing.T) {
 	}
 }
 
+func TestAKickThatTooManyWatchCanBeShed(t *testing.T) {
+	b := open(t)
+	guest := b.attach(t, frontend.Config{})
+	epollOf := func(fd int) (int, error) {
+		epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+		check(t, err)
+		t.Cleanup(func() { _ = unix.Close(epoll) })
+		return epoll, watch(epoll, fd, onEdges)
+	}
+	inner, err := epollOf(int(guest.Pairs[0].Out.Kick))
+	for err == nil {
+		_, err = epollOf(inner)
+	}
+	if _, err := epollOf(b.queue(0).FD()); err == nil {
+		t.Fatal("the front end has not used the ways up")
+	}
+	b.queue(0).ShedSignals()
+	_, err = epollOf(b.queue(0).FD())
+	check(t, err)
+	eventually(t, "the cause", func() bool { return strings.Contains(fmt.Sprint(b.FrontEnd().Faults), "too many epolls") })
+}
+
 // lingering returns a socket whose last close blocks until the test's end.
 func lingering(t *testing.T) *os.File {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})

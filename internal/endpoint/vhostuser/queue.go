@@ -82,7 +82,7 @@ func (q *queue) finish(read []byte, f features) (int, syscall.Errno) {
 	if len(read) < offload.VirtioHeaderLen+addressesLen {
 		return len(read), 0
 	}
-	if !f.widenHeader((*offload.VirtioHeader)(read)) {
+	if !f.widenHeader((*offload.VirtioHeader)(read), len(read)-offload.VirtioHeaderLen) {
 		return 0, syscall.EINVAL
 	}
 	if q.router.sources.hear([6]byte(read[offload.VirtioHeaderLen+6:])) {
@@ -109,6 +109,8 @@ func (q *queue) AskForSignal() (waiting bool) {
 	}
 	return waiting || q.hasAnnouncement()
 }
+
+func (q *queue) ShedSignals() { q.router.shedKicks() }
 
 func (q *queue) BeginWrites(index int) endpoint.Writes {
 	receive := q.router.receiving()

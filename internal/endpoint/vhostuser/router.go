@@ -112,6 +112,20 @@ func (r *router) reroute(running []runningRing) (err error) {
 	return err
 }
 
+// Linux limits the ways by which one file wakes epolls (reverse_path_check), and a front end can use them up.
+var errCrowded = errors.New("too many epolls watch the front end's eventfds")
+
+func (r *router) shedKicks() {
+	r.routing.Lock()
+	defer r.routing.Unlock()
+	for _, ring := range r.running {
+		ring.mu.Lock()
+		ring.halt(errCrowded)
+		ring.mu.Unlock()
+	}
+	_ = r.reroute(nil) // it only takes away
+}
+
 // Queues implements [endpoint.Frames].
 func (r *router) Queues() (all []endpoint.Queue) {
 	r.routing.Lock()
