@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 
@@ -13,6 +14,7 @@ import (
 
 const (
 	numBuffersAt, headerBytes = 10, 12
+	etherTypeAt               = 12
 	largestFrame              = 65550
 	// A turn in one direction ends after so many frames or bytes, so that a large frame is passed on at once.
 	turnFrames, turnBytes = 64, 32 << 10
@@ -37,7 +39,7 @@ func (r *Relay) run() error {
 func (r *Relay) moveIn() (frames int, err error) {
 	var sunk int64
 	for bytes := 0; frames < turnFrames && bytes < turnBytes; frames++ {
-		_, parts, err := r.in.Next()
+		header, parts, err := r.in.Next()
 		if err != nil {
 			return 0, err
 		}
@@ -48,10 +50,15 @@ func (r *Relay) moveIn() (frames int, err error) {
 		if len(parts) > tap.MaxParts {
 			return 0, fmt.Errorf("a frame took %d buffers", len(parts))
 		}
-		if traffic.IsSmallFrame(parts[0][headerBytes:]) {
+		start := parts[0][headerBytes:]
+		// The kernel would drop it in silence, and the run would only look slow.
+		if header.GSO == frontend.GSOTCP4 && binary.BigEndian.Uint16(start[etherTypeAt:]) != unix.ETH_P_IP {
+			return 0, fmt.Errorf("a merged frame is not IPv4: it begins with %x", start[:etherTypeAt+2])
+		}
+		if traffic.IsSmallFrame(start) {
 			sunk++
 		} else if errno := r.link.Write(parts...); errno != 0 {
-			return 0, fmt.Errorf("the kernel refused a frame that begins with %x: %w", parts[0][:min(len(parts[0]), 80)], errno)
+			return 0, fmt.Errorf("the kernel refused a frame that begins with %x: %w", start[:etherTypeAt+2], errno)
 		}
 	}
 	r.sunk.Add(sunk)
