@@ -79,7 +79,9 @@ func (q *Queue) addBuffer(size int, l Layout, flags DescriptorFlags) (head uint1
 			return 0, nil, fmt.Errorf("the cuts %v do not fit %d bytes", l.Cuts, size)
 		}
 		p := piece{block.address + GuestAddress(at), block.bytes[at : at+end-start]}
-		le.PutUint64(p.fence(), fence)
+		if q.fenced {
+			le.PutUint64(p.fence(), fence)
+		}
 		laid, descriptors = append(laid, p), append(descriptors, Descriptor{Address: p.address, Length: uint32(len(p.bytes)), Flags: flags})
 		start, at = end, at+len(p.bytes)+fenceBytes
 	}
@@ -135,8 +137,12 @@ func (p *pool) get(size int) (pooled, error) {
 		p.spare[class] = spare[:len(spare)-1]
 		return spare[len(spare)-1], nil
 	}
-	block, err := p.source.Allocate(1 << class)
-	return pooled{p.source, block.Guest, block.Bytes}, err
+	// The further line keeps the blocks from all beginning in one set of the cache.
+	block, err := p.source.Allocate(1<<class + cacheLine)
+	if err != nil {
+		return pooled{}, err
+	}
+	return pooled{p.source, block.Guest, block.Bytes[:1<<class]}, nil
 }
 
 // put drops a block that is not from the present source.

@@ -22,6 +22,8 @@ type Config struct {
 	Buffers Buffers
 	// AnyNumBuffers excuses a back end that does not set num_buffers to 1 without Mergeable.
 	AnyNumBuffers bool
+	// NoFences does without the check for writes past a buffer's end, which costs a cache miss for each.
+	NoFences bool
 }
 
 // Pair is a receive and a send queue, named as the guest sees them.

@@ -21,6 +21,7 @@ type Queue struct {
 	Kicks, Calls uint64
 
 	features Features
+	fenced   bool
 	pool     pool
 	free     []uint16
 	// chains is indexed by head.
@@ -51,7 +52,7 @@ func (q *Queue) open(index int, memory *Memory, c Config) (err error) {
 	first := c.FirstIndex
 	*q = Queue{
 		Index: index, Kick: -1, Call: -1, Error: -1, Base: first,
-		features: c.Features, pool: pool{source: memory}, chains: make([]chain, c.RingSize),
+		features: c.Features, fenced: !c.NoFences, pool: pool{source: memory}, chains: make([]chain, c.RingSize),
 		collected: first, seenUsed: first, published: first, added: first,
 	}
 	if q.Ring, err = newRing(memory, c.RingSize); err != nil {
@@ -159,7 +160,7 @@ func (q *Queue) Collect() (used Used, ok bool, err error) {
 		return Used{}, false, violation("ring %d: it says it wrote %d bytes to a chain with room for %d", q.Index, written, c.writable)
 	case q.features.Has(InOrder) && c.position != q.collected:
 		return Used{}, false, violation("ring %d: it used entry %d when %d was next", q.Index, c.position, q.collected)
-	case c.writable > 0 && !c.buffer.fencesStand():
+	case q.fenced && c.writable > 0 && !c.buffer.fencesStand():
 		return Used{}, false, violation("ring %d: it wrote past the end of a buffer", q.Index)
 	}
 	if q.writes != nil {

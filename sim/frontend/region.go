@@ -9,6 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const cacheLine = 64
+
 // Placement says where a region lies. [Memory.Add] chooses the addresses that are zero.
 type Placement struct {
 	Guest   GuestAddress
@@ -70,7 +72,6 @@ func (r *Region) Bytes() []byte { return r.file[r.Offset:] }
 
 // Allocate takes a block for good. It begins a cache line.
 func (r *Region) Allocate(size int) (Block, error) {
-	const cacheLine = 64
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	start := roundUp(r.allocated, cacheLine)

@@ -16,8 +16,12 @@ import (
 	"github.com/rdmatap/rdmatap/test/bench/traffic"
 )
 
-// ringSize is the largest that QEMU allows.
-const ringSize = 1024
+const (
+	// ringSize is the largest that QEMU allows.
+	ringSize = 1024
+	// bufferBytes is what Linux's mergeable buffers grow to under bulk traffic: get_mergeable_buf_len in virtio_net.c.
+	bufferBytes = 4096
+)
 
 // Options describe the machine's NIC.
 type Options struct {
@@ -64,7 +68,10 @@ func (r *Relay) open(namespace traffic.Namespace, o Options) (err error) {
 	if r.wake, err = frontend.NewEvent(); err != nil {
 		return err
 	}
-	r.device, err = frontend.New(frontend.Config{Features: features, RingSize: ringSize, Regions: []frontend.Placement{{Size: 256 << 20}}})
+	r.device, err = frontend.New(frontend.Config{
+		Features: features, RingSize: ringSize, Regions: []frontend.Placement{{Size: 256 << 20}},
+		Buffers: frontend.Buffers{Bytes: bufferBytes}, NoFences: true,
+	})
 	if err != nil {
 		return err
 	}
