@@ -107,6 +107,9 @@ func (r *Ring) gather(length int, merge bool) (buffers uint16, err error) {
 // Room returns about how many frames of a length the available buffers hold.
 func (r *Ring) Room(length int, merge bool) (int, error) {
 	available, err := r.look()
+	if merge && r.bufferLen == 0 && available != 0 {
+		_, _ = r.gather(length, false) // It measures the next buffer. Put will report what is wrong with that.
+	}
 	if !merge || r.bufferLen == 0 {
 		return available, err
 	}
