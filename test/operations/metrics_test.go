@@ -1,12 +1,9 @@
 package operations
 
 import (
-	"context"
 	"fmt"
-	"io"
 	"maps"
 	"net"
-	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,36 +13,13 @@ import (
 
 	"github.com/rdmatap/rdmatap/sim/lab"
 	"github.com/rdmatap/rdmatap/sim/simctl"
-	"github.com/rdmatap/rdmatap/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
 // metricsAddress is in the rig's own namespace.
 const metricsAddress = "127.0.0.1:9477"
 
-func dialFrom(n *lab.Namespace, address string) (conn net.Conn, err error) {
-	err = n.Do(func() (err error) {
-		conn, err = net.Dial("tcp", address)
-		return err
-	})
-	return conn, err
-}
-
-func scrape(r *rig.Rig) (string, error) { return scrapeAt(r.Host, metricsAddress) }
-
-func scrapeAt(n *lab.Namespace, address string) (string, error) {
-	client := http.Client{Timeout: simtest.Patience, Transport: &http.Transport{
-		DisableKeepAlives: true,
-		DialContext:       func(context.Context, string, string) (net.Conn, error) { return dialFrom(n, address) },
-	}}
-	response, err := client.Get("http://" + address + "/metrics")
-	if err != nil {
-		return "", err
-	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	return string(body), err
-}
+func scrape(r *rig.Rig) (string, error) { return rig.Scrape(r.Host, metricsAddress) }
 
 func matches(pattern, text string) []string {
 	found := map[string]bool{}
@@ -142,7 +116,7 @@ func TestIdleScrapersCannotUseUpDescriptors(t *testing.T) {
 	before := d.Descriptors()
 	var conns []net.Conn
 	for range 100 {
-		conn, err := dialFrom(r.Host, metricsAddress)
+		conn, err := rig.DialFrom(r.Host, metricsAddress)
 		r.Must(err)
 		conns = append(conns, conn)
 	}
@@ -163,7 +137,7 @@ func TestMetricsOnTheTAPsOwnAddress(t *testing.T) {
 	for _, host := range []string{rig.TAPIP, rig.TAPIPv6} {
 		address := net.JoinHostPort(host, "9477")
 		d := r.Up("--metrics", address)
-		text, err := scrapeAt(r.Far, address)
+		text, err := rig.Scrape(r.Far, address)
 		r.Must(err)
 		rig.AssertContains(t, text, `rdmatap_carrier{name="tap0"} 1`)
 		d.Stop()

@@ -22,20 +22,13 @@ func haltWhileItMakesQueues(r *rig.Rig, through []string, flags []string) *rig.P
 	return p
 }
 
-// awaitDelivery waits until a process has taken the signals that were sent to it.
-func awaitDelivery(t *testing.T, r *rig.Rig, p *rig.Process) {
-	r.Eventually("the signal to arrive", func() bool {
-		return strings.Contains(rig.ReadFile(t, fmt.Sprintf("/proc/%d/status", p.PID())), "ShdPnd:\t0000000000000000")
-	})
-}
-
 func TestASignalToTheSuccessorLeavesTheOldProcessRunning(t *testing.T) {
 	inEachKind(t, func(t *testing.T, r *rig.Rig, k kind, old *rig.Process) {
 		for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP} {
 			for _, more := range [][]string{nil, {"--detach"}} {
 				successor := haltWhileItMakesQueues(r, nil, k.replacement(more...))
 				successor.Signal(signal)
-				awaitDelivery(t, r, successor)
+				successor.AwaitSignals()
 				r.Must(r.Control.ReleaseCommands())
 				if code := successor.Wait(); code != 1 || show(t, r, rig.TAP).PID != old.PID() {
 					t.Fatalf("after %v with %q: exit %d", signal, more, code)
@@ -130,7 +123,7 @@ func TestADetachedDaemonIsAnOrphanBeforeItStarts(t *testing.T) {
 		}
 	}
 	caller.Signal(syscall.SIGINT)
-	awaitDelivery(t, r, caller)
+	caller.AwaitSignals()
 	r.Must(r.Control.ReleaseCommands())
 	if caller.Wait() != 1 {
 		t.Errorf("exit %d", caller.Wait())

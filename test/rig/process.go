@@ -99,6 +99,14 @@ func (p *Process) Running() bool {
 // Signal sends a signal, unless the command has ended.
 func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
 
+// AwaitSignals waits until the process has taken the signals that were sent to it.
+func (p *Process) AwaitSignals() {
+	p.rig.t.Helper()
+	p.rig.Eventually("the signal to arrive", func() bool {
+		return strings.Contains(ReadFile(p.rig.t, fmt.Sprintf("/proc/%d/status", p.PID())), "ShdPnd:\t0000000000000000")
+	})
+}
+
 // WhileStopped keeps every thread of the process from running while f does.
 func (p *Process) WhileStopped(f func()) {
 	p.rig.t.Helper()
