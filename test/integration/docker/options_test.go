@@ -59,6 +59,7 @@ func TestANetworkIsRefusedByName(t *testing.T) {
 		`"com.docker.network.enable_ipv6": "false"`:       `--ipv6=false`,
 		`"com.docker.network.container_iface_prefix":"/"`: `container_iface_prefix`,
 		`"mtu": "1000"`:                                   `option "mtu": a network with IPv6 needs`,
+		`"vhost_user": "/run/vm.sock"`:                    `option "vhost_user": there is no such`,
 		`"netns": "1"`:                                    `option "netns": there is no such`,
 		`"vlan": 1`:                                       `want a string`,
 	} {
