@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/rdmatap/rdmatap/sim/vm/tools"
 )
 
 //go:embed init.sh
@@ -19,9 +17,9 @@ var initScript []byte
 // bootModules reach the host's files and the agent's ports, and make the far end's links and TAPs.
 var bootModules = []string{"virtio_pci", "9pnet_virtio", "9p", "overlay", "virtio_console", "virtio_net", "tun"}
 
-// initramfs returns an archive of busybox, init.sh, its variables and the modules that it loads.
-func initramfs(busybox string, kernel tools.Kernel, variables map[string]string) ([]byte, error) {
-	modules, err := kernel.ModuleFiles(bootModules...)
+// initramfs returns an archive of busybox, the first process's script, its variables and the modules that it loads.
+func (p parts) initramfs(script []byte, variables map[string]string, moduleNames []string) ([]byte, error) {
+	modules, err := p.kernel.ModuleFiles(moduleNames...)
 	if err != nil {
 		return nil, err
 	}
@@ -30,10 +28,10 @@ func initramfs(busybox string, kernel tools.Kernel, variables map[string]string)
 		fmt.Fprintf(&settings, "%s='%s'\n", name, strings.ReplaceAll(value, "'", `'\''`))
 	}
 	var archive cpio
-	archive.add("init", unix.S_IFREG|0o755, initScript)
+	archive.add("init", unix.S_IFREG|0o755, script)
 	archive.add("settings", unix.S_IFREG|0o644, settings.Bytes())
 	archive.add("modules", unix.S_IFDIR|0o755, nil)
-	files := map[string]string{"busybox": busybox}
+	files := map[string]string{"busybox": p.busybox}
 	for i, path := range modules {
 		files[fmt.Sprintf("modules/%02d-%s", i, filepath.Base(path))] = path
 	}

@@ -176,7 +176,7 @@ func prepareBoot(m *machine, found parts, options Options, workDir, dir string) 
 		variables["workdir"] = workDir
 		m.share("work", workDir, true)
 	}
-	archive, err := initramfs(found.busybox, found.kernel, variables)
+	archive, err := found.initramfs(initScript, variables, bootModules)
 	path := filepath.Join(dir, "initramfs")
 	if err == nil {
 		err = os.WriteFile(path, archive, 0o600)
