@@ -21,7 +21,7 @@ const (
 	guestIPForHost = "198.51.100.30"
 )
 
-// TestVirtualMachineOnAMacvtap follows the recipe in docs/usage.md.
+// TestVirtualMachineOnAMacvtap follows the recipe in docs/vm.md.
 func TestVirtualMachineOnAMacvtap(t *testing.T) {
 	s := newAddressed(t)
 	s.daemon = s.UpNamed(rig.TAP)
