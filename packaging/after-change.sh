@@ -1,6 +1,10 @@
 #!/bin/sh
 # Running daemons keep the old binary: `systemctl reload` moves them to the new one.
 if [ -d /run/systemd/system ]; then
+	# The file is gone after a removal.
+	if [ -e /usr/lib/tmpfiles.d/rdmatap.conf ]; then
+		systemd-tmpfiles --create rdmatap.conf || true
+	fi
 	systemctl daemon-reload || true
 	# The driver for Docker keeps nothing in memory, and a daemon of an earlier release has not started its socket.
 	if systemctl --quiet is-active rdmatap.service; then

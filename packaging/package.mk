@@ -16,6 +16,7 @@ PACKAGE_MAINTAINER ?= The rdmatap authors
 # sudo's PATH often has no Go; what `make build` left is installed then.
 install: $(if $(shell command -v $(GO)),build)
 	@$(MAKE) --no-print-directory install-files
+	if [ -z "$(DESTDIR)" ] && [ -w /run ]; then install -d -m 0755 /run/rdmatap-vhost; fi
 
 to = $(DESTDIR)$(PREFIX)
 # What is installed may be for another architecture, so bin/rdmatap writes the pages and completions.
@@ -32,6 +33,7 @@ install-files:
 	for dir in $(plugin_dirs); do install -D -m 0755 $(from)/rdmatap-cni "$(to)/$$dir/rdmatap" || exit; done
 	install -D -m 0644 -t "$(to)/lib/mlx5sim" $(from)/libmlx5sim-shim.so
 	install -D -m 0644 -t "$(to)/lib/systemd/network" packaging/70-rdmatap.link
+	install -D -m 0644 packaging/tmpfiles.conf "$(to)/lib/tmpfiles.d/rdmatap.conf"
 	install -D -m 0644 -t "$(to)/share/rdmatap" packaging/alerts.yml
 	install -D -m 0755 -t "$(to)/lib/rdmatap" packaging/holds-tap
 	umask 022 && sed 's|/usr/lib/|$(PREFIX)/lib/|' packaging/70-rdmatap.rules >"$(to)/lib/udev/rules.d/70-rdmatap.rules"
@@ -52,7 +54,8 @@ uninstall:
 		$(foreach unit,$(units),"$(to)/lib/systemd/system/$(unit)") "$(to)/lib/systemd/network/70-rdmatap.link" \
 		"$(to)/share/bash-completion/completions/rdmatap" "$(to)/share/zsh/site-functions/_rdmatap" \
 		"$(to)/share/fish/vendor_completions.d/rdmatap.fish"
-	rm -f "$(to)/bin/rdmatap-cni" "$(to)/lib/udev/rules.d/70-rdmatap.rules" $(foreach dir,$(plugin_dirs),"$(to)/$(dir)/rdmatap")
+	rm -f "$(to)/bin/rdmatap-cni" "$(to)/lib/udev/rules.d/70-rdmatap.rules" "$(to)/lib/tmpfiles.d/rdmatap.conf" \
+		$(foreach dir,$(plugin_dirs),"$(to)/$(dir)/rdmatap")
 	rm -rf "$(to)/lib/rdmatap" "$(to)/lib/mlx5sim" "$(to)/share/rdmatap" "$(to)/share/doc/rdmatap"
 
 PACKAGE_ARCHS ?= amd64 arm64

@@ -19,6 +19,7 @@ contents:
   - {src: dist/root/usr/lib/systemd/system/rdmatap-docker.service, dst: /usr/lib/systemd/system/rdmatap-docker.service}
   - {src: dist/root/usr/lib/systemd/system/rdmatap-docker.socket, dst: /usr/lib/systemd/system/rdmatap-docker.socket}
   - {src: dist/root/usr/lib/systemd/network/70-rdmatap.link, dst: /usr/lib/systemd/network/70-rdmatap.link}
+  - {src: dist/root/usr/lib/tmpfiles.d/rdmatap.conf, dst: /usr/lib/tmpfiles.d/rdmatap.conf}
   - {src: dist/root/usr/lib/udev/rules.d/70-rdmatap.rules, dst: /usr/lib/udev/rules.d/70-rdmatap.rules}
   - {src: dist/root/usr/lib/rdmatap, dst: /usr/lib/rdmatap, type: tree}
   - {src: dist/root/usr/share/rdmatap, dst: /usr/share/rdmatap, type: tree}

@@ -5,7 +5,7 @@ package kernel
 import "testing"
 
 func TestSystemd(t *testing.T) {
-	inGuest(t, []string{"--systemd"}, unitFiles, packagedUnit, besideNetworkd, thirtyNICs)
+	inGuest(t, []string{"--systemd"}, unitFiles, packagedUnit, vhostUserUnits, besideNetworkd, thirtyNICs)
 }
 
 func TestHardwareBond(t *testing.T) {

@@ -12,8 +12,9 @@ func TestMakeInstall(t *testing.T) {
 	dir := elsewhere(t)
 	// As under sudo, where Go is not on the PATH.
 	shell(t, `make install GO=no-go DESTDIR="$1" PREFIX=/opt/net`, dir)
-	rig.AssertContains(t, shell(t, `cd "$1/lib"; test -x rdmatap/holds-tap; cat systemd/system/* udev/rules.d/*`, dir+"/opt/net"),
-		"ExecStart=/opt/net/bin/rdmatap up", "ExecStart=/opt/net/bin/rdmatap serve", "ExecStart=/opt/net/bin/rdmatap-cni docker", `"/opt/net/lib/rdmatap/holds-tap"`)
+	rig.AssertContains(t, shell(t, `cd "$1/lib"; test -x rdmatap/holds-tap; cat systemd/system/* udev/rules.d/* tmpfiles.d/*`, dir+"/opt/net"),
+		"ExecStart=/opt/net/bin/rdmatap up", "ExecStart=/opt/net/bin/rdmatap serve", "ExecStart=/opt/net/bin/rdmatap-cni docker", `"/opt/net/lib/rdmatap/holds-tap"`,
+		"d /run/rdmatap-vhost")
 	shell(t, askPlugins, dir+"/opt/net")
 	checkCommands(t, dir+"/opt/net/bin", "false")
 	if left := shell(t, `make -s uninstall DESTDIR="$1" PREFIX=/opt/net >/dev/null; find "$1" ! -type d`, dir); left != "" {
@@ -27,6 +28,7 @@ func TestMakeUninstallDisablesTheUnits(t *testing.T) {
 		mount -t tmpfs tmpfs /etc/systemd/system
 		mount -t tmpfs tmpfs /usr/local
 		make -s install GO=no-go >/dev/null 2>&1
+		test "$(stat -c %a /run/rdmatap-vhost)" = 755
 		`+enableUnits+countEnabled+"make -s uninstall GO=no-go >/dev/null 2>&1\n"+countEnabled), "enabled: 3\nenabled: 0\n")
 }
 

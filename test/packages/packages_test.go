@@ -50,6 +50,7 @@ func TestContents(t *testing.T) {
 					for file in usr/lib/{systemd/system/rdmatap{,@,-docker}.service,systemd/system/rdmatap-docker.socket,systemd/network/70-rdmatap.link,udev/rules.d/70-rdmatap.rules,rdmatap/holds-tap}; do
 						cmp $file "$checkout/packaging/${file##*/}"
 					done
+					cmp usr/lib/tmpfiles.d/rdmatap.conf "$checkout/packaging/tmpfiles.conf"
 					test -x usr/lib/rdmatap/holds-tap
 					for dir in cni netavark; do cmp usr/libexec/$dir/rdmatap usr/bin/rdmatap-cni; done
 					bash -n usr/share/bash-completion/completions/rdmatap
