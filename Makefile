@@ -9,7 +9,7 @@ PROMTOOL := .tools/promtool
 # The tests make network namespaces, so they run as root; the compiler does not.
 GO_TEST = MLX5SIM_BIN_DIR=$(CURDIR)/bin $(GO) test -count=1 -exec $(CURDIR)/scripts/run-test
 
-.PHONY: compat build build-race demo test test-race test-kernel lint test-newest-verbs soak soak-race fuzz bench replay clean
+.PHONY: compat build build-race demo test test-race test-kernel test-qemu lint test-newest-verbs soak soak-race fuzz bench replay clean
 
 build:
 	@scripts/install-packages build
@@ -54,9 +54,14 @@ test-kernel: build
 		KERNEL=$$kernel MLX5SIM_BIN_DIR=$(CURDIR)/bin $(GO) test -count=1 -tags kernel -timeout 60m -v -run '$(RUN)' ./test/kernel || exit; \
 	done
 
+# Linux guests on vhost-user NICs, under QEMU and libvirt.
+test-qemu: build
+	@scripts/install-packages test-qemu
+	$(GO_TEST) -tags qemu -parallel 2 -timeout 40m -v -run '$(RUN)' ./test/qemu
+
 lint: $(LINT)
 	@scripts/install-packages build
-	$(LINT) run --build-tags compat,packages,podman5,kubernetes,kernel,docker ./...
+	$(LINT) run --build-tags compat,packages,podman5,kubernetes,kernel,docker,qemu ./...
 	$(GO) vet -tags kernel ./...
 	GOARCH=arm64 CGO_ENABLED=0 $(GO) vet ./rings ./internal/offload
 
