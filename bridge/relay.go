@@ -27,7 +27,7 @@ func (s *queueSet) standBy(filter mlx5.Filter) error {
 func (s *queueSet) yield() error {
 	err := s.Steer(mlx5.Filter{})
 	time.Sleep(inFlightTime)
-	s.awaitGuest(true)
+	s.awaitGuest((*pump.Ring).Settle)
 	s.onEachRing((*pump.Ring).Drain)
 	s.holds = false
 	return err
@@ -52,22 +52,23 @@ func (s *queueSet) hold() {
 }
 
 func (s *queueSet) open() {
-	if s.holds {
-		s.awaitGuest(false)
+	if s.holds && !s.awaitGuest((*pump.Ring).OpenGently) {
 		s.onEachRing((*pump.Ring).Open)
 	}
 	s.holds = false
 }
 
 // awaitGuest lets a guest take the frames at its own pace, for a while. The workers go on meanwhile.
-func (s *queueSet) awaitGuest(toTheEnd bool) {
+func (s *queueSet) awaitGuest(done func(*pump.Ring) bool) (hasGuest bool) {
 	const patience = 500 * time.Millisecond
 	deadline := time.Now().Add(patience)
 	for i, ring := range s.rings {
 		if ring.IsForGuest() {
-			s.thread(i).await(time.Until(deadline), func() bool { return ring.Settle(toTheEnd) })
+			hasGuest = true
+			s.thread(i).await(time.Until(deadline), func() bool { return done(ring) })
 		}
 	}
+	return hasGuest
 }
 
 func (s *queueSet) onEachRing(step func(*pump.Ring)) {

@@ -90,9 +90,24 @@ func (r *Reader) guestHasSent() bool {
 // IsForGuest reports whether its frames may wait for room.
 func (r *Ring) IsForGuest() bool { return r.toGuest }
 
-// Settle ends any hold, and gives a guest what it has room for. It reports whether [Ring.Open] and,
-// with toTheEnd, [Ring.Drain] would now drop nothing for lack of that. It runs on the ring's worker.
-func (r *Ring) Settle(toTheEnd bool) bool {
+// OpenGently is [Ring.Open] at a guest's pace. It is repeated until it reports that all which had
+// come before its first call is delivered. Later frames may still be in line: a steady flow keeps one.
+// Like [Ring.Settle], it runs on the ring's worker.
+func (r *Ring) OpenGently() bool {
+	held := r.held
+	if held == nil {
+		return true
+	}
+	first := !held.over
+	held.over = true
+	if r.Step(); first {
+		held.due = held.kept.Frames
+	}
+	return held.kept.Frames-len(held.frames) >= held.due
+}
+
+// Settle gives a guest what it has room for. It reports whether [Ring.Drain] would now drop nothing for lack of that.
+func (r *Ring) Settle() bool {
 	if r.hardware.broken {
 		return true
 	}
@@ -101,5 +116,5 @@ func (r *Ring) Settle(toTheEnd bool) bool {
 	}
 	r.emptied, r.resting = false, false
 	r.Step()
-	return r.held == nil && (!toTheEnd || r.emptied)
+	return r.held == nil && r.emptied
 }

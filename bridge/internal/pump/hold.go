@@ -28,6 +28,8 @@ type hold struct {
 	kept  worker.Load
 	since time.Duration
 	over  bool
+	// due is how many frames it had got when it was opened for a guest.
+	due int
 }
 
 func (h *hold) keep(frames []mlx5.Frame) {
