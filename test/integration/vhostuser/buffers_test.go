@@ -2,8 +2,10 @@ package vhostuser
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/rdmatap/rdmatap/sim/frontend"
 	"github.com/rdmatap/rdmatap/test/rig"
@@ -37,6 +39,37 @@ func TestFramesWaitForASlowGuest(t *testing.T) {
 						t.Fatalf("%.20x is damaged, or out of order", frame)
 					}
 					burst = burst[at+1:]
+				}
+				return lost == 0
+			})
+		}
+	})
+}
+
+func TestFramesWaitForASlowGuestThroughAChange(t *testing.T) {
+	bothWays(t, func(t *testing.T, s *site) {
+		g, wire := s.newGuest(s.socket(s.start, "vm"), frontend.Config{Features: frontend.Linux, RingSize: 8}), s.wire()
+		g.slowness = time.Millisecond
+		g.connect()
+		g.awaitUp()
+		queues := 2
+		for _, change := range []func(){
+			func() { s.replace(g.nic) },
+			func() { queues = queues%3 + 1; s.set(g.nic, fmt.Sprint("--queues ", queues)) },
+		} {
+			s.Eventually("a change in which the guest is not kept from running", func() bool {
+				before, f := g.nic.Stats().Rx(), unicast(wire, g.station)
+				traffic := s.launchTraffic(f)
+				s.Eventually("frames to wait", func() bool { return f.sent.Load() >= window })
+				change()
+				traffic.stop()
+				var lost uint64
+				s.Eventually("each frame to come, or to be counted", func() bool {
+					lost = g.nic.Stats().Rx().Drops["no_buffer"] - before.Drops["no_buffer"]
+					return uint64(len(g.numbersOf(f)))+lost == uint64(f.sent.Load())
+				})
+				if !slices.IsSorted(g.numbersOf(f)) {
+					t.Errorf("the frames came as %v", g.numbersOf(f))
 				}
 				return lost == 0
 			})

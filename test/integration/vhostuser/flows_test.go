@@ -97,6 +97,12 @@ type traffic struct {
 // startTraffic returns once all flows have moved.
 func (s *site) startTraffic(flows ...*flow) *traffic {
 	s.t.Helper()
+	tr := s.launchTraffic(flows...)
+	tr.awaitProgress()
+	return tr
+}
+
+func (s *site) launchTraffic(flows ...*flow) *traffic {
 	var stopping atomic.Bool
 	var sending sync.WaitGroup
 	tr := &traffic{site: s, flows: flows, stop: func() { stopping.Store(true); sending.Wait() }}
@@ -115,7 +121,6 @@ func (s *site) startTraffic(flows ...*flow) *traffic {
 			}
 		}
 	})
-	tr.awaitProgress()
 	return tr
 }
 

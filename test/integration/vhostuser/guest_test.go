@@ -35,6 +35,8 @@ type guest struct {
 	*station
 	*frontend.Device
 	nic *testNIC
+	// slowness is how long it takes for each frame that it gets.
+	slowness time.Duration
 
 	sending   sync.Mutex
 	listening sync.WaitGroup
@@ -122,6 +124,7 @@ func (g *guest) receiveOrSleep(in *frontend.ReceiveQueue) error {
 		return err
 	} else if parts != nil {
 		r := frontend.Received{Header: header, Frame: bytes.Join(parts, nil)[g.Config.Features.HeaderBytes():]}
+		time.Sleep(g.slowness)
 		err = in.Refill()
 		g.arrive(r)
 		return err

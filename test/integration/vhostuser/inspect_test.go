@@ -1,6 +1,7 @@
 package vhostuser
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -84,6 +85,8 @@ func TestShowFollowsTheFrontEnd(t *testing.T) {
 		}
 		s.Must(g.Stop())
 		shows("connected", false, "paused")
+		s.replace(n)
+		shows("connected", false, "paused")
 		s.Must(g.Start())
 		shows("up", true)
 		g.Disconnect()
@@ -111,11 +114,13 @@ func TestShowNamesWhatIsWrongWithAGuest(t *testing.T) {
 	g.send(s.Marker(wire.mac, strangeMAC))
 	n.AwaitProblem("sends from the MAC "+strangeMAC, n.mac)
 	g.talksWith(wire)
-	n.AwaitNoProblem()
+	n.AwaitNoProblem("sends from")
 
 	second := g.dial()
 	defer second.Close()
 	s.Must(second.AwaitClose())
 	n.AwaitOutput("a second front end was turned away")
+	s.Must(os.Remove(n.socket))
+	rig.AssertContains(t, s.MustCLI("show", "vm"), "deleted or replaced")
 	g.talksWith(wire)
 }

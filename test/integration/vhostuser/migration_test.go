@@ -24,6 +24,10 @@ func TestAGuestMovesBetweenTwoSocketsWithItsMAC(t *testing.T) {
 			for _, other := range []*station{wire, host, tap} {
 				g.talksWith(other)
 			}
+			// That address follows from the MAC, so it is the other socket's too.
+			fromLinkLocal := between(g.mac, wire.mac).UDP("fe80::5054:ff:fe00:1", "fe80::2", 1, 2, "")
+			g.send(fromLinkLocal)
+			wire.until(fromLinkLocal)
 		}
 		talks()
 
@@ -35,21 +39,29 @@ func TestAGuestMovesBetweenTwoSocketsWithItsMAC(t *testing.T) {
 			g.nic, g.Conn = to, nil
 			g.connect()
 			s.Must(g.Announce(rig.MAC(g.mac)))
-			g.awaitUp()
-			s.Must(g.Announce(rig.MAC(g.mac)))
 			wire.until(rarp(g.mac))
+			g.awaitUp()
 			talks()
 			s.Must(source.Close())
 		}
 
-		isRefusedToATAP := func(holder string) {
-			t.Helper()
-			s.Expect(s.CLI("up", parent, "--name", "thief", "--mac", g.mac), 1, holder)
+		traffic := s.startTraffic(bothDirections(g.station, wire, host, tap)...)
+		s.replace(first)
+		s.replace(second)
+		traffic.finish()
+		s.process(first).Kill()
+		s.restart(first)
+		if s.Served() {
+			g.connect()
+			g.awaitUp()
+			s.AwaitCarrier(s.Host, "tap", true)
 		}
+		talks()
+
 		s.MustCLI("down", "first")
 		talks()
 		g.quit()
-		isRefusedToATAP(`"second"`)
+		s.Expect(s.CLI("up", parent, "--name", "thief", "--mac", g.mac), 1, `"second"`)
 		s.MustCLI("down", "second")
 		s.awaitState(s.start("heir", "--mac", g.mac), "up")
 		s.Expect(s.CLI("up", parent, "--name", "third", "--mac", g.mac, "--vhost-user", s.socketOf("third")), 1, `"heir"`)

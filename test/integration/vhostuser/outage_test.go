@@ -28,6 +28,9 @@ func TestAGuestOutlastsItsPort(t *testing.T) {
 				g.send(g.probes(wire.mac, count, 60)...)
 				s.Must(g.Pairs[0].Out.Flush(simtest.Patience))
 				s.Eventually("the frames to be counted", func() bool { return g.nic.Stats().TAPDropped == count })
+				if outage.state == "no-carrier" { // a hand-over needs the device
+					s.replace(g.nic)
+				}
 
 				s.Must(outage.end(s.Control))
 				g.awaitUp()
