@@ -24,6 +24,7 @@ func besideASibling(t *testing.T, test func(s *site, tenant *testNIC, sibling *g
 
 func TestATruncatedFileEndsOnlyItsConnection(t *testing.T) {
 	besideASibling(t, func(s *site, tenant *testNIC, sibling *guest, wire *station) {
+		first := s.serve
 		for _, touch := range []func(*guest){
 			func(g *guest) { wire.send(s.Marker(g.mac, wire.mac)) },
 			func(*guest) { wire.send(s.Marker(rig.Broadcast, wire.mac)) },
@@ -38,8 +39,8 @@ func TestATruncatedFileEndsOnlyItsConnection(t *testing.T) {
 			touch(g)
 			s.Must(g.Conn.AwaitClose())
 			s.awaitState(tenant, "no-front-end")
-			rig.AssertContains(t, tenant.Status().LastError, "connection")
 		}
+		rig.AssertContains(t, first.Output(), "its memory has vanished")
 	})
 }
 
