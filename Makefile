@@ -45,6 +45,7 @@ test-race: build-race
 	GORACE=atexit_sleep_ms=0 $(GO_TEST) -race -vet=off -p 2 -parallel 4 $(CONCURRENT_PACKAGES)
 	$(RACE_TEST) -parallel 4 ./test/operations -run 'TestChangesUnderTraffic|TestReplacementRefusesNoClient|TestServeRuns|TestServeBrings|TestTraceGoesOn'
 	$(RACE_TEST) -parallel 4 ./test/integration/faults -run 'Test(Queue|Device)Faults/in-serve/(send_error|receive_CQ|port_flap|firmware_reset)'
+	$(RACE_TEST) -parallel 4 ./test/integration/vhostuser -run '(TestAHandOver|TestSet)LosesNothing/in-serve|TestATruncatedFile'
 
 # The suite on Linux's own mlx5 drivers, once for each of KERNELS: 5.10, 6.1, 6.12, newest, or the absolute path of a vmlinuz.
 KERNELS ?= 6.12
