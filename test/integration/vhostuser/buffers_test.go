@@ -66,10 +66,10 @@ func TestFramesWaitForASlowGuestThroughAChange(t *testing.T) {
 				var lost uint64
 				s.Eventually("each frame to come, or to be counted", func() bool {
 					lost = g.nic.Stats().Rx().Drops["no_buffer"] - before.Drops["no_buffer"]
-					return uint64(len(g.numbersOf(f)))+lost == uint64(f.sent.Load())
+					return uint64(len(g.arrivalsOf(f).numbers))+lost == uint64(f.sent.Load())
 				})
-				if !slices.IsSorted(g.numbersOf(f)) {
-					t.Errorf("the frames came as %v", g.numbersOf(f))
+				if !slices.IsSorted(g.arrivalsOf(f).numbers) {
+					t.Errorf("the frames came as %v", g.arrivalsOf(f).numbers)
 				}
 				return lost == 0
 			})

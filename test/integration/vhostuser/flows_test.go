@@ -9,11 +9,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rdmatap/rdmatap/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
-// window is how many frames a flow may have on their way. So no ring overflows, however busy the machine is.
-const window = 48
+// A flow has only so many frames on their way. So no ring overflows however busy the
+// machine is, and broadcasts never look like a flood, of which a part would be shed.
+const window, broadcastWindow = 48, 6
 
 // A flow's frames are UDP, so that RSS spreads them. They have a mark, the flow and a number.
 const (
@@ -63,26 +65,41 @@ func (st *station) noteNumbered(frame []byte) bool {
 		st.mu.Lock()
 		defer st.mu.Unlock()
 		id := flowID(binary.BigEndian.Uint32(text))
-		st.numbered[id] = append(st.numbered[id], binary.BigEndian.Uint32(text[4:]))
+		st.numbered[id] = st.numbered[id].with(binary.BigEndian.Uint32(text[4:]))
 	}
 	return is
 }
 
-func (st *station) numbersOf(f *flow) []uint32 {
+// arrivals is what a station has got of a flow.
+type arrivals struct {
+	numbers []uint32
+	// All numbers below complete have come, and early has those beyond.
+	complete uint32
+	early    map[uint32]bool
+}
+
+func (a arrivals) with(number uint32) arrivals {
+	if a.early == nil {
+		a.early = map[uint32]bool{}
+	}
+	a.numbers, a.early[number] = append(a.numbers, number), true
+	for ; a.early[a.complete]; a.complete++ {
+		delete(a.early, a.complete)
+	}
+	return a
+}
+
+func (st *station) arrivalsOf(f *flow) arrivals {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	return st.numbered[f.id]
 }
 
-// reached is how far the slowest receiver has come.
+// reached is the first number that some receiver lacks.
 func (f *flow) reached() uint32 {
 	least := f.sent.Load()
 	for _, st := range f.to {
-		numbers := st.numbersOf(f)
-		if len(numbers) == 0 {
-			return 0
-		}
-		least = min(least, slices.Max(numbers[max(len(numbers)-2*window, 0):])+1)
+		least = min(least, st.arrivalsOf(f).complete)
 	}
 	return least
 }
@@ -126,7 +143,11 @@ func (s *site) launchTraffic(flows ...*flow) *traffic {
 
 func (f *flow) sendSome() error {
 	const burst = 3
-	for range min(burst, window-(f.sent.Load()-f.reached())) {
+	limit := uint32(window)
+	if f.isBroadcast() {
+		limit = broadcastWindow
+	}
+	for range min(burst, f.reached()+limit-f.sent.Load()) {
 		if err := f.from.transmit(int(f.id), f.frame(f.sent.Load())); err != nil {
 			return err
 		}
@@ -142,52 +163,48 @@ func (f *flow) String() string {
 	return fmt.Sprintf("the flow from %s to %s", f.from.name, f.to[0].name)
 }
 
-// awaitProgress waits until each flow has brought a frame that is not sent yet.
+// await ends the test unless all receivers of a flow get all its frames below a number.
+func (tr *traffic) await(f *flow, goal uint32) {
+	t := tr.site.t
+	t.Helper()
+	for _, st := range f.to {
+		if !simtest.Poll(simtest.Patience, func() bool { return st.arrivalsOf(f).complete >= goal }) {
+			t.Fatalf("%v: %s lacks frame %d of %d\n%s", f, st.name, st.arrivalsOf(f).complete, f.sent.Load(), tr.site.CLI("stats").Stdout)
+		}
+	}
+}
+
+// awaitProgress waits until each flow has brought a frame that is not sent yet, and all before it.
 func (tr *traffic) awaitProgress() {
 	tr.site.t.Helper()
 	var goals []uint32
 	for _, f := range tr.flows {
-		goals = append(goals, f.sent.Load()+1)
+		goals = append(goals, f.sent.Load()+2)
 	}
 	for i, f := range tr.flows {
-		tr.site.Eventually(fmt.Sprintf("%v to pass frame %d", f, goals[i]), func() bool { return f.reached() > goals[i] })
+		tr.await(f, goals[i])
 	}
 }
 
 // finish fails the test if a frame was lost, or if unicast was doubled or reordered.
 func (tr *traffic) finish() {
-	tr.site.t.Helper()
+	t := tr.site.t
+	t.Helper()
 	tr.awaitProgress()
 	tr.stop()
 	for _, f := range tr.flows {
-		for _, st := range f.to {
-			var numbers []uint32
-			defer func() {
-				if fault := firstFault(numbers, f.sent.Load()); fault != "" {
-					tr.site.t.Errorf("%v, at %s: %s", f, st.name, fault)
-				}
-			}()
-			tr.site.Eventually(fmt.Sprintf("the end of %v", f), func() bool {
-				if numbers = slices.Clone(st.numbersOf(f)); !f.anyOrder && !f.isBroadcast() {
-					return slices.Contains(numbers, f.sent.Load()-1)
-				}
-				if slices.Sort(numbers); f.isBroadcast() {
-					numbers = slices.Compact(numbers)
-				}
-				return len(numbers) >= int(f.sent.Load())
-			})
+		if tr.await(f, f.sent.Load()); f.isBroadcast() {
+			continue
+		}
+		numbers := slices.Clone(f.to[0].arrivalsOf(f).numbers)
+		if f.anyOrder {
+			slices.Sort(numbers)
+		}
+		for i, number := range numbers {
+			if number != uint32(i) {
+				t.Errorf("%v: from %d on, the frames came as %v", f, i, numbers[i:min(i+12, len(numbers))])
+				break
+			}
 		}
 	}
-}
-
-func firstFault(numbers []uint32, sent uint32) string {
-	for i, number := range numbers {
-		if number != uint32(i) {
-			return fmt.Sprintf("%d of %d have come, and from %d on they are %v", len(numbers), sent, i, numbers[i:min(i+12, len(numbers))])
-		}
-	}
-	if len(numbers) != int(sent) {
-		return fmt.Sprintf("only the first %d of %d have come", len(numbers), sent)
-	}
-	return ""
 }

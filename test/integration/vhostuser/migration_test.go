@@ -35,7 +35,7 @@ func TestAGuestMovesBetweenTwoSocketsWithItsMAC(t *testing.T) {
 		for _, to := range []*testNIC{second, first, second} {
 			g.stopListening()
 			s.Must(g.Stop())
-			source := g.Conn
+			source, from := g.Conn, g.nic
 			g.nic, g.Conn = to, nil
 			g.connect()
 			s.Must(g.Announce(rig.MAC(g.mac)))
@@ -43,6 +43,7 @@ func TestAGuestMovesBetweenTwoSocketsWithItsMAC(t *testing.T) {
 			g.awaitUp()
 			talks()
 			s.Must(source.Close())
+			s.awaitState(from, "no-front-end")
 		}
 
 		traffic := s.startTraffic(bothDirections(g.station, wire, host, tap)...)

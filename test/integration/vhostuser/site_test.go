@@ -148,6 +148,7 @@ func (s *site) awaitDaemon(n *testNIC, p *rig.Process) {
 	})
 	if n.arguments == nil {
 		s.serve = p
+		p.AwaitOutput("serving") // it answers before it has read its file
 	} else {
 		n.Process = p
 	}

@@ -26,11 +26,11 @@ type station struct {
 	inbox chan frontend.Received
 
 	mu       sync.Mutex
-	numbered map[flowID][]uint32
+	numbered map[flowID]arrivals
 }
 
 func (s *site) newStation(name, mac string) *station {
-	return &station{site: s, name: name, mac: mac, inbox: make(chan frontend.Received, 4096), numbered: map[flowID][]uint32{}}
+	return &station{site: s, name: name, mac: mac, inbox: make(chan frontend.Received, 4096), numbered: map[flowID]arrivals{}}
 }
 
 func (s *site) onLink(name, mac string, n *lab.Namespace, link string) *station {
