@@ -12,4 +12,5 @@
 //	lab      the namespaces and processes around a card
 //	simtest  labs for tests
 //	testpmd  DPDK's testpmd as a bridge on the card
+//	frontend a virtual machine's side of a vhost-user socket
 package sim

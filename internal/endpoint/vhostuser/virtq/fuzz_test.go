@@ -55,13 +55,12 @@ func FuzzRing(f *testing.F) {
 			t.Fatal(err)
 		}
 
-		frame, before := bytes.Repeat([]byte{0xee}, int(length)), slices.Clone(high)
+		frame, lowBefore, highBefore := bytes.Repeat([]byte{0xee}, int(length)), slices.Clone(low), slices.Clone(high)
 		ring.Begin()
 		if _, err := ring.Room(int(length), merge); err != nil {
 			return
 		}
-		moved := 0
-		for ; moved <= 2*testSize && err == nil; moved++ {
+		for moved := 0; moved <= 2*testSize && err == nil; moved++ {
 			if receives {
 				err = ring.Put(make([]byte, 12), [][]byte{frame[:length/2], frame[length/2:]}, merge)
 			} else {
@@ -71,14 +70,14 @@ func FuzzRing(f *testing.F) {
 		if _, err := ring.End(); err != nil {
 			t.Fatal(err)
 		}
+		if !bytes.Equal(low, lowBefore) && log[0]&(1<<(guestBase/logPage)) == 0 {
+			t.Error("the ring's page was written, and is not logged")
+		}
 		ring.Begin()
 		_, _ = ring.AskForKick()
 
-		if !bytes.Equal(high, before) && (!receives || log[0]&(1<<(guestBase/logPage+1)) == 0) {
+		if !bytes.Equal(high, highBefore) && (!receives || log[0]&(1<<(guestBase/logPage+1)) == 0) {
 			t.Error("a page was written that is not logged, or is only for reading")
-		}
-		if moved > 1 && log[0]&(1<<(guestBase/logPage)) == 0 {
-			t.Error("the used ring is not logged")
 		}
 		for page := 0; page < 5; page += 2 {
 			if bytes.Count(all[page*logPage:][:logPage], []byte{fence}) != logPage {

@@ -48,8 +48,9 @@ type Ring struct {
 	// A batch began at first, has come to next, and knows of buffers up to last.
 	first, next, last uint16
 
-	// spans are those of the frame that is being put.
-	spans []span
+	// spans and filled are those of the frame that is being put.
+	spans  []span
+	filled []usedEntry
 	// bufferLen is the length of the latest buffer that was filled, or 0.
 	bufferLen int
 }
@@ -116,9 +117,15 @@ var ErrEmpty = errors.New("the ring has no buffer")
 
 func (r *Ring) slot(index uint16) int { return int(index) & (r.Size - 1) }
 
-// note writes an entry of the used ring. The driver sees it only once next has passed it, and the batch has ended.
-func (r *Ring) note(ahead, head uint16, written int) {
-	binary.LittleEndian.PutUint64(r.used[entriesAt+r.slot(r.next+ahead)*usedEntryLen:], uint64(head)|uint64(written)<<32)
+// usedEntry has a buffer's first descriptor, and above that how many bytes were written.
+type usedEntry uint64
+
+func entryOf(head uint16, written int) usedEntry { return usedEntry(head) | usedEntry(written)<<32 }
+
+// use takes the next buffer. The driver sees that when the batch ends.
+func (r *Ring) use(entry usedEntry) {
+	binary.LittleEndian.PutUint64(r.used[entriesAt+r.slot(r.next)*usedEntryLen:], uint64(entry))
+	r.next++
 }
 
 // End returns the batch's buffers, and reports whether the driver wants a signal for them.

@@ -23,8 +23,7 @@ func (r *Ring) Take(into []byte) (n int, err error) {
 		}
 		n += length
 	}
-	r.note(0, head, 0)
-	r.next++
+	r.use(entryOf(head, 0))
 	return n, nil
 }
 
@@ -66,13 +65,15 @@ func (r *Ring) Put(header []byte, pieces [][]byte, merge bool) error {
 			return err
 		}
 	}
-	r.next += buffers
+	for _, entry := range r.filled {
+		r.use(entry)
+	}
 	return nil
 }
 
-// gather finds spans for exactly so many bytes.
+// gather finds spans for exactly so many bytes. It writes nothing.
 func (r *Ring) gather(length int, merge bool) (buffers uint16, err error) {
-	r.spans = r.spans[:0]
+	r.spans, r.filled = r.spans[:0], r.filled[:0]
 	c := chain{budget: MaxDescriptors}
 	for ; length != 0; buffers++ {
 		if buffers != 0 && !merge {
@@ -98,8 +99,7 @@ func (r *Ring) gather(length int, merge bool) (buffers uint16, err error) {
 				at, size, length = at+GuestAddress(len(piece)), size-len(piece), length-len(piece)
 			}
 		}
-		r.note(buffers, head, wanted-length)
-		r.bufferLen = capacity
+		r.filled, r.bufferLen = append(r.filled, entryOf(head, wanted-length)), capacity
 	}
 	return buffers, nil
 }
