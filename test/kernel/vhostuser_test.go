@@ -14,7 +14,9 @@ const (
 func vhostUserUnits(h *host) {
 	h.install()
 	h.sh("install -d -o nobody -m 700 /run/nobody")
-	h.undo("rm -rf /run/nobody /etc/rdmatap/nics.toml /etc/rdmatap/vm?.conf")
+	// Beside ProtectControlGroups, systemd 252 leaves all of /run writable in spite of ProtectSystem=strict.
+	h.sh(`cd /run/systemd/system; for dir in rdmatap.service.d rdmatap@.service.d; do mkdir $dir; printf '[Service]\nReadOnlyPaths=/run\n' >$dir/strict.conf; done`)
+	h.undo("rm -rf /run/nobody /etc/rdmatap/nics.toml /etc/rdmatap/vm?.conf /run/systemd/system/rdmatap*.service.d")
 	h.run("serve", func(h *host) {
 		h.RunDir = "/run/rdmatap"
 		// The daemon starts as in a release that had no sockets, and the upgrade only reloads it.
