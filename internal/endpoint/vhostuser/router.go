@@ -76,6 +76,8 @@ func (r *router) receiving() []*vring { return *r.receive.Load() }
 func (r *router) route(running []runningRing) error {
 	r.routing.Lock()
 	defer r.routing.Unlock()
+	// One may have been halted since the list was made.
+	running = slices.DeleteFunc(running, func(ring runningRing) bool { return ring.fault.Load() != nil })
 	if slices.Equal(running, r.running) {
 		return nil
 	}
