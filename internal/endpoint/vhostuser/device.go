@@ -126,7 +126,7 @@ func (d *Device) Close(fate endpoint.Fate) (err error) {
 		}
 		d.quarantine.close(d.listener.fd)
 	}
-	d.router.close()
+	d.closeQueues()
 	if d.poller != nil {
 		_ = d.poller.Close()
 	}

@@ -178,13 +178,13 @@ func TestAGuestKicksOnlyAReaderThatSleeps(t *testing.T) {
 			if send(); signalled() || !b.queue(0).AskForSignal() {
 				t.Fatal("a busy reader was kicked, or is not told of the frame before it sleeps")
 			}
-			if b.read(); b.queue(0).AskForSignal() {
+			if _, _, errno := b.read(); errno != 0 || b.queue(0).AskForSignal() {
 				t.Fatal("an empty ring keeps the reader awake")
 			}
 			if send(); !signalled() {
 				t.Fatal("a sleeping reader was not kicked")
 			}
-			b.read()
+			_, _, _ = b.read()
 		}
 	}
 }
@@ -267,7 +267,7 @@ func TestEverySignalArrives(t *testing.T) {
 	for i := range 5000 {
 		_, _ = in.Call.Take()
 		in.Arm()
-		b.write(offload.VirtioHeader{}, frameOf(60, i))
+		_ = b.write(offload.VirtioHeader{}, frameOf(60, i))
 		if count, _ := in.Call.Take(); count != 1 {
 			t.Fatalf("frame %d came with %d signals", i, count)
 		}

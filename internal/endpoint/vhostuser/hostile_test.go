@@ -167,8 +167,8 @@ func TestAFrontEndThatReadsNoRepliesIsLetGo(t *testing.T) {
 
 func TestTruncatedMemoryEndsOnlyItsConnection(t *testing.T) {
 	b := open(t)
-	read := func() { b.read() }
-	write := func() { b.write(offload.VirtioHeader{}, frameOf(60, 0)) }
+	read := func() { _, _, _ = b.read() }
+	write := func() { _ = b.write(offload.VirtioHeader{}, frameOf(60, 0)) }
 	rings := func(g *frontend.Device) error { return g.Memory.Regions()[0].Truncate(0) }
 	buffers := func(g *frontend.Device) error { return g.Memory.Regions()[1].Truncate(0) }
 	log := func(g *frontend.Device) error { return unix.Ftruncate(g.Log.FD, 0) }
@@ -355,8 +355,8 @@ func FuzzProtocol(f *testing.F) {
 				break
 			}
 			awaitHandling(guest.Conn)
-			b.read()
-			b.write(offload.VirtioHeader{}, frameOf(60, 0))
+			_, _, _ = b.read()
+			_ = b.write(offload.VirtioHeader{}, frameOf(60, 0))
 			b.queue(0).AskForSignal()
 		}
 		guest.Disconnect()

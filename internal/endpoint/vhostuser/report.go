@@ -42,7 +42,7 @@ func (d *Device) publish() {
 	if d.session == nil {
 		d.forgetAnnouncements()
 	}
-	d.link.follow(front, running, agreed)
+	d.follow(front, running, agreed)
 }
 
 func (s *session) describe(front *endpoint.FrontEnd) {

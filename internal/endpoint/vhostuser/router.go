@@ -186,7 +186,7 @@ func (r *router) awaitBatches() {
 	}
 }
 
-func (r *router) close() {
+func (r *router) closeQueues() {
 	r.endTurns()
 	for _, q := range r.queues {
 		_ = unix.Close(q.epoll)
