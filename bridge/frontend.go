@@ -33,7 +33,7 @@ func (f *frontEnd) observe() {
 	}
 	former := f.latest.State
 	if f.latest = f.socket.FrontEnd(); former != "" && former != f.latest.State {
-		f.log.Info("front end: "+string(f.latest.State), zap.Int("queue_pairs", f.latest.QueuePairs))
+		f.log.State("front end: "+string(f.latest.State), zap.Int("queue_pairs", f.latest.QueuePairs))
 	}
 }
 
@@ -57,7 +57,7 @@ func (f *frontEnd) problems(own mlx5.MAC, mtu int, allowed nic.Allowed) (problem
 	}
 	if asked := f.latest.GuestMTU; asked > mtu {
 		err := fmt.Errorf("the front end gives its guest an MTU of %d, above the NIC's %d: lower its host_mtu, or raise the parent's and the NIC's", asked, mtu)
-		return append(problems, nic.Cure(err, nic.KeyMTU, fmt.Sprint(asked))), nil
+		problems = append(problems, nic.Cure(err, nic.KeyMTU, fmt.Sprint(asked)))
 	}
 	return problems, f.latest.Absence
 }

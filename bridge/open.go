@@ -337,6 +337,9 @@ func (a *assembly) logUp() {
 	for _, fallback := range s.Fallbacks {
 		a.log.Info(fallback)
 	}
+	if a.wanted.IsSocket() && a.wanted.MAC == "" && a.offer == nil {
+		a.log.Info("no MAC was named, so give the virtual machine this one: " + s.MAC)
+	}
 	a.log.Info("up", zap.String("parent", s.Parent), zap.String("device", s.Device), zap.String("mac", s.MAC),
 		zap.String("mode", s.Mode), zap.Int("queues", s.Queues))
 }

@@ -102,6 +102,10 @@ func (r *refusals) addTo(s *nic.Status, spec nic.Spec) {
 		flags = append(flags, flagFor(spec, nic.KeyAllow, lacking...))
 	}
 	if slices.Sort(flags); len(flags) != 0 {
-		s.Problems = append(s.Problems, "the guard is dropping frames that the TAP sends ("+strings.Join(slices.Compact(flags), ", ")+")")
+		sender := "TAP"
+		if spec.IsSocket() {
+			sender = "guest"
+		}
+		s.Problems = append(s.Problems, "the guard is dropping frames that the "+sender+" sends ("+strings.Join(slices.Compact(flags), ", ")+")")
 	}
 }

@@ -208,7 +208,7 @@ func (t *tenant) rulesFor(own mlx5.MAC, steered []mlx5.MAC, vlan uint16) *guard.
 		return nil
 	}
 	config := guard.Config{
-		VLAN: guard.VLAN(vlan), Strict: t.level == nic.GuardStrict, Given: t.spec.GivenAddresses(), Allowed: t.allowed,
+		VLAN: guard.VLAN(vlan), Strict: t.level == nic.GuardStrict, Given: t.spec.GivenAddresses(), GivenPrefixes: t.spec.IsSocket(), Allowed: t.allowed,
 		Own: append(t.port.neighbourhood.hostAddressesOn(t.known.Links), guard.OnVLAN{VLAN: guard.VLAN(vlan), Address: neighbour.LinkLocal(t.macs.pinned)}),
 	}
 	candidates := slices.Concat(steered, t.macs.inherited)

@@ -13,7 +13,7 @@ import (
 
 // dropWarnings has the reasons that deserve a line of their own in the log.
 var dropWarnings = [pump.Drops]error{
-	pump.DropTooLong:    errors.New("dropping frames that are longer than the parent's MTU or the buffers allow"),
+	pump.DropTooLong:    errors.New("dropping frames that are longer than the MTU or the buffers allow"),
 	pump.DropRunt:       errors.New("dropping frames that are shorter than an Ethernet header"),
 	pump.DropOwnFrame:   errors.New("dropping received frames that have the TAP's own MAC as their source"),
 	pump.DropTAPDown:    errors.New("dropping received frames because the TAP is down"),

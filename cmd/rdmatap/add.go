@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -24,7 +25,7 @@ The NIC outlasts restarts of the daemon. It ends with 'rdmatap down', or with it
 TAP or namespace. With --vhost-user it is a socket for a virtual machine, and has no TAP.`,
 		Example: `  rdmatap add enp1s0f0 --name web0 --netns web --ifname eth0 --addr 192.0.2.10/24 --gateway 192.0.2.1
   rdmatap add enp1s0f0 --netns 4321 --vlan 10 --trust off --max-rate-out 100mbit --json
-  rdmatap add enp1s0f0 --name vm0 --mac 52:54:00:12:34:56 --vhost-user /run/rdmatap-vhost/vm0.sock --vhost-user-owner libvirt-qemu`,
+  rdmatap add enp1s0f0 --name vm0 --mac 52:54:00:12:34:56 --vhost-user /run/rdmatap-vhost/vm0 --vhost-user-owner libvirt-qemu`,
 		Args:              portArgument(),
 		ValidArgsFunction: completePort,
 		RunE: func(command *cobra.Command, args []string) error {
@@ -40,7 +41,10 @@ TAP or namespace. With --vhost-user it is a socket for a virtual machine, and ha
 				return err
 			}
 			for _, problem := range status.Problems {
-				warn(command, problem)
+				// A new socket has none yet. But whoever has named no MAC needs to hear which it has.
+				if wish.Spec.MAC == "" || !strings.HasPrefix(problem, "no front end") {
+					warn(command, problem)
+				}
 			}
 			return reportStart(command.OutOrStdout(), status, asJSON)
 		},

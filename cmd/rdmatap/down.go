@@ -60,7 +60,7 @@ func suggestNICs(ctx context.Context, dir control.Dir, name string, err error) e
 	var names []string
 	for _, status := range all.Running {
 		running := fmt.Sprintf("%q", status.Name)
-		if status.Link != status.Name {
+		if status.Link != status.Name && status.VhostUser == nil {
 			running += fmt.Sprintf(" (whose link is now %q)", status.Link)
 		}
 		if status.Owner != (control.Owner{}) {
@@ -87,6 +87,9 @@ func suggestRestart(dir control.Dir, record store.Record) error {
 	}
 	if record.SettingsLost {
 		cure += " and the flags that it had, which were not stored then"
+	}
+	if record.Settings.IsSocket() {
+		return fmt.Errorf("it is stored, with the socket %q: %s, or remove it with `rdmatap down %s`", record.Settings.VhostUser, cure, quote.ForShell(record.Name))
 	}
 	return fmt.Errorf("it has left the persistent TAP %q: %s, or remove it with `rdmatap down %s`", record.Link, cure, quote.ForShell(record.Name))
 }

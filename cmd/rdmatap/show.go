@@ -109,7 +109,7 @@ func printNIC(out io.Writer, s control.Status) error {
 	}
 	t.row("name", s.Name)
 	if s.VhostUser != nil {
-		printFrontEnd(&t, *s.VhostUser)
+		printFrontEnd(&t, *s.VhostUser, s.Settings.VhostUserOwner)
 	} else {
 		t.row("link", link)
 	}
@@ -173,11 +173,11 @@ func printNIC(out io.Writer, s control.Status) error {
 	return t.print(out)
 }
 
-func printFrontEnd(t *table, v nic.VhostUser) {
+func printFrontEnd(t *table, v nic.VhostUser, owner string) {
 	if v.Client {
 		t.row("socket", v.Socket+", as a client")
 	} else {
-		t.row("socket", v.Socket)
+		t.row("socket", v.Socket+", for "+cmp.Or(owner, "root"))
 	}
 	switch v.State {
 	case nic.NoFrontEnd:

@@ -164,7 +164,7 @@ func printStats(out io.Writer, stats nic.Stats) error {
 	rest.row()
 	rest.row("out of buffer", countUnless(stats.OutOfBufferUnknown, stats.OutOfBuffer), "unicast for this NIC that the card dropped at its full receive ring")
 	rest.row("on the port", countUnless(stats.Port.OutOfBufferUnknown, stats.Port.OutOfBuffer), "frames that the card dropped at any full receive ring, of any verbs program")
-	rest.row("TAP dropped", count(stats.TAPDropped), "dropped by the kernel before a worker read them")
+	rest.row("TAP dropped", count(stats.TAPDropped), "dropped before a worker read them: by the kernel, or for a guest without carrier")
 	rest.row("filtered", count(stats.Filtered), "multicast in the NIC's own rings that did not concern it")
 	rest.row("recoveries", count(r.SendResets+r.ReceiveResets+r.WatchdogResets+r.Rebuilds+r.Reopens),
 		fmt.Sprintf("send resets %d, receive resets %d, watchdog resets %d, rebuilds %d, reopens %d",

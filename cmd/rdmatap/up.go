@@ -43,7 +43,7 @@ keeps its MAC and MTU, and --vlan, --trust off and the rate limits stay until
 another value is named.`,
 		Example: `  rdmatap up enp1s0f0 --addr 192.0.2.10/24
   rdmatap up enp1s0f0 --name web0 --netns web --addr 2001:db8::10/64 --detach
-  rdmatap up enp1s0f0 --mac 52:54:00:12:34:56 --vhost-user /run/vm0.sock
+  rdmatap up enp1s0f0 --mac 52:54:00:12:34:56 --vhost-user /run/rdmatap-vhost/vm0
   rdmatap up mlx5_0 --queues 4 --cpus 4-7 --busy-poll --metrics 127.0.0.1:9477`,
 		Args:              portArgument(),
 		ValidArgsFunction: completePort,

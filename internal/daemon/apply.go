@@ -125,7 +125,7 @@ func (a applier) checkReplaced(d *difference) error {
 	if err := a.store(d.stored.Settings); err != nil {
 		return errors.Join(failure.cause, err)
 	}
-	return fmt.Errorf("%w; it has a new TAP with its former settings", failure.cause)
+	return fmt.Errorf("%w; it has been made anew with its former settings", failure.cause)
 }
 
 func isAbsence(err error) bool { return errors.Is(err, errNoPort) || errors.Is(err, errNoNamespace) }

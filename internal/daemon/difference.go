@@ -162,6 +162,7 @@ func inWordsOf(wanted nic.Spec, stored store.Record, port foundPort) nic.Spec {
 }
 
 func describeDifferences(from, to nic.Spec) (words []string) {
+	from.Persist = to.Persist // That follows from the NIC's kind.
 	for _, key := range from.Differences(to) {
 		format := func(s nic.Spec) string { return s.Parent }
 		if setting, known := nic.Lookup(key); known {

@@ -37,9 +37,9 @@ func (c comparison) foresee(d *difference, former nic.Spec, port foundPort) erro
 		return nic.Cure(fmt.Errorf(cure, d.absent), nic.KeyNamespace, "")
 	}
 	var place, mtu, mac error
-	if wanted.IsSocket() {
-		place = c.checkSocketPlace(wanted)
-	} else if isNew(nic.KeyName, nic.KeyNamespace, nic.KeyIfName) {
+	if wanted.IsSocket() && isNew(nic.KeyVhostUser, nic.KeyVhostUserOwner) {
+		place = c.checkSocket(wanted)
+	} else if !wanted.IsSocket() && isNew(nic.KeyName, nic.KeyNamespace, nic.KeyIfName) {
 		place = checkPlace(wanted)
 	}
 	if port.err == nil && isNew(nic.KeyMTU) {

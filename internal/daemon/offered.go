@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/rdmatap/rdmatap/internal/control"
@@ -37,6 +38,9 @@ func (l *launcher) launchOffered(offer nicOffer, failed *nic.Spec, wish control.
 // checkSameTAP refuses settings that ask for the TAP in another place, or under
 // another name. Those that have not changed stand, whatever the TAP's user did.
 func checkSameTAP(running store.Record, wanted nic.Spec) error {
+	if was := running.Settings; !was.IsSocket() && wanted.IsSocket() {
+		return nic.Cure(errors.New("the NIC is a TAP, and a replacement does not change that: remove the NIC first"), nic.KeyVhostUser, "")
+	}
 	for _, key := range running.Settings.Differences(wanted) {
 		if setting, _ := nic.Lookup(key); key == nic.KeyVhostUser || key == nic.KeyVhostUserClient || key == nic.KeyVhostUserOwner {
 			was := setting.Format(running.Settings)

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"go.uber.org/zap"
@@ -23,7 +21,7 @@ import (
 
 // start starts the NIC that `up` or `add` asks for. A failure leaves all as it was.
 func (l *launcher) start(r request) (*runningNIC, error) {
-	if err := cmp.Or(r.Spec.Validate(), l.checkSocketPlace(r.Spec)); err != nil {
+	if err := r.Spec.Validate(); err != nil {
 		return nil, err
 	}
 	port, err := findPort(l.engine.Find, r.Spec.Parent)
@@ -43,15 +41,6 @@ func (l *launcher) start(r request) (*runningNIC, error) {
 		}
 		return l.startAnew(p, former)
 	})
-}
-
-// checkSocketPlace keeps a vhost-user socket out of the run directory, where it would be taken for a daemon's.
-func (l *launcher) checkSocketPlace(s nic.Spec) error {
-	ours, _ := os.Stat(string(l.dir))
-	if its, err := os.Stat(filepath.Dir(s.VhostUser)); !s.IsSocket() || err != nil || !os.SameFile(ours, its) {
-		return nil //nolint:nilerr // Making the socket reports what is wrong with its directory.
-	}
-	return nic.Cure(fmt.Errorf("%q is the run directory, which is only for rdmatap: put the socket elsewhere, such as in /run/rdmatap-vhost", l.dir), nic.KeyVhostUser, "")
 }
 
 // findFormer returns the record that an earlier run has left under a name, if there is
@@ -117,21 +106,23 @@ func (p *plan) continueFrom(former store.Record, left store.Whereabouts, namespa
 // startAnew starts a NIC under a name whose former TAP, if it had one, is gone.
 func (l *launcher) startAnew(p plan, former *store.Record) (*runningNIC, error) {
 	s := p.Spec
+	if err := l.checkSocketPath(s, func(store.Record) bool { return false }); err != nil {
+		return nil, err
+	}
 	record := store.Record{
 		Name: s.Name, Parent: p.port.Interface, Link: s.Link(), Mark: tap.NewMark(), Transient: !s.Persist && (!s.IsSocket() || !l.role.bringsBack),
 		Served: l.role.bringsBack, Owner: p.owner, Applied: new(nic.Applied),
 	}
 	record.Home, _ = namespace.Home()                       // An unknown one only widens a search.
 	record.Namespace, _ = namespace.Given(s.Namespace).ID() // Opening the TAP reports what is wrong with it.
-	if s.IsSocket() {
-		record.Link = ""
-	} else if idle := l.taps().LookUp(record.Link, s.Namespace); idle != nil && idle.Mark != 0 {
+	if idle := l.taps().LookUp(record.Link, s.Namespace); idle != nil && idle.Mark != 0 {
 		if other, taken := store.RecordOf(l.dir, *idle); taken {
 			return nil, nic.Cure(fmt.Errorf("%w: %q is the TAP of the NIC %q", endpoint.ErrNameTaken, record.Link, other.Name), nic.KeyIfName, "")
 		}
 		record.Mark = idle.Mark // Its record has been lost.
 	}
 	if former != nil {
+		former.RemoveStaleSocket()
 		_ = former.Reservation.Free(l.dir, s.Name) // It would count only while the name is claimed.
 		if p.isForTenantOf(*former) {
 			p.confineAs(*former, l.log())

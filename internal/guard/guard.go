@@ -29,6 +29,8 @@ type Config struct {
 	VLAN VLAN
 	// Strict forbids tags and, if Given has an IPv4 address, all other IPv4 addresses.
 	Strict bool
+	// GivenPrefixes has an allowed prefix of IPv4 count as such an address.
+	GivenPrefixes bool
 	// Given are the addresses that the operator has given it, and Own further ones that
 	// the Port lists because they are the tenant's. It may use both kinds even if a sibling
 	// or a route names them too.
@@ -69,8 +71,9 @@ const (
 
 // New makes the rules of a tenant.
 func New(c Config) *Rules {
+	hasIPv4 := slices.ContainsFunc(c.Given, netip.Addr.Is4) || c.GivenPrefixes && slices.ContainsFunc(c.Prefixes, func(p netip.Prefix) bool { return p.Addr().Is4() })
 	r := &Rules{
-		vlan: c.VLAN, strict: c.Strict, bound: c.Strict && slices.ContainsFunc(c.Given, netip.Addr.Is4), prefixes: setOf(c.Prefixes),
+		vlan: c.VLAN, strict: c.Strict, bound: c.Strict && hasIPv4, prefixes: setOf(c.Prefixes),
 		anyTag: !c.Strict || len(c.VLANs) != 0, router: c.Router, dhcpServer: c.DHCPServer, toSwitch: c.Switch,
 	}
 	for rights, addresses := range map[right][]netip.Addr{owned | given: c.Given, named: c.Addresses} {

@@ -160,15 +160,24 @@ func (s Spec) Clone() Spec {
 }
 
 // GivenAddresses lists all that the operator has given the TAP, through rdmatap or not.
+// A guest sets its own, so for a socket they are those that it is allowed.
 func (s Spec) GivenAddresses() (ips []netip.Addr) {
+	if s.IsSocket() {
+		ips = s.Allowed().Addresses
+	}
 	for _, address := range slices.Concat(s.Addresses, s.KnownAddresses) {
 		ips = append(ips, address.Addr())
 	}
 	return ips
 }
 
-// Link is the name that a new TAP gets.
-func (s Spec) Link() string { return cmp.Or(s.IfName, s.Name) }
+// Link is the name that a new TAP gets. A socket has none.
+func (s Spec) Link() string {
+	if s.IsSocket() {
+		return ""
+	}
+	return cmp.Or(s.IfName, s.Name)
+}
 
 // OwnMAC returns the address that a valid Spec names, if it names one.
 func (s Spec) OwnMAC() (mac [6]byte, named bool) {

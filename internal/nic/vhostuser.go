@@ -47,10 +47,10 @@ var tapOnly = []struct {
 	cure string
 }{
 	{KeyIfName, "the guest names its own link"},
-	{KeyAddresses, "set the address in the guest and, if that is not trusted, allow it"},
+	{KeyAddresses, "set the address in the guest; to hold that to it, allow it with trust off"},
 	{KeyGateways, "set the route in the guest"},
 	{KeyNamespace, "the socket is a file, in no network namespace"},
-	{KeyPersist, "a front end reconnects by itself after a restart"},
+	{KeyPersist, "a guest keeps its own settings through a restart"},
 	{KeyNoPolicyRouting, "the host has no routes for a guest"},
 	{KeyAwaitsMove, "nothing can move it"},
 }
@@ -82,7 +82,7 @@ func parseSocketPath(text string) (string, error) {
 	return filepath.Abs(text)
 }
 
-var errNoSocketPath = errors.New("give the socket's path, such as /run/rdmatap-vhost/vm0.sock")
+var errNoSocketPath = errors.New("give the socket's path, such as /run/rdmatap-vhost/vm0")
 
 func checkSocketPath(path string) error {
 	const longest = 106 // sun_path has 108 bytes, with the final zero and the mark of a draft

@@ -83,14 +83,18 @@ func (l *Log) Info(message string, fields ...zap.Field) { l.write(zap.InfoLevel,
 // Warn logs something that the operator may want to change.
 func (l *Log) Warn(message string, fields ...zap.Field) { l.write(zap.WarnLevel, 1, message, fields) }
 
-// Carrier logs a change of carrier. It allows a few flaps, so that the last
-// line tends to be the truth.
-func (l *Log) Carrier(on bool, mbps int) {
+// State logs a new one. It allows a few flaps, so that the last line tends to be the truth.
+func (l *Log) State(message string, fields ...zap.Field) {
 	const flaps = 5
+	l.write(zap.InfoLevel, flaps, message, fields)
+}
+
+// Carrier logs a change of carrier.
+func (l *Log) Carrier(on bool, mbps int) {
 	if on {
-		l.write(zap.InfoLevel, flaps, "carrier on", []zap.Field{zap.Int("mbps", mbps)})
+		l.State("carrier on", zap.Int("mbps", mbps))
 	} else {
-		l.write(zap.InfoLevel, flaps, "carrier off", nil)
+		l.State("carrier off")
 	}
 }
 

@@ -41,7 +41,7 @@ func noLink(parent netlinkwatch.State) error {
 }
 
 func notSteered(mac mlx5.MAC, why error) error {
-	return fmt.Errorf("%s is not steered to the TAP, and will be tried again: %w", net.HardwareAddr(mac[:]), why)
+	return fmt.Errorf("%s is not steered to the NIC, and will be tried again: %w", net.HardwareAddr(mac[:]), why)
 }
 
 func mtuLowered(wanted, limit int) error {

@@ -80,6 +80,13 @@ func (r Record) Given() (nic.Spec, nic.Applied) {
 // IsStoredSocket reports whether it is of a vhost-user NIC that `serve` brings back. The record is all that such a NIC leaves.
 func (r Record) IsStoredSocket() bool { return r.Served && r.Settings.IsSocket() }
 
+// RemoveStaleSocket removes the vhost-user socket that a crash has left, if any.
+func (r Record) RemoveStaleSocket() {
+	if s := r.Settings; s.IsSocket() && !s.VhostUserClient {
+		_ = vhostuser.RemoveStale(s.VhostUser) // One that is in use is another's by now.
+	}
+}
+
 // EndsWithDaemon reports whether the record tells a later run or command nothing.
 func (r Record) EndsWithDaemon() bool { return r.Transient && !r.Settings.IsConfined() }
 
@@ -211,9 +218,7 @@ func Forget(dir control.Dir, name string) error {
 	if readErr != nil && !errors.Is(readErr, fs.ErrNotExist) {
 		sweepReservations(dir, name)
 	}
-	if s := record.Settings; s.IsSocket() && !s.VhostUserClient {
-		_ = vhostuser.RemoveStale(s.VhostUser) // One that is in use is another's by now.
-	}
+	record.RemoveStaleSocket()
 	return record.Reservation.Free(dir, name)
 }
 

@@ -80,7 +80,7 @@ func downClaimed(ctx context.Context, dir control.Dir, name string, owner contro
 		return control.NotRunning(name)
 	}
 	if record.Transient {
-		return errors.Join(Forget(dir, name), removeUnrecorded(dir, name, !record.EndsWithDaemon()))
+		return errors.Join(Forget(dir, name), removeUnrecorded(dir, name, !record.EndsWithDaemon() || record.Settings.IsSocket()))
 	}
 	// `serve` may have brought the NIC back before the name was claimed.
 	if record.Served {

@@ -93,6 +93,9 @@ func (d *Device) startServing() { d.start.Do(func() { d.serving.Go(d.serve) }) }
 
 // SetUp implements [endpoint.Link]. By then the link has the MTU and the MAC by which a guest is judged.
 func (d *Device) SetUp() error {
+	d.turn.Lock()
+	d.publish()
+	d.turn.Unlock()
 	d.startServing()
 	return nil
 }
@@ -103,7 +106,7 @@ func (d *Device) Dropped() (ring, qdisc uint64, err error) { return d.discarded.
 // CheckPath implements [endpoint.Socket].
 func (d *Device) CheckPath() error {
 	if d.listener != nil && !d.listener.isAtPath() {
-		return fmt.Errorf("the socket %q has been deleted or replaced, so no new front end finds it: restart the NIC", d.config.Path)
+		return fmt.Errorf("the socket %q has been deleted or replaced, so no new front end finds it: stop the NIC, and start it again", d.config.Path)
 	}
 	return nil
 }

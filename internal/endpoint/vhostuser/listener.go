@@ -105,19 +105,10 @@ func openSocketFile(path string) (fd int, status unix.Stat_t, err error) {
 
 // RemoveStale removes a socket on which nobody listens. It fails if anything else has the name.
 func RemoveStale(path string) error {
-	// A socket of another type finds that out without disturbing a listener.
-	conn, err := connect(path, unix.SOCK_DGRAM)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil
-	case errors.Is(err, unix.ECONNREFUSED):
-		return unix.Unlink(path)
-	case err == nil:
-		_ = unix.Close(conn)
-	case !errors.Is(err, unix.EPROTOTYPE):
+	if stale, err := isStale(path); !stale {
 		return err
 	}
-	return errInUse
+	return unix.Unlink(path)
 }
 
 // removeStalePatiently allows for a process that has just been killed.

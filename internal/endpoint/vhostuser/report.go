@@ -22,16 +22,18 @@ var (
 func (d *Device) publish() {
 	front := endpoint.FrontEnd{VhostUser: nic.VhostUser{Socket: d.config.Path, Client: d.config.Client, State: nic.NoFrontEnd, Features: []string{}}}
 	var agreed features
+	state, _ := d.Latest()
+	mac := nic.MACString(state.MAC)
 	switch {
 	case d.session != nil:
 		d.session.describe(&front)
 		agreed = d.session.Features
 	case !d.config.Client:
-		front.Absence = fmt.Errorf("no front end is connected: start a virtual machine on the socket %q", d.config.Path)
+		front.Absence = fmt.Errorf("no front end is connected: start a virtual machine with the MAC %s on the socket %q", mac, d.config.Path)
 	case d.dialer.err != nil:
-		front.Absence = fmt.Errorf("no front end listens on %q (%w): start a virtual machine with server=on there", d.config.Path, d.dialer.err)
+		front.Absence = fmt.Errorf("no front end listens on %q (%w): start a virtual machine with the MAC %s as the server there", d.config.Path, d.dialer.err, mac)
 	default:
-		front.Absence = fmt.Errorf("no front end is connected: start a virtual machine that listens on %q", d.config.Path)
+		front.Absence = fmt.Errorf("no front end is connected: start a virtual machine with the MAC %s as the server on %q", mac, d.config.Path)
 	}
 	running := front.State == nic.Running
 	if running {
@@ -67,6 +69,8 @@ func (s *session) describe(front *endpoint.FrontEnd) {
 	case front.State == nic.Running && !s.blankSince.IsZero() && time.Since(s.blankSince) >= blankPatience:
 		front.Faults = append(front.Faults, errBlank)
 	case front.State == nic.Running || len(front.Faults) != 0:
+	case s.RefusedMTU:
+		front.Absence = fmt.Errorf("the device has not started, since its MTU of %d was refused: reboot the guest once the NIC's allows that", s.MTU)
 	case s.HasFeatures && len(s.Regions) == 0:
 		front.Absence = errNoMemory
 	default:

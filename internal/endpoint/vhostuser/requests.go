@@ -139,7 +139,8 @@ func (s *session) announce(mac [6]byte, _ *message) error {
 func (s *session) setMTU(m *message) (reply, error) {
 	mtu, err := decode[uint64](m.payload)
 	s.MTU = int(min(mtu, 1<<16-1))
-	if state, _ := s.device.Latest(); s.MTU < nic.MinMTU || s.MTU > state.MTU {
+	state, _ := s.device.Latest()
+	if s.RefusedMTU = s.MTU < nic.MinMTU || s.MTU > state.MTU; s.RefusedMTU {
 		return refused, err
 	}
 	return 0, err

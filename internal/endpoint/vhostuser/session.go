@@ -33,6 +33,7 @@ type terms struct {
 	Regions     []region         `json:"regions"`
 	Log         logArea          `json:"log"`
 	MTU         int              `json:"mtu"`
+	RefusedMTU  bool             `json:"refused_mtu"`
 	Rings       []ringTerms      `json:"rings"`
 }
 

@@ -5,6 +5,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/rdmatap/rdmatap/sim/frontend"
 )
 
 func declaration(name, socket string, lines ...string) string {
@@ -69,4 +71,34 @@ func TestADeclaredSocket(t *testing.T) {
 	s.Must(g.Conn.AwaitClose())
 	s.serve.Stop()
 	s.assertNothingLeft()
+}
+
+func TestAMistakeAboutASocketCostsNoRunningGuest(t *testing.T) {
+	s := quietSite(t)
+	n, wire := &testNIC{Daemon: s.Named("vm"), mac: s.newMAC(), socket: s.socketOf("vm")}, s.wire()
+	mac := fmt.Sprintf("mac = %q", n.mac)
+	file := s.WriteFile("nics.toml", declaration("vm", n.socket, mac), 0o600)
+	s.startServe("--config", file)
+	g, other := s.boot(n, linux), s.socket(s.up, "other")
+	foreign, err := frontend.Listen(s.socketOf("foreign"))
+	s.Must(err)
+	defer foreign.Close()
+
+	for cause, mistake := range map[string]string{
+		`no user "nobody-at-all"`: declaration("vm", n.socket, mac, `vhost_user_owner = "nobody-at-all"`),
+		"make the directory":      declaration("vm", s.socketOf("missing/vm"), mac),
+		"is no socket":            declaration("vm", s.sockets, mac),
+		`the NIC "other" has`:     declaration("vm", other.socket, mac, "vhost_user_client = true"),
+		"another program listens": declaration("vm", s.socketOf("foreign"), mac),
+		"is the run directory":    declaration("vm", s.RunDir+"/vm", mac),
+	} {
+		s.Must(os.WriteFile(file, []byte(mistake), 0o600))
+		s.Expect(s.CLI("apply"), 2, cause)
+	}
+	s.Expect(s.CLI("add", parent, "--vhost-user", n.socket, "--vhost-user-client"), 1, `the NIC "vm" has`)
+	g.talksWith(wire)
+
+	s.serve.Stop()
+	s.Expect(s.CLI("up", parent, "--vhost-user", n.socket), 1, `the NIC "vm" has`)
+	s.Expect(s.CLI("show", "vm"), 1, "it is stored, with the socket")
 }

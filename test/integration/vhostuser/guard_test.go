@@ -38,6 +38,24 @@ func TestAGuestIsATenant(t *testing.T) {
 	})
 }
 
+func TestAnUntrustedGuestIsHeldToWhatItIsAllowed(t *testing.T) {
+	bothWays(t, func(t *testing.T, s *site) {
+		g, other, wire := s.boot(s.socket(s.start, "vm", "--trust", "off"), linux), s.boot(s.socket(s.start, "other"), linux), s.wire()
+		from := func(mac, address string) []byte { return between(mac, wire.mac).UDP(address, "192.0.2.2", 1, 2, "") }
+		for _, allowed := range []string{"192.0.2.28/30", "192.0.2.30"} {
+			s.set(g.nic, "--allow "+allowed)
+			g.send(from(g.mac, "192.0.2.99"), from(g.mac, "192.0.2.30"))
+			if got := g.reaches(wire); len(got) != 1 || !slices.Equal(got[0], from(g.mac, "192.0.2.30")) {
+				t.Errorf("with %s the wire has got %x", allowed, got)
+			}
+		}
+		s.Eventually("the address to be kept from another tenant", func() bool {
+			other.send(from(other.mac, "192.0.2.30"))
+			return len(other.reaches(wire)) == 0
+		})
+	})
+}
+
 func TestAnAllowedMACIsTheGuestsWhileItRuns(t *testing.T) {
 	bothWays(t, func(t *testing.T, s *site) {
 		n, wire := s.socket(s.start, "vm", "--trust", "off", "--allow", strangeMAC), s.wire()

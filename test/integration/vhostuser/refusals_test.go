@@ -45,7 +45,7 @@ func TestAPathThatIsTakenIsLeftAlone(t *testing.T) {
 			command = "add"
 		}
 		file := s.WriteFile("file", "text", 0o600)
-		for path, cause := range map[string]string{g.nic.socket: "listens there", file: "no socket", file + "s/vm.sock": "make the directory"} {
+		for path, cause := range map[string]string{g.nic.socket: `the NIC "vm" has`, file: "no socket", file + "s/vm.sock": "make the directory"} {
 			s.Expect(s.CLI(command, parent, "--name", "other", "--vhost-user", path), 1, cause)
 		}
 		if len(s.NICs()) != 1 || rig.ReadFile(t, file) != "text" {
