@@ -1,9 +1,12 @@
 package vhostuser
 
 import (
+	"errors"
 	"slices"
 	"testing"
 
+	"github.com/rdmatap/rdmatap/sim/frontend"
+	"github.com/rdmatap/rdmatap/test/bench/relay"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
@@ -71,4 +74,33 @@ func TestLargeFramesBetweenGuests(t *testing.T) {
 		}
 		s.awaitDrops(n, drops{})
 	})
+}
+
+// Here the guest is a real kernel too, which judges the headers of what it gets.
+func TestLargeFramesBetweenAGuestAndKernels(t *testing.T) {
+	t.Parallel()
+	const guestIP, hostIP, size = "192.0.2.10", "192.0.2.50", 4 << 20
+	s := newSite(t, rig.Options{})
+	s.IP(s.Host, "address add "+hostIP+"/24 dev "+parent)
+	n, inside, sibling := s.socket(s.add, "vm"), s.Container(), s.Container()
+	tap := s.add("tap", "--netns", rig.PID(sibling), "--addr", "192.0.2.11/24")
+	guest, err := relay.Start(inside, relay.Options{Socket: n.socket, Link: "eth0", MAC: n.mac, Offloads: frontend.Offloads})
+	s.Must(err)
+	defer func() { s.Must(errors.Join(guest.Err(), guest.Stop())) }()
+	s.IPBatch(inside, "link set eth0 up", "address add "+guestIP+"/24 dev eth0")
+	s.awaitState(n, "up")
+
+	for _, vlan := range []string{"10", "0"} {
+		s.set(n, "--vlan "+vlan)
+		s.set(tap, "--vlan "+vlan)
+		before := tap.Stats()
+		s.Exchange(sibling, "192.0.2.11", inside, guestIP, size)
+		if now := tap.Stats(); now.Rx().LargeFrames == before.Rx().LargeFrames || now.Tx().LargeFrames == before.Tx().LargeFrames {
+			t.Errorf("on VLAN %s no frame stayed whole: %+v", vlan, now.Queues)
+		}
+	}
+	s.Exchange(s.Host, hostIP, inside, guestIP, size)
+	if damaged := s.ChecksumErrors(inside) + s.ChecksumErrors(sibling) + s.ChecksumErrors(s.Host); damaged != 0 || tap.Stats().Rx().Drops["tap_error"] != 0 {
+		t.Errorf("%d packets were damaged, and the TAP has dropped %v", damaged, tap.Stats().Rx().Drops)
+	}
 }
