@@ -37,7 +37,7 @@ func awaitNothingLeft(t *testing.T, tempDir, pidLine string) {
 		t.Fatalf("the script printed %q", pidLine)
 	}
 	var left []string
-	gone := simtest.Poll(simtest.Patience, func() bool {
+	gone := simtest.Wait(func() bool {
 		left, _ = filepath.Glob(filepath.Join(tempDir, "*"))
 		for _, pid := range pids {
 			if _, err := os.Readlink("/proc/" + pid + "/exe"); err == nil {

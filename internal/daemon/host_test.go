@@ -376,7 +376,7 @@ func (h *host) carries(link string, vlan int) {
 func (h *host) works(name string) {
 	h.t.Helper()
 	var s control.Status
-	if !simtest.Poll(simtest.Patience, func() bool { s = h.show(name); return s.State() == "up" && len(s.Problems) == 0 }) {
+	if !simtest.Wait(func() bool { s = h.show(name); return s.State() == "up" && len(s.Problems) == 0 }) {
 		h.t.Fatalf("%s stays %s, with the problems %q", name, s.State(), s.Problems)
 	}
 	h.carries(s.Link, s.Settings.VLAN)

@@ -123,15 +123,23 @@ func (s *Sim) Eventually(what string, done func() bool) {
 	Eventually(s.t, what, done)
 }
 
+// Reach waits until count is at least goal, for as long as it grows.
+func (s *Sim) Reach(what string, goal int64, count func() int64) {
+	s.t.Helper()
+	if !Reach(goal, count) {
+		s.t.Fatalf("%s: stalled at %d of %d", what, count(), goal)
+	}
+}
+
 // Await polls the counters until done accepts them, and returns those.
 func (s *Sim) Await(what string, done func(simctl.Counters) bool) (counters simctl.Counters) {
 	s.t.Helper()
-	accepted := Poll(Patience, func() bool {
+	accepted := Wait(func() bool {
 		counters = s.Counters()
 		return done(counters)
 	})
 	if !accepted {
-		s.t.Fatalf("waited %v for %s; the card has %+v", Patience, what, counters)
+		s.t.Fatalf("gave up waiting for %s; the card has %+v", what, counters)
 	}
 	return counters
 }

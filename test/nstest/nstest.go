@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -66,7 +67,11 @@ func rerun(t *testing.T, stage string, wrapper ...string) {
 	t.Helper()
 	self, err := os.Executable()
 	Check(t, err)
-	words := append(wrapper, self, "-test.v", "-test.timeout=2m", "-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
+	words := append(wrapper, self, "-test.v", "-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
+	if deadline, ok := t.Deadline(); ok {
+		// The inner process gives up first, since its stacks tell why.
+		words = append(words, fmt.Sprint("-test.timeout=", time.Until(deadline)*9/10))
+	}
 	if dir := flag.Lookup("test.gocoverdir"); dir != nil && dir.Value.String() != "" {
 		words = append(words, "-test.gocoverdir="+dir.Value.String())
 	}

@@ -47,7 +47,7 @@ func (r *Rig) MustCLI(args ...string) string {
 	return result.Stdout
 }
 
-// Finish runs a command to its end, which must come within simtest.Patience.
+// Finish runs a command to its end, for which it waits as [simtest.Wait] does.
 func (r *Rig) Finish(cmd *exec.Cmd) Result {
 	r.t.Helper()
 	return r.FinishWithin(simtest.Patience, cmd)
@@ -59,9 +59,9 @@ func (r *Rig) FinishWithin(patience time.Duration, cmd *exec.Cmd) Result {
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	r.Must(cmd.Start())
-	limit := time.AfterFunc(patience, func() { _ = cmd.Process.Kill() })
+	stop := simtest.AfterPatience(patience, func() { _ = cmd.Process.Kill() })
 	err := cmd.Wait()
-	if exit := new(exec.ExitError); !limit.Stop() || err != nil && !errors.As(err, &exit) {
+	if exit := new(exec.ExitError); !stop() || err != nil && !errors.As(err, &exit) {
 		r.t.Fatalf("%v did not end by itself: %v\n%s%s", cmd.Args, err, &stdout, &stderr)
 	}
 	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}

@@ -100,5 +100,5 @@ func (p *Pinger) Finish() {
 			p.rig.t.Errorf("%d pings got %d answers", sent, answered)
 		}
 	}()
-	p.rig.Eventually("every ping to be answered", func() bool { return p.answered.Load() >= p.sent.Load() })
+	p.rig.Reach("the answers to pings", p.sent.Load(), p.answered.Load)
 }

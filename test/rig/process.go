@@ -125,13 +125,12 @@ func (p *Process) WhileStopped(f func()) {
 // Wait returns the exit code once the command has ended by itself.
 func (p *Process) Wait() int {
 	p.rig.t.Helper()
-	select {
-	case <-p.ended:
-	case <-time.After(simtest.Patience):
+	stop := simtest.AfterPatience(simtest.Patience, func() {
 		p.Signal(syscall.SIGQUIT) // a Go program then prints its stacks
-		p.rig.t.Errorf("%v does not end", p.cmd.Args)
 		time.AfterFunc(time.Second, p.Kill)
-		<-p.ended
+	})
+	if <-p.ended; !stop() {
+		p.rig.t.Errorf("%v does not end", p.cmd.Args)
 	}
 	return p.cmd.ProcessState.ExitCode()
 }

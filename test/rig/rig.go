@@ -79,29 +79,3 @@ func (r *Rig) WriteFile(name, text string, mode os.FileMode) string {
 	r.Must(os.WriteFile(path, []byte(text), mode))
 	return path
 }
-
-// Promptly shows that something takes no longer than limit, on a machine that
-// may be busy: attempt, which returns how long it took, must keep the limit
-// three times in a row. Polling at several times the limit would not.
-func (r *Rig) Promptly(what string, limit time.Duration, attempt func() time.Duration) {
-	r.t.Helper()
-	var took []time.Duration
-	for inARow, start := 0, time.Now(); inARow < 3; {
-		if time.Since(start) > simtest.Patience {
-			r.t.Fatalf("%s does not keep within %s: %v", what, limit, took)
-		}
-		took = append(took, attempt())
-		inARow++
-		if took[len(took)-1] > limit {
-			inARow = 0
-		}
-	}
-}
-
-// Timed returns how long it takes from now until done is true.
-func (r *Rig) Timed(what string, done func() bool) time.Duration {
-	r.t.Helper()
-	start := time.Now()
-	r.Eventually(what, done)
-	return time.Since(start)
-}

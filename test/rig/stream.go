@@ -156,8 +156,7 @@ func (s *Stream) Received() int64 { return s.received.Load() }
 // AwaitProgress waits until more has arrived than the receiver could have had queued.
 func (s *Stream) AwaitProgress() {
 	s.rig.t.Helper()
-	goal := s.Received() + 4*streamChunk
-	s.rig.Eventually(s.name+" to move", func() bool { return s.Received() >= goal })
+	s.rig.Reach(s.name, s.Received()+4*streamChunk, s.Received)
 }
 
 // Finish ends the stream and fails the test unless it has arrived whole.
@@ -179,18 +178,15 @@ func (s *Stream) verify() {
 // await is patient for as long as the stream moves.
 func (s *Stream) await(end <-chan digest) []byte {
 	s.rig.t.Helper()
-	for {
+	for len(end) == 0 {
 		before := s.Received()
-		select {
-		case d := <-end:
-			if d.err != nil {
-				s.rig.Must(fmt.Errorf("%s: %w", s.name, d.err))
-			}
-			return d.sum
-		case <-time.After(simtest.Patience):
-			if s.Received() == before {
-				s.rig.t.Fatalf("%s has stalled after %d bytes", s.name, before)
-			}
+		if !simtest.Wait(func() bool { return len(end) > 0 || s.Received() > before }) {
+			s.rig.t.Fatalf("%s has stalled after %d bytes", s.name, before)
 		}
 	}
+	d := <-end
+	if d.err != nil {
+		s.rig.Must(fmt.Errorf("%s: %w", s.name, d.err))
+	}
+	return d.sum
 }

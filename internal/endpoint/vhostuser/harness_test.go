@@ -15,6 +15,7 @@ import (
 	"github.com/rdmatap/rdmatap/internal/nic"
 	"github.com/rdmatap/rdmatap/internal/offload"
 	"github.com/rdmatap/rdmatap/sim/frontend"
+	"github.com/rdmatap/rdmatap/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/proptest"
 )
 
@@ -45,9 +46,13 @@ func check(t tester, errs ...error) {
 
 func eventually(t tester, what string, done func() bool) {
 	t.Helper()
-	for start := time.Now(); !done(); time.Sleep(100 * time.Microsecond) {
-		if time.Since(start) > patience {
+	late := make(chan struct{})
+	defer simtest.AfterPatience(patience, func() { close(late) })()
+	for !done() {
+		select {
+		case <-late:
 			t.Fatalf("waited in vain for %s", what)
+		case <-time.After(100 * time.Microsecond): // the fuzzer needs shorter pauses than simtest.Wait's
 		}
 	}
 }

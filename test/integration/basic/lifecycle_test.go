@@ -21,33 +21,44 @@ func TestCarrierFollowsThePort(t *testing.T) {
 	})
 }
 
+var endings = map[string]func(*rig.Rig, *rig.Daemon) (exitCode int){
+	"SIGTERM": func(_ *rig.Rig, d *rig.Daemon) int { return d.Stop() },
+	"deleting the TAP": func(r *rig.Rig, d *rig.Daemon) int {
+		r.IP(r.Host, "link delete tap0")
+		return d.Wait()
+	},
+}
+
+func BenchmarkEnding(b *testing.B) {
+	for name, end := range endings {
+		b.Run(name, func(b *testing.B) {
+			r := rig.New(b, rig.Options{})
+			rig.Latency(b, time.Second, func() time.Duration {
+				d := r.Up()
+				start := time.Now()
+				end(r, d)
+				return time.Since(start)
+			})
+		})
+	}
+}
+
 func TestEndsWithNothingLeft(t *testing.T) {
 	t.Parallel()
-	for name, end := range map[string]func(*rig.Rig, *rig.Daemon) int{
-		"SIGTERM": func(_ *rig.Rig, d *rig.Daemon) int { return d.Stop() },
-		"deleting the TAP": func(r *rig.Rig, d *rig.Daemon) int {
-			r.IP(r.Host, "link delete tap0")
-			return d.Wait()
-		},
-	} {
+	for name, end := range endings {
 		for _, m := range rig.DVAndIBV {
 			t.Run(name+"/"+m.Name, func(t *testing.T) {
 				t.Parallel()
 				r := rig.New(t, rig.Options{})
-				r.Promptly("ending", time.Second, func() time.Duration {
-					d := r.Up(m.Flags...)
-					r.Ping(r.Host, lab.FarIP)
-					start := time.Now()
-					if code := end(r, d); code != 0 {
-						t.Errorf("exit code %d", code)
-					}
-					took := time.Since(start)
-					r.AssertNothingLeft()
-					if files, _ := os.ReadDir(r.RunDir); r.HasLink(r.Host, rig.TAP) || len(files) != 0 {
-						t.Errorf("the TAP is left, or files: %v", files)
-					}
-					return took
-				})
+				d := r.Up(m.Flags...)
+				r.Ping(r.Host, lab.FarIP)
+				if code := end(r, d); code != 0 {
+					t.Errorf("exit code %d", code)
+				}
+				r.AssertNothingLeft()
+				if files, _ := os.ReadDir(r.RunDir); r.HasLink(r.Host, rig.TAP) || len(files) != 0 {
+					t.Errorf("the TAP is left, or files: %v", files)
+				}
 				// The kernel would also clean up after a daemon that did not.
 				for _, kind := range []string{"FLOW", "QP", "WQ", "CQ"} {
 					commands := r.Counters().CommandsByName

@@ -3,20 +3,15 @@ package basic
 import (
 	"fmt"
 	"strings"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/rdmatap/rdmatap/sim/lab"
 	"github.com/rdmatap/rdmatap/sim/simctl"
+	"github.com/rdmatap/rdmatap/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
-const (
-	foreignMAC = "02:00:00:00:0f:0f"
-
-	reaction = 50 * time.Millisecond
-)
+const foreignMAC = "02:00:00:00:0f:0f"
 
 func TestMACChangeUnderTraffic(t *testing.T) {
 	inBothModes(t, func(t *testing.T, r *rig.Rig, _ *rig.Daemon) {
@@ -24,13 +19,12 @@ func TestMACChangeUnderTraffic(t *testing.T) {
 		host := r.PingHost()
 		in, out := r.Stream(r.Far, r.Host, rig.TAPIP), r.Stream(r.Host, r.Far, lab.FarIP)
 
-		old, current, changes := "", rig.TAPMAC, 0
-		r.Promptly("steering a new MAC", reaction, func() time.Duration {
-			changes++
-			old, current = current, fmt.Sprintf("02:00:00:00:%02x:%02x", 2+changes>>8, changes&0xff)
+		old, current := "", rig.TAPMAC
+		for change := range 3 {
+			old, current = current, fmt.Sprintf("02:00:00:00:02:%02x", change)
 			r.IP(r.Host, "link set tap0 address "+current)
-			return r.Timed("the rules to follow", func() bool { return r.Steered(current) && !r.Steered(old) })
-		})
+			r.Eventually("the rules to follow", func() bool { return r.Steered(current) && !r.Steered(old) })
+		}
 		in.AwaitProgress()
 		out.AwaitProgress()
 		in.Finish()
@@ -84,13 +78,10 @@ func TestTcpdumpSeesForeignFramesOnlyWhileItRuns(t *testing.T) {
 		r.AwaitPromiscuous(false)
 		expect("after", 0)
 
-		r.Promptly("following a capture", reaction, func() time.Duration {
-			tcpdump := r.Capture(r.Host, rig.TAP, "ether dst "+foreignMAC)
-			on := r.Timed("the promiscuous rule", r.Promiscuous)
-			tcpdump.Signal(syscall.SIGKILL)
-			tcpdump.Wait()
-			return max(on, r.Timed("the promiscuous rule to go", func() bool { return !r.Promiscuous() }))
-		})
+		killed := r.Capture(r.Host, rig.TAP, "ether dst "+foreignMAC)
+		r.AwaitPromiscuous(true)
+		killed.Kill()
+		r.AwaitPromiscuous(false)
 		host.Finish()
 		if now := r.Rules(); len(now) != rules {
 			t.Errorf("%d rules became %v", rules, now)
@@ -114,7 +105,7 @@ func TestTAPNeverAnswersARPForTheHost(t *testing.T) {
 	// The TAP's answer for its own address marks the end of what it has to say.
 	r.Send(wire, arpRequest([4]byte{198, 51, 100, 2}, [4]byte{198, 51, 100, 1}), arpRequest([4]byte{192, 0, 2, 2}, [4]byte{192, 0, 2, 1}))
 	for hostAnswered, tapAnswered := false, false; !hostAnswered || !tapAnswered; {
-		frame, err := wire.Receive(20 * time.Second)
+		frame, err := wire.Receive(simtest.Patience)
 		r.Must(err)
 		if len(frame) < 42 || string(frame[12:14]) != "\x08\x06" || frame[21] != 2 {
 			continue

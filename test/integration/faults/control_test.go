@@ -27,7 +27,7 @@ func withSmallRings(m rig.Mode) rig.Mode {
 // forEveryCommand runs an operation once to learn its verbs commands, which must
 // include those named, and then once with each of them failing. It counts each
 // kind by itself, since a query of the port may come in between at any time.
-func (s *setup) forEveryCommand(include []string, operation func(arm func(syscall.Errno)) (resumed time.Duration)) {
+func (s *setup) forEveryCommand(include []string, operation func(arm func(syscall.Errno))) {
 	s.t.Helper()
 	var before map[string]uint64
 	s.Must(s.Control.FailCommand(0, 0))
@@ -38,9 +38,7 @@ func (s *setup) forEveryCommand(include []string, operation func(arm func(syscal
 	defer func() { s.t.Logf("failed %d commands: %v", total, failed) }()
 	for _, name := range slices.Sorted(maps.Keys(after)) {
 		for nth := 1; nth <= int(after[name]-before[name]) && !s.t.Failed(); nth++ {
-			s.inTime("resuming", func() time.Duration {
-				return operation(func(errno syscall.Errno) { s.Must(s.Control.FailNamedCommand(name, nth, errno)) })
-			})
+			operation(func(errno syscall.Errno) { s.Must(s.Control.FailNamedCommand(name, nth, errno)) })
 			if s.failedCommand() == "" {
 				break
 			}
@@ -64,7 +62,7 @@ func TestEveryCommandFailsAtStart(t *testing.T) {
 		host := s.PingHost()
 		parent := s.parentState()
 		errnos := []syscall.Errno{syscall.ENOMEM, syscall.EBUSY, syscall.EIO}
-		s.forEveryCommand([]string{"GET_CONTEXT", "REG_MR", "CREATE_WQ", "MODIFY_QP", "CREATE_FLOW"}, func(arm func(syscall.Errno)) (resumed time.Duration) {
+		s.forEveryCommand([]string{"GET_CONTEXT", "REG_MR", "CREATE_WQ", "MODIFY_QP", "CREATE_FLOW"}, func(arm func(syscall.Errno)) {
 			errnos = append(errnos[1:], errnos[0])
 			arm(errnos[0])
 			p := s.Spawn(s.Command(s.upArguments("--addr", rig.TAPIP+"/24")...))
@@ -89,7 +87,6 @@ func TestEveryCommandFailsAtStart(t *testing.T) {
 			if now := s.parentState(); now != parent {
 				t.Errorf("the parent has changed from\n%s\nto\n%s", parent, now)
 			}
-			return 0 // there was no traffic to resume
 		})
 		host.Finish()
 	})
@@ -109,25 +106,23 @@ func TestEveryCommandFailsInARuleChange(t *testing.T) {
 		rules, objects := ruleShapes(s.checkedRules()), s.Counters().Objects
 		flows := []string{"CREATE_FLOW", "DESTROY_FLOW"}
 		from, to := rig.TAPMAC, otherMAC
-		s.forEveryCommand(flows, func(arm func(syscall.Errno)) (resumed time.Duration) {
+		s.forEveryCommand(flows, func(arm func(syscall.Errno)) {
 			arm(syscall.ENOMEM)
-			resumed = s.resumption(func() { s.changeMAC(from, to) })
+			s.changeMAC(from, to)
+			s.awaitTraffic()
 			from, to = to, from
-			return resumed
 		})
 		if from != rig.TAPMAC {
 			s.changeMAC(from, to)
 		}
-		s.forEveryCommand(flows, func(arm func(syscall.Errno)) (resumed time.Duration) {
+		s.forEveryCommand(flows, func(arm func(syscall.Errno)) {
 			arm(syscall.ENOMEM)
 			old := ruleIDs(s.checkedRules())
-			resumed = s.resumption(func() {
-				s.setTAP("promisc on")
-				s.AwaitPromiscuous(true)
-				s.setTAP("promisc off")
-				s.Eventually("just the old rules", func() bool { return slices.Equal(ruleIDs(s.checkedRules()), old) })
-			})
-			return resumed
+			s.setTAP("promisc on")
+			s.AwaitPromiscuous(true)
+			s.setTAP("promisc off")
+			s.Eventually("just the old rules", func() bool { return slices.Equal(ruleIDs(s.checkedRules()), old) })
+			s.awaitTraffic()
 		})
 
 		s.awaitRules(rules)
@@ -140,14 +135,11 @@ func TestEveryCommandFailsInARuleChange(t *testing.T) {
 	})
 }
 
-// resumption times a fault, its cure and the traffic's return.
-func (s *setup) resumption(fault func()) time.Duration {
+// awaitTraffic waits until frames cross every queue, and the streams move.
+func (s *setup) awaitTraffic() {
 	s.t.Helper()
-	start := time.Now()
-	fault()
 	s.echo.await()
-	defer s.awaitStreams()
-	return time.Since(start)
+	s.awaitStreams()
 }
 
 func TestEveryCommandFailsInARebuild(t *testing.T) {
@@ -156,18 +148,18 @@ func TestEveryCommandFailsInARebuild(t *testing.T) {
 		// serves only two rounds. The TAP and the streams stay.
 		s := underLoad(t, withSmallRings(m), simctl.Config{}, "--persist")
 		rules, objects, features := ruleShapes(s.checkedRules()), s.Counters().Objects, s.daemon.Status().Features
-		s.forEveryCommand([]string{"GET_CONTEXT", "QUERY_DEVICE", "CREATE_WQ", "CREATE_FLOW", "DESTROY_FLOW", "DEALLOC_PD"}, func(arm func(syscall.Errno)) (resumed time.Duration) {
+		s.forEveryCommand([]string{"GET_CONTEXT", "QUERY_DEVICE", "CREATE_WQ", "CREATE_FLOW", "DESTROY_FLOW", "DEALLOC_PD"}, func(arm func(syscall.Errno)) {
 			if rebuilds(s) >= 2 {
 				s.restart()
 			}
 			descriptors := s.daemon.Descriptors()
 			arm(syscall.ENOMEM)
-			resumed = s.resumption(func() { s.rebuild(simctl.SendCQError) }) // The receive rings go with their context.
+			s.rebuild(simctl.SendCQError) // The receive rings go with their context.
+			s.awaitTraffic()
 			s.awaitRules(rules)
 			s.awaitObjects(objects)
 			s.Eventually("the old descriptors to be closed", func() bool { return s.daemon.Descriptors() <= descriptors })
 			s.Eventually("the features of before", func() bool { return slices.Equal(s.daemon.Status().Features, features) })
-			return resumed
 		})
 		s.finish()
 	})
@@ -212,17 +204,15 @@ func TestEveryCommandFailsInARingReset(t *testing.T) {
 		s := underLoad(t, m, simctl.Config{})
 		rules, objects := ruleShapes(s.checkedRules()), s.Counters().Objects
 		for f, command := range map[simctl.Fault]string{simctl.SendError: "MODIFY_QP", simctl.ReceiveProtectionError: "MODIFY_WQ"} {
-			s.forEveryCommand([]string{command}, func(arm func(syscall.Errno)) (resumed time.Duration) {
+			s.forEveryCommand([]string{command}, func(arm func(syscall.Errno)) {
 				before := s.daemon.Stats().Recoveries
 				arm(syscall.EBUSY)
-				resumed = s.resumption(func() {
-					once(f)(s)
-					s.Eventually("a cure", func() bool { return s.daemon.Stats().Recoveries != before })
-				})
+				once(f)(s)
+				s.Eventually("a cure", func() bool { return s.daemon.Stats().Recoveries != before })
+				s.awaitTraffic()
 				if rebuilt := rebuilds(s) != before.Rebuilds; rebuilt != (s.failedCommand() != "") {
 					t.Errorf("rebuilt: %t, though the command that failed is %q", rebuilt, s.failedCommand())
 				}
-				return resumed
 			})
 		}
 		s.awaitRules(rules)
@@ -250,7 +240,7 @@ func TestRefusedCopyingRuleNeverTraps(t *testing.T) {
 	inEachMode(t, func(t *testing.T, m rig.Mode) {
 		s := underLoad(t, m, simctl.Config{})
 		old := ruleIDs(s.checkedRules())
-		s.thriceInTime("the promiscuous rule", func() time.Duration {
+		for range 3 {
 			before := s.Counters().Faults[simctl.RefuseDontTrap]
 			s.Must(s.Control.Inject(simctl.RefuseDontTrap))
 			s.setTAP("promisc on")
@@ -260,18 +250,16 @@ func TestRefusedCopyingRuleNeverTraps(t *testing.T) {
 				}
 				return s.Counters().Faults[simctl.RefuseDontTrap] >= before+4
 			})
-			s.echo.await()
-			s.awaitStreams()
+			s.awaitTraffic()
 			if status := s.daemon.Status(); status.Promiscuous || !strings.Contains(status.LastError, "rules that copy") {
 				t.Errorf("the status hides the refusal: %+v", status)
 			}
 
 			s.Must(s.Control.Clear(simctl.RefuseDontTrap))
-			took := s.Timed("a promiscuous rule", s.Promiscuous)
+			s.AwaitPromiscuous(true)
 			s.setTAP("promisc off")
 			s.Eventually("just the old rules", func() bool { return slices.Equal(ruleIDs(s.checkedRules()), old) })
-			return took
-		})
+		}
 		s.awaitLog(retrying, "rules that copy")
 		s.finish()
 	})

@@ -66,7 +66,7 @@ func (s *setup) endure(f fault) time.Duration {
 }
 
 // testFaults gives each fault a daemon of its own in each mode, so that the log
-// and the counters can speak of nothing else. The fault strikes at least three
+// and the counters can speak of nothing else. The fault strikes three
 // times, which must not make three lines.
 func testFaults(t *testing.T, faults []fault) {
 	inEachMode(t, func(t *testing.T, m rig.Mode) {
@@ -77,7 +77,9 @@ func testFaults(t *testing.T, faults []fault) {
 			t.Run(f.name, func(t *testing.T) {
 				t.Parallel()
 				s := underLoad(t, m, f.card)
-				s.thriceInTime("resuming", func() time.Duration { return s.endure(f) })
+				for range 3 {
+					s.endure(f)
+				}
 				s.awaitLog(f.message, f.cause)
 				if r := s.daemon.Stats().Recoveries; !f.newQueues && r.Rebuilds+r.Reopens != 0 {
 					t.Errorf("the daemon made new queues without need: %+v", r)

@@ -62,7 +62,7 @@ const (
 // flood sends frames that no stack answers, faster than the daemon moves them.
 type flood struct {
 	// sent includes the frames that a queue has dropped.
-	sent atomic.Uint64
+	sent atomic.Int64
 	stop func()
 }
 
@@ -106,7 +106,7 @@ func (s *setup) flood(d direction) *flood {
 	s.t.Cleanup(f.stop)
 	sending.Go(func() {
 		for ; !stopping.Load(); time.Sleep(time.Millisecond) {
-			if d.inward && f.sent.Load() > taken()-takenBefore+wireBacklog {
+			if d.inward && uint64(f.sent.Load()) > taken()-takenBefore+wireBacklog {
 				continue
 			}
 			for i := range floodBurst {

@@ -61,7 +61,9 @@ func TestOldKernels(t *testing.T) {
 				s.load()
 				s.assertFeaturesOf(s.kernel)
 
-				s.thriceInTime("resuming", func() time.Duration { return s.endure(portFlap) })
+				for range 3 {
+					s.endure(portFlap)
+				}
 				s.burstOfUDP()
 				s.segmentedUDP()
 				if rejected := s.kernel.Rejected.Load(); rejected != 0 {

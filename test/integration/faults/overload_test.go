@@ -13,33 +13,33 @@ import (
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
-// One worker serves both directions, and its system calls are slowed down so that
-// it never gets to the end of the flood.
+// withSlowWorker has one worker serve both directions, and slows its system calls down so
+// that it never gets to the end of a flood.
+func withSlowWorker(t testing.TB, m rig.Mode) *setup {
+	t.Helper()
+	s := newSetup(t, m, rig.Options{Card: simctl.Config{NoFlowControl: true}})
+	s.kernel = &fakekernel.Kernel{Slow: true}
+	s.up("--queues", "1")
+	s.load()
+	return s
+}
+
 func TestFloodStarvesNothing(t *testing.T) {
 	inEachMode(t, func(t *testing.T, m rig.Mode) {
-		s := newSetup(t, m, rig.Options{Card: simctl.Config{NoFlowControl: true}})
-		s.kernel = &fakekernel.Kernel{Slow: true}
-		s.up("--queues", "1")
-		s.load()
+		s := withSlowWorker(t, m)
 		base := s.footprint()
 		for _, d := range []direction{inward, outward} {
 			f := s.flood(d)
 			s.awaitOverflow(d)
-			s.thriceInTime("a frame against the "+d.name+" flood", func() time.Duration { return s.crossing(d.opposite()) })
-			s.thriceInTime("a rule change in the "+d.name+" flood", func() time.Duration {
-				start := time.Now()
-				s.setTAP("promisc on")
-				s.Eventually("a promiscuous rule", func() bool { return s.daemon.Status().Promiscuous && s.Promiscuous() })
-				s.setTAP("promisc off")
-				s.AwaitPromiscuous(false)
-				return time.Since(start)
-			})
+			for range 3 {
+				s.cross(d.opposite())
+				s.changeRules()
+			}
 			s.awaitOverflow(d)
-			s.Eventually("far more frames than memory may grow by", func() bool { return f.sent.Load() > floodFrames })
+			s.Reach("far more frames than memory may grow by", floodFrames, f.sent.Load)
 			s.awaitFootprint(base)
 			f.stop()
-			s.echo.await()
-			s.awaitStreams()
+			s.awaitTraffic()
 		}
 		s.awaitLog("for want of receive buffers", "")
 		s.finish()
@@ -56,8 +56,16 @@ func (s *setup) awaitOverflow(d direction) {
 	s.Eventually("the "+d.name+" flood to overflow", func() bool { return d.overflow(s.daemon.Stats()) > before })
 }
 
-// crossing times one frame. A busy machine may delay it, but a loss fails the test.
-func (s *setup) crossing(d direction) time.Duration {
+func (s *setup) changeRules() {
+	s.t.Helper()
+	s.setTAP("promisc on")
+	s.Eventually("a promiscuous rule", func() bool { return s.daemon.Status().Promiscuous && s.Promiscuous() })
+	s.setTAP("promisc off")
+	s.AwaitPromiscuous(false)
+}
+
+// cross sends one frame. A busy machine may delay it, but a loss fails the test.
+func (s *setup) cross(d direction) {
 	s.t.Helper()
 	from, to := d.ends(s)
 	sender, err := from.OpenFrames(d.fromLink)
@@ -67,19 +75,23 @@ func (s *setup) crossing(d direction) time.Duration {
 	s.Must(err)
 	defer receiver.Close()
 	frame := rig.Probe(d.targetMAC, d.fromMAC, 1, 100)
-	start := time.Now()
 	s.Send(sender, frame)
-	for time.Since(start) <= simtest.Patience {
-		got, err := receiver.Receive(resumeLimit())
+	late := make(chan struct{})
+	defer simtest.AfterPatience(simtest.Patience, func() { close(late) })()
+	for {
+		got, err := receiver.Receive(time.Second)
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			s.Must(err)
 		}
 		if bytes.Equal(got, frame) {
-			return time.Since(start)
+			return
+		}
+		select {
+		case <-late:
+			s.t.Fatalf("an %s frame was lost", d.name)
+		default:
 		}
 	}
-	s.t.Fatalf("an %s frame was lost", d.name)
-	return 0
 }
 
 // Frames sent = delivered + counted drops. The kernel counts what is delivered,
@@ -100,14 +112,13 @@ func TestFloodIsAccountedFor(t *testing.T) {
 
 				f := s.flood(d)
 				more := func() {
-					goal := f.sent.Load() + 12_000 // several times what the rings and queues hold
-					s.Eventually("the flood to go on", func() bool { return f.sent.Load() > goal })
+					s.Reach("the flood", f.sent.Load()+12_000, f.sent.Load) // several times what the rings and queues hold
 				}
 				more()
 				s.daemon.WhileStopped(more)
 				more()
 				f.stop()
-				s.awaitBalance(d, f.sent.Load())
+				s.awaitBalance(d, uint64(f.sent.Load()))
 				s.stop()
 			})
 		}

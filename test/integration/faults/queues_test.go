@@ -144,7 +144,10 @@ func emptyRings(s *setup) time.Time {
 func TestNonsenseReceiveIndexInVerbsMode(t *testing.T) {
 	t.Parallel()
 	s := underLoad(t, rig.IBVScatter, simctl.Config{})
-	s.thriceInTime("resuming", func() time.Duration { return s.resumption(func() { once(simctl.NonsenseIndex)(s) }) })
+	for range 3 {
+		once(simctl.NonsenseIndex)(s)
+		s.awaitTraffic()
+	}
 	if stats := s.daemon.Stats(); stats.Recoveries.Rebuilds != 0 {
 		s.awaitLog(rebuilding, corrupt)
 		s.Eventually("one rebuild for each strike", func() bool { return rebuilds(s) == s.Counters().Faults[simctl.NonsenseIndex] })

@@ -39,7 +39,7 @@ func inEachModeOfUp(t *testing.T, test func(*testing.T, rig.Mode)) {
 // setup is a rig with one daemon, and the traffic that a fault must not damage.
 type setup struct {
 	*rig.Rig
-	t    *testing.T
+	t    testing.TB
 	mode rig.Mode
 	// kernel, if set, answers some of the daemon's system calls.
 	kernel *fakekernel.Kernel
@@ -54,8 +54,6 @@ type setup struct {
 	host              *rig.Pinger
 	echo              *echo
 
-	// timed counts the attempts whose time was checked, and repeats those that were too slow.
-	timed, repeats int
 	// returns counts the times that the device has come back.
 	returns int
 	// dealt is how much the faults so far must have added to their counter.
@@ -64,7 +62,7 @@ type setup struct {
 	siblings int
 }
 
-func newSetup(t *testing.T, m rig.Mode, options rig.Options) *setup {
+func newSetup(t testing.TB, m rig.Mode, options rig.Options) *setup {
 	t.Helper()
 	s := &setup{Rig: rig.New(t, options), t: t, mode: m, streamPause: streamPause}
 	s.PingInterval = pingInterval
@@ -91,7 +89,7 @@ func (s *setup) describeIfFailed() {
 }
 
 // underLoad returns a setup with its daemon and all its traffic running.
-func underLoad(t *testing.T, m rig.Mode, card simctl.Config, flags ...string) *setup {
+func underLoad(t testing.TB, m rig.Mode, card simctl.Config, flags ...string) *setup {
 	t.Helper()
 	s := newSetup(t, m, rig.Options{Card: card})
 	s.up(flags...)

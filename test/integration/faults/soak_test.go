@@ -45,6 +45,8 @@ type soak struct {
 
 	history []string
 	struck  int
+	// longestOutage is the longest that traffic has taken to resume after a fault.
+	longestOutage time.Duration
 }
 
 // deck deals in random order, but everything once before anything twice.
@@ -119,7 +121,7 @@ func (k *soak) step() {
 func (k *soak) strike() {
 	f := k.faults.draw(k.random)
 	k.history = append(k.history, f.name)
-	k.inTime("resuming after "+f.name, func() time.Duration { return k.endure(f) })
+	k.longestOutage = max(k.longestOutage, k.endure(f))
 	k.struck++
 }
 
@@ -139,8 +141,8 @@ func (k *soak) checkStreams(elapsed time.Duration) {
 	k.assertNoDamage()
 	k.assertOrderlyLog()
 	k.startStreams()
-	k.t.Logf("%s: %d faults (and %d repeats of slow ones), %d link changes, %s verified; %s", elapsed.Round(time.Second),
-		k.struck, k.repeats, len(k.history)-k.struck, mebibytes(k.bytesIn+k.bytesOut), k.footprint())
+	k.t.Logf("%s: %d faults (back within %s), %d link changes, %s verified; %s", elapsed.Round(time.Second),
+		k.struck, k.longestOutage.Round(time.Millisecond), len(k.history)-k.struck, mebibytes(k.bytesIn+k.bytesOut), k.footprint())
 }
 
 func mebibytes(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20)) }

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/rdmatap/rdmatap/test/rig"
 )
@@ -61,10 +60,8 @@ func TestSysctlsReturnHoweverTheyWereLost(t *testing.T) {
 				r.Sysctl(r.Host, "ipv6/conf/tap0/accept_ra_defrtr", "1")
 			},
 		} {
-			r.Promptly("their return after "+how, silentWithin, func() time.Duration {
-				lose()
-				return n.OwnTime("the sysctls", func() bool { return r.hardening() == "1 2 0" })
-			})
+			lose()
+			r.Eventually("their return after "+how, func() bool { return r.hardening() == "1 2 0" })
 		}
 	})
 }

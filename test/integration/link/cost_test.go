@@ -66,8 +66,7 @@ func (r *linkRig) churn(n *lab.Namespace, perSecond int, commands ...string) *ch
 // await waits for so many more commands.
 func (c *churn) await(count int64) {
 	c.r.t.Helper()
-	goal := c.sent.Load() + count
-	c.r.Eventually("the churn to go on", func() bool { return c.sent.Load() >= goal })
+	c.r.Reach("the churn", c.sent.Load()+count, c.sent.Load)
 }
 
 // wakeups counts how often the daemon's threads have gone to sleep.

@@ -10,7 +10,7 @@ import (
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
-// steersExactly checks that the TAP gets the frames for mac and no stranger'r.
+// steersExactly checks that the TAP gets the frames for mac and no stranger's.
 func (n *nic) steersExactly(mac string) {
 	n.r.t.Helper()
 	n.r.AwaitSteered(mac, true)

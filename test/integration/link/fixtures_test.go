@@ -33,7 +33,7 @@ var (
 // linkRig is the rig of one parallel test, with a socket on the far end of the cable.
 type linkRig struct {
 	*rig.Rig
-	t    *testing.T
+	t    testing.TB
 	wire *lab.FrameSocket
 }
 
@@ -44,7 +44,7 @@ func newRig(t *testing.T, options rig.Options) *linkRig {
 }
 
 // startRig is newRig for a test that is parallel already.
-func startRig(t *testing.T, options rig.Options) *linkRig {
+func startRig(t testing.TB, options rig.Options) *linkRig {
 	t.Helper()
 	r := &linkRig{Rig: rig.New(t, options), t: t}
 	r.wire = r.Wire()

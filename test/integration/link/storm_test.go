@@ -66,8 +66,8 @@ func TestConvergesAfterLosingEvents(t *testing.T) {
 		n.expect(extraMAC, toTAP)
 		n.expect(rig.TAPMAC, toHost)
 		n.pingFar()
-		n.toggles("a change after the storm", announcedWithin, either(func(verb string) { n.fdb(verb, extraMAC) }, "del", "add"),
-			func() bool { return !r.Steered(extraMAC) })
+		n.follow("a change after the storm", toggle{either(func(verb string) { n.fdb(verb, extraMAC) }, "del", "add"),
+			func() bool { return !r.Steered(extraMAC) }})
 
 		n.fdb("del", extraMAC)
 		r.Await("the card to hold what it did before", func(c simctl.Counters) bool { return c.Objects == objects })
@@ -82,7 +82,7 @@ func TestConvergesAfterLosingEvents(t *testing.T) {
 }
 
 // ledger sends numbered frames from the wire in small bursts, each once the
-// last has arrived. So no queue can overflow, and any loss is the steering'r.
+// last has arrived. So no queue can overflow, and any loss is the steering's.
 type ledger struct {
 	wire, tap, host *lab.FrameSocket
 	bursts          atomic.Int64

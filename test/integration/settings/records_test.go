@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/rdmatap/rdmatap/sim/simctl"
 	"github.com/rdmatap/rdmatap/test/rig"
@@ -56,7 +55,7 @@ func (h *host) writeRecord(name, text string) {
 func (h *host) assertDamaged(name string) {
 	h.t.Helper()
 	h.Expect(h.CLI("show", name), 1, name+".json", "cannot be used")
-	h.Expect(h.FinishWithin(10*time.Second, h.Command("down", name)), 0)
+	h.Expect(h.Finish(h.Command("down", name)), 0)
 	if _, err := os.Stat(h.recordPath(name)); err == nil {
 		h.t.Errorf("down has left the record of %s", name)
 	}

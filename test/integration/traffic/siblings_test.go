@@ -160,7 +160,7 @@ func TestOneNICsTroubleCostsItsSiblingNoFrame(t *testing.T) {
 			trace.Signal(syscall.SIGSTOP)
 			defer trace.Kill()
 			defer h.flood(h.Frames(n.Namespace, link), rig.Probe(troubled.mac, n.mac, 0, 60))()
-			h.Eventually("many traced frames", func() bool { return h.stats(troubled).Rx().Frames > 5000 })
+			h.Reach("the traced frames", 5000, func() int64 { return int64(h.stats(troubled).Rx().Frames) })
 		},
 		func() { // its TAP is stopped and started, again and again
 			batch := strings.Repeat("link set net1 down\nlink set net1 mtu 9000 up\n", 100)

@@ -168,7 +168,7 @@ func (tr *traffic) await(f *flow, goal uint32) {
 	t := tr.site.t
 	t.Helper()
 	for _, st := range f.to {
-		if !simtest.Poll(simtest.Patience, func() bool { return st.arrivalsOf(f).complete >= goal }) {
+		if !simtest.Reach(goal, func() uint32 { return st.arrivalsOf(f).complete }) {
 			t.Fatalf("%v: %s lacks frame %d of %d\n%s", f, st.name, st.arrivalsOf(f).complete, f.sent.Load(), tr.site.CLI("stats").Stdout)
 		}
 	}
