@@ -23,7 +23,11 @@ import (
 // piece of code in their first column.
 func documented(t *testing.T, heading string) map[string]string {
 	t.Helper()
-	text, err := os.ReadFile("../../docs/reference.md")
+	page := "reference.md"
+	if strings.HasPrefix(heading, "Fields of ") {
+		page = "json.md"
+	}
+	text, err := os.ReadFile("../../docs/" + page)
 	if err != nil {
 		t.Fatal(err)
 	}

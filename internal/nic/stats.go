@@ -62,7 +62,7 @@ type DirectionStats struct {
 	// for LargeSegments of Frames.
 	LargeFrames   uint64 `json:"large_frames"`
 	LargeSegments uint64 `json:"large_segments"`
-	// Drops has every reason that the direction knows; docs/reference.md lists them. In
+	// Drops has every reason that the direction knows; docs/json.md lists them. In
 	// Tx, ring_reset counts requests that are also in Frames and of which some may have left.
 	Drops map[string]uint64 `json:"drops"`
 }

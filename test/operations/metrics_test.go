@@ -68,7 +68,7 @@ func TestMetricsEqualTheCounters(t *testing.T) {
 	}
 
 	// Only `serve` has these.
-	reference := regexp.MustCompile("`rdmatap_(owner_info|stopped_info|config_\\w+)`").ReplaceAllString(rig.ReadFile(t, root+"/docs/reference.md"), "")
+	reference := regexp.MustCompile("`rdmatap_(owner_info|stopped_info|config_\\w+)`").ReplaceAllString(rig.ReadFile(t, root+"/docs/metrics.md")+rig.ReadFile(t, root+"/docs/json.md"), "")
 	for what, patterns := range map[string][2]string{
 		"metrics":             {`# TYPE (rdmatap_\w+)`, "`(rdmatap_\\w+)`"},
 		"reasons to drop in":  {`receive_dropped.*reason="(\w+)"`, "`(\\w+)` \\| rx(?:, tx)? \\|"},

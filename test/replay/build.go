@@ -61,7 +61,7 @@ func buildCommit(name string) (binary, error) {
 	if found, err := output(top, "git", "ls-tree", commit, playerPackage); err != nil {
 		return "", err
 	} else if found == "" {
-		return "", fmt.Errorf("%s is older than the replay: docs/performance.md says how to compare with it live", name)
+		return "", fmt.Errorf("%s is older than the replay: docs/replay.md says how to compare with it live", name)
 	}
 	source := filepath.Join(players, "_source") // go's ./... leaves out such a name
 	if err := errors.Join(os.RemoveAll(source), os.MkdirAll(source, 0o755)); err != nil {

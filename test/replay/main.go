@@ -1,5 +1,5 @@
 // Command replay compares the CPU time of the checkout's data path with that of an earlier
-// commit. docs/performance.md has the method, and bridge/internal/replay is the player.
+// commit. docs/replay.md has the method, and bridge/internal/replay is the player.
 package main
 
 import (
