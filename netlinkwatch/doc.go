@@ -4,8 +4,8 @@
 // One [Monitor] serves any number of links. [Monitor.Watch] takes a link of the
 // process's own network namespace by its index, and needs no privilege.
 // [Monitor.Follow] keeps up with a link that is renamed, or moved to another
-// namespace. Both take a function to call when the link may have changed, and
-// return a [Link], whose [Link.Latest] gives the [State].
+// namespace, given a [Locator] that finds it. Both take a function to call when the
+// link may have changed, and return a [Link], whose [Link.Latest] gives the [State].
 //
 // The kernel's link events are incomplete, sometimes premature, and lost under
 // load. So they serve only as wake-ups, after which the link is read afresh.
