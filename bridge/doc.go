@@ -5,8 +5,12 @@
 //
 // [Open] returns once the TAP is set up, with carrier if the port has a link.
 // From then on the NIC recovers from faults by itself; [Bridge.Done] says
-// what ends it. Such a NIC has a worker for each queue. The NICs of a
+// what ends it. A NIC from [Open] has a worker for each queue. The NICs of a
 // [Group] share a few, which is the way to have hundreds.
+//
+// A program needs cgo and libibverbs to build, and CAP_NET_ADMIN and CAP_NET_RAW to
+// run. To try one without a card, start it under `mlx5sim run`, whose port is the
+// examples' mlx0.
 //
 // A worker has a thread of its own and keeps a processor while there is
 // traffic, so GOMAXPROCS should be above the number of workers.

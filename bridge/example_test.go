@@ -23,14 +23,16 @@ func Example() {
 	}
 	defer b.Close()
 
+	// The host keeps its own routes, so a socket chooses the interface by its address.
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP("192.0.2.10"), Port: 4000}}
 	// Nothing listens on the peer's port, so its kernel answers with a reset.
-	_, err = net.Dial("tcp", "192.0.2.2:7")
+	_, err = dialer.Dial("tcp", "192.0.2.2:7")
 	fmt.Println(err)
 
 	status := b.Status()
 	fmt.Println(status.Link, "on", status.Device, "in mode", status.Mode)
 	// Output:
-	// dial tcp 192.0.2.2:7: connect: connection refused
+	// dial tcp 192.0.2.10:4000->192.0.2.2:7: connect: connection refused
 	// app0 on mlx5_0 in mode dv
 }
 

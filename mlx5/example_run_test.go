@@ -1,14 +1,13 @@
 package mlx5_test
 
 import (
-	"io"
-	"os"
 	"testing"
 
 	"github.com/rdmatap/rdmatap/mlx5"
 	"github.com/rdmatap/rdmatap/sim/lab"
 	"github.com/rdmatap/rdmatap/sim/simctl"
 	"github.com/rdmatap/rdmatap/sim/simtest"
+	"github.com/rdmatap/rdmatap/test/stdout"
 )
 
 // The example has no Output comment because it can run only beside a card. On a
@@ -21,16 +20,11 @@ func TestExampleIsAnsweredByTheFarEnd(t *testing.T) {
 	}
 	assertUnansweredWithoutRegister(t, sim)
 
-	reader, writer, err := os.Pipe()
-	sim.Must(err)
-	stdout := os.Stdout
-	os.Stdout = writer
+	printed := stdout.Capture(t)
+	patience = simtest.Patience
 	Example()
-	os.Stdout = stdout
-	sim.Must(writer.Close())
-	got, err := io.ReadAll(reader)
-	if want := lab.FarIP + " is at " + simctl.FarMAC + "\n"; string(got) != want || err != nil {
-		t.Errorf("the example printed %q, %v; want %q", got, err, want)
+	if got, want := printed(), lab.FarIP+" is at "+simctl.FarMAC+"\n"; got != want {
+		t.Errorf("the example printed %q, want %q", got, want)
 	}
 }
 

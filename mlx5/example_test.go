@@ -18,10 +18,12 @@ var (
 	ownMAC = mlx5.MAC{0x02, 0, 0, 0, 0, 0x10}
 	ownIP  = net.IP{192, 0, 2, 10}
 	peerIP = net.IP{192, 0, 2, 2}
+	// patience is how long the peer is asked.
+	patience = 20 * time.Second
 )
 
 // This takes a MAC address of its own on the port mlx0, and asks for a peer's by
-// ARP. It needs CAP_NET_RAW.
+// ARP. It prints a line such as "192.0.2.2 is at 02:00:00:00:00:02", and needs CAP_NET_RAW.
 func Example() {
 	location, err := mlx5.Find("mlx0")
 	if err != nil {
@@ -46,7 +48,7 @@ func Example() {
 	}
 
 	// The kernel tells the card of a new address a moment later, so the first answer may be lost.
-	for range 20 {
+	for start := time.Now(); time.Since(start) < patience; {
 		peerMAC, err := askForPeer(port.Queues()[0])
 		if err != nil {
 			log.Fatal(err)
@@ -59,7 +61,8 @@ func Example() {
 	fmt.Println(peerIP, "does not answer")
 }
 
-// askForPeer sends one ARP request. It returns nil if no answer comes within a second.
+// askForPeer sends one ARP request. It returns nil if no answer comes within a second;
+// a later one stays in the queue for the next call.
 func askForPeer(queue *mlx5.Queue) (net.HardwareAddr, error) {
 	broadcast, etherTypeARP := bytes.Repeat([]byte{0xff}, 6), []byte{0x08, 0x06}
 	request := slices.Concat(
