@@ -12,6 +12,7 @@ description: |
 contents:
   - {src: dist/root/usr/bin/mlx5sim, dst: /usr/bin/mlx5sim}
   - {src: dist/root/usr/lib/mlx5sim, dst: /usr/lib/mlx5sim, type: tree}
+  - {src: dist/root/usr/share/man/man1/mlx5sim.1.gz, dst: /usr/share/man/man1/mlx5sim.1.gz}
 # What is recommended is for the demo.
 overrides:
   deb:

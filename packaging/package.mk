@@ -19,7 +19,7 @@ install: $(if $(shell command -v $(GO)),build)
 	if [ -z "$(DESTDIR)" ] && [ -w /run ]; then install -d -m 0755 /run/rdmatap-vhost; fi
 
 to = $(DESTDIR)$(PREFIX)
-# What is installed may be for another architecture, so bin/rdmatap writes the pages and completions.
+# What is installed may be for another architecture, so the commands in bin write the pages and completions.
 from := bin
 # Podman looks for CNI and netavark plugins in these, under /usr and /usr/local.
 plugin_dirs := libexec/cni libexec/netavark
@@ -27,7 +27,8 @@ units := rdmatap.service rdmatap@.service rdmatap-docker.service rdmatap-docker.
 
 install-files:
 	@test -x bin/rdmatap || { echo "there is no bin/rdmatap: run 'make build' first" >&2; exit 1; }
-	umask 022 && mkdir -p "$(to)/share/man/man8" "$(to)/lib/systemd/system" "$(to)/lib/udev/rules.d" "$(DESTDIR)/etc/rdmatap" \
+	umask 022 && mkdir -p $(foreach section,1 5 8,"$(to)/share/man/man$(section)") \
+		"$(to)/lib/systemd/system" "$(to)/lib/udev/rules.d" "$(DESTDIR)/etc/rdmatap" \
 		"$(to)/share/bash-completion/completions" "$(to)/share/zsh/site-functions" "$(to)/share/fish/vendor_completions.d"
 	install -D -m 0755 -t "$(to)/bin" $(addprefix $(from)/,rdmatap rdmatap-cni mlx5sim)
 	for dir in $(plugin_dirs); do install -D -m 0755 $(from)/rdmatap-cni "$(to)/$$dir/rdmatap" || exit; done
@@ -37,12 +38,16 @@ install-files:
 	install -D -m 0644 -t "$(to)/share/rdmatap" packaging/alerts.yml
 	install -D -m 0755 -t "$(to)/lib/rdmatap" packaging/holds-tap
 	umask 022 && sed 's|/usr/lib/|$(PREFIX)/lib/|' packaging/70-rdmatap.rules >"$(to)/lib/udev/rules.d/70-rdmatap.rules"
-	install -D -m 0644 -t "$(to)/share/doc/rdmatap" README.md $(wildcard LICENSE) packaging/example.conf packaging/example.env
+	install -D -m 0644 -t "$(to)/share/doc/rdmatap" README.md CHANGELOG.md CONTRIBUTING.md $(wildcard LICENSE) \
+		packaging/example.conf packaging/example.env
 	install -D -m 0644 -t "$(to)/share/doc/rdmatap/docs" $(wildcard docs/*.*)
 	cp -RP deploy "$(to)/share/doc/rdmatap" && chmod -R u=rwX,go=rX "$(to)/share/doc/rdmatap/deploy"
 	umask 022 && for unit in $(units); do \
 		sed -E 's#/usr/(bin/rdmatap|share/)#$(PREFIX)/\1#' packaging/$$unit >"$(to)/lib/systemd/system/$$unit" || exit; done
-	umask 022 && bin/rdmatap manual "$(to)/share/man/man8"
+	umask 022 && pages=$$(mktemp -d) && trap 'rm -r "$$pages"' EXIT && \
+		bin/rdmatap manual "$$pages" && bin/rdmatap-cni manual >"$$pages/rdmatap-cni.8" && bin/mlx5sim manual >"$$pages/mlx5sim.1" && \
+		for page in "$$pages"/*; do \
+			sed -E 's#/usr/(libexec/|share/doc/)#$(PREFIX)/\1#' "$$page" >"$(to)/share/man/man$${page##*.}/$${page##*/}" || exit; done
 	umask 022 && bin/rdmatap completion bash >"$(to)/share/bash-completion/completions/rdmatap"
 	umask 022 && bin/rdmatap completion zsh >"$(to)/share/zsh/site-functions/_rdmatap"
 	umask 022 && bin/rdmatap completion fish >"$(to)/share/fish/vendor_completions.d/rdmatap.fish"
@@ -56,6 +61,7 @@ uninstall:
 		"$(to)/share/fish/vendor_completions.d/rdmatap.fish"
 	rm -f "$(to)/bin/rdmatap-cni" "$(to)/lib/udev/rules.d/70-rdmatap.rules" "$(to)/lib/tmpfiles.d/rdmatap.conf" \
 		$(foreach dir,$(plugin_dirs),"$(to)/$(dir)/rdmatap")
+	rm -f "$(to)/share/man/man1/mlx5sim.1" $(foreach page,nics.toml rdmatap.conf serve.env,"$(to)/share/man/man5/$(page).5")
 	rm -rf "$(to)/lib/rdmatap" "$(to)/lib/mlx5sim" "$(to)/share/rdmatap" "$(to)/share/doc/rdmatap"
 
 PACKAGE_ARCHS ?= amd64 arm64
@@ -72,7 +78,7 @@ package-%:
 	rm -rf dist/root
 	GO='$(GO)' packaging/build-portable $* $(DEBIAN)/sysroot-$* $(PACKAGE_GLIBC) '$(VERSION)' bin/$*
 	@$(MAKE) --no-print-directory install-files from=bin/$* DESTDIR=dist/root PREFIX=/usr
-	gzip -9n dist/root/usr/share/man/man8/*.8
+	gzip -9n dist/root/usr/share/man/man*/*
 	export PACKAGE_VERSION='$(PACKAGE_VERSION)' PACKAGE_MAINTAINER='$(PACKAGE_MAINTAINER)' PACKAGE_ARCH=$* PACKAGE_GLIBC=$(PACKAGE_GLIBC); \
 	for name in rdmatap mlx5sim; do for format in deb rpm; do \
 		$(NFPM) package --config packaging/$$name.yaml --packager $$format --target dist/ || exit; \

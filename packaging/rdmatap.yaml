@@ -23,6 +23,7 @@ contents:
   - {src: dist/root/usr/lib/udev/rules.d/70-rdmatap.rules, dst: /usr/lib/udev/rules.d/70-rdmatap.rules}
   - {src: dist/root/usr/lib/rdmatap, dst: /usr/lib/rdmatap, type: tree}
   - {src: dist/root/usr/share/rdmatap, dst: /usr/share/rdmatap, type: tree}
+  - {src: dist/root/usr/share/man/man5/*, dst: /usr/share/man/man5/}
   - {src: dist/root/usr/share/man/man8/*, dst: /usr/share/man/man8/}
   - {src: dist/root/usr/share/doc/rdmatap, dst: /usr/share/doc/rdmatap, type: tree}
   - {src: dist/root/usr/share/bash-completion/completions/rdmatap, dst: /usr/share/bash-completion/completions/rdmatap}

@@ -30,7 +30,8 @@ var version string
 
 const usage = `rdmatap-cni gives containers NICs of 'rdmatap serve'. A runtime calls it as a CNI
 plugin (0.1.0 to 1.1.0, through $CNI_COMMAND) or as a netavark plugin (info,
-create, setup, teardown). See containers.md in rdmatap's documentation.
+create, setup, teardown). See rdmatap-cni(8), and containers.md in rdmatap's
+documentation.
 
   rdmatap-cni install DIR           copy the plugin to DIR/rdmatap
   rdmatap-cni ports                 list this machine's ConnectX ports, if it has any
@@ -78,6 +79,8 @@ func runCommand(args []string) (err error) {
 		_, err = fmt.Print(usage)
 	case len(args) == 1 && slices.Contains([]string{"version", "--version"}, args[0]):
 		_, err = fmt.Println("rdmatap-cni", buildVersion())
+	case len(args) == 1 && args[0] == "manual":
+		_, err = fmt.Print(manualPage())
 	case len(args) == 2 && args[0] == "install":
 		err = daemonset.Install(args[1])
 	case len(args) > 0 && args[0] == "docker":

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,16 +16,50 @@ import (
 func manualCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    "manual <directory>",
-		Short:  "Write the manual pages into a directory",
+		Short:  "Write the manual pages of the commands and the files into a directory",
 		Hidden: true,
 		Args:   arguments(1, 1, "a directory"),
 		RunE: func(command *cobra.Command, args []string) error {
 			root := command.Root()
 			root.DisableAutoGenTag = true
 			preparePages(root)
-			return doc.GenManTree(root, &doc.GenManHeader{Section: "8", Source: "rdmatap", Manual: "System Manager's Manual"}, args[0])
+			header := &doc.GenManHeader{Section: "8", Source: "rdmatap", Manual: "System Manager's Manual"}
+			if err := doc.GenManTree(root, header, args[0]); err != nil {
+				return err
+			}
+			if err := addRelatedPages(args[0]); err != nil {
+				return err
+			}
+			return writeFilePages(args[0])
 		},
 	}
+}
+
+// relatedPages are those that a command's page names beside the other commands.
+var relatedPages = map[string][]string{
+	"rdmatap.8":       {"rdmatap-cni(8)", "nics.toml(5)", "rdmatap.conf(5)", "serve.env(5)"},
+	"rdmatap-up.8":    {"rdmatap.conf(5)"},
+	"rdmatap-serve.8": {"rdmatap-cni(8)", "nics.toml(5)", "serve.env(5)"},
+	"rdmatap-add.8":   {"rdmatap-cni(8)", "nics.toml(5)"},
+	"rdmatap-apply.8": {"nics.toml(5)"},
+}
+
+// addRelatedPages continues SEE ALSO, with which cobra ends a page.
+func addRelatedPages(dir string) error {
+	for name, related := range relatedPages {
+		path := filepath.Join(dir, name)
+		page, err := os.ReadFile(path)
+		if err == nil {
+			// A name that is hyphenated cannot be copied.
+			page = bytes.Replace(page, []byte(".SH SEE ALSO\n"), []byte(".SH SEE ALSO\n.nh\n.ad l\n"), 1)
+			page = fmt.Appendf(bytes.TrimSpace(page), ", \\fB%s\\fP\n", strings.Join(related, `\fP, \fB`))
+			err = os.WriteFile(path, page, 0o666)
+		}
+		if err != nil {
+			return fmt.Errorf("write a manual page: %w", err)
+		}
+	}
+	return nil
 }
 
 // The pages pass through Markdown, which would drop <ifname> as a tag.

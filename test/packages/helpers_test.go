@@ -67,6 +67,18 @@ func checkCommands(t *testing.T, bin, compiler string) {
 	rig.AssertContains(t, shell(t, `cd /; env -u MLX5SIM_BIN_DIR CC="$2" "$1/mlx5sim" demo`, bin, compiler), demoPassed)
 }
 
+// checkDocuments has man find each page by its name, and follows the README's links.
+func checkDocuments(t *testing.T, root, prefix string) {
+	t.Helper()
+	for name, want := range map[string]string{
+		"rdmatap-cni": "CNI FIELDS", "nics.toml": "max_rate_out", "rdmatap.conf": "PARENT", "serve.env": "OPTIONS", "mlx5sim": "--profile",
+	} {
+		page := shell(t, `cd "$1/share/man"; MANWIDTH=200 man -M "$PWD" "$2"`, root+prefix, name)
+		rig.AssertContains(t, page, want, " "+prefix+"/share/doc/rdmatap/docs")
+	}
+	shell(t, `cd "$1/share/doc/rdmatap"; grep -oP '\]\(\K[^):#]+(?=[)#])' README.md | xargs ls`, root+prefix)
+}
+
 // askPlugins has the plugin under the prefix $1 answer as podman would first ask it.
 const askPlugins = `
 	echo '{"cniVersion": "1.0.0"}' | CNI_COMMAND=VERSION "$1/libexec/cni/rdmatap" | grep -q supportedVersions

@@ -16,6 +16,7 @@ func TestMakeInstall(t *testing.T) {
 		"ExecStart=/opt/net/bin/rdmatap up", "ExecStart=/opt/net/bin/rdmatap serve", "ExecStart=/opt/net/bin/rdmatap-cni docker", `"/opt/net/lib/rdmatap/holds-tap"`,
 		"d /run/rdmatap-vhost")
 	shell(t, askPlugins, dir+"/opt/net")
+	checkDocuments(t, dir, "/opt/net")
 	checkCommands(t, dir+"/opt/net/bin", "false")
 	if left := shell(t, `make -s uninstall DESTDIR="$1" PREFIX=/opt/net >/dev/null; find "$1" ! -type d`, dir); left != "" {
 		t.Errorf("uninstall left:\n%s", left)

@@ -59,6 +59,7 @@ func TestContents(t *testing.T) {
 				rig.AssertContains(t, page, "rdmatap up <ifname> [flags]", "--netns NAME|PID|PATH", "--rx-queue-size N", "256 to 32768", "EXAMPLE")
 
 				shell(t, f.unpack, arch, a.alias, "mlx5sim", dir)
+				checkDocuments(t, dir, "/usr")
 				for _, path := range []string{"bin/rdmatap", "bin/rdmatap-cni", "bin/mlx5sim", "lib/mlx5sim/libmlx5sim-shim.so"} {
 					checkBinary(t, filepath.Join(dir, "usr", path), a.machine)
 				}

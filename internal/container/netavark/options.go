@@ -23,6 +23,11 @@ type options struct {
 
 const runDirOption = "run_dir"
 
+// Options lists those of a network, beside [container.Options].
+func Options() []string {
+	return []string{string(nic.KeyParent), "metric", "no_default_route", runDirOption}
+}
+
 const (
 	usePrivate = "-o private=true keeps containers from each other, and -o vlan=N keeps networks apart"
 	useParent  = "name the port with -o parent="
@@ -104,7 +109,7 @@ func cureFor(name string) string {
 	if key := nic.Key(strings.ReplaceAll(strings.ToLower(name), "-", "_")); slices.Contains(container.Options(), key) {
 		return fmt.Sprintf("use -o %s=", key)
 	}
-	return fmt.Sprintf("use parent, metric, no_default_route, %s or one of %v", runDirOption, container.Options())
+	return fmt.Sprintf("use %s or one of %v", strings.Join(Options(), ", "), container.Options())
 }
 
 // explain names the option at fault, if the error has one.
