@@ -26,7 +26,7 @@ func Options() (keys []nic.Key) {
 	return keys
 }
 
-// SetOption gives a Spec one of [Options], with its value as the flag takes it.
+// SetOption gives a Spec one of [Options], with its value as [nic.Setting.ParseSaved] takes it.
 func SetOption(spec *nic.Spec, key nic.Key, value string) error {
 	setting, _ := nic.Lookup(key)
 	switch {
@@ -39,5 +39,5 @@ func SetOption(spec *nic.Spec, key nic.Key, value string) error {
 	case value == "" && setting.IsSwitch():
 		value = "true"
 	}
-	return setting.Parse(spec, value)
+	return setting.ParseSaved(spec, value)
 }

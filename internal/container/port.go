@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/rdmatap/rdmatap/internal/linux/connectx"
+	"github.com/rdmatap/rdmatap/internal/nic"
 )
 
 // ErrNoPort means that this node lacks the port that a network asks for, or has none at all.
@@ -28,7 +29,7 @@ var ErrNoPort = errors.New("this node has no ConnectX port")
 // vlan is the network's own, or 0.
 func ChoosePort(d Daemon, entries []string, vlan int) (string, error) {
 	if len(entries) == 1 && isOneName(entries[0]) {
-		return entries[0], nil
+		return strings.TrimSpace(entries[0]), nil
 	}
 	return FindPort(d, entries, vlan)
 }
@@ -70,6 +71,11 @@ func parsePortWish(entries []string) (wish portWish, err error) {
 	}
 	if slices.Contains(wish, "") {
 		return nil, errors.New("the list of ports has an empty entry: remove it")
+	}
+	for _, pattern := range wish {
+		if err := nic.CheckCharacters(pattern); err != nil && !connectx.IsInterface(pattern) {
+			return nil, fmt.Errorf("the port %.130q: %w", pattern, err)
+		}
 	}
 	return wish, nil
 }

@@ -118,3 +118,9 @@ func TestChoiceOfPortLasts(t *testing.T) {
 	}
 	expect("after the cure", nodeWith("", second), "ens1f1")
 }
+
+func TestSpaceAroundOnePortIsDropped(t *testing.T) {
+	if port, err := ChoosePort(Daemon{}, []string{" eth0\u00a0"}, 0); port != "eth0" || err != nil {
+		t.Errorf("got %q, %v", port, err)
+	}
+}

@@ -30,6 +30,16 @@ type Field struct {
 // SwitchPlaceholder is that of a field that is on or off. pflag knows it by that word.
 const SwitchPlaceholder = "bool"
 
+const (
+	numberPlaceholder = "N"
+	ratePlaceholder   = "RATE"
+)
+
+// IsNumber reports whether the value is one number, with a unit or without.
+func (f Field) IsNumber() bool {
+	return f.Placeholder == numberPlaceholder || f.Placeholder == ratePlaceholder
+}
+
 // IsSwitch reports whether the flag needs no value.
 func (f Field) IsSwitch() bool { return f.Placeholder == SwitchPlaceholder }
 
@@ -55,11 +65,19 @@ func newField[T any](placeholder string, at func(*Spec) *T, parse func(T, string
 	}
 	f.Parse = func(s *Spec, text string) (err error) {
 		if *at(s), err = parse(*at(s), text); err != nil {
-			return err
+			return withStrayCharacter(err, text)
 		}
 		return f.validate(*s)
 	}
 	return f
+}
+
+// withStrayCharacter explains the refusal of a value that looks right.
+func withStrayCharacter(err error, text string) error {
+	if stray := CheckCharacters(strings.Join(strings.Fields(text), "")); stray != nil {
+		return fmt.Errorf("%w; %w", err, stray)
+	}
+	return err
 }
 
 // replacing adapts a parser whose result takes the place of the value so far.
@@ -86,11 +104,11 @@ func toggle(at func(*Spec) *bool) Field {
 }
 
 func rate(at func(*Spec) *uint64) Field {
-	return newField("RATE", at, replacing(parseRate), RateInWords, nil)
+	return newField(ratePlaceholder, at, replacing(parseRate), RateInWords, nil)
 }
 
 func number(at func(*Spec) *int, allowed Limits) Field {
-	f := newField("N", at, replacing(allowed.Parse), strconv.Itoa, allowed.check)
+	f := newField(numberPlaceholder, at, replacing(allowed.Parse), strconv.Itoa, allowed.check)
 	f.allowed = allowed.String()
 	return f
 }

@@ -68,15 +68,35 @@ func parseMAC(text string) (net.HardwareAddr, error) {
 func parseAddress(text string) (netip.Prefix, error) {
 	address, err := netip.ParsePrefix(strings.TrimSpace(text))
 	if err != nil || address.Addr().Is4In6() {
-		return address, errors.New("give an address with its prefix length (CIDR), such as 192.0.2.10/24 or 2001:db8::10/64")
+		return address, errors.New("give an address with its prefix length (CIDR), such as 192.0.2.10/24 or 2001:db8::10/64" + addressHint(text))
 	}
 	return address, nil
+}
+
+// addressHabits are ways to write addresses that the example alone does not correct.
+var addressHabits = []struct {
+	pattern *regexp.Regexp
+	hint    string
+}{
+	{regexp.MustCompile(`[/\s]255\.\d+\.`), "; a netmask such as 255.255.255.0 is written /24"},
+	{regexp.MustCompile(`(^|\.)0\d+\.|\.0\d`), "; leave out leading zeros, which some programs read as octal"},
+	{regexp.MustCompile(`[.:]\S*\w[\s;]+\w+[.:]`), "; put a comma between two addresses"},
+	{regexp.MustCompile(`^$`), "; a comma stands only between two addresses"},
+}
+
+func addressHint(text string) string {
+	for _, habit := range addressHabits {
+		if habit.pattern.MatchString(text) {
+			return habit.hint
+		}
+	}
+	return ""
 }
 
 func parseGateway(text string) (netip.Addr, error) {
 	gateway, err := netip.ParseAddr(text)
 	if err != nil || gateway.Is4In6() || gateway.Zone() != "" {
-		return gateway, errors.New("give an address without a prefix length, such as 192.0.2.1 or fe80::1")
+		return gateway, errors.New("give an address without a prefix length, such as 192.0.2.1 or fe80::1" + addressHint(text))
 	}
 	return gateway, nil
 }
@@ -123,7 +143,7 @@ func parseListenAddress(text string) (string, error) {
 	return net.JoinHostPort(host, strconv.Itoa(port)), nil
 }
 
-var rateForm = regexp.MustCompile(`^([0-9.]+) ?(?:([kmgt])(i?))?(bit|bit/s|bps)?$`)
+var rateForm = regexp.MustCompile(`^([0-9.]+)\p{Zs}*(?:([kmgt])(i?))?(bit|bit/s|bps)?$`)
 
 // parseRate returns bits a second. The units are tc's, in which bps is bytes a
 // second, and a bare K, M, G or T is of bits.

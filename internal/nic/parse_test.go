@@ -26,7 +26,7 @@ func TestCPUListsKeepTheirOrder(t *testing.T) {
 
 func TestRatesAsTCWritesThem(t *testing.T) {
 	for text, want := range map[string]uint64{
-		"0": 0, "800": 800, "100mbit": 100e6, "100M": 100e6, "1.5Gbit": 1.5e9, "64 kbit/s": 64e3, "1mbps": 8e6, "2Kibit": 2048, "1t": 1e12,
+		"0": 0, "800": 800, "100mbit": 100e6, "100M": 100e6, "1.5Gbit": 1.5e9, "64 kbit/s": 64e3, "100\u00a0Mbit/s": 100e6, "1mbps": 8e6, "2Kibit": 2048, "1t": 1e12,
 	} {
 		if got, err := parseRate(text); got != want || err != nil {
 			t.Errorf("%q: %d, %v", text, got, err)

@@ -6,8 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/rdmatap/rdmatap/internal/nic"
 )
 
 // field is one member of a JSON object in the configuration.
@@ -85,9 +86,8 @@ func (f field) text() (text string, err error) {
 		err = json.Unmarshal(f.value, &text)
 		return text, err
 	}
-	text = string(f.value)
-	if number, err := strconv.ParseFloat(text, 64); err == nil && strings.ContainsAny(text, ".eE") {
-		return strconv.FormatFloat(number, 'f', -1, 64), nil
+	if text = string(f.value); strings.ContainsAny(text, ".eE") {
+		return nic.FloatAsText(text), nil
 	}
 	return text, nil
 }
@@ -116,6 +116,9 @@ var errUnknown = errors.New("there is no such field")
 
 // refuseAsUnknown names the key that was probably meant, or else all of them.
 func (f field) refuseAsUnknown(known []string) error {
+	if err := nic.CheckCharacters(f.key); err != nil {
+		return f.refuse(fmt.Errorf("%w: %w", errUnknown, err))
+	}
 	bare := strings.NewReplacer("_", "", "-", "", " ", "").Replace
 	for _, key := range known {
 		if strings.EqualFold(bare(key), bare(f.key)) {

@@ -126,7 +126,7 @@ func (c *config) readOption(f field, key nic.Key) (err error) {
 	default:
 		texts[0], err = f.text()
 	}
-	if err != nil {
+	if err = cmp.Or(err, nic.CheckItems(texts)); err != nil {
 		return f.refuse(err)
 	}
 	return c.set(f, key, texts...)

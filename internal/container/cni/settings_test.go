@@ -119,6 +119,13 @@ func TestFieldsThatAreRefused(t *testing.T) {
 		{`"vlan": 10, "vlan": 0`, "vlan", "twice"},
 		{`"vlan": 10, "VLAN": 20`, "VLAN", "twice"},
 		{`"ipam": {"type": "a", "Type": "b"}`, "ipam.Type", "twice"},
+		{`"vlan": 1.000`, "vlan", "1000 for the second"},
+		{`"max_rate_out": "100 Mbps"`, "max_rate_out", "100mbit for bits"},
+		{`"max_rate_in": 100`, "max_rate_in", "100mbit"},
+		{`"allow": ["router", "none"]`, "allow", "none cannot stand beside"},
+		{`"master": "eth0\u200b"`, "master", "U+200B"},
+		{`"master": ["eth0", "ens1f0\u2013a*"]`, "master", "typographic dash"},
+		{`"max\u2011rate\u2011out": "1M"`, "max\u2011rate\u2011out", "typographic dash"},
 		{`"private": ""`, "private", "empty"},
 		{`"allow": [1]`, "allow", "list of strings"},
 		{`"dns": {"nameserver": ["192.0.2.53"]}`, "dns.nameserver", "nameservers"},
@@ -140,7 +147,7 @@ func TestFieldsThatAreRefused(t *testing.T) {
 func TestEveryOptionIsAField(t *testing.T) {
 	for _, key := range container.Options() {
 		setting, _ := nic.Lookup(key)
-		values := append([]string{"true", "1024", "2", "router"}, setting.Words...)
+		values := append([]string{"true", "1024", "2", "1M", "router"}, setting.Words...)
 		taken := false
 		for _, value := range values {
 			var want nic.Spec

@@ -1,6 +1,7 @@
 package netavark
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -77,7 +78,7 @@ func (o *options) set(name, value string) (err error) {
 		}
 		o.metric = new(int(metric))
 	case name == "no_default_route":
-		o.noDefaultRoute, err = strconv.ParseBool(value)
+		o.noDefaultRoute, err = nic.ParseSwitch(cmp.Or(value, "true"))
 		if err != nil {
 			return fmt.Errorf("got %.40q, want true or false", value)
 		}

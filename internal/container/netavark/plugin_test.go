@@ -65,6 +65,8 @@ func TestCreateRefusesByName(t *testing.T) {
 		withOptions(`"vhost_user": "/run/vm.sock"`):                            {`option "vhost_user"`, "max_rate_in"},
 		withOptions(`"vhost_user_client": "true"`):                             {`option "vhost_user_client"`, "max_rate_in"},
 		withOptions(`"vhost_user_owner": "qemu"`):                              {`option "vhost_user_owner"`, "max_rate_in"},
+		withOptions(`"max_rate_in": "1Gbps"`):                                  {`option "max_rate_in"`, "1gbit for bits"},
+		withOptions(`"parent": "\u201ceth0\u201d"`):                            {`option "parent"`, "typographic quote"},
 		withOptions(`"netns": "a"`):                                            {`option "netns"`, "max_rate_in"},
 		`"subnets": [{"subnet": "2001:db8::/64"}], "options": {"mtu": "1279"}`: {`option "mtu"`, "1280"},
 		withRoute(``):                                                    {"203.0.113.0/24", "no gateway"},
@@ -124,7 +126,9 @@ func TestRoutesOfANetwork(t *testing.T) {
 		``:                                       "[0.0.0.0/0 192.0.2.1 102]",
 		`, "internal": true`:                     "[]",
 		`, "options": {"no_default_route": "1"}`: "[]",
-		`, "options": {"metric": "7"}` + routes:  "[10.1.0.0/16 10.0.0.2 7 10.2.0.0/16 10.0.0.2 0 0.0.0.0/0 192.0.2.1 7]",
+		`, "options": {"no_default_route": "yes"}`:                          "[]",
+		`, "options": {"no_default_route": ""}`:                             "[]",
+		`, "options": {"metric": "7"}` + routes:                             "[10.1.0.0/16 10.0.0.2 7 10.2.0.0/16 10.0.0.2 0 0.0.0.0/0 192.0.2.1 7]",
 		`, "routes": [{"destination": "0.0.0.0/0", "gateway": "10.0.0.2"}]`: "[0.0.0.0/0 10.0.0.2 102]",
 	} {
 		r, err := container.Decode[request]([]byte(`{"network": {` + two + fields + `}, "network_options": {"static_ips": ["10.0.0.9", "192.0.2.9"]}}`))
