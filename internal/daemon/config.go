@@ -14,6 +14,7 @@ import (
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/daemon/store"
 	"github.com/rdmatap/rdmatap/internal/declared"
+	"github.com/rdmatap/rdmatap/internal/misnamed"
 )
 
 // Config is the value of `serve --config`. The zero value is the default file, if that exists.
@@ -36,7 +37,7 @@ func (c Config) Path() string {
 // Read returns nil if there is nothing to apply.
 func (c Config) Read() (*declared.File, error) {
 	switch info, err := os.Stat(c.Path()); {
-	case c == NoConfig, c == "" && errors.Is(err, fs.ErrNotExist) && !isLink(c.Path()):
+	case c == NoConfig, c == "" && errors.Is(err, fs.ErrNotExist) && !isLink(c.Path()) && misnamed.Check(c.Path()) == nil:
 		return nil, nil
 	case err == nil && !info.Mode().IsRegular(): // A pipe may never end, and is empty the next time.
 		return nil, fmt.Errorf("%s is not a regular file: give one, or --config %s", c.Path(), NoConfig)

@@ -3,9 +3,11 @@ package declared
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"slices"
 
@@ -13,6 +15,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/rdmatap/rdmatap/internal/linux/namespace"
+	"github.com/rdmatap/rdmatap/internal/misnamed"
 	"github.com/rdmatap/rdmatap/internal/nic"
 )
 
@@ -48,7 +51,7 @@ type offset uint32
 func Read(path string) (*File, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, fmt.Errorf("read the declared NICs: %w", err)
+		return nil, fmt.Errorf("read the declared NICs: %w", whyUnopened(path, err))
 	}
 	defer file.Close()
 	saved, err := io.ReadAll(io.LimitReader(file, MaxSize+1))
@@ -62,6 +65,16 @@ func Read(path string) (*File, error) {
 		return nil, fmt.Errorf("%s: %w: save it as UTF-8", path, err)
 	}
 	return Parse(path, text)
+}
+
+// whyUnopened explains a file that is missing although a listing seems to show it.
+func whyUnopened(path string, err error) error {
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	} else if target, linkErr := os.Readlink(path); linkErr == nil {
+		return fmt.Errorf("%w: it is a link to %q, so put the file there, or mend the link", err, target)
+	}
+	return cmp.Or(misnamed.Check(path), err)
 }
 
 // Parse is [Read] for the Text of a file.

@@ -1,7 +1,6 @@
 package declared
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -65,7 +64,7 @@ func (r *reader) readAll() {
 		}
 	}
 	if syntax, ok := errors.AsType[*unstable.ParserError](parser.Error()); ok {
-		r.refuseSyntax(r.lineAt(offset(parser.Range(syntax.Highlight).Offset)), syntax.Message)
+		r.refuseSyntax(offset(parser.Range(syntax.Highlight).Offset), syntax.Message)
 	}
 	if len(r.mistakes) == 0 {
 		r.checkTOML()
@@ -77,17 +76,10 @@ func (r *reader) checkTOML() {
 	err := toml.Unmarshal(r.Text, new(map[string]any))
 	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := bad.Position()
-		r.refuseSyntax(line, strings.TrimPrefix(bad.Error(), "toml: "))
+		r.mistakes = append(r.mistakes, r.mistake(line, fmt.Errorf("%s: %s", strings.TrimPrefix(bad.Error(), "toml: "), syntaxCure)))
 	} else if err != nil {
 		r.mistakes = append(r.mistakes, fmt.Errorf("%s: %w", r.Path, err))
 	}
-}
-
-// refuseSyntax shows the line in ASCII, so that what a word processor has put there stands out.
-func (r *reader) refuseSyntax(line int, message string) {
-	text := bytes.TrimSpace(bytes.SplitN(r.Text, []byte("\n"), line+1)[line-1])
-	r.mistakes = append(r.mistakes, r.mistake(line, fmt.Errorf(
-		`%s, in %+.80q: write TOML in UTF-8, with one key = value on each line, and text in straight quotes`, message, text)))
 }
 
 // keyOf returns a key's parts after those of its table.

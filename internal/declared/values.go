@@ -1,12 +1,13 @@
 package declared
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 
@@ -55,14 +56,17 @@ func setFromTOML(spec *nic.Spec, key nic.Key, value *unstable.Node) error {
 	if len(items) > maxItems {
 		return fmt.Errorf("%s: the list is too long: the limit is %d", key, maxItems)
 	}
-	for _, item := range items {
-		text, err := asTyped(item, setting)
-		if err != nil {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		var err error
+		if texts[i], err = asTyped(item, setting); err != nil {
 			return fmt.Errorf("%s: %w", key, err)
 		}
-		if len(items) > 1 && strings.EqualFold(text, "none") {
-			return fmt.Errorf("%s: none cannot stand beside other values: leave it out", key)
-		}
+	}
+	if err := nic.CheckItems(texts); err != nil {
+		return fmt.Errorf("%s: %w", key, err)
+	}
+	for _, text := range texts {
 		if err := set(spec, key, text); err != nil {
 			return fmt.Errorf("%s = %.60q: %w", key, text, err)
 		}
@@ -70,20 +74,21 @@ func setFromTOML(spec *nic.Spec, key nic.Key, value *unstable.Node) error {
 	return nil
 }
 
-// asTyped writes a value as its flag would take it.
+// asTyped writes a value as its flag would take it. A name that looks like a number, such as 1.10, stays as it is written.
 func asTyped(value *unstable.Node, setting nic.Setting) (string, error) {
 	text := string(value.Data)
 	switch {
 	case value.Kind == unstable.String, value.Kind == unstable.Bool && setting.IsSwitch():
 		return text, nil
-	case value.Kind == unstable.Integer:
+	case value.Kind == unstable.Integer && setting.IsNumber():
 		if number, err := strconv.ParseInt(text, 0, 64); err == nil {
 			text = strconv.FormatInt(number, 10)
 		}
 		return text, nil
-	case value.Kind == unstable.Float:
-		number, _ := strconv.ParseFloat(strings.ReplaceAll(text, "_", ""), 64) // What is too large becomes infinite, which no setting takes.
-		return strconv.FormatFloat(number, 'f', -1, 64), nil
+	case value.Kind == unstable.Float && setting.IsNumber():
+		return nic.FloatAsText(text), nil
+	case value.Kind == unstable.Integer, value.Kind == unstable.Float:
+		return text, nil
 	case setting.IsSwitch():
 		return "", errors.New("give true or false")
 	case setting.Words != nil:
@@ -94,16 +99,19 @@ func asTyped(value *unstable.Node, setting nic.Setting) (string, error) {
 	return "", errors.New("give one number, or one text in quotes")
 }
 
+// unexpanded matches a variable, a template's placeholder, and a second pair of quotes.
+var unexpanded = regexp.MustCompile(`\$[{(A-Za-z_]|\{\{|^["'].*["']$`)
+
 // set parses a value with the table of settings, and refuses what a file cannot mean.
 func set(spec *nic.Spec, key nic.Key, text string) error {
 	switch {
 	case text == "":
 		return errors.New("it cannot be empty: give a value, or leave the key out")
-	case strings.ContainsRune(text, utf8.RuneError):
-		return errors.New("it is not in UTF-8: save the file so")
+	case unexpanded.MatchString(text):
+		return errors.New("no shell or template reads this file: write the value itself, in one pair of quotes")
 	case key == nic.KeyParent:
 		spec.Parent = text
-		return checkParent(text)
+		return cmp.Or(nic.CheckCharacters(text), checkParent(text))
 	case key == nic.KeyName && spec.Name != "" && spec.Name != text:
 		return errors.New("a NIC has the name of its table: rename that, or give ifname for the link")
 	}
@@ -111,7 +119,7 @@ func set(spec *nic.Spec, key nic.Key, text string) error {
 		return errors.New("give an absolute path")
 	}
 	setting, _ := nic.Lookup(key)
-	switch err := setting.Parse(spec, text); {
+	switch err := setting.ParseSaved(spec, text); {
 	case err != nil && setting.IsSwitch():
 		return errors.New("give true or false")
 	case err != nil:
@@ -141,8 +149,6 @@ func checkNamespace(text string) error {
 		return fmt.Errorf("after a reboot that process is another: give a name, as `ip netns attach` does; for a name of digits, write %s/NAME", namespace.NamedDir)
 	case strings.Contains(text, "/") && !filepath.IsAbs(text):
 		return errors.New("give a name, or an absolute path")
-	case strings.TrimSpace(text) != text:
-		return errors.New("leave out the white space around it")
 	}
 	return nil
 }

@@ -133,6 +133,15 @@ func TestBadFileIsAMetric(t *testing.T) {
 	hasMetric(t, r, "rdmatap_config_applied 0")
 }
 
+func TestDefaultFileUnderNotepadsNameIsAMistake(t *testing.T) {
+	r := quietRig(t)
+	etc := t.TempDir()
+	r.Shell(r.Host, "cp -r /etc/libibverbs.d /etc/ld.so.cache %[1]s && mount --bind %[1]s /etc && mkdir /etc/rdmatap && : >/etc/rdmatap/nics.toml.txt", etc)
+	serve := r.Serve("--metrics", metricsAddress)
+	rig.AssertContains(t, serve.Output(), `nics.toml.txt" is not read`)
+	hasMetric(t, r, "rdmatap_config_applied 0")
+}
+
 func TestTheMetricFollowsTheNICsAndTheirFile(t *testing.T) {
 	r := quietRig(t)
 	const asDeclared, differing = "rdmatap_config_applied 1", "rdmatap_config_applied 0"
