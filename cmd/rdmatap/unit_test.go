@@ -107,6 +107,10 @@ func TestUnitFileThatCannotBeRead(t *testing.T) {
 	must(os.Remove(path))
 	assertRefused(t, unitfiles.Sample{Said: " does not exist"}, path, upLine("none0"))
 	assertAccepted(t, unitfiles.Sample{}, path, []string{"serve"})
+	must(os.WriteFile(path+".txt", nil, 0o600))
+	misnamed := unitfiles.Sample{Said: ` does not exist, and …web0.conf.txt" is not read`}
+	assertRefused(t, misnamed, path, upLine("none0"))
+	assertAccepted(t, misnamed, path, []string{"serve"})
 	must(os.Symlink("hidden", path))
 	assertAccepted(t, unitfiles.Sample{Said: "…is not checked"}, path, upLine("none0"))
 	must(os.Remove(path))

@@ -84,9 +84,35 @@ func (c Command) checkFlags(options string) (err error) {
 	return err
 }
 
+// doubts lists the values of PARENT or OPTIONS that may mean something else to their author. Units
+// have run with such values, so they are not refused.
+func (c Command) doubts(s statement) (all []error) {
+	if s.key == parentKey {
+		if err := nic.CheckCharacters(plain(s.value)); err != nil {
+			all = append(all, fmt.Errorf("%.60q: %w", plain(s.value), err))
+		}
+		return all
+	}
+	// What does not parse is for the command to report.
+	_ = c.Flags.ParseAll(c.Args, func(flag *pflag.Flag, value string) error {
+		setting, known := settingOf(flag.Name)
+		if known && strings.Contains(plain(s.value), plain(value)) && setting.Parse(new(nic.Spec), value) == nil {
+			if err := setting.ParseSaved(new(nic.Spec), value); err != nil {
+				all = append(all, fmt.Errorf("--%s %.60q: %w", flag.Name, value, err))
+			}
+		}
+		return nil
+	})
+	return all
+}
+
+func settingOf(flag string) (nic.Setting, bool) {
+	return nic.Lookup(nic.Key(strings.ReplaceAll(flag, "-", "_")))
+}
+
 // undoes reports whether nothing is left of a flag's first value after its second.
 func undoes(flag, first, second string) bool {
-	setting, known := nic.Lookup(nic.Key(strings.ReplaceAll(flag, "-", "_")))
+	setting, known := settingOf(flag)
 	if !known {
 		return first != second
 	}

@@ -89,6 +89,6 @@ func (c Command) lacks(s statement) bool {
 
 // isRemark reports whether a key such as TAG or NAME only describes the NIC. Its value then cannot be one of the flag's.
 func isRemark(flag, value string) bool {
-	setting, known := nic.Lookup(nic.Key(strings.ReplaceAll(flag, "-", "_")))
+	setting, known := settingOf(flag)
 	return setting.Key == nic.KeyName || known && !strings.ContainsAny(value, "0123456789") && setting.Parse(new(nic.Spec), value) != nil
 }

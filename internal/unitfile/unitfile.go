@@ -6,6 +6,7 @@
 package unitfile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,8 @@ import (
 	"sync"
 	"time"
 	"unicode/utf8"
+
+	"github.com/rdmatap/rdmatap/internal/misnamed"
 )
 
 // The units set these to their own name, and to the path of their file.
@@ -35,7 +38,7 @@ const (
 
 // File is a unit's file, as far as it has been checked.
 type File struct {
-	// Warnings name what has no effect, and does not seem to bear on the NIC.
+	// Warnings name what has no effect and does not seem to bear on the NIC, and values that may be misread.
 	Warnings []string
 
 	path    string
@@ -133,8 +136,11 @@ func (f *File) read() (string, error) {
 		content, err = os.ReadFile(f.path)
 	}
 	if _, linkErr := os.Lstat(f.path); errors.Is(linkErr, fs.ErrNotExist) {
+		nearMiss := misnamed.Check(f.path)
 		if f.command.NeedsParent {
-			return "", fmt.Errorf("%s does not exist: make it, with %s and %s", f.path, parentKey, optionsKey)
+			return "", cmp.Or(nearMiss, fmt.Errorf("%s does not exist: make it, with %s and %s", f.path, parentKey, optionsKey))
+		} else if nearMiss != nil {
+			f.warn(nearMiss)
 		}
 	} else if err != nil {
 		// systemd can read more than the unit may.
@@ -236,8 +242,14 @@ func (f *File) checkOwn(s statement) error {
 	if _, arrived := os.LookupEnv(s.key); !arrived && plain(s.value) != "" {
 		return errors.New("systemd has not passed it on: look for control characters, and for more text than systemd reads")
 	}
-	if err := f.command.checkWords(s.value); err != nil || s.key != optionsKey {
+	if err := f.command.checkWords(s.value); err != nil {
 		return err
+	}
+	for _, doubt := range f.command.doubts(s) {
+		f.warn(f.at(s, doubt))
+	}
+	if s.key != optionsKey {
+		return nil
 	}
 	return f.command.checkFlags(s.value)
 }

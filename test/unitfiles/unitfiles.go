@@ -35,7 +35,7 @@ func asUTF16(text string) string {
 	return string(encoded)
 }
 
-// Working are files of rdmatap@web0 that give the NIC that they ask for.
+// Working are files of rdmatap@web0 that give the NIC that they ask for, or are warned of.
 var Working = []Sample{
 	{port, "PARENT", "eth0", ""},
 	{port + "OPTIONS=\n", both, "eth0", ""},
@@ -63,6 +63,11 @@ var Working = []Sample{
 	{port + vlan + "VLAN=10\nMTU=\n", "MTU " + both + " VLAN", tagged, ":3: VLAN: …:4: MTU"},
 	{"[Service]\nset -a\n" + port + vlan + "export PARENT OPTIONS\n", both, tagged, ":1: …:2: …:5: …passes over"},
 	{port + "GOGC=50\nGOGC=60\n", "GOGC PARENT", "eth0", ":3: GOGC: …line 2"},
+
+	{port + "OPTIONS=--max-rate-out 100Mbps\n", both, "eth0|--max-rate-out|100Mbps", ":2: OPTIONS: --max-rate-out …100mbit for bits"},
+	{port + "OPTIONS=--max-rate-in=100\n", both, "eth0|--max-rate-in=100", ":2: OPTIONS: --max-rate-in …without a unit"},
+	{port + "OPTIONS=--ifname lan\u200b\n", both, "eth0|--ifname|lan\u200b", ":2: OPTIONS: --ifname …U+200B"},
+	{"PARENT=eth0\u200b\n", "PARENT", "eth0\u200b", ":1: PARENT: …U+200B"},
 }
 
 // Refused are files of rdmatap@web0 that do not.
