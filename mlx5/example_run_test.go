@@ -1,6 +1,8 @@
 package mlx5_test
 
 import (
+	"math"
+	"sync"
 	"testing"
 
 	"github.com/rdmatap/rdmatap/mlx5"
@@ -21,8 +23,11 @@ func TestExampleIsAnsweredByTheFarEnd(t *testing.T) {
 	assertUnansweredWithoutRegister(t, sim)
 
 	printed := stdout.Capture(t)
-	patience = simtest.Patience
-	Example()
+	patience = math.MaxInt64 // The test's own wait grows with the machine's load.
+	var example sync.WaitGroup
+	example.Go(Example)
+	sim.Eventually("the example to print", func() bool { return printed() != "" })
+	example.Wait()
 	if got, want := printed(), lab.FarIP+" is at "+simctl.FarMAC+"\n"; got != want {
 		t.Errorf("the example printed %q, want %q", got, want)
 	}
