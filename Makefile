@@ -9,7 +9,7 @@ PROMTOOL := .tools/promtool
 # The tests make network namespaces, so they run as root; the compiler does not.
 GO_TEST = MLX5SIM_BIN_DIR=$(CURDIR)/bin $(GO) test -count=1 -exec $(CURDIR)/scripts/run-test
 
-.PHONY: compat build build-race demo test test-race test-kernel test-qemu lint test-newest-verbs soak soak-race fuzz bench replay clean
+.PHONY: compat build build-race demo test test-race test-kernel test-qemu test-upgrade lint test-newest-verbs soak soak-race fuzz bench replay clean
 
 build:
 	@scripts/install-packages build
@@ -62,7 +62,7 @@ test-qemu: build
 
 lint: $(LINT)
 	@scripts/install-packages build
-	$(LINT) run --build-tags compat,packages,podman5,kubernetes,kernel,docker,qemu ./...
+	$(LINT) run --build-tags compat,packages,podman5,kubernetes,kernel,docker,qemu,upgrade ./...
 	$(GO) vet -tags kernel ./...
 	GOARCH=arm64 CGO_ENABLED=0 $(GO) vet ./rings ./internal/offload
 
@@ -78,10 +78,12 @@ compat: build $(RELEASES:%=.tools/releases/%/bin/rdmatap) $(LAST_RELEASE)/bin/rd
 	$(GO) test -c -o /dev/null $(LAST_RELEASE)/mlx5/example_test.go
 	RELEASES='$(RELEASES)' $(GO_TEST) -tags compat -parallel 4 ./test/compat
 
+need_release = git cat-file -e '$*^{commit}' || { \
+	echo "release $* is not in this checkout's history: run 'git fetch --unshallow', or make a full clone" >&2; exit 1; }
+
 .tools/releases/%/bin/rdmatap:
 	@scripts/install-packages compat
-	@git cat-file -e '$*^{commit}' || { \
-		echo "release $* is not in this checkout's history: run 'git fetch --unshallow', or make a full clone" >&2; exit 1; }
+	@$(need_release)
 	mkdir -p .tools/releases/$*
 	git archive $* | tar -xC .tools/releases/$*
 	cd .tools/releases/$* && $(GO) build -buildvcs=false -o bin/ ./cmd/rdmatap
@@ -143,3 +145,22 @@ clean:
 	rm -rf bin dist
 
 -include packaging/package.mk packaging/containers.mk
+
+# A guest with the last release's package is upgraded to the checkout's. Guests are amd64.
+LAST_PACKAGE := .tools/packages/$(lastword $(RELEASES)).deb
+test-upgrade: $(LAST_PACKAGE)
+	@$(MAKE) --no-print-directory package PACKAGE_ARCHS=amd64
+	@scripts/install-packages test-upgrade
+	OLD_PACKAGE=$(abspath $(LAST_PACKAGE)) NEW_PACKAGE=$$(realpath dist/rdmatap_*_amd64.deb) MLX5SIM_BIN_DIR=$(CURDIR)/bin \
+		$(GO) test -count=1 -tags kernel,upgrade -timeout 60m -v -run TestUpgrade ./test/kernel
+
+# The release's own Makefile builds it, in a clone, since it takes the version from git.
+.tools/packages/%.deb: | $(NFPM) $(DEBIAN)/sysroot-amd64
+	@scripts/install-packages compat
+	@$(need_release)
+	rm -rf $(basename $@)
+	git clone --quiet --shared --no-checkout . $(basename $@)
+	git -C $(basename $@) checkout --quiet --detach $*
+	MAKEFLAGS= $(MAKE) -C $(basename $@) package GO='$(GO)' PACKAGE_ARCHS=amd64 NFPM=$(abspath $(NFPM)) DEBIAN=$(abspath $(DEBIAN))
+	mv $(basename $@)/dist/rdmatap_*_amd64.deb $@
+	rm -rf $(basename $@)
