@@ -16,8 +16,8 @@ import (
 // After an error the NIC is as before.
 //
 // All that `rdmatap set` takes can change. Only what differs is given to the TAP, so what
-// its user has done with `ip` lasts. Parent, Name, IfName, MAC, Namespace and Persist
-// must be as before, or a [SettingError] names the one that differs.
+// its user has done with `ip` lasts. Parent, Name, IfName, MAC, Namespace, Persist and
+// the vhost-user settings must be as before, or a [SettingError] names the one that differs.
 func (b *Bridge) Reconfigure(config Config) error {
 	config.Name = cmp.Or(config.Name, b.name)
 	if err := refuseDaemonSettings(config); err != nil {

@@ -29,6 +29,7 @@ type listener struct{ hear func(*rtnl.Event) }
 
 // Listen passes every event of the process's own namespace to hear, in order,
 // until stop is called. Hear must not block, keep the event or call the Monitor.
+// It serves rdmatap's own packages: other programs cannot name the event's type.
 func (m *Monitor) Listen(hear func(*rtnl.Event)) (stop func()) {
 	l := &listener{hear}
 	m.mu.Lock()

@@ -186,7 +186,7 @@ func dropsReturningBroadcasts(h *host) {
 // bondFormsAndBreaks makes the kernel replace the verbs devices under a running NIC.
 func bondFormsAndBreaks(h *host) {
 	h.run("802.3ad around the parent", func(h *host) {
-		h.allowLateDoorbells()
+		h.allowTheKernelsRaces()
 		d := h.upOn(simctl.HostLink, "--queues", "1")
 		h.hardwareBond(lacp)
 		h.assertReopensOn(d, hostBond, 1)
@@ -195,7 +195,7 @@ func bondFormsAndBreaks(h *host) {
 		h.assertReopensOn(d, simctl.HostLink, 2)
 	})
 	h.run("siblings that name different interfaces", func(h *host) {
-		h.allowLateDoorbells()
+		h.allowTheKernelsRaces()
 		h.hardwareBond(activeBackup)
 		h.Serve()
 		h.MustCLI("add", hostBond, "--name", "first", "--rx-queue-size", "256")
@@ -209,7 +209,7 @@ func bondFormsAndBreaks(h *host) {
 	})
 	// The bond's device is on the first function, so this NIC has to move there and back.
 	h.run("active-backup of the second port", func(h *host) {
-		h.allowLateDoorbells()
+		h.allowTheKernelsRaces()
 		h.joinFarEnds(activeBackup)
 		h.addBond(activeBackup)
 		h.enslave(members[1].link)

@@ -82,11 +82,18 @@ func longerUnicastList(h *host) {
 		h.sh("devlink dev param set pci/%[1]s name max_macs value %[2]d cmode driverinit; devlink dev reload pci/%[1]s", h.pciAddress(), places)
 		h.AwaitCarrier(h.Host, simctl.HostLink, true)
 	}
-	h.t.Cleanup(func() { resize(128) })
 	fill(128)
 	d := h.upOn(simctl.HostLink, "--queues", "1")
-	d.AwaitProblem("no place", "all 128 places are taken", "devlink dev param set pci/"+h.pciAddress())
 	h.Exchange(h.Far, "", h.Host, rig.TAPIP, 1)
+	if h.linuxIsBefore(5, 17) { // which brought the parameter
+		noMaxMACs(h)
+		d.AwaitProblem("no place", "all 128 places are taken", "does not offer devlink's max_macs")
+		h.sh("sed s/append/del/ %s | bridge -batch -", batch)
+		d.AwaitNoProblem()
+		return
+	}
+	d.AwaitProblem("no place", "all 128 places are taken", "devlink dev param set pci/"+h.pciAddress())
+	h.t.Cleanup(func() { resize(128) })
 	h.sh("devlink dev param set pci/%s name max_macs value 256 cmode driverinit", h.pciAddress())
 	rig.AssertContains(h.t, h.CLI("doctor", simctl.HostLink).Stdout, "all 128 places are taken")
 	d.StopCleanly()
@@ -124,7 +131,7 @@ func outOfCounters(h *host) {
 
 func noMaxMACs(h *host) {
 	if parameters := h.sh("devlink dev param show"); strings.Contains(parameters, "max_macs") {
-		h.t.Errorf("an old card has max_macs:\n%s", parameters)
+		h.t.Errorf("the card has max_macs:\n%s", parameters)
 	}
 }
 

@@ -157,6 +157,15 @@ func (h *host) sh(format string, args ...any) string {
 	return strings.TrimSpace(string(output))
 }
 
+// linuxIsBefore reports whether the guest's kernel is older than a version.
+func (h *host) linuxIsBefore(major, minor int) bool {
+	h.t.Helper()
+	var running [2]int
+	_, err := fmt.Sscanf(h.sh("uname -r"), "%d.%d", &running[0], &running[1])
+	h.Must(err)
+	return slices.Compare(running[:], []int{major, minor}) < 0
+}
+
 // undo runs a script when the check ends.
 func (h *host) undo(format string, args ...any) { h.t.Cleanup(func() { h.sh(format, args...) }) }
 

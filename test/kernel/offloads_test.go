@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -75,7 +74,7 @@ func mlx5eSegmentsTunnels(h *host) {
 	// An outer checksum needs partial GSO, which mlx5e_build_nic_netdev in Linux 5.10
 	// leaves out of vlan_features. That kernel cuts such a tunnel in software behind a tag.
 	behindTag := "udpcsum"
-	if strings.HasPrefix(h.sh("uname -r"), "5.10.") {
+	if h.linuxIsBefore(5, 11) {
 		behindTag = "noudpcsum"
 	}
 	tunnels := []tunnel{

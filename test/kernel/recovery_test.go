@@ -26,14 +26,18 @@ func (h *host) awaitReopened(d *rig.Daemon, reopens uint64) {
 	})
 }
 
-// allowLateDoorbells is for a check that removes the device under traffic. The
-// kernel destroys a process's queues before it unmaps the doorbells
-// (uverbs_destroy_ufile_hw), so no process can avoid ringing one that is gone.
-func (h *host) allowLateDoorbells() {
+// allowTheKernelsRaces is for a check that removes the device under traffic.
+//
+// The kernel destroys a process's queues before it unmaps the doorbells
+// (uverbs_destroy_ufile_hw), so no process can avoid ringing one that is gone. And
+// mlx5e_attach_netdev allows statistics again before it has made their counters, so
+// anybody's look at the link then has the kernel ask for the former ones.
+func (h *host) allowTheKernelsRaces() {
 	h.t.Cleanup(func() {
 		for _, v := range h.TakeViolations() {
 			late := strings.HasSuffix(v.Detail, "names no send queue") || strings.HasSuffix(v.Detail, "was armed, and does not exist")
-			if v.Kind != simctl.WrongDoorbell || !late {
+			early := v.PID == 0 && strings.HasPrefix(v.Detail, "QUERY_Q_COUNTER: there is no counter set")
+			if !early && (v.Kind != simctl.WrongDoorbell || !late) {
 				h.t.Errorf("violation: %v", v)
 			}
 		}
@@ -43,7 +47,7 @@ func (h *host) allowLateDoorbells() {
 // survive has the device go and come back, while TCP runs through the TAP.
 func (h *host) survive(outage func(d *rig.Daemon)) {
 	h.t.Helper()
-	h.allowLateDoorbells()
+	h.allowTheKernelsRaces()
 	d := h.Up()
 	traffic := h.streamBothWays()
 	outage(d)
@@ -89,6 +93,9 @@ func renamedDevice(h *host) {
 	h.sh("rdma dev set mlx5_0 name %s", name)
 	h.awaitOutOfBuffer(d)
 	h.Eventually("show to have the new name", func() bool { return d.Status().Device == name })
+	if h.linuxIsBefore(5, 11) {
+		return // Without the auxiliary bus, the netdev cannot go by itself.
+	}
 	h.sh("cd /sys/bus/auxiliary/drivers/mlx5_core.eth; echo mlx5_core.eth.0 >unbind")
 	h.AwaitCarrier(h.Host, rig.TAP, false)
 	h.sh("cd /sys/bus/auxiliary/drivers/mlx5_core.eth; echo mlx5_core.eth.0 >bind")
@@ -99,7 +106,7 @@ func renamedDevice(h *host) {
 // reloads race with udev, which renames both the netdev and the verbs device each time.
 func reloads(h *host) {
 	const count = 8
-	h.allowLateDoorbells()
+	h.allowTheKernelsRaces()
 	d := h.Up()
 	traffic := h.streamBothWays()
 	for reload := range uint64(count) {

@@ -44,7 +44,7 @@ func (h *host) awaitServed() {
 
 // thirtyNICs run in the packaged rdmatap.service, each in a namespace, beside one on the host that carries TCP.
 func thirtyNICs(h *host) {
-	h.allowLateDoorbells()
+	h.allowTheKernelsRaces()
 	h.install()
 	// On a busy machine, an emulated CPU may need more than systemd's 90 s to make the queues of all NICs.
 	h.sh(`cd /run/systemd/system; mkdir rdmatap.service.d; printf '[Service]\nTimeoutStartSec=10min\n' >rdmatap.service.d/slow.conf`)
