@@ -19,7 +19,7 @@ var dropWarnings = [pump.Drops]error{
 	pump.DropTAPDown:    errors.New("dropping received frames because the TAP is down"),
 	pump.DropTAPError:   errors.New("dropping received frames that the kernel refuses"),
 	pump.DropBadOffload: errors.New("dropping frames whose offload request does not fit them"),
-	pump.DropNoBuffer:   errors.New("dropping received frames because the guest has no buffers; a larger rx_queue_size in QEMU may help"),
+	pump.DropNoBuffer:   errors.New("dropping received frames because the guest has no buffers; a longer receive ring there, as by QEMU's rx_queue_size, may help"),
 	pump.DropShed:       errors.New("shedding broadcast and multicast, since more comes than can be copied to all who get it"),
 }
 

@@ -33,7 +33,7 @@ start, ` + declared.DefaultPath + ` unless it has --config:
   vlan = 10
 
 The keys are the flags of 'add', with _ for -. What 'set' can change is changed
-live. Another parent, ifname, mac or netns replaces the NIC and its TAP.
+live. Another parent, ifname, mac, netns or vhost_user key replaces the NIC.
 
 If the file has a mistake, nothing changes and the exit status is 2.`,
 		Example: `  rdmatap apply

@@ -39,8 +39,8 @@ kept only if standard error is a file or the journal.
 
 With --replace it takes over from the running NIC of that name, whose daemon
 exits with 0. Flags that are left out go back to their defaults. But the TAP
-keeps its MAC and MTU, and --vlan, --trust off and the rate limits stay until
-another value is named.`,
+keeps its MAC and MTU, and --vlan, --trust off, --private and the rate limits
+stay until another value is named.`,
 		Example: `  rdmatap up enp1s0f0 --addr 192.0.2.10/24
   rdmatap up enp1s0f0 --name web0 --netns web --addr 2001:db8::10/64 --detach
   rdmatap up enp1s0f0 --mac 52:54:00:12:34:56 --vhost-user /run/rdmatap-vhost/vm0

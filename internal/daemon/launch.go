@@ -62,6 +62,10 @@ func (p *plan) confineAs(former store.Record, log *zap.Logger) {
 	if p.Spec = confined; len(kept.Flags()) != 0 {
 		log.Warn("keeping the confinement of the last run, until a command names other values: "+strings.Join(kept.Flags(), " "), zap.String("name", p.Spec.Name))
 	}
+	if len(former.Settings.Allow) != 0 && !p.Spec.Says(nic.KeyAllow, p.Named) {
+		allowed := nic.Spec{Allow: former.Settings.Allow}
+		log.Warn("this command no longer allows what the last run did: "+strings.Join(allowed.Flags(), " "), zap.String("name", p.Spec.Name))
+	}
 }
 
 // knownKeys has the setting that each of two replaces.

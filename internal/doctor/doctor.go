@@ -5,6 +5,7 @@ package doctor
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -96,9 +97,11 @@ func findPorts(parent string) ([]mlx5.Location, error) {
 
 func policyRouting() Finding {
 	const subject = "routing"
-	if err := routing.Check(); err != nil {
+	if err := routing.Check(); errors.Is(err, os.ErrDeadlineExceeded) {
+		return Finding{Warning, subject, "the kernel has not answered in time, as while it loads the modules of nftables: try again"}
+	} else if err != nil {
 		reason := strings.ReplaceAll(err.Error(), "\n", "; ")
-		return Finding{Warning, subject, "in this namespace, a TAP's traffic may bypass the rings: " + reason + "; or give the TAP a namespace with --netns"}
+		return Finding{Warning, subject, "in this namespace, a TAP's traffic may bypass the rings: " + reason + "; a TAP in a namespace of its own, by --netns, needs none of that"}
 	}
 	return Finding{OK, subject, "routing rules and nftables can keep a TAP's addresses on the rings"}
 }

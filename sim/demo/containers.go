@@ -105,8 +105,11 @@ func (d *demo) handOver() error {
 		if lost != 0 {
 			return fmt.Errorf("%d of %d datagrams were lost from %s", lost, count.sent, stream.name)
 		}
+		if count.duplicates != 0 {
+			return fmt.Errorf("%d of %d datagrams from %s came twice", count.duplicates, count.sent, stream.name)
+		}
 	}
-	d.conclude("no frame was lost; one may come twice while both daemons have rules")
+	d.conclude("no frame was lost or doubled")
 	return nil
 }
 

@@ -60,5 +60,5 @@ ExecStart=/run/mlx5sim/agent guest
 StandardOutput=tty
 TasksMax=infinity
 UNIT
-SYSTEMD_UNIT_PATH=/run/systemd/system:/run/systemd/transient:$units SYSTEMD_GENERATOR_PATH=/run/mlx5sim/none \
+SYSTEMD_UNIT_PATH=/run/systemd/system:/run/systemd/transient:/usr/local/lib/systemd/system:$units SYSTEMD_GENERATOR_PATH=/run/mlx5sim/none \
 	exec switch_root /new "$systemd" --unit=mlx5sim.service --show-status=no

@@ -232,10 +232,11 @@ func TestUpReplacesWithItsFlagsAndTheFormerLimits(t *testing.T) {
 	replace := func(flags ...string) rig.Result {
 		return r.CLI(append([]string{"up", parent, "--replace", "--detach", "--json"}, flags...)...)
 	}
-	r.Expect(replace("--addr", "192.0.2.5/24", "--vlan", "9", "--trust", "off"), 0, `"name": "rdmatap0"`)
+	r.Expect(replace("--addr", "192.0.2.5/24", "--vlan", "9", "--trust", "off", "--allow", "router"), 0, `"name": "rdmatap0"`)
 	r.Expect(replace("--netns", rig.PID(r.Container())), 1, "does not move it")
 	r.Expect(replace("--ifname", "eth9"), 1, "does not rename it")
-	s := rig.Decode[control.Status](t, r.Expect(replace("--addr", "192.0.2.6/24", "--persist", "--mac", rig.TAPMAC), 0, "keeping the confinement", "--vlan 9 --trust off"))
+	s := rig.Decode[control.Status](t, r.Expect(replace("--addr", "192.0.2.6/24", "--persist", "--mac", rig.TAPMAC), 0, "keeping the confinement", "--vlan 9 --trust off",
+		"no longer allows what the last run did: --allow router"))
 	if addresses := r.IP(r.Host, "-brief address show rdmatap0"); s.VLAN != 9 || s.MAC != rig.TAPMAC || !strings.HasSuffix(strings.TrimSpace(addresses), " 192.0.2.6/24") || strings.Contains(addresses, ".5/") {
 		t.Errorf("%s%+v", addresses, s)
 	}

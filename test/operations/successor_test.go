@@ -26,7 +26,8 @@ func TestASignalToTheSuccessorLeavesTheOldProcessRunning(t *testing.T) {
 	inEachKind(t, func(t *testing.T, r *rig.Rig, k kind, old *rig.Process) {
 		for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP} {
 			for _, more := range [][]string{nil, {"--detach"}} {
-				successor := haltWhileItMakesQueues(r, nil, k.replacement(more...))
+				// Under nohup the tests would pass on an ignored SIGHUP.
+				successor := haltWhileItMakesQueues(r, []string{"env", "--default-signal"}, k.replacement(more...))
 				successor.Signal(signal)
 				successor.AwaitSignals()
 				r.Must(r.Control.ReleaseCommands())

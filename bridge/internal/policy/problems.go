@@ -21,7 +21,7 @@ var (
 
 // These say which of the TAP's requests are ignored.
 var (
-	errUntrusted = nic.Cure(errors.New("promiscuous mode and extra MACs are ignored on a TAP that is not trusted"), nic.KeyTrust, "off")
+	errUntrusted = nic.Cure(errors.New("promiscuous mode and extra MACs are ignored on a TAP that is not trusted, except for the MACs that it is allowed"), nic.KeyTrust, "off")
 
 	errPromiscuousElsewhere = nic.Cure(
 		errors.New("promiscuous mode is ignored in another namespace, where it would show the host's frames; full trust allows it"), nic.KeyTrust, "on")

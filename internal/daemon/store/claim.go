@@ -67,7 +67,7 @@ func (s Seat) Claim() (*Claim, error) {
 	case errors.Is(err, ErrRunning) && s.Name == "":
 		return nil, fmt.Errorf("`rdmatap serve` %w in %q: stop it first, or take over from it with --replace", err, string(s.dir))
 	case errors.Is(err, ErrRunning):
-		return nil, fmt.Errorf("a NIC named %q %w, so the name is taken and in use: stop it with `rdmatap down`, or choose another --name", s.Name, err)
+		return nil, fmt.Errorf("a NIC named %q %w, so the name is in use: stop it with `rdmatap down`, or choose another --name", s.Name, err)
 	case err != nil:
 		return nil, err
 	case abandoned && s.Name != "":
