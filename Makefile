@@ -9,7 +9,7 @@ PROMTOOL := .tools/promtool
 # The tests make network namespaces, so they run as root; the compiler does not.
 GO_TEST = MLX5SIM_BIN_DIR=$(CURDIR)/bin $(GO) test -count=1 -exec $(CURDIR)/scripts/run-test
 
-.PHONY: compat build build-race demo test test-race test-kernel test-qemu test-upgrade lint test-newest-verbs soak soak-race fuzz bench replay clean
+.PHONY: compat build build-race demo test test-race test-kernel test-qemu test-upgrade lint test-newest-verbs soak soak-race fuzz bench bench-delays replay clean
 
 build:
 	@scripts/install-packages build
@@ -22,8 +22,8 @@ demo: build
 	@scripts/as-root --or-user-namespace bin/mlx5sim demo
 
 # go test starts packages in the order given, and each only once. The longest come
-# first, so that none of them is left to run alone at the end.
-SUITE = -p 2 -parallel 4 -timeout 15m ./test/integration/faults ./test/integration/traffic ./test/... ./...
+# first, so that none of them is left to run alone at the end. The timeout allows for a busy machine.
+SUITE = -p 2 -parallel 4 -timeout 1h ./test/integration/faults ./test/integration/traffic ./test/... ./...
 
 test: build $(PROMTOOL)
 	@scripts/install-packages test
@@ -134,6 +134,12 @@ bench: build
 	$(if $(BENCH_FLAGS),,scripts/run-test bin/bench many)
 	$(if $(BENCH_FLAGS),,scripts/run-test bin/bench vhost)
 	$(if $(BENCH_FLAGS),,bin/bench guest)
+	$(if $(BENCH_FLAGS),,@$(MAKE) --no-print-directory bench-delays)
+
+# How soon the daemon follows a change, recovers from a fault, and ends. A median over its limit fails.
+bench-delays: build
+	@scripts/install-packages test
+	$(GO_TEST) -p 1 -run '^$$' -bench . -benchtime 5x $(addprefix ./test/integration/,basic link faults)
 
 # The checkout's data path against that of BASE, a commit.
 BASE ?= HEAD

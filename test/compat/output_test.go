@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -124,7 +125,12 @@ func TestJSONAndMetrics(t *testing.T) {
 func (v version) documentedNames() (names []string) {
 	wanted, code := regexp.MustCompile(`^(Fields of \w+|Drop reasons|Metrics)$`), regexp.MustCompile("`[^`]+`")
 	heading := ""
-	for line := range strings.Lines(v.file("docs/reference.md")) {
+	var manual strings.Builder
+	pages, _ := filepath.Glob(filepath.Join(v.source, "docs/*.md"))
+	for _, page := range pages {
+		manual.WriteString(rig.ReadFile(v.t, page))
+	}
+	for line := range strings.Lines(manual.String()) {
 		if strings.HasPrefix(line, "#") {
 			heading = strings.Trim(line, "# \n")
 		} else if strings.HasPrefix(line, "|") && wanted.MatchString(heading) {
@@ -140,6 +146,6 @@ func (v version) documentedNames() (names []string) {
 // to the code, so comparing the references covers those too.
 func TestDocumentedNames(t *testing.T) {
 	eachRelease(t, func(t *testing.T, release, today version) {
-		assertKept(t, "docs/reference.md", release.documentedNames(), today.documentedNames())
+		assertKept(t, "the manual", release.documentedNames(), today.documentedNames())
 	})
 }

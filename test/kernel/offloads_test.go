@@ -30,10 +30,11 @@ func (h *host) addHostIPv6() {
 
 func mlx5eSegmentsUDP(h *host) {
 	h.addHostIPv6()
-	h.assertCardSegmentsUDP(lab.FarIPForHost, lab.FarIPv6)
+	h.assertUDPIsSegmented(true, lab.FarIPForHost, lab.FarIPv6)
 }
 
-func (h *host) assertCardSegmentsUDP(addresses ...string) {
+// assertUDPIsSegmented sends large UDP frames, which the card must cut if byCard is set, and otherwise not.
+func (h *host) assertUDPIsSegmented(byCard bool, addresses ...string) {
 	const port, size, tail = 7000, 1200, 345
 	for _, address := range addresses {
 		far, near := h.ListenUDP(h.Far, address, port), h.ListenUDP(h.Host, "::", 0)
@@ -54,7 +55,7 @@ func (h *host) assertCardSegmentsUDP(addresses ...string) {
 				}
 			}
 		}
-		if requests := h.Counters().Send.UDPLSORequests - before; requests != 2 {
+		if requests := h.Counters().Send.UDPLSORequests - before; requests != map[bool]uint64{true: 2}[byCard] {
 			h.t.Errorf("to %s, the card got %d LSO requests for UDP", address, requests)
 		}
 	}
@@ -96,20 +97,20 @@ func mlx5eSegmentsTunnels(h *host) {
 	h.assertTunnelsCarry(tunnels, true)
 }
 
-// ourUDPAndTunnels needs Linux 6.17 for the card to see the TAP's tunnels. On any kernel it
-// sees those of the self-test.
+// A TAP passes large UDP frames from Linux 6.2, and large frames in tunnels from 6.17. On any
+// kernel the card sees those of the self-test.
 func ourUDPAndTunnels(h *host) {
 	d := h.Up()
-	h.assertCardSegmentsUDP(lab.FarIP, lab.FarIPv6)
+	udp, tunnels := !h.linuxIsBefore(6, 2), !h.linuxIsBefore(6, 17)
+	h.assertUDPIsSegmented(udp, lab.FarIP, lab.FarIPv6)
 	features := d.Status().Features
-	offered := slices.Contains(features, "tunnel-gso")
-	if !slices.Contains(features, "udp-lso") || slices.Contains(features, "tunnel-lso") != offered || len(d.Status().Fallbacks) != 0 {
+	if slices.Contains(features, "udp-lso") != udp || slices.Contains(features, "tunnel-lso") != tunnels || len(d.Status().Fallbacks) != 0 {
 		h.t.Errorf("the status is %+v", d.Status())
 	}
 	h.assertTunnelsCarry([]tunnel{
 		{"vxlan dstport 8472", "udpcsum", rig.TAPIP, lab.FarIP},
 		{"geneve", "udp6zerocsumtx", rig.TAPIPv6, lab.FarIPv6},
-	}, offered)
+	}, tunnels)
 	if stats := d.Stats(); len(stats.Tx().Drops) != 0 || stats.Recoveries != (rig.Stats{}).Recoveries {
 		h.t.Errorf("want no drops or recoveries, got %+v", stats)
 	}

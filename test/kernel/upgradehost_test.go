@@ -46,7 +46,7 @@ type sight struct {
 }
 
 func newUpgrade(h *host) *upgrade {
-	h.allowLateDoorbells()
+	h.allowTheKernelsRaces()
 	// The guest's PATH begins with the checkout's rdmatap.
 	h.t.Setenv("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
 	// The guest has its host's files, of which rdmatap's would disturb, and man-db's trigger would take minutes.
