@@ -52,7 +52,7 @@ type CompletionQueue struct {
 	Number  uint32
 	PID     int
 	Entries int
-	// Vector is the MSI-X vector of its event queue. Linux keeps vector 0 for
+	// Vector is the MSI-X vector of its event queue. Most kernels keep vector 0 for
 	// commands and errors.
 	Vector int
 }

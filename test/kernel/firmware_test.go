@@ -144,13 +144,24 @@ func keysAndVectors(h *host) {
 		if len(buffers) == 0 || slices.ContainsFunc(buffers, func(k simctl.Key) bool { return !k.RelaxedWrites }) {
 			h.t.Errorf("want relaxed ordering on the buffers, got %+v", buffers)
 		}
-		// Vector 0 is the kernel's, and the least CQs belong to queues that never run.
+		vector := h.completionVector(cpu)
+		// The least CQs belong to queues that never run.
 		queues := slices.DeleteFunc(firmware.CompletionQueues, func(q simctl.CompletionQueue) bool { return q.PID == simctl.KernelPID || q.Entries <= 2 })
-		if len(queues) == 0 || slices.ContainsFunc(queues, func(q simctl.CompletionQueue) bool { return q.Vector != cpu+1 }) {
-			h.t.Errorf("a worker on CPU %d has the queues %+v", cpu, queues)
+		if len(queues) == 0 || slices.ContainsFunc(queues, func(q simctl.CompletionQueue) bool { return q.Vector != vector }) {
+			h.t.Errorf("a worker on CPU %d has the queues %+v, want vector %d", cpu, queues, vector)
 		}
 		d.Stop()
 	}
+}
+
+// completionVector is the MSI-X vector of the card's nth completion interrupt. Some kernels
+// keep the first vector for their own events, and some the last.
+func (h *host) completionVector(n int) int {
+	h.t.Helper()
+	const vectorBits = 11 // Older kernels put the PCI address above them: pci_msi_domain_calc_hwirq.
+	hwirq, err := strconv.Atoi(h.sh(`cat "$(dirname "$(grep -l '^mlx5_comp%d@' /sys/kernel/irq/*/actions)")/hwirq"`, n))
+	h.Must(err)
+	return hwirq % (1 << vectorBits)
 }
 
 // pausedByThePeer sends into a port that stands still for a second.

@@ -49,7 +49,7 @@ func (u *upgrade) startOldNICs() {
 printf '# The web server.\nPARENT=mlx0\nOPTIONS=--addr %s/24 --persist \\\n  --queues 1 --metrics 127.0.0.1:9478\n' >web0.conf
 printf 'PARENT=mlx0\nOPTIONS="--netns lab --addr 192.0.2.11/24 --mtu 1400 --queues 1"\n' >lab0.conf
 cp /usr/share/doc/rdmatap/example.env serve.env
-echo 1 >/proc/sys/net/ipv4/conf/mlx0/arp_ignore
+echo 1 >/proc/sys/net/ipv4/conf/mlx0/arp_ignore  # as the manual of that release asks
 systemctl start %s
 rdmatap add mlx0 --name db0 --netns db --ifname eth0 --addr 192.0.2.12/24 --gateway %s --mac 02:00:00:00:00:12 --trust off
 rdmatap set db0 --max-rate-out 200mbit --rx-queue-size 512
