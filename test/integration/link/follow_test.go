@@ -7,7 +7,7 @@ import (
 	"github.com/rdmatap/rdmatap/test/rig"
 )
 
-// These are the limits of the benchmark, for a change with an event and for one without.
+// These are the limits of the benchmark, for a change with an event and for one that may have none.
 const (
 	announcedWithin = 50 * time.Millisecond
 	silentWithin    = time.Second
