@@ -29,7 +29,7 @@ type GroupConfig struct {
 	// Workers is the number of threads that move frames, up to 64. The default is one
 	// for each of CPUs or else for each CPU, and at most 4.
 	Workers int
-	// CPUs and BusyPoll are as in [Config].
+	// CPUs and BusyPoll are as in [Config]. A group refuses them in that of a NIC.
 	CPUs     []int
 	BusyPoll bool
 	// Logger may be nil. The group never waits for it, and drops lines if it must.

@@ -58,7 +58,7 @@ func (g *Group) check(spec nic.Spec) error {
 	if err := spec.Validate(); err != nil {
 		return err
 	}
-	shared := errors.New("the NIC shares its workers, so set this for all of them, as with `rdmatap serve --replace`")
+	shared := errors.New("the NIC shares its workers: give --cpus and --busy-poll to `rdmatap serve --replace`")
 	switch {
 	case g.options.Workers != 0 && len(spec.CPUs) != 0:
 		return nic.Cure(shared, nic.KeyCPUs, "")

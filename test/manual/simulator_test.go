@@ -1,14 +1,21 @@
-package main
+package manual_test
 
 import (
+	"os/exec"
 	"strings"
 	"testing"
 
+	"github.com/rdmatap/rdmatap/sim/simtest"
 	"github.com/rdmatap/rdmatap/test/manpage"
 )
 
-func TestManualPageHasTheCommandsAndTheirFlags(t *testing.T) {
-	page := manpage.Render(t, manualPage())
+// This is not beside the simulator, whose tests too import nothing of the rest.
+func TestTheSimulatorsPageHasItsCommandsAndTheirFlags(t *testing.T) {
+	source, err := exec.Command(simtest.Binary(t, "mlx5sim"), "manual").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	page := manpage.Render(t, string(source))
 	for heading, want := range map[string]string{
 		"mlx5sim run [flags] [-- command]": "--profile",
 		"mlx5sim vm [flags] [-- command]":  "--kernel",
