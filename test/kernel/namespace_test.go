@@ -16,6 +16,7 @@ func (h *host) moveParent(name string) *lab.Namespace {
 	n := h.container(name)
 	h.sh("ip link set mlx0 netns %[1]s; ip -n %[1]s link set mlx0 up", name)
 	h.undo("ip -n %s link set mlx0 netns 1; ip address replace %s/24 dev mlx0; ip link set mlx0 up", name, lab.HostIP)
+	h.AwaitCarrier(n, simctl.HostLink, true)
 	return n
 }
 
