@@ -121,6 +121,12 @@ func captureBesideHost(h *host) {
 		})
 		pings.AwaitAnswer()
 	}
+	// Linux 6.1 itself drops frames whenever the parent turns promiscuous: mlx5e_create_promisc_table
+	// puts its table in the way before that has a rule. Linux 5.10 has no such table, and 6.12 has the fix.
+	if !h.linuxIsBefore(5, 11) && h.linuxIsBefore(6, 12) {
+		pings.Stop()
+		return
+	}
 	pings.Finish()
 }
 
