@@ -105,7 +105,7 @@ var (
 	ErrNotRunning = errors.New("is not running")
 	// ErrNoDaemon means that `rdmatap serve` is not running.
 	ErrNoDaemon = errors.New("`rdmatap serve` is not running")
-	// ErrTryAgain means that the daemon is starting, stopping or being replaced.
+	// ErrTryAgain means that the daemon or the NIC is starting, or that the daemon is stopping or being replaced.
 	ErrTryAgain = errors.New("try again later")
 	// ErrExists means that another NIC has the name.
 	ErrExists = errors.New("already exists")

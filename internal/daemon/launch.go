@@ -122,6 +122,8 @@ func (l *launcher) launch(p plan) (*runningNIC, error) {
 
 // launchAndRun is launch for a NIC that is this process's from the start.
 func (l *launcher) launchAndRun(p plan) (*runningNIC, error) {
+	// Its carrier and its log show it before it is listed, so a client that has seen those is told to wait.
+	defer l.nics.expect(p.Spec.Name)()
 	n, err := l.launch(p)
 	if err != nil {
 		return nil, err

@@ -101,7 +101,10 @@ func (n *runningNIC) namedStats() control.NamedStats {
 
 // nicFor returns the NIC that a request is about.
 func (h *handler) nicFor(request control.Request) (*runningNIC, error) {
-	n := h.launcher.nics.named(request.Name)
+	n, isStarting := h.launcher.nics.find(request.Name)
+	if isStarting {
+		return nil, fmt.Errorf("the NIC %q is starting: %w", request.Name, control.ErrTryAgain)
+	}
 	if n != nil && (request.Owner == control.Owner{} || request.Owner.Is(n.entry.get().Owner)) {
 		return n, nil
 	}

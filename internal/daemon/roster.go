@@ -25,6 +25,8 @@ type roster struct {
 	mu sync.Mutex
 	// running is keyed by [control.AfterJSON] of each name, which is how requests give it.
 	running map[string]*runningNIC
+	// starting has the NICs that are being launched, under the same keys.
+	starting map[string]bool
 	// waiting has the stored NICs that could not be brought back yet.
 	waiting map[string]restoreFailure
 	// applied is the last file of NICs, if any. mistakes are what the start has refused of it.
@@ -35,7 +37,7 @@ type roster struct {
 func newRoster(tell func(string)) *roster {
 	return &roster{
 		tell: tell, ownEnded: pace.NewWakeup(), lost: pace.NewWakeup(),
-		running: map[string]*runningNIC{}, waiting: map[string]restoreFailure{},
+		running: map[string]*runningNIC{}, starting: map[string]bool{}, waiting: map[string]restoreFailure{},
 	}
 }
 
@@ -45,6 +47,18 @@ func (r *roster) edit(change func()) {
 	change()
 	r.mu.Unlock()
 	r.tell(r.summary())
+}
+
+// expect notes that a NIC is being launched, until done is called.
+func (r *roster) expect(name string) (done func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.starting[control.AfterJSON(name)] = true
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.starting, control.AfterJSON(name))
+	}
 }
 
 func (r *roster) add(n *runningNIC) {
@@ -104,9 +118,16 @@ func (r *roster) all() []*runningNIC {
 }
 
 func (r *roster) named(name string) *runningNIC {
+	n, _ := r.find(name)
+	return n
+}
+
+// find is named, and also reports whether a NIC that does not run yet is being launched.
+func (r *roster) find(name string) (n *runningNIC, isStarting bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.running[control.AfterJSON(name)]
+	key := control.AfterJSON(name)
+	return r.running[key], r.running[key] == nil && r.starting[key]
 }
 
 func (r *roster) failureOf(name string) restoreFailure {

@@ -296,3 +296,40 @@ func TestAStartThatIsKilledCanBeRepeated(t *testing.T) {
 		}
 	})
 }
+
+// Its carrier and its "up" line come before its record, and whoever sees them may ask at once.
+func TestANICThatIsStartingIsNotSaidToBeStopped(t *testing.T) {
+	t.Parallel()
+	ask := func(h *host, verb control.Verb, name string) error {
+		conn, err := h.Dir.Dial(name)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		_, err = control.Exchange(h.t.Context(), conn, control.Request{Verb: verb, Name: name}, nil)
+		return err
+	}
+	for name, failure := range map[string]error{"it comes up": nil, "it fails": errors.New("the port is busy")} {
+		(&host{t: t, serves: true}).run(name, func(h *host) {
+			h.ensureServe()
+			h.ResetCalls()
+			asked := make(chan struct{})
+			h.Before(fake.Call{Kind: "parent.Claim", N: 1}, func() error {
+				defer close(asked)
+				for _, verb := range []control.Verb{control.VerbShow, control.VerbStats, control.VerbTrace, control.VerbSet, control.VerbDown} {
+					if err := ask(h, verb, "web0"); !errors.Is(err, control.ErrTryAgain) {
+						h.t.Errorf("%s got %v", verb, err)
+					}
+				}
+				h.equal("another name is not running", errors.Is(ask(h, control.VerbShow, "db0"), control.ErrNotRunning), true)
+				return failure
+			})
+			_, err := h.tryStart("name=web0")
+			h.equal("asked during the start", isClosed(asked), true)
+			h.equal("the start has failed", err != nil, failure != nil)
+			if err := ask(h, control.VerbShow, "web0"); failure == nil && err != nil || failure != nil && !errors.Is(err, control.ErrNotRunning) {
+				h.t.Errorf("after the start, show got %v", err)
+			}
+		})
+	}
+}
