@@ -14,7 +14,6 @@ import (
 	"github.com/rdmatap/rdmatap/internal/control"
 	"github.com/rdmatap/rdmatap/internal/daemon/store"
 	"github.com/rdmatap/rdmatap/internal/declared"
-	"github.com/rdmatap/rdmatap/internal/misnamed"
 )
 
 // Config is the value of `serve --config`. The zero value is the default file, if that exists.
@@ -36,18 +35,18 @@ func (c Config) Path() string {
 
 // Read returns nil if there is nothing to apply.
 func (c Config) Read() (*declared.File, error) {
-	switch info, err := os.Stat(c.Path()); {
-	case c == NoConfig, c == "" && errors.Is(err, fs.ErrNotExist) && !isLink(c.Path()) && misnamed.Check(c.Path()) == nil:
+	if c == NoConfig {
 		return nil, nil
-	case err == nil && !info.Mode().IsRegular(): // A pipe may never end, and is empty the next time.
+	}
+	// A pipe may never end, and is empty the next time.
+	if info, err := os.Stat(c.Path()); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file: give one, or --config %s", c.Path(), NoConfig)
 	}
-	return declared.Read(c.Path())
-}
-
-func isLink(path string) bool {
-	_, err := os.Readlink(path)
-	return err == nil
+	file, err := declared.Read(c.Path())
+	if c == "" && errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return file, err
 }
 
 // checkConfig fails a replacement whose file would be refused, so that a reload tells of it.

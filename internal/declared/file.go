@@ -47,7 +47,8 @@ type NIC struct {
 
 type offset uint32
 
-// Read reads a file. Its error names each mistake with its line.
+// Read reads a file. Its error names each mistake with its line. It is [fs.ErrNotExist]
+// only if nothing suggests that a file was meant to be there.
 func Read(path string) (*File, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -72,7 +73,7 @@ func whyUnopened(path string, err error) error {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	} else if target, linkErr := os.Readlink(path); linkErr == nil {
-		return fmt.Errorf("%w: it is a link to %q, so put the file there, or mend the link", err, target)
+		return fmt.Errorf("%s leads to no file: it is a link to %q, so put the file there, or mend the link", path, target)
 	}
 	return cmp.Or(misnamed.Check(path), err)
 }

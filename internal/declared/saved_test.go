@@ -1,7 +1,9 @@
 package declared_test
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -73,7 +75,9 @@ func TestAMissingFileThatSeemsToBeThere(t *testing.T) {
 		if err := os.WriteFile(filepath.Join(dir, beside), []byte(firstLines), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := declared.Read(filepath.Join(dir, "nics.toml")); err == nil || strings.Contains(err.Error(), beside+`" is not read`) != isNamed {
+		// `serve` goes without its default file only if that is plainly absent.
+		_, err := declared.Read(filepath.Join(dir, "nics.toml"))
+		if errors.Is(err, fs.ErrNotExist) == isNamed || strings.Contains(fmt.Sprint(err), beside+`" is not read`) != isNamed {
 			t.Errorf("beside %q: %v", beside, err)
 		}
 	}
@@ -81,7 +85,7 @@ func TestAMissingFileThatSeemsToBeThere(t *testing.T) {
 	if err := os.Symlink("moved.toml", link); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := declared.Read(link); !strings.Contains(fmt.Sprint(err), `a link to "moved.toml"`) {
+	if _, err := declared.Read(link); !strings.Contains(fmt.Sprint(err), `a link to "moved.toml"`) || errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a dangling link: %v", err)
 	}
 }
