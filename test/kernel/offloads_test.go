@@ -36,6 +36,10 @@ func mlx5eSegmentsUDP(h *host) {
 // assertUDPIsSegmented sends large UDP frames, which the card must cut if byCard is set, and otherwise not.
 func (h *host) assertUDPIsSegmented(byCard bool, addresses ...string) {
 	const port, size, tail = 7000, 1200, 345
+	var wantRequests uint64
+	if byCard {
+		wantRequests = 2
+	}
 	for _, address := range addresses {
 		far, near := h.ListenUDP(h.Far, address, port), h.ListenUDP(h.Host, "::", 0)
 		raw, err := near.SyscallConn()
@@ -55,7 +59,7 @@ func (h *host) assertUDPIsSegmented(byCard bool, addresses ...string) {
 				}
 			}
 		}
-		if requests := h.Counters().Send.UDPLSORequests - before; requests != map[bool]uint64{true: 2}[byCard] {
+		if requests := h.Counters().Send.UDPLSORequests - before; requests != wantRequests {
 			h.t.Errorf("to %s, the card got %d LSO requests for UDP", address, requests)
 		}
 	}
@@ -103,9 +107,10 @@ func ourUDPAndTunnels(h *host) {
 	d := h.Up()
 	udp, tunnels := !h.linuxIsBefore(6, 2), !h.linuxIsBefore(6, 17)
 	h.assertUDPIsSegmented(udp, lab.FarIP, lab.FarIPv6)
-	features := d.Status().Features
-	if slices.Contains(features, "udp-lso") != udp || slices.Contains(features, "tunnel-lso") != tunnels || len(d.Status().Fallbacks) != 0 {
-		h.t.Errorf("the status is %+v", d.Status())
+	status := d.Status()
+	uses := func(feature string) bool { return slices.Contains(status.Features, feature) }
+	if uses("udp-lso") != udp || uses("tunnel-gso") != tunnels || uses("tunnel-lso") != tunnels || len(status.Fallbacks) != 0 {
+		h.t.Errorf("the status is %+v", status)
 	}
 	h.assertTunnelsCarry([]tunnel{
 		{"vxlan dstport 8472", "udpcsum", rig.TAPIP, lab.FarIP},

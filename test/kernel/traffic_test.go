@@ -125,6 +125,9 @@ func captureBesideHost(h *host) {
 	// puts its table in the way before that has a rule. Linux 5.10 has no such table, and 6.12 has the fix.
 	if !h.linuxIsBefore(5, 11) && h.linuxIsBefore(6, 12) {
 		pings.Stop()
+		if sent, answered := pings.Counts(); answered > sent {
+			h.t.Errorf("%d pings got %d answers", sent, answered)
+		}
 		return
 	}
 	pings.Finish()
