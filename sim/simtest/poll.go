@@ -23,7 +23,7 @@ func Eventually(t testing.TB, what string, done func() bool) {
 // Wait calls done until it is true, and reports whether that came in [Patience]. On a
 // machine that is so busy that all takes n times as long, it waits n times as long.
 func Wait(done func() bool) bool {
-	return poll(done, func(waited time.Duration) bool { return overdue(waited, Patience) })
+	return poll(done, func(waited time.Duration) bool { return Overdue(waited, Patience) })
 }
 
 // Reach waits until count is at least goal, for as long as it grows. It reports
@@ -43,7 +43,7 @@ func Reach[N ~int64 | ~uint32 | ~uint64](goal N, count func() N) bool {
 func AfterPatience(patience time.Duration, f func()) (stop func() bool) {
 	stopping, stopped := make(chan struct{}), make(chan bool, 1)
 	go func() {
-		for start := time.Now(); !overdue(time.Since(start), patience); {
+		for start := time.Now(); !Overdue(time.Since(start), patience); {
 			select {
 			case <-stopping:
 				stopped <- true
@@ -78,7 +78,8 @@ func poll(done func() bool, givesUp func(waited time.Duration) bool) bool {
 	}
 }
 
-func overdue(waited, patience time.Duration) bool {
+// Overdue reports whether a wait has outlasted a patience that grows like that of [Wait].
+func Overdue(waited, patience time.Duration) bool {
 	return waited > patience && waited.Seconds() > patience.Seconds()*tasksPerCPU()
 }
 

@@ -46,13 +46,12 @@ func check(t tester, errs ...error) {
 
 func eventually(t tester, what string, done func() bool) {
 	t.Helper()
-	late := make(chan struct{})
-	defer simtest.AfterPatience(patience, func() { close(late) })()
-	for !done() {
-		select {
-		case <-late:
+	// The fuzzer needs shorter pauses than simtest.Wait's.
+	for start := time.Now(); ; time.Sleep(100 * time.Microsecond) {
+		if waited := time.Since(start); done() {
+			return
+		} else if simtest.Overdue(waited, patience) {
 			t.Fatalf("waited in vain for %s", what)
-		case <-time.After(100 * time.Microsecond): // the fuzzer needs shorter pauses than simtest.Wait's
 		}
 	}
 }

@@ -76,9 +76,7 @@ func (s *setup) cross(d direction) {
 	defer receiver.Close()
 	frame := rig.Probe(d.targetMAC, d.fromMAC, 1, 100)
 	s.Send(sender, frame)
-	late := make(chan struct{})
-	defer simtest.AfterPatience(simtest.Patience, func() { close(late) })()
-	for {
+	for start := time.Now(); !simtest.Overdue(time.Since(start), simtest.Patience); {
 		got, err := receiver.Receive(time.Second)
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			s.Must(err)
@@ -86,12 +84,8 @@ func (s *setup) cross(d direction) {
 		if bytes.Equal(got, frame) {
 			return
 		}
-		select {
-		case <-late:
-			s.t.Fatalf("an %s frame was lost", d.name)
-		default:
-		}
 	}
+	s.t.Fatalf("an %s frame was lost", d.name)
 }
 
 // Frames sent = delivered + counted drops. The kernel counts what is delivered,

@@ -132,8 +132,7 @@ func (k *soak) change(meanwhile func()) {
 	k.echo.await()
 	meanwhile()
 	undo()
-	k.echo.await()
-	k.awaitStreams()
+	k.awaitTraffic()
 }
 
 func (k *soak) checkStreams(elapsed time.Duration) {
