@@ -2,7 +2,6 @@ package faults
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -113,7 +112,8 @@ func (s *setup) refusals() uint64 { return s.Counters().Faults[simctl.RefuseDont
 func TestPausesBetweenTriesGrow(t *testing.T) {
 	const long = 250 * time.Millisecond
 	// Seven tries reach the longest pause, and each of a few link events prompts one more.
-	const mostTries = 20
+	// A try asks for the port's rule and for the NIC's, and this test may look between the two.
+	const mostRefusals = 2 * 20
 	t.Parallel()
 	rig.InModes(t, []rig.Mode{rig.DVStriding, rig.ServedMode}, func(t *testing.T, m rig.Mode) {
 		s := newSetup(t, m, rig.Options{})
@@ -123,12 +123,15 @@ func TestPausesBetweenTriesGrow(t *testing.T) {
 		s.Eventually("the first try", func() bool { return s.refusals() > 0 })
 
 		var pauses []time.Duration
-		for len(pauses) < 2 || slices.Min(pauses[len(pauses)-2:]) < long {
-			if len(pauses) == mostTries {
+		for longOnes := 0; longOnes < 3; {
+			if len(pauses) == mostRefusals {
 				t.Fatalf("the pauses do not reach %s: %v", long, pauses)
 			}
 			before := s.refusals()
-			pauses = append(pauses, s.Timed("the next try", func() bool { return s.refusals() > before }))
+			pause := s.Timed("the next try", func() bool { return s.refusals() > before })
+			if pauses = append(pauses, pause); pause >= long {
+				longOnes++
+			}
 		}
 		s.Must(s.Control.Clear(simctl.RefuseDontTrap))
 		s.AwaitCarrier(s.Host, rig.TAP, true)

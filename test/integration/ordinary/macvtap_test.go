@@ -54,7 +54,10 @@ func TestVirtualMachinesSurviveACrash(t *testing.T) {
 	s.IP(s.Host, "link add link tap0 name vm0 address "+guestMAC+" up type macvtap mode bridge")
 	s.AwaitSteered(guestMAC, true)
 	guest := s.startGuest("vm0")
-	s.Eventually("the TAP to have a record", func() bool { _, err := store.Read(s.ControlDir(), rig.TAP); return err == nil })
+	s.Eventually("the record to say that the TAP persists", func() bool {
+		record, err := store.Read(s.ControlDir(), rig.TAP)
+		return err == nil && !record.Transient
+	})
 
 	s.daemon.Kill()
 	s.expect(s.MustCLI("show"), "stopped")
