@@ -24,7 +24,7 @@ func applyCommand() *cobra.Command {
 		Long: `Add, change and remove the declared NICs of the running 'rdmatap serve' until they
 are as the file says, and print each step. The NICs of 'add' and of the container
 plugins are left alone. The default file is the one that 'serve' applies at each
-start, ` + declared.DefaultPath + ` unless it has --config:
+start, ` + declared.DefaultPath + ` unless its --config names another:
 
   [nic.web0]
   parent = "eth0"

@@ -42,6 +42,8 @@ func suggestNICs(ctx context.Context, dir control.Dir, name string, err error) e
 	}
 	record, readErr := store.Read(dir, name)
 	switch {
+	case record.Served && serveRuns(dir):
+		return errors.Join(err, fmt.Errorf("the running `rdmatap serve` starts it as soon as it can, unless %s", whatEnds(record)))
 	case record.IsUnmade():
 		return errors.Join(err, errors.New("it is declared, and `rdmatap serve` makes it as soon as it can"))
 	case readErr == nil && !record.Transient:
@@ -54,7 +56,11 @@ func suggestNICs(ctx context.Context, dir control.Dir, name string, err error) e
 	}
 	all, _ := daemon.Survey(ctx, dir) // Those that answer will do.
 	if len(all.Running) == 0 {
-		return errors.Join(err, fmt.Errorf("no NIC is running in %q: start one with `rdmatap up`", string(dir)))
+		verb := "up"
+		if serveRuns(dir) {
+			verb = "add"
+		}
+		return errors.Join(err, fmt.Errorf("no NIC is running in %q: start one with `rdmatap %s`", string(dir), verb))
 	}
 	const most = 20
 	var names []string
@@ -72,6 +78,22 @@ func suggestNICs(ctx context.Context, dir control.Dir, name string, err error) e
 		names = append(names[:most], "and more that `rdmatap show` lists")
 	}
 	return errors.Join(err, fmt.Errorf("the running NICs are %s", strings.Join(names, ", ")))
+}
+
+func serveRuns(dir control.Dir) bool {
+	conn, err := dir.Dial("")
+	if err == nil {
+		_ = conn.Close() // Nothing was sent.
+	}
+	return err == nil
+}
+
+// whatEnds says what makes `serve` give up a stored NIC.
+func whatEnds(record store.Record) string {
+	if record.Declared {
+		return "you take it out of its file and run `rdmatap apply`"
+	}
+	return fmt.Sprintf("you run `rdmatap down %s`", quote.ForShell(record.Name))
 }
 
 func damagedRecord(err error) error { return fmt.Errorf("%w: remove it with `rdmatap down`", err) }

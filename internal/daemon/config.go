@@ -54,6 +54,8 @@ func (d *daemon) checkConfig() error {
 	file, err := d.Role.flags.Config.Read()
 	if file != nil {
 		_, err = d.launcher.compare(file, forecast)
+	} else if d.Role.inheritsConfig && errors.Is(err, fs.ErrNotExist) {
+		err = errors.Join(err, fmt.Errorf("it is the running daemon's --config: give another, or --config %s", NoConfig))
 	}
 	if err != nil {
 		return errors.Join(err, errors.New("the running daemon goes on, and nothing has been changed"))
@@ -66,7 +68,7 @@ func (d *daemon) checkConfig() error {
 func (d *daemon) applyConfig(ctx context.Context) (again <-chan time.Time) {
 	file, err := d.Role.flags.Config.Read()
 	if err != nil {
-		d.logEach(errors.Join(err, errors.New("the declared NICs stay as they are stored, until the file is mended and applied")))
+		d.logEach(errors.Join(err, errors.New("the declared NICs stay as they are stored, until a good file is applied")))
 		d.nics.noteApplied(nil, err)
 	}
 	if file == nil {

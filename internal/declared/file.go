@@ -68,14 +68,14 @@ func Read(path string) (*File, error) {
 	return Parse(path, text)
 }
 
-// whyUnopened explains a file that is missing although a listing seems to show it.
+// whyUnopened gives the cure for a missing file, which a listing may seem to show.
 func whyUnopened(path string, err error) error {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	} else if target, linkErr := os.Readlink(path); linkErr == nil {
 		return fmt.Errorf("%s leads to no file: it is a link to %q, so put the file there, or mend the link", path, target)
 	}
-	return cmp.Or(misnamed.Check(path), err)
+	return cmp.Or(misnamed.Check(path), fmt.Errorf("%w: write that file, or name another", err))
 }
 
 // Parse is [Read] for the Text of a file.

@@ -24,6 +24,7 @@ func TestServeRunsNICsBesideUp(t *testing.T) {
 	r.Expect(r.CLI("add", parent), 1, "rdmatap serve --detach")
 	p := r.Serve("--metrics", metricsAddress)
 	r.Expect(r.CLI("serve", "--detach"), 1, "already running", "--replace")
+	r.Expect(r.CLI("show", "web0"), 1, "start one with `rdmatap add`")
 	container := r.Container()
 	s := add(t, r, "web0", "--netns", rig.PID(container), "--ifname", "eth0", "--addr", rig.TAPIP+"/24", "--gateway", lab.FarIP, "--trust", "off")
 	if s.Link != "eth0" || !s.Carrier || !s.Served || !s.Persistent || s.Queues != 1 || s.RxQueueSize != 256 || s.PID != p.PID() {
