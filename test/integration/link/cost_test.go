@@ -140,8 +140,9 @@ func TestAddressesElsewhereDoNotShakeTheParentsMAC(t *testing.T) {
 
 func TestAContainersStormWakesNobodyForEachEvent(t *testing.T) {
 	rig.BothWays(t, func(t *testing.T) {
-		// A daemon that woke for each event would do so over 2,000 times a second.
-		const perSecond, wakeupsPerSecond = 1000, 600
+		// A daemon that woke for each event would do so about 2,900 times a second. One that does
+		// not still has up to 600 wake-ups, so the limit is a factor of two from either.
+		const perSecond, wakeupsPerSecond = 1000, 1300
 		r := newRig(t, quiet)
 		noisy := r.upInContainer("--trust", "off")
 		guest := r.container()
