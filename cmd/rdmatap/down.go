@@ -42,8 +42,10 @@ func suggestNICs(ctx context.Context, dir control.Dir, name string, err error) e
 	}
 	record, readErr := store.Read(dir, name)
 	switch {
+	case record.Declared && serveRuns(dir):
+		return errors.Join(err, errors.New("it is declared, and the running `rdmatap serve` starts it as soon as it can"))
 	case record.Served && serveRuns(dir):
-		return errors.Join(err, fmt.Errorf("the running `rdmatap serve` starts it as soon as it can, unless %s", whatEnds(record)))
+		return errors.Join(err, fmt.Errorf("it is stored: the running `rdmatap serve` brings it back as soon as it can, or remove it with `rdmatap down %s`", quote.ForShell(name)))
 	case record.IsUnmade():
 		return errors.Join(err, errors.New("it is declared, and `rdmatap serve` makes it as soon as it can"))
 	case readErr == nil && !record.Transient:
@@ -86,14 +88,6 @@ func serveRuns(dir control.Dir) bool {
 		_ = conn.Close() // Nothing was sent.
 	}
 	return err == nil
-}
-
-// whatEnds says what makes `serve` give up a stored NIC.
-func whatEnds(record store.Record) string {
-	if record.Declared {
-		return "you take it out of its file and run `rdmatap apply`"
-	}
-	return fmt.Sprintf("you run `rdmatap down %s`", quote.ForShell(record.Name))
 }
 
 func damagedRecord(err error) error { return fmt.Errorf("%w: remove it with `rdmatap down`", err) }

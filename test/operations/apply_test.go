@@ -137,7 +137,7 @@ func TestAMissingFileAndAWaitingNICGetTheirCure(t *testing.T) {
 	r := quietRig(t)
 	path := r.WriteFile("nics.toml", "[nic.late]\nparent = 'absent0'\n", 0o600)
 	serve := r.Serve("--config", path)
-	r.Expect(r.CLI("show", "late"), 1, "absent0", "the running `rdmatap serve` starts it", "out of its file")
+	r.Expect(r.CLI("show", "late"), 1, "absent0", "the running `rdmatap serve` starts it")
 	r.Must(os.Remove(path))
 	r.Expect(r.CLI("apply"), 2, path, "write that file, or name another")
 	r.Expect(r.CLI("serve", "--replace"), 1, path, "the running daemon's --config: give another, or --config off")

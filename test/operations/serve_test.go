@@ -120,7 +120,7 @@ func TestServeWaitsForALatePort(t *testing.T) {
 	stop(t, p)
 	r.Must(r.Control.RemoveDevice())
 	p = r.Serve()
-	r.Expect(r.CLI("show", "web0"), 1, "its port is missing")
+	r.Expect(r.CLI("show", "web0"), 1, "its port is missing", "the running `rdmatap serve` brings it back")
 	r.Expect(r.CLI("down", "web1"), 0)
 	r.Must(r.Control.RestoreDevice(1))
 	awaitStates(t, r, "web0 up")
